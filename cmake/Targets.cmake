@@ -1,0 +1,23 @@
+# tacit_library(NAME SOURCES ... [PUBLIC libraries...] [PRIVATE libraries...])
+# Adds the static library tacit_NAME. Headers are included by their path below src/.
+function(tacit_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(tacit_${name} STATIC ${arg_SOURCES})
+  target_include_directories(tacit_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(tacit_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# tacit_test(NAME SOURCES ... LIBRARIES ... [LABEL label])
+# Adds the GoogleTest program NAME_test. The label is "unit" unless given.
+function(tacit_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;LIBRARIES")
+  if(NOT arg_LABEL)
+    set(arg_LABEL unit)
+  endif()
+  add_executable(${name}_test ${arg_SOURCES})
+  target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} tacit_test_support GTest::gmock_main)
+  # Test bodies take far longer to optimise than to run.
+  target_compile_options(${name}_test PRIVATE -O0)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600)
+endfunction()

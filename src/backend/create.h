@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backend/backend.h"
+
+namespace tacit {
+
+enum class Precision {
+  kAuto,     // int8 or BF16 activations in products, and a BF16 cache
+  kFloat32,  // activations and the cache in float32, whatever the weights are
+};
+
+struct BackendOptions {
+  Precision precision = Precision::kAuto;
+  int threads = 0;  // 0: one for each physical core that the process may use
+  std::string isa;  // an instruction set or "reference"; empty: the best that the processor has
+};
+
+// Throws an Error if the options cannot be met on this machine.
+std::unique_ptr<Backend> create_backend(const BackendOptions& options);
+
+}  // namespace tacit

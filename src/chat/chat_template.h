@@ -1,0 +1,40 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tokenizer/tokenizer.h"
+
+namespace tacit {
+
+struct RenderedPrompt {
+  std::string text;
+  std::vector<TextRange> user_text;  // the parts that came from the request, sorted
+};
+
+// A model's Jinja chat template. Safe to render from several threads at once.
+class ChatTemplate {
+ public:
+  // `special_tokens` are variables such as bos_token. Throws an Error that names the line of a
+  // syntax error.
+  ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens);
+  ~ChatTemplate();
+  ChatTemplate(ChatTemplate&&) noexcept;
+  ChatTemplate& operator=(ChatTemplate&&) noexcept;
+
+  // Renders as transformers' apply_chat_template does. `request` is an object of variables:
+  // messages, add_generation_prompt, and any others. Throws an Error if the template raises one or
+  // cannot handle the request.
+  RenderedPrompt render(const nlohmann::ordered_json& request) const;
+
+ private:
+  struct Implementation;
+  std::unique_ptr<Implementation> implementation_;
+};
+
+}  // namespace tacit

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "checkpoint/model_config.h"
+#include "checkpoint/tensor.h"
+#include "tokenizer/vocabulary.h"
+
+namespace tacit {
+
+// What the model's files say about generating from it. An empty field is one they leave open.
+struct GenerationDefaults {
+  std::optional<float> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  std::vector<TokenId> stop_tokens;
+};
+
+struct ChatFormat {
+  std::optional<std::string> template_source;
+  std::map<std::string, std::string> special_tokens;  // template variables, such as bos_token
+};
+
+// A model's files, opened in place: one config and named tensors, whatever the format.
+class Checkpoint {
+ public:
+  // `path` is a GGUF file, any one of its shards, or a folder. Reads headers only. Throws an Error
+  // that names the file and the cause.
+  static Checkpoint open(const std::filesystem::path& path);
+
+  const ModelConfig& config() const;
+  const Vocabulary& vocabulary() const;
+  const GenerationDefaults& generation_defaults() const;
+  const ChatFormat& chat_format() const;
+
+  // The tensor that GGUF calls `name`, such as "blk.0.attn_q.weight". Throws an Error that names
+  // the file if it is missing or has another shape.
+  const Tensor& tensor(std::string_view name, const Shape& shape) const;
+};
+
+// Only the vocabulary of the model at `path`, which may also be a GGUF without weights or a
+// tokenizer.json.
+Vocabulary read_vocabulary(const std::filesystem::path& path);
+
+}  // namespace tacit

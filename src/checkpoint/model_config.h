@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace tacit {
+
+// Which two dimensions rotate together: (2i, 2i + 1), or (i, i + width / 2).
+enum class RopeStyle { kPairs, kHalves };
+
+struct RopeConfig {
+  RopeStyle style = RopeStyle::kPairs;
+  std::vector<float> frequencies;  // radians per position for each couple, with any scaling applied
+};
+
+struct GroupedAttentionConfig {
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool qk_norm = false;  // RMSNorm over each query and key head, before rope
+};
+
+// The sparse-attention indexer, which picks the positions that a token attends to.
+struct IndexerConfig {
+  int64_t heads = 0;
+  int64_t head_dim = 0;
+  int64_t top_k = 0;
+  RopeStyle rope_style = RopeStyle::kPairs;
+  std::vector<bool> layer_selects;  // false: the layer reuses the closest earlier selection
+};
+
+// Multi-head latent attention (MLA).
+struct LatentAttentionConfig {
+  int64_t q_rank = 0;
+  int64_t kv_rank = 0;
+  int64_t nope_dim = 0;  // of a query head; rope_dim more follow
+  int64_t rope_dim = 0;
+  int64_t value_dim = 0;
+  std::optional<IndexerConfig> indexer;
+};
+
+// Sigmoid routing, with a bias that takes part only in the choice.
+struct ExpertsConfig {
+  int64_t leading_dense_layers = 0;
+  int64_t count = 0;
+  int64_t used = 0;  // per token
+  int64_t width = 0;
+  int64_t shared_width = 0;  // 0 without a shared expert
+  int64_t groups = 1;
+  int64_t groups_used = 1;
+  bool normalise = false;  // divide the chosen weights by their sum
+  float scale = 1;
+};
+
+// A model's sizes and settings, the same whichever file format they came from. They have been
+// checked against each other.
+struct ModelConfig {
+  std::string architecture;  // GGUF's name for it
+  int64_t layers = 0;        // without any multi-token-prediction layer
+  int64_t hidden = 0;
+  int64_t heads = 0;
+  int64_t dense_width = 0;  // of a feed-forward layer without experts
+  int64_t vocabulary = 0;   // rows of the embedding, which may exceed the tokenizer's size
+  int64_t context_length = 0;
+  float norm_epsilon = 0;
+  float attention_scale = 0;
+  bool tied_embeddings = false;
+  RopeConfig rope;
+  std::variant<GroupedAttentionConfig, LatentAttentionConfig> attention;
+  std::optional<ExpertsConfig> experts;
+};
+
+}  // namespace tacit

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "backend/step.h"
+
+namespace tacit {
+
+class Backend;
+class Checkpoint;
+
+// The most that a Step may hold.
+struct StepLimits {
+  int64_t rows = 0;
+  int64_t output_rows = 0;
+};
+
+// A model on a back end, with its weights, activations and cache: a Step in, logits out.
+class ModelRunner {
+ public:
+  // Checks every tensor's name and shape, and reads no weight. The checkpoint may be closed after.
+  ModelRunner(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, StepLimits limits);
+  ~ModelRunner();
+
+  // Over all layers and streams.
+  int64_t cache_bytes_per_slot() const;
+
+  // The memory that the weights take once loaded.
+  int64_t weight_bytes() const;
+
+  // Reads the weights and reserves a cache of `cache_pages` pages, which takes memory only as it is
+  // used. Call it once, before run(). `progress` is told the fraction done.
+  void load(int64_t cache_pages, const std::function<void(double)>& progress = {});
+
+  // Returns [step.output_rows.size()][vocabulary] logits, valid until the next call.
+  std::span<const float> run(const Step& step);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tacit

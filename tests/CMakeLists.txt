@@ -1,0 +1,6 @@
+add_subdirectory(support)
+foreach(layer IN LISTS TACIT_LAYERS)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+    add_subdirectory(${layer})
+  endif()
+endforeach()
