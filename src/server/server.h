@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "chat/chat_template.h"
+#include "checkpoint/checkpoint.h"
+#include "engine/generation.h"
+#include "tokenizer/tokenizer.h"
+
+namespace tacit {
+
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  uint16_t port = 8000;  // 0 takes a free one
+  std::string api_key;   // if empty, requests need none
+};
+
+// A loaded model, as the API sees it. It owns nothing that it refers to.
+struct ServedModel {
+  std::string name;
+  Generator& generator;
+  const Tokenizer& tokenizer;
+  const ChatTemplate* chat_template = nullptr;  // without one, chat requests are refused
+  GenerationDefaults defaults;
+};
+
+// The HTTP API, served from threads of its own. They inherit the signal mask of the thread that
+// constructs the server.
+//
+// To shut down: call stop(), then destroy the generator, then the tokenizer and the template. The
+// server itself can be destroyed at any point after stop().
+class Server {
+ public:
+  // Binds the port and starts to answer, with 503 until serve() is called. Throws an Error that
+  // names the address if it cannot be bound.
+  explicit Server(ServerOptions options);
+  ~Server();  // calls stop()
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+
+  // Such as "http://127.0.0.1:8000", with the port that was bound.
+  const std::string& url() const;
+
+  // Starts to serve `model`, and returns at once. Call it at most once.
+  void serve(ServedModel model);
+
+  // Closes the port and every connection, cancels the generations in flight without waiting for
+  // them, and joins the threads. After that the server makes no call to the generator or the
+  // template, but the listeners that the generator still holds may use the tokenizer. A second call
+  // does nothing.
+  void stop();
+
+ private:
+  struct Implementation;
+  std::unique_ptr<Implementation> implementation_;
+};
+
+}  // namespace tacit
