@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "checkpoint/tensor.h"
+
+namespace tacit {
+
+// One GGUF file, mapped in place. Every failure is an Error that names the file.
+class GgufFile {
+ public:
+  // Checks that the header is whole. Values and tensors are looked at only when asked for.
+  explicit GgufFile(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const;
+
+  bool has(std::string_view key) const { return metadata_.contains(key); }
+
+  // T is int64_t, float, bool or std::string, or a std::vector of one of them. Any stored width
+  // will do, and an integer will do for a float or a bool. A value of another type is an Error.
+  template <class T>
+  std::optional<T> find(std::string_view key) const;
+
+  // As find(), but a missing key is an Error too.
+  template <class T>
+  T get(std::string_view key) const {
+    std::optional<T> value = find<T>(key);
+    if (!value) reject(key, "is missing");
+    return *std::move(value);
+  }
+
+  // Throws an Error that reads "FILE: KEY PROBLEM".
+  [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
+
+  // Each has a supported type, lies inside the file and overlaps no other.
+  std::vector<Tensor> tensors() const;
+
+ private:
+  std::shared_ptr<const MappedFile> file_;
+  // Each value as stored, starting with its type.
+  std::map<std::string_view, std::span<const std::byte>> metadata_;
+  uint64_t tensor_count_ = 0;
+  std::span<const std::byte> tensor_table_;
+};
+
+}  // namespace tacit
