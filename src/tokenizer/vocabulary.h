@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,7 +9,65 @@
 
 namespace tacit {
 
-// Everything that defines a tokenizer, whichever file it came from.
-struct Vocabulary {};
+// The values are GGUF's.
+enum class TokenType : uint8_t {
+  kNormal = 1,
+  kUnknown = 2,
+  kControl = 3,      // recognised in a text only on request
+  kUserDefined = 4,  // always recognised, such as "<think>"
+  kUnused = 5,       // pads the vocabulary to the size of the embedding
+  kByte = 6,         // spelled "<0x0A>"
+};
+
+enum class TokenizerKind {
+  kByteLevel,      // merges start from bytes; normal tokens spell each byte as one character
+  kSentencePiece,  // merges start from characters; normal tokens spell a space as U+2581
+};
+
+// Where a space is put before a text. Special tokens cut a text into fragments.
+enum class SpacePrefix {
+  kNone,
+  kEveryFragment,
+  kFragmentIfMissing,  // before each fragment that does not start with one
+  kTextIfMissing,      // likewise, but never after a special token
+};
+
+// How a special token is matched, where that differs from its exact text.
+struct SpecialTokenRule {
+  TokenId token = 0;
+  bool strip_left = false;   // takes the white space before it
+  bool strip_right = false;  // takes the white space after it
+  bool normalized = false;   // is looked for in the normalised text, after the other tokens
+};
+
+// Everything that defines a tokenizer, whichever file it came from. Tokenizer checks it.
+struct Vocabulary {
+  std::string source;  // the file's name, for error messages
+  TokenizerKind kind = TokenizerKind::kByteLevel;
+
+  // Indexed by id. Unknown, control and user-defined tokens are "special", and are plain text.
+  std::vector<std::string> tokens;
+  std::vector<TokenType> types;
+  std::vector<SpecialTokenRule> special_rules;
+
+  // Each is "left right", the best first. A SentencePiece vocabulary may instead have a score for
+  // each id: any two tokens that spell a third then merge, the highest score first.
+  std::vector<std::string> merges;
+  std::vector<float> scores;
+  bool ignore_merges = false;  // a piece that is a token is taken whole
+
+  bool normalize_nfc = false;
+  SpacePrefix space_prefix = SpacePrefix::kNone;
+  // In Oniguruma's syntax. Each splits the pieces left by the one before; merges stay in a piece.
+  std::vector<std::string> split_patterns;
+
+  std::optional<TokenId> bos;
+  std::optional<TokenId> eos;
+  std::optional<TokenId> unknown;
+  bool add_bos = false;
+  bool add_eos = false;
+
+  int64_t size() const { return std::ssize(tokens); }
+};
 
 }  // namespace tacit
