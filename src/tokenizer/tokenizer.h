@@ -25,6 +25,7 @@ struct TextRange {
 // Text to token ids and back. Safe to use from several threads at once.
 class Tokenizer {
  public:
+  // Throws an Error that names the vocabulary's source if it is damaged.
   explicit Tokenizer(Vocabulary vocabulary);
   ~Tokenizer();
   Tokenizer(Tokenizer&&) noexcept;
@@ -41,7 +42,8 @@ class Tokenizer {
   // Adds the BOS and EOS that the model wants around a raw prompt, if any.
   std::vector<TokenId> with_boundary_tokens(std::vector<TokenId> tokens) const;
 
-  // The inverse of encode(), with control tokens spelled out. It may not be valid UTF-8.
+  // The inverse of encode(), with control tokens spelled out. It may not be valid UTF-8. It drops
+  // the space that SentencePiece puts before a text: to continue a text, join piece()s instead.
   std::string decode(std::span<const TokenId> tokens) const;
 
   // The bytes that a token adds to a text. Empty for an id that has no token.

@@ -37,10 +37,10 @@ struct SpecialTokenRule {
   TokenId token = 0;
   bool strip_left = false;   // takes the white space before it
   bool strip_right = false;  // takes the white space after it
-  bool normalized = false;   // is looked for in the normalised text, after the other tokens
+  bool normalized = false;   // is looked for after the others, and after kEveryFragment's space
 };
 
-// Everything that defines a tokenizer, whichever file it came from. Tokenizer checks it.
+// Everything that defines a tokenizer, whichever file it came from.
 struct Vocabulary {
   std::string source;  // the file's name, for error messages
   TokenizerKind kind = TokenizerKind::kByteLevel;
@@ -61,13 +61,21 @@ struct Vocabulary {
   // In Oniguruma's syntax. Each splits the pieces left by the one before; merges stay in a piece.
   std::vector<std::string> split_patterns;
 
+  // Stands for a character that has no token. Without it, such a character is dropped.
+  std::optional<TokenId> unknown;
+  bool fuse_unknown = true;  // one for a whole run of them
+
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
-  std::optional<TokenId> unknown;
-  bool add_bos = false;
-  bool add_eos = false;
+  // What goes around a raw prompt: usually BOS or nothing, and nothing.
+  std::vector<TokenId> prompt_prefix;
+  std::vector<TokenId> prompt_suffix;
 
   int64_t size() const { return std::ssize(tokens); }
+  bool is_special(TokenId token) const;
+
+  // Throws an Error unless the tables agree in length and every id has a token.
+  void validate() const;
 };
 
 }  // namespace tacit

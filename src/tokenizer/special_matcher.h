@@ -1,0 +1,45 @@
+#pragma once
+
+#include <bitset>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "tokenizer/vocabulary.h"
+
+namespace tacit {
+
+// Finds special tokens in a text: the leftmost first, and the longest of those.
+class SpecialMatcher {
+ public:
+  struct Entry {
+    std::string text;
+    SpecialTokenRule rule;
+  };
+
+  // The bytes [begin, end) include the white space that the token's rule strips.
+  struct Match {
+    TokenId token = 0;
+    size_t begin = 0;
+    size_t end = 0;
+  };
+
+  // Whether `token`, whose entry's text starts at `position`, counts there.
+  using Filter = std::function<bool(TokenId token, size_t position)>;
+
+  explicit SpecialMatcher(std::vector<Entry> entries);
+
+  std::optional<Match> find(std::string_view text, size_t from, const Filter& counts) const;
+
+ private:
+  const Entry* longest_at(std::string_view text, size_t position, const Filter& counts) const;
+
+  std::vector<Entry> entries_;  // sorted by text
+  std::bitset<256> first_bytes_;
+};
+
+}  // namespace tacit
