@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -12,6 +11,7 @@
 #include "base/token.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/tensor.h"
+#include "checkpoint/tensor_table.h"
 #include "tokenizer/vocabulary.h"
 
 namespace tacit {
@@ -38,14 +38,32 @@ class Checkpoint {
   // that names the file and the cause.
   static Checkpoint open(const std::filesystem::path& path);
 
-  const ModelConfig& config() const;
-  const Vocabulary& vocabulary() const;
-  const GenerationDefaults& generation_defaults() const;
-  const ChatFormat& chat_format() const;
+  const ModelConfig& config() const { return config_; }
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+  const GenerationDefaults& generation_defaults() const { return generation_defaults_; }
+  const ChatFormat& chat_format() const { return chat_format_; }
 
   // The tensor that GGUF calls `name`, such as "blk.0.attn_q.weight". Throws an Error that names
   // the file if it is missing or has another shape.
   const Tensor& tensor(std::string_view name, const Shape& shape) const;
+
+ private:
+  enum class Format { kGguf, kSafetensors };
+
+  Checkpoint(Format format, TensorTable tensors);
+
+  static Checkpoint open_gguf(const std::filesystem::path& any_shard);
+  static Checkpoint open_safetensors(const std::filesystem::path& folder);
+
+  std::string spelling(std::string_view gguf_name) const;
+  void check_vocabulary_fits() const;
+
+  Format format_;
+  TensorTable tensors_;
+  ModelConfig config_;
+  Vocabulary vocabulary_;
+  GenerationDefaults generation_defaults_;
+  ChatFormat chat_format_;
 };
 
 // Only the vocabulary of the model at `path`, which may also be a GGUF without weights or a

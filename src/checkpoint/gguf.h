@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "checkpoint/stored_tensor.h"
 #include "checkpoint/tensor.h"
 
 namespace tacit {
@@ -48,8 +49,8 @@ class GgufFile {
   std::shared_ptr<const MappedFile> file_;
   // Each value as stored, starting with its type.
   std::map<std::string_view, std::span<const std::byte>> metadata_;
-  uint64_t tensor_count_ = 0;
-  std::span<const std::byte> tensor_table_;
+  std::vector<StoredTensor> tensors_;
+  uint64_t header_bytes_ = 0;
 };
 
 }  // namespace tacit

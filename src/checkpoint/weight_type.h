@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -20,6 +21,9 @@ struct BlockLayout {
 std::span<const WeightType> all_weight_types();
 
 const BlockLayout& block_layout(WeightType type);
+
+// The type whose layout has this name. safetensors spells the float types as GGUF does.
+std::optional<WeightType> find_weight_type(std::string_view name);
 
 // The size of `values` values, a whole number of blocks.
 int64_t stored_bytes(WeightType type, int64_t values);

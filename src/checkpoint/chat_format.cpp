@@ -1,0 +1,80 @@
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+#include "checkpoint/generation_readers.h"
+#include "checkpoint/gguf.h"
+#include "checkpoint/json_file.h"
+#include "checkpoint/model_files.h"
+
+namespace tacit {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct SpecialToken {
+  const char* variable;  // in a template, and in tokenizer_config.json
+  const char* gguf_key;
+};
+
+constexpr std::array kSpecialTokens = {
+    SpecialToken{"bos_token", "tokenizer.ggml.bos_token_id"},
+    SpecialToken{"eos_token", "tokenizer.ggml.eos_token_id"},
+    SpecialToken{"pad_token", "tokenizer.ggml.padding_token_id"},
+    SpecialToken{"unk_token", "tokenizer.ggml.unknown_token_id"},
+};
+
+// The template is a string, or the one called "default" in a list of named templates.
+std::optional<std::string> find_template(const JsonObject& json) {
+  constexpr std::string_view kKey = "chat_template";
+  if (!json.has(kKey) || json.has_string(kKey)) return json.find<std::string>(kKey);
+  for (const JsonObject& named : json.get<std::vector<JsonObject>>(kKey)) {
+    if (named.get<std::string>("name") == "default") return named.get<std::string>("template");
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> read_template(const fs::path& folder,
+                                         const JsonObject& tokenizer_config) {
+  if (const fs::path file = folder / "chat_template.jinja"; is_present(file)) {
+    return read_text_file(file);
+  }
+  const auto source = find_template(JsonObject::read_if_present(folder / "chat_template.json"));
+  return source ? source : find_template(tokenizer_config);
+}
+
+// A token is its text, or an object that holds the text.
+std::string read_token_text(const JsonObject& json, std::string_view key) {
+  return json.has_string(key) ? json.get<std::string>(key)
+                              : json.get<JsonObject>(key).get<std::string>("content");
+}
+
+}  // namespace
+
+ChatFormat read_gguf_chat_format(const GgufFile& file, const Vocabulary& vocabulary) {
+  ChatFormat format{.template_source = file.find<std::string>("tokenizer.chat_template")};
+  for (const auto& [variable, key] : kSpecialTokens) {
+    // Some converters write -1, signed or not, for a token that the model lacks.
+    const int64_t id = file.find<int64_t>(key).value_or(-1);
+    if (id >= 0 && id < vocabulary.size()) format.special_tokens[variable] = vocabulary.tokens[id];
+  }
+  return format;
+}
+
+ChatFormat read_hf_chat_format(const fs::path& folder) {
+  const JsonObject config = JsonObject::read_if_present(folder / "tokenizer_config.json");
+  const JsonObject older_map = JsonObject::read_if_present(folder / "special_tokens_map.json");
+  ChatFormat format{.template_source = read_template(folder, config)};
+  for (const SpecialToken& token : kSpecialTokens) {
+    const JsonObject& json = config.has(token.variable) ? config : older_map;
+    if (json.has(token.variable)) {
+      format.special_tokens[token.variable] = read_token_text(json, token.variable);
+    }
+  }
+  return format;
+}
+
+}  // namespace tacit

@@ -1,0 +1,113 @@
+#include "checkpoint/checkpoint.h"
+
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/config_readers.h"
+#include "checkpoint/family.h"
+#include "checkpoint/generation_readers.h"
+#include "checkpoint/gguf_shards.h"
+#include "checkpoint/json_file.h"
+#include "checkpoint/model_files.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/vocabulary_readers.h"
+
+namespace tacit {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_folder(const fs::path& path) {
+  std::error_code error;
+  return fs::is_directory(path, error);
+}
+
+// A safetensors or JSON file stands for the folder that it is in.
+bool is_hf_file(const fs::path& path) {
+  return (path.extension() == ".safetensors" || path.extension() == ".json") && is_present(path);
+}
+
+fs::path folder_of(const fs::path& file) {
+  return file.has_parent_path() ? file.parent_path() : ".";
+}
+
+// The GGUF model that `folder` stands for. Safetensors with a config.json come first.
+std::optional<fs::path> chosen_gguf(const fs::path& folder) {
+  if (has_safetensors(folder) && is_present(folder / "config.json")) return std::nullopt;
+  return find_gguf_model(folder);
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(Format format, TensorTable tensors)
+    : format_(format), tensors_(std::move(tensors)) {}
+
+Checkpoint Checkpoint::open(const fs::path& path) {
+  if (!is_folder(path))
+    return is_hf_file(path) ? open_safetensors(folder_of(path)) : open_gguf(path);
+  const std::optional<fs::path> gguf = chosen_gguf(path);
+  return gguf ? open_gguf(*gguf) : open_safetensors(path);
+}
+
+Checkpoint Checkpoint::open_gguf(const fs::path& any_shard) {
+  const GgufFile file = open_first_shard(any_shard);
+  const Family& family = read_family(file, "general.architecture", &Family::architecture);
+  Checkpoint model(Format::kGguf, read_gguf_tensors(file));
+  model.config_ = read_gguf_config(family, file, model.tensors_);
+  model.vocabulary_ = read_gguf_vocabulary(file);
+  model.check_vocabulary_fits();
+  model.generation_defaults_ =
+      read_gguf_generation_defaults(file, family, model.vocabulary_, model.config_.vocabulary);
+  model.chat_format_ = read_gguf_chat_format(file, model.vocabulary_);
+  return model;
+}
+
+Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
+  if (!has_safetensors(folder)) {
+    fail("{}: the folder holds no GGUF or safetensors model", folder.string());
+  }
+  // The config comes first, since it gives the better reason for refusing a model.
+  const JsonObject json = JsonObject::read(folder / "config.json");
+  ModelConfig config = read_json_config(json);
+  Checkpoint model(Format::kSafetensors, read_safetensors_folder(folder));
+  if (model.tensors_.has(model.spelling("output.weight"))) config.tied_embeddings = false;
+  model.config_ = std::move(config);
+  model.vocabulary_ = read_hf_vocabulary(folder);
+  model.check_vocabulary_fits();
+  model.generation_defaults_ =
+      read_hf_generation_defaults(json, model.vocabulary_, model.config_.vocabulary);
+  model.chat_format_ = read_hf_chat_format(folder);
+  return model;
+}
+
+const Tensor& Checkpoint::tensor(std::string_view name, const Shape& shape) const {
+  return tensors_.get(spelling(name), shape);
+}
+
+std::string Checkpoint::spelling(std::string_view gguf_name) const {
+  return format_ == Format::kGguf ? std::string(gguf_name) : safetensors_name(gguf_name);
+}
+
+void Checkpoint::check_vocabulary_fits() const {
+  const Tensor& embedding = tensor("token_embd.weight", {config_.vocabulary, config_.hidden});
+  if (vocabulary_.size() > config_.vocabulary) {
+    reject_tensor(embedding,
+                  fmt::format("has {} rows, too few for the {} tokens of {}", config_.vocabulary,
+                              vocabulary_.size(), vocabulary_.source));
+  }
+}
+
+Vocabulary read_vocabulary(const fs::path& path) {
+  if (is_folder(path)) {
+    // Several quantisations of one model may lie beside its tokenizer.json.
+    const auto gguf = is_present(path / "tokenizer.json") ? std::nullopt : chosen_gguf(path);
+    return gguf ? read_vocabulary(*gguf) : read_hf_vocabulary(path);
+  }
+  if (path.extension() == ".json" && path.filename() != "config.json")
+    return read_hf_vocabulary(path);
+  if (is_hf_file(path)) return read_hf_vocabulary(folder_of(path));
+  return read_gguf_vocabulary(open_first_shard(path));
+}
+
+}  // namespace tacit

@@ -1,0 +1,70 @@
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+#include <variant>
+
+#include "base/error.h"
+#include "checkpoint/config_readers.h"
+
+namespace tacit {
+namespace {
+
+void check_rope(const RopeConfig& rope, int64_t dims, std::string_view file) {
+  if (dims % 2 != 0) fail("{}: rope needs an even number of dimensions, not {}", file, dims);
+  if (!std::ranges::all_of(rope.frequencies, [](float f) { return std::isfinite(f); })) {
+    fail("{}: the rope settings give a frequency that is not finite", file);
+  }
+}
+
+void check_attention(const GroupedAttentionConfig& attention, const ModelConfig& config,
+                     std::string_view file) {
+  check_rope(config.rope, attention.head_dim, file);
+  if (config.heads % attention.kv_heads != 0) {
+    fail("{}: {} attention heads cannot share {} key-value heads equally", file, config.heads,
+         attention.kv_heads);
+  }
+}
+
+void check_attention(const LatentAttentionConfig& attention, const ModelConfig& config,
+                     std::string_view file) {
+  check_rope(config.rope, attention.rope_dim, file);
+  if (attention.nope_dim <= 0) {
+    fail("{}: a query head of {} dimensions must be wider than its {} rope dimensions", file,
+         attention.nope_dim + attention.rope_dim, attention.rope_dim);
+  }
+  if (!attention.indexer) return;
+  if (attention.indexer->head_dim < attention.rope_dim) {
+    fail("{}: an indexer head of {} dimensions cannot hold {} rope dimensions", file,
+         attention.indexer->head_dim, attention.rope_dim);
+  }
+  if (!attention.indexer->layer_selects.front()) {
+    fail("{}: the first layer has no indexer, and no earlier layer to share one with", file);
+  }
+}
+
+void check_experts(const ExpertsConfig& experts, std::string_view file) {
+  // A group's score is the sum of its two best experts'.
+  const int64_t group_size = experts.count / experts.groups;
+  if (experts.count % experts.groups != 0 || (experts.groups > 1 && group_size < 2)) {
+    fail("{}: {} experts do not form {} equal groups of two or more", file, experts.count,
+         experts.groups);
+  }
+  if (experts.groups_used > experts.groups) {
+    fail("{}: a token cannot use {} of {} expert groups", file, experts.groups_used,
+         experts.groups);
+  }
+  if (const int64_t eligible = experts.groups_used * group_size; experts.used > eligible) {
+    fail("{}: a token cannot use {} of {} eligible experts", file, experts.used, eligible);
+  }
+}
+
+}  // namespace
+
+void check_consistency(const ModelConfig& config, const std::filesystem::path& source) {
+  const std::string_view file = source.native();
+  std::visit([&](const auto& attention) { check_attention(attention, config, file); },
+             config.attention);
+  if (config.experts) check_experts(*config.experts, file);
+}
+
+}  // namespace tacit

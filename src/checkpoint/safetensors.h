@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/tensor.h"
+#include "checkpoint/tensor_table.h"
+
+// Every failure is an Error that names the file.
+namespace tacit {
+
+// The tensors of one file, mapped in place.
+std::vector<Tensor> read_safetensors_file(const std::filesystem::path& path);
+
+// Whether `folder` has a safetensors file, or an index of some.
+bool has_safetensors(const std::filesystem::path& folder);
+
+// The tensors of model.safetensors; failing that, of the files that the index names; failing that,
+// of every safetensors file in `folder`.
+TensorTable read_safetensors_folder(const std::filesystem::path& folder);
+
+// What transformers calls the tensor that GGUF calls `gguf_name`.
+std::string safetensors_name(std::string_view gguf_name);
+
+}  // namespace tacit

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "checkpoint/tensor.h"
+
+namespace tacit {
+
+// The tensors of all a model's files, by the names that those files use. Every failure is an Error
+// that names the file.
+class TensorTable {
+ public:
+  // `model` is blamed for a tensor that no file holds.
+  explicit TensorTable(std::filesystem::path model) : model_(std::move(model)) {}
+
+  // Adds one file's tensors. No name may occur twice.
+  void add(std::vector<Tensor> tensors);
+
+  int64_t size() const { return std::ssize(tensors_); }
+  bool has(std::string_view name) const { return tensors_.contains(name); }
+
+  const Tensor& get(std::string_view name) const;
+  const Tensor& get(std::string_view name, const Shape& shape) const;
+
+ private:
+  std::filesystem::path model_;
+  std::map<std::string, Tensor, std::less<>> tensors_;
+};
+
+// Throws an Error that reads "FILE: tensor NAME PROBLEM".
+[[noreturn]] void reject_tensor(const Tensor& tensor, std::string_view problem);
+
+}  // namespace tacit
