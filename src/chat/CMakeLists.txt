@@ -1,0 +1,3 @@
+tacit_library(chat
+  SOURCES json.cpp prompt.cpp reply.cpp stop_strings.cpp utf8_decoder.cpp
+  PUBLIC tacit_tokenizer nlohmann_json::nlohmann_json)

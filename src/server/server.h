@@ -4,10 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "chat/chat_template.h"
-#include "checkpoint/checkpoint.h"
-#include "engine/generation.h"
-#include "tokenizer/tokenizer.h"
+#include "server/served_model.h"
 
 namespace tacit {
 
@@ -15,15 +12,6 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   uint16_t port = 8000;  // 0 takes a free one
   std::string api_key;   // if empty, requests need none
-};
-
-// A loaded model, as the API sees it. It owns nothing that it refers to.
-struct ServedModel {
-  std::string name;
-  Generator& generator;
-  const Tokenizer& tokenizer;
-  const ChatTemplate* chat_template = nullptr;  // without one, chat requests are refused
-  GenerationDefaults defaults;
 };
 
 // The HTTP API, served from threads of its own. They inherit the signal mask of the thread that

@@ -1,0 +1,51 @@
+#include "chat/stop_strings.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tacit {
+
+StopStrings::Pattern::Pattern(std::string stop) : text(std::move(stop)), borders(text.size()) {
+  for (size_t n = 2; n < text.size(); ++n) borders[n] = after(borders[n - 1], text[n - 1]);
+}
+
+size_t StopStrings::Pattern::after(size_t length, char next) const {
+  while (length > 0 && text[length] != next) length = borders[length];
+  return text[length] == next ? length + 1 : 0;
+}
+
+StopStrings::StopStrings(std::span<const std::string> strings) {
+  for (const std::string& stop : strings) {
+    if (!stop.empty()) patterns_.emplace_back(stop);
+  }
+}
+
+std::string StopStrings::push(std::string_view text) {
+  if (matched_) return {};
+  for (const char next : text) {
+    held_ += next;
+    size_t longest_match = 0;
+    for (Pattern& pattern : patterns_) {
+      pattern.progress = pattern.after(pattern.progress, next);
+      if (pattern.progress == pattern.text.size()) {
+        longest_match = std::max(longest_match, pattern.progress);
+      }
+    }
+    if (longest_match > 0) {
+      matched_ = true;
+      held_.resize(held_.size() - longest_match);
+      return finish();
+    }
+  }
+  size_t undecided = 0;
+  for (const Pattern& pattern : patterns_) undecided = std::max(undecided, pattern.progress);
+  std::string released = held_.substr(0, held_.size() - undecided);
+  held_.erase(0, released.size());
+  return released;
+}
+
+std::string StopStrings::finish() {
+  return std::exchange(held_, {});
+}
+
+}  // namespace tacit

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tacit {
+
+// Cuts a text, which arrives in pieces, before the first stop string to be completed in it. The
+// result does not depend on where the pieces end. Each byte costs O(1) per stop string, amortised.
+class StopStrings {
+ public:
+  // Empty strings are ignored.
+  explicit StopStrings(std::span<const std::string> strings);
+
+  // Returns the text that can no longer be part of a stop string.
+  std::string push(std::string_view text);
+
+  // Returns what push() was still holding back.
+  std::string finish();
+
+  bool matched() const { return matched_; }
+
+ private:
+  // A Knuth-Morris-Pratt automaton.
+  struct Pattern {
+    explicit Pattern(std::string stop);
+    size_t after(size_t length, char next) const;
+
+    std::string text;
+    std::vector<size_t> borders;  // [n]: the longest proper suffix of text[0, n) that is a prefix
+    size_t progress = 0;          // how much of `text` the input ends with
+  };
+
+  std::vector<Pattern> patterns_;
+  std::string held_;
+  bool matched_ = false;
+};
+
+}  // namespace tacit

@@ -1,0 +1,146 @@
+#include "server/job.h"
+
+#include <exception>
+#include <mutex>
+#include <utility>
+
+namespace tacit {
+namespace {
+
+// Carries the parts of a job's replies from the engine's thread to the writer's, and answers there.
+class RunningJob : public std::enable_shared_from_this<RunningJob> {
+ public:
+  RunningJob(Job job, Generator& generator, std::shared_ptr<Responder> responder,
+             std::shared_ptr<WorkQueue> writer)
+      : job_(std::move(job)),
+        generator_(generator),
+        responder_(std::move(responder)),
+        writer_(std::move(writer)),
+        replies_(job_.choices.size()),
+        begun_(job_.choices.size()),
+        unfinished_(job_.choices.size()),
+        usage_{.prompt_tokens = job_.prompt_tokens} {}
+
+  void start(const Tokenizer& tokenizer) {
+    try {
+      for (ReplyRequest& choice : job_.choices) {
+        auto receive = std::bind_front(&RunningJob::receive, shared_from_this(), requests_.size());
+        requests_.push_back(start_reply(generator_, tokenizer, std::move(choice), receive));
+      }
+    } catch (...) {
+      cancel();
+      throw;
+    }
+    responder_->set_log_note(fmt::format("{}, {} prompt tokens", job_.id, usage_.prompt_tokens));
+    responder_->on_disconnect([self = shared_from_this()] { self->cancel(); });
+    if (job_.stream) responder_->open_stream(job_.format->stream_heartbeat());
+    schedule_write();
+  }
+
+ private:
+  struct Part {
+    size_t choice;
+    Reply reply;
+  };
+
+  // On the engine's thread. Unless there is a stream to feed, the writer sleeps until a reply ends.
+  void receive(size_t choice, Reply part) {
+    const bool urgent = job_.stream || part.end;
+    {
+      const std::lock_guard lock(mutex_);
+      inbox_.push_back({choice, std::move(part)});
+      if (!urgent || std::exchange(write_scheduled_, true)) return;
+    }
+    schedule_write();
+  }
+
+  void schedule_write() {
+    writer_->post([self = shared_from_this()] {
+      try {
+        self->write(self->take_inbox());
+      } catch (const std::exception& error) {
+        self->abort(error.what());
+      }
+    });
+  }
+
+  std::vector<Part> take_inbox() {
+    const std::lock_guard lock(mutex_);
+    write_scheduled_ = false;
+    return std::exchange(inbox_, {});
+  }
+
+  void write(std::vector<Part> parts) {
+    if (answered_) return;
+    for (auto& [choice, part] : parts) {
+      if (part.end == ReplyEnd::kFailure) return abort(part.failure);
+      if (part.end) --unfinished_;
+      usage_.completion_tokens += std::ssize(part.tokens);
+      if (job_.stream) {
+        responder_->write(job_.format->stream_part(choice, part, !begun_[choice]));
+        begun_[choice] = true;
+      } else {
+        replies_[choice].append(std::move(part));
+      }
+    }
+    if (unfinished_ == 0) finish();
+  }
+
+  void finish() {
+    responder_->set_log_note(fmt::format("{}, {} prompt tokens, {} generated", job_.id,
+                                         usage_.prompt_tokens, usage_.completion_tokens));
+    if (job_.stream) {
+      responder_->write(job_.format->stream_end(usage_));
+      responder_->close_stream();
+    } else {
+      responder_->send(job_.format->response(replies_, usage_));
+    }
+    answered_ = true;
+  }
+
+  void abort(const std::string& cause) {
+    answered_ = true;
+    cancel();
+    responder_->set_log_note(fmt::format("{} failed: {}", job_.id, cause));
+    const ApiError error(500, cause, "generation_failed");
+    if (job_.stream) {
+      responder_->write(job_.format->stream_error(error));
+      responder_->close_stream();
+    } else {
+      responder_->send(job_.format->error(error));
+    }
+  }
+
+  void cancel() {
+    for (const RequestId request : requests_) generator_.cancel(request);
+  }
+
+  // Constant once start() returns.
+  Job job_;
+  Generator& generator_;
+  std::shared_ptr<Responder> responder_;
+  std::shared_ptr<WorkQueue> writer_;
+  std::vector<RequestId> requests_;
+
+  std::mutex mutex_;
+  std::vector<Part> inbox_;
+  bool write_scheduled_ = true;  // the first write is left to start(), once nothing can be refused
+
+  // The writer's own.
+  std::vector<Reply> replies_;
+  std::vector<bool> begun_;
+  size_t unfinished_;
+  Usage usage_;
+  bool answered_ = false;
+};
+
+}  // namespace
+
+void start_job(Job job, const ServedModel& model, std::shared_ptr<Responder> responder,
+               std::shared_ptr<WorkQueue> writer) {
+  std::make_shared<RunningJob>(std::move(job), model.generator, std::move(responder),
+                               std::move(writer))
+      ->start(model.tokenizer);
+}
+
+}  // namespace tacit

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "chat/reply.h"
+#include "server/api_error.h"
+#include "server/http.h"
+#include "server/served_model.h"
+#include "server/work_queue.h"
+
+namespace tacit {
+
+struct Usage {
+  int64_t prompt_tokens = 0;
+  int64_t completion_tokens = 0;
+};
+
+// How one API spells the answer to one request. The stream functions return server-sent events.
+class WireFormat {
+ public:
+  virtual ~WireFormat() = default;
+
+  virtual HttpResponse response(std::span<const Reply> choices, const Usage& usage) = 0;
+  virtual HttpResponse error(const ApiError& error) = 0;
+
+  virtual std::string stream_heartbeat() = 0;
+  virtual std::string stream_part(size_t choice, const Reply& part, bool is_first) = 0;
+  virtual std::string stream_end(const Usage& usage) = 0;
+  virtual std::string stream_error(const ApiError& error) = 0;
+};
+
+// A request for generated text, once it has been read and checked.
+struct Job {
+  std::string id;
+  std::vector<ReplyRequest> choices;
+  int64_t prompt_tokens = 0;  // a prompt that several choices share counts once
+  bool stream = false;
+  std::unique_ptr<WireFormat> format;
+};
+
+// Submits every choice, and answers through `responder` as the replies arrive. `format` runs on
+// `writer`, which must have one thread. The job is cancelled if its client leaves or one of its
+// choices fails. Throws an Error, and leaves the answer to the caller, if the engine refuses it.
+void start_job(Job job, const ServedModel& model, std::shared_ptr<Responder> responder,
+               std::shared_ptr<WorkQueue> writer);
+
+}  // namespace tacit

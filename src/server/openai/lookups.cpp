@@ -1,0 +1,50 @@
+// The routes that answer without the engine.
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <ctime>
+#include <utility>
+
+#include "chat/utf8_decoder.h"
+#include "server/openai/messages.h"
+#include "server/routes.h"
+
+namespace tacit {
+namespace {
+
+HttpResponse respond(const Json& json) {
+  return {.body = json_text(json)};
+}
+
+std::vector<TokenId> read_raw_prompt(const Field& body, const Tokenizer& tokenizer) {
+  std::vector<TokenId> tokens = tokenizer.encode(body["prompt"].string());
+  if (!body["add_special_tokens"].boolean_or(true)) return tokens;
+  return tokenizer.with_boundary_tokens(std::move(tokens));
+}
+
+}  // namespace
+
+routes::Outcome routes::models(const Field& /*body*/, const ServedModel& model) {
+  static const int64_t created = std::time(nullptr);
+  const Json card = {{"id", model.name},
+                     {"object", "model"},
+                     {"created", created},
+                     {"owned_by", "tacit"},
+                     {"max_model_len", model.generator.max_model_len()}};
+  return respond({{"object", "list"}, {"data", Json::array({card})}});
+}
+
+routes::Outcome routes::tokenize(const Field& body, const ServedModel& model) {
+  const std::vector<TokenId> tokens = body["messages"] ? openai::read_chat_prompt(body, model)
+                                                       : read_raw_prompt(body, model.tokenizer);
+  return respond({{"count", tokens.size()}, {"tokens", tokens}});
+}
+
+routes::Outcome routes::detokenize(const Field& body, const ServedModel& model) {
+  const int64_t size = std::max(model.tokenizer.size(), model.generator.vocabulary_size());
+  const std::string bytes = model.tokenizer.decode(body["tokens"].token_ids(size));
+  return respond({{"prompt", to_valid_utf8(bytes)}});
+}
+
+}  // namespace tacit

@@ -1,0 +1,133 @@
+#include "server/openai/sampling.h"
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+#include <utility>
+
+namespace tacit::openai {
+namespace {
+
+// These bound the work that one request adds to each of the engine's steps.
+constexpr int64_t kMaxStopStrings = 64;
+constexpr size_t kMaxStopStringBytes = 1024;
+constexpr size_t kMaxStopTokens = 1024;
+
+constexpr float kLargest = std::numeric_limits<float>::max();
+
+float number_or(const Field& field, float min, float max, float fallback) {
+  return field ? field.number(min, max) : fallback;
+}
+
+float positive_or(const Field& field, float max, float fallback) {
+  if (field && field.number(-kLargest, max) <= 0) field.reject("must be above 0");
+  return number_or(field, 0, max, fallback);
+}
+
+std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field, int64_t vocabulary) {
+  std::vector<std::pair<TokenId, float>> biases;
+  for (const auto& [key, bias] : field.members()) {
+    TokenId token = -1;
+    std::from_chars(key.data(), key.data() + key.size(), token);
+    if (token < 0 || token >= vocabulary || std::to_string(token) != key) {
+      field.reject(fmt::format("must have token ids from 0 to {} as its keys", vocabulary - 1));
+    }
+    biases.emplace_back(token, std::clamp(bias.number(-kLargest), -100.0f, 100.0f));
+  }
+  return biases;
+}
+
+SamplingParams read_sampling(const Field& body, const ServedModel& model) {
+  const GenerationDefaults& defaults = model.defaults;
+  const Field top_k = body["top_k"];
+  const Field seed = body["seed"];
+  return {
+      .temperature = number_or(body["temperature"], 0, kLargest, defaults.temperature.value_or(1)),
+      .top_k = std::max<int64_t>(top_k ? top_k.integer(-1) : defaults.top_k.value_or(0), 0),
+      .top_p = positive_or(body["top_p"], 1, defaults.top_p.value_or(1)),
+      .min_p = number_or(body["min_p"], 0, 1, defaults.min_p.value_or(0)),
+      .repetition_penalty = positive_or(body["repetition_penalty"], kLargest,
+                                        defaults.repetition_penalty.value_or(1)),
+      .presence_penalty = number_or(body["presence_penalty"], -2, 2, 0),
+      .frequency_penalty = number_or(body["frequency_penalty"], -2, 2, 0),
+      .logit_bias = read_logit_bias(body["logit_bias"], model.generator.vocabulary_size()),
+      .seed = seed ? std::optional(seed.integer_bits()) : std::nullopt,
+  };
+}
+
+std::vector<std::string> read_stop_strings(const Field& field) {
+  std::vector<std::string> strings;
+  for (const Field& stop : field.is_array() ? field.items(kMaxStopStrings) : std::vector{field}) {
+    if (!stop) continue;
+    if (stop.string().size() > kMaxStopStringBytes) {
+      stop.reject(fmt::format("must be at most {} bytes long", kMaxStopStringBytes));
+    }
+    strings.push_back(stop.string());
+  }
+  return strings;
+}
+
+std::vector<TokenId> read_stop_tokens(const Field& body, const ServedModel& model) {
+  std::vector<TokenId> tokens;
+  if (const Field ids = body["stop_token_ids"]) {
+    if (ids.size() > kMaxStopTokens) {
+      ids.reject(fmt::format("must have at most {} items", kMaxStopTokens));
+    }
+    tokens = ids.token_ids(model.generator.vocabulary_size());
+  }
+  if (!body["ignore_eos"].boolean_or(false)) {
+    const std::vector<TokenId>& own = model.defaults.stop_tokens;
+    tokens.insert(tokens.end(), own.begin(), own.end());
+  }
+  return tokens;
+}
+
+// Ignoring these would pass off free text as text of the shape demanded.
+void refuse_structured_output(const Field& body) {
+  if (const Field format = body["response_format"]; format && format["type"].string() != "text") {
+    format.reject_unsupported("is supported only with the type 'text'");
+  }
+  for (const char* name :
+       {"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"}) {
+    if (const Field field = body[name]) field.reject_unsupported("is not supported");
+  }
+}
+
+}  // namespace
+
+ReplyRequest read_reply_options(const Field& body, const ServedModel& model) {
+  refuse_structured_output(body);
+  ReplyRequest options;
+  options.generation.sampling = read_sampling(body, model);
+  options.generation.stop_tokens = read_stop_tokens(body, model);
+  options.stop_strings = read_stop_strings(body["stop"]);
+  options.skip_control_tokens = body["skip_special_tokens"].boolean_or(true);
+  return options;
+}
+
+int64_t read_choice_count(const Field& body) {
+  const Field count = body["n"];
+  return count ? count.integer(1, kMaxChoices) : 1;
+}
+
+void add_choices(Job& job, ReplyRequest options, int64_t count, std::vector<TokenId> prompt,
+                 const Field& source, const ServedModel& model) {
+  const int64_t length = std::ssize(prompt);
+  const int64_t limit = model.generator.max_model_len();
+  if (length == 0) source.reject("must not be empty");
+  if (length > limit) {
+    // Coding agents recognise these words and this code, and then compact their history.
+    throw ApiError(400, fmt::format("prompt is too long: {} tokens > {} maximum", length, limit),
+                   "context_length_exceeded", source.path());
+  }
+  GenerationRequest& generation = options.generation;
+  generation.prompt = std::move(prompt);
+  generation.max_tokens = std::min(generation.max_tokens, limit - length);
+  job.prompt_tokens += length;
+  for (int64_t i = 0; i < count; ++i) {
+    job.choices.push_back(options);
+    if (generation.sampling.seed) ++*generation.sampling.seed;
+  }
+}
+
+}  // namespace tacit::openai
