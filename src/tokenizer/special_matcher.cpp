@@ -15,7 +15,7 @@ SpecialMatcher::SpecialMatcher(std::vector<Entry> entries) : entries_(std::move(
 }
 
 std::optional<SpecialMatcher::Match> SpecialMatcher::find(std::string_view text, size_t from,
-                                                          const Filter& counts) const {
+                                                          Filter counts) const {
   for (size_t position = from; position < text.size(); ++position) {
     if (!first_bytes_[static_cast<uint8_t>(text[position])]) continue;
     const Entry* entry = longest_at(text, position, counts);
@@ -32,7 +32,7 @@ std::optional<SpecialMatcher::Match> SpecialMatcher::find(std::string_view text,
 
 // Walks the sorted entries like a trie: each byte narrows the range that shares the prefix.
 const SpecialMatcher::Entry* SpecialMatcher::longest_at(std::string_view text, size_t position,
-                                                        const Filter& counts) const {
+                                                        Filter counts) const {
   const Entry* longest = nullptr;
   std::span<const Entry> range = entries_;
   for (size_t depth = 0; !range.empty() && position + depth < text.size(); ++depth) {

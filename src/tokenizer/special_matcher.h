@@ -2,12 +2,12 @@
 
 #include <bitset>
 #include <cstddef>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/token.h"
 #include "tokenizer/vocabulary.h"
 
@@ -29,14 +29,14 @@ class SpecialMatcher {
   };
 
   // Whether `token`, whose entry's text starts at `position`, counts there.
-  using Filter = std::function<bool(TokenId token, size_t position)>;
+  using Filter = FunctionRef<bool(TokenId token, size_t position)>;
 
   explicit SpecialMatcher(std::vector<Entry> entries);
 
-  std::optional<Match> find(std::string_view text, size_t from, const Filter& counts) const;
+  std::optional<Match> find(std::string_view text, size_t from, Filter counts) const;
 
  private:
-  const Entry* longest_at(std::string_view text, size_t position, const Filter& counts) const;
+  const Entry* longest_at(std::string_view text, size_t position, Filter counts) const;
 
   std::vector<Entry> entries_;  // sorted by text
   std::bitset<256> first_bytes_;

@@ -33,7 +33,7 @@ Splitter::Pattern compile(const std::string& pattern) {
 // The state of one call to split().
 class Search {
  public:
-  Search(size_t text_size, const Splitter::Sink& sink) : sink_(sink) {
+  Search(size_t text_size, Splitter::Sink sink) : sink_(sink) {
     if (!match_ || !context_) throw std::bad_alloc();
     // Allows a few passes over the whole text, but not a pattern that backtracks without end.
     pcre2_set_match_limit(context_.get(), std::min<size_t>(1'000'000 + 64 * text_size, UINT32_MAX));
@@ -65,7 +65,7 @@ class Search {
     return {bounds[0], bounds[1]};
   }
 
-  const Splitter::Sink& sink_;
+  Splitter::Sink sink_;
   std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match_{
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
   std::unique_ptr<pcre2_match_context, void (*)(pcre2_match_context*)> context_{
@@ -84,7 +84,7 @@ Splitter::Splitter(std::span<const std::string> patterns) {
   }
 }
 
-void Splitter::split(std::string_view text, const Sink& sink) const {
+void Splitter::split(std::string_view text, Sink sink) const {
   Search(text.size(), sink).split(text, patterns_);
 }
 

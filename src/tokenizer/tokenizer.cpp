@@ -105,7 +105,7 @@ class Tokenizer::Implementation::Encoding {
 
   // Emits the special tokens in `text`, and hands what lies between them to `next`.
   void cut(const SpecialMatcher& matcher, std::string_view text, size_t offset, Stage next) {
-    const SpecialMatcher::Filter filter = [&](TokenId token, size_t position) {
+    const auto filter = [&](TokenId token, size_t position) {
       return counts(token, offset + position);
     };
     for (size_t position = 0; position < text.size();) {
