@@ -1,0 +1,129 @@
+#include "engine/logits.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+namespace tacit {
+namespace {
+
+// Four lanes are what every x86-64 and AArch64 processor has, so all of them give the same bits.
+constexpr size_t kLanes = 4;
+using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
+using Bits = uint32_t __attribute__((vector_size(kLanes * sizeof(float))));
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+Floats splat(float value) {
+  return Floats{} + value;
+}
+
+// Lanes past the end of `values` hold `padding`.
+[[gnu::always_inline]] inline Floats load(std::span<const float> values, size_t index,
+                                          float padding) {
+  Floats lanes;
+  if (index + kLanes <= values.size()) [[likely]] {
+    std::memcpy(&lanes, &values[index], sizeof(lanes));
+    return lanes;
+  }
+  const auto at = [&](size_t i) { return i < values.size() ? values[i] : padding; };
+  return Floats{at(index), at(index + 1), at(index + 2), at(index + 3)};
+}
+
+[[gnu::always_inline]] inline void store(Floats lanes, std::span<float> values, size_t index) {
+  if (index + kLanes <= values.size()) [[likely]] {
+    std::memcpy(&values[index], &lanes, sizeof(lanes));
+    return;
+  }
+  for (size_t lane = 0; index + lane < values.size(); ++lane) values[index + lane] = lanes[lane];
+}
+
+// For x <= 0, as 2^n * e^r with |r| <= ln(2) / 2. The relative error is below 4e-7. Results that
+// would come near the subnormal range, where arithmetic is slow, are zero.
+Floats exp_nonpositive(Floats x) {
+  constexpr float kLowest = -80;
+  constexpr float kLog2E = 1.44269504f;
+  constexpr float kLn2High = 0.693359375f;  // short enough that its product with n is exact
+  constexpr float kLn2Low = -2.12194440e-4f;
+  constexpr float kRound = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+
+  const auto in_range = x > kLowest;
+  x = in_range ? x : Floats{};
+  const Floats rounded = x * kLog2E + kRound;
+  const Floats n = rounded - kRound;
+  const Floats r = x - n * kLn2High - n * kLn2Low;
+  const Floats r2 = r * r;
+  const Floats taylor = (1 + r) + r2 * ((1.f / 2 + r * (1.f / 6)) +
+                                        r2 * (1.f / 24 + r * (1.f / 120) + r2 * (1.f / 720)));
+  const Bits scaled = std::bit_cast<Bits>(taylor) + (std::bit_cast<Bits>(rounded) << 23);
+  return in_range ? std::bit_cast<Floats>(scaled) : Floats{};
+}
+
+// Sets out = function(in) and returns its sum. `function` must take minus infinity to zero.
+template <class Function>
+double transform_and_sum(std::span<const float> in, std::span<float> out, Function function) {
+  // One float sum over a whole vocabulary would lose the small weights.
+  constexpr size_t kBlock = 128;
+  double total = 0;
+  for (size_t block = 0; block < in.size(); block += kBlock) {
+    Floats sum{};
+    for (size_t i = block; i < std::min(block + kBlock, in.size()); i += kLanes) {
+      const Floats lanes = function(load(in, i, -kInfinity));
+      store(lanes, out, i);
+      sum += lanes;
+    }
+    total += (sum[0] + sum[1]) + (sum[2] + sum[3]);
+  }
+  return total;
+}
+
+}  // namespace
+
+std::optional<float> finite_peak(std::span<const float> logits) {
+  Floats peak = splat(-kInfinity);
+  Floats zeros{};  // a value that is not finite turns its lane to NaN
+  for (size_t i = 0; i < logits.size(); i += kLanes) {
+    const Floats lanes = load(logits, i, logits[0]);
+    peak = peak > lanes ? peak : lanes;
+    zeros += lanes * 0;
+  }
+  if (zeros[0] + zeros[1] + zeros[2] + zeros[3] != 0) return std::nullopt;
+  return std::max({peak[0], peak[1], peak[2], peak[3]});
+}
+
+double exponentiate(std::span<const float> logits, float peak, float scale,
+                    std::span<float> weights) {
+  return transform_and_sum(logits, weights,
+                           [=](Floats lanes) { return exp_nonpositive((lanes - peak) * scale); });
+}
+
+double drop_below(std::span<float> weights, float floor) {
+  return transform_and_sum(weights, weights,
+                           [=](Floats lanes) { return lanes >= floor ? lanes : Floats{}; });
+}
+
+// Gathers logits that beat the worst of the best so far, and prunes whenever there are twice
+// enough.
+void find_best(std::span<const float> logits, int64_t count, std::vector<Candidate>& best) {
+  const auto ranks_above = [](const Candidate& a, const Candidate& b) {
+    return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
+  };
+  best.clear();
+  if (count == 0) return;
+  float threshold = -kInfinity;
+  for (size_t token = 0; token < logits.size(); ++token) {
+    if (logits[token] <= threshold) [[likely]] {
+      continue;
+    }
+    best.push_back({static_cast<TokenId>(token), logits[token]});
+    if (std::ssize(best) < 2 * count) continue;
+    std::ranges::nth_element(best, best.begin() + count - 1, ranks_above);
+    best.resize(count);
+    threshold = best.back().logit;
+  }
+  std::ranges::sort(best, ranks_above);
+  best.resize(std::min(count, std::ssize(best)));
+}
+
+}  // namespace tacit

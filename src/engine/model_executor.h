@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "engine/executor.h"
+#include "engine/sampler.h"
+#include "models/runner.h"
+
+namespace tacit {
+
+// Runs steps on a loaded model, and samples from its logits.
+class ModelExecutor final : public Executor {
+ public:
+  ModelExecutor(std::unique_ptr<ModelRunner> runner, int64_t vocabulary);
+
+  StepResult run(const Step& step, std::span<const OutputTask> tasks) override;
+
+ private:
+  std::unique_ptr<ModelRunner> runner_;
+  int64_t vocabulary_;
+  Sampler sampler_;
+};
+
+}  // namespace tacit

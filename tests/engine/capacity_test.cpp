@@ -1,0 +1,60 @@
+#include "engine/capacity.h"
+
+#include <gmock/gmock.h>
+
+#include "support/errors.h"
+
+namespace tacit {
+namespace {
+
+constexpr ModelFootprint kModel{.context_length = 4096,
+                                .vocabulary = 100,
+                                .weight_bytes = 3'200'000,
+                                .cache_bytes_per_slot = 100};
+
+TEST(Capacity, SizesThePoolAndTheContext) {
+  const struct {
+    const char* name;
+    CapacityOptions options;
+    int64_t available_bytes;
+    int64_t pool_tokens;
+    int64_t max_model_len;
+  } cases[] = {
+      {"no more than can be used", {.max_num_seqs = 2}, 1'000'000'000, 8192, 4096},
+      {"whole pages for each", {.max_model_len = 17, .max_num_seqs = 3}, 1'000'000'000, 96, 17},
+      {"a share of what is left", {}, 9'600'000, 48000, 4096},
+      {"weights that exceed memory", {}, 1'280'000, 800, 800},
+      {"grown for a given length", {.max_model_len = 2048}, 1'280'000, 2048, 2048},
+      {"a given pool", {.kv_cache_tokens = 100}, 1'000'000'000, 112, 100},
+  };
+  for (const auto& [name, options, available_bytes, pool_tokens, max_model_len] : cases) {
+    const EngineLimits limits = plan_engine_limits(options, kModel, available_bytes);
+    EXPECT_EQ(limits.scheduler.pages * kPageSlots, pool_tokens) << name;
+    EXPECT_EQ(limits.max_model_len, max_model_len) << name;
+  }
+}
+
+TEST(Capacity, RefusesWhatCannotBeHad) {
+  const std::pair<CapacityOptions, const char*> cases[] = {
+      {{.max_model_len = 4097}, "the model's context of 4096"},
+      {{.kv_cache_tokens = 64, .max_model_len = 65}, "does not fit --kv-cache-tokens 64"},
+      {{.kv_cache_tokens = 3200}, "needs 320000 bytes, and 300000 are free"},
+      {{.max_model_len = 4096}, "lower --max-model-len"},
+  };
+  for (const auto& test : cases) {
+    EXPECT_THAT([&] { plan_engine_limits(test.first, kModel, 300'000); },
+                test::fails_with(test.second));
+  }
+}
+
+TEST(Capacity, KeepsSequencesAndOutputRowsWithinAStep) {
+  EXPECT_EQ(plan_step_limits({.max_num_seqs = 100}).output_rows, 100);
+  EXPECT_EQ(plan_step_limits({.max_num_seqs = 1}).output_rows, 64);
+  const SchedulerLimits small =
+      plan_engine_limits({.max_num_batched_tokens = 7}, kModel, 1'000'000'000).scheduler;
+  EXPECT_EQ(small.sequences, 7);
+  EXPECT_EQ(small.output_rows, 7);
+}
+
+}  // namespace
+}  // namespace tacit

@@ -1,0 +1,213 @@
+#include "engine/engine.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <future>
+#include <string>
+
+#include "engine/fake_executor.h"
+#include "support/errors.h"
+
+namespace tacit::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr EngineLimits kLimits{
+    .scheduler = {.pages = 8, .sequences = 4, .rows = 16, .output_rows = 4},
+    .max_model_len = 64,
+    .vocabulary = kFakeVocabulary};
+
+// Read its fields after wait().
+struct Recorder : GenerationListener {
+  void on_prompt_scores(std::vector<ScoredToken> all) override { scores = std::move(all); }
+  bool on_token(ScoredToken token) override {
+    reply.push_back(token.token);
+    return !go_on || go_on(reply.size());
+  }
+  void on_finish(FinishReason reason) override {
+    finish = reason;
+    ended.set_value();
+  }
+  void on_error(std::string_view message) override {
+    error = message;
+    ended.set_value();
+  }
+  const Recorder& wait() {
+    has_ended.wait();
+    return *this;
+  }
+
+  std::function<bool(size_t)> go_on;
+  std::vector<ScoredToken> scores;
+  std::vector<TokenId> reply;
+  std::optional<FinishReason> finish;
+  std::string error;
+  std::promise<void> ended;
+  std::future<void> has_ended = ended.get_future();
+};
+
+class EngineTest : public ::testing::Test {
+ protected:
+  EngineTest() {
+    auto fake = std::make_unique<FakeExecutor>(kLimits.scheduler);
+    executor = fake.get();
+    engine = std::make_unique<Engine>(std::move(fake), kLimits);
+  }
+
+  std::shared_ptr<Recorder> start(GenerationRequest request,
+                                  std::function<bool(size_t)> go_on = {}) const {
+    auto recorder = std::make_shared<Recorder>();
+    recorder->go_on = std::move(go_on);
+    engine->submit(std::move(request), recorder);
+    return recorder;
+  }
+
+  std::vector<std::shared_ptr<Recorder>> start_together(
+      const std::vector<GenerationRequest>& requests) const {
+    std::vector<std::shared_ptr<Recorder>> recorders;
+    std::vector<Submission> submissions;
+    for (const GenerationRequest& request : requests) {
+      recorders.push_back(std::make_shared<Recorder>());
+      submissions.push_back({request, recorders.back()});
+    }
+    engine->submit_together(std::move(submissions));
+    return recorders;
+  }
+
+  FakeExecutor* executor;
+  std::unique_ptr<Engine> engine;
+};
+
+TEST_F(EngineTest, ServesAndCancelsFromManyThreads) {
+  const auto client = [&](TokenId number) {
+    for (TokenId turn = 0; turn < 12; ++turn) {
+      const std::vector<TokenId> prompt{number, turn, 3};
+      const auto recorder = std::make_shared<Recorder>();
+      const RequestId id = engine->submit({.prompt = prompt, .max_tokens = 40}, recorder);
+      if (turn % 3 == 0) engine->cancel(id);
+      const bool cancelled = recorder->wait().finish == FinishReason::kCancelled;
+      EXPECT_TRUE(!cancelled || turn % 3 == 0);
+      EXPECT_EQ(recorder->reply, fake_reply(prompt, cancelled ? std::ssize(recorder->reply) : 40));
+      engine->cancel(id);
+    }
+  };
+  std::vector<std::jthread> clients(6);
+  for (TokenId number = 0; number < 6; ++number) clients[number] = std::jthread(client, number);
+}
+
+TEST_F(EngineTest, RequestsSubmittedTogetherShareEveryStep) {
+  std::vector<int64_t> sequences;
+  executor->before_step = [&](const Step& step) { sequences.push_back(step.sequences()); };
+  for (const auto& recorder : start_together({3, {.prompt = {1}, .max_tokens = 5}})) {
+    recorder->wait();
+  }
+  EXPECT_EQ(sequences, std::vector<int64_t>(5, 3));
+}
+
+TEST_F(EngineTest, ShortensAReplyToTheContext) {
+  for (const int64_t room : {4, 0}) {
+    const auto recorder =
+        start({.prompt = std::vector<TokenId>(64 - room), .max_tokens = INT64_MAX});
+    EXPECT_EQ(recorder->wait().finish, FinishReason::kLength);
+    EXPECT_EQ(std::ssize(recorder->reply), room);
+  }
+}
+
+TEST_F(EngineTest, ScoresAPromptWithoutGenerating) {
+  const auto recorder = start({.prompt = {4, 5, 6}, .top_logprobs = 0, .score_prompt = true});
+  EXPECT_EQ(recorder->wait().scores.size(), 2);
+  EXPECT_TRUE(recorder->reply.empty());
+}
+
+TEST_F(EngineTest, NamesTheReasonForStopping) {
+  const std::vector<TokenId> reply = fake_reply({1}, 2);
+  const struct {
+    int64_t max_tokens;
+    std::vector<TokenId> stop_tokens;
+    FinishReason reason;
+  } cases[] = {{9, {}, FinishReason::kStopped},
+               {2, {}, FinishReason::kStopped},
+               {2, {reply[1]}, FinishReason::kStopToken}};
+  for (const auto& [max_tokens, stop_tokens, reason] : cases) {
+    const auto recorder =
+        start({.prompt = {1}, .max_tokens = max_tokens, .stop_tokens = stop_tokens},
+              [](size_t tokens) { return tokens < 2; });
+    EXPECT_EQ(recorder->wait().finish, reason);
+    EXPECT_EQ(recorder->reply, reply);
+  }
+}
+
+TEST_F(EngineTest, CancelsBetweenTheChunksOfAPrefill) {
+  std::promise<RequestId> id;
+  int steps = 0;
+  executor->before_step = [&](const Step&) {
+    if (++steps == 2) engine->cancel(id.get_future().get());
+  };
+  const auto recorder = std::make_shared<Recorder>();
+  id.set_value(engine->submit({.prompt = std::vector<TokenId>(60), .max_tokens = 1}, recorder));
+  EXPECT_EQ(recorder->wait().finish, FinishReason::kCancelled);
+  EXPECT_EQ(steps, 2);
+}
+
+TEST_F(EngineTest, NonFiniteLogitsFailOneRequestAlone) {
+  const auto recorders = start_together(
+      {{.prompt = {kPoisonToken}, .max_tokens = 3}, {.prompt = {2}, .max_tokens = 3}});
+  EXPECT_THAT(recorders[0]->wait().error, HasSubstr("not a number"));
+  EXPECT_EQ(recorders[1]->wait().reply, fake_reply({2}, 3));
+}
+
+TEST_F(EngineTest, AStepThatThrowsFailsOnlyItsOwnRequests) {
+  bool first = true;
+  executor->before_step = [&](const Step&) {
+    if (std::exchange(first, false)) throw std::runtime_error("out of luck");
+  };
+  const auto recorders = start_together({5, {.prompt = {2}, .max_tokens = 3}});
+  for (int i = 0; i < 4; ++i) EXPECT_THAT(recorders[i]->wait().error, HasSubstr("out of luck"));
+  EXPECT_EQ(recorders[4]->wait().reply, fake_reply({2}, 3));
+}
+
+TEST_F(EngineTest, AListenerThatThrowsFailsAlone) {
+  const auto broken = start({.prompt = {1}, .max_tokens = 9},
+                            [](size_t) -> bool { throw std::runtime_error("no room"); });
+  EXPECT_EQ(broken->wait().error, "no room");
+  EXPECT_EQ(start({.prompt = {2}, .max_tokens = 3})->wait().reply, fake_reply({2}, 3));
+}
+
+TEST_F(EngineTest, DestructionEndsEveryRequest) {
+  const auto recorders = start_together({30, {.prompt = {2}, .max_tokens = 60}});
+  engine.reset();
+  for (const auto& recorder : recorders) EXPECT_TRUE(recorder->finish);
+}
+
+TEST_F(EngineTest, RefusesWhatCanNeverBeServed) {
+  const auto with = [](SamplingParams sampling) {
+    return GenerationRequest{.prompt = {1}, .sampling = std::move(sampling)};
+  };
+  const std::pair<GenerationRequest, const char*> cases[] = {
+      {{}, "prompt is empty"},
+      {{.prompt = std::vector<TokenId>(65)}, "prompt is too long: 65 tokens > 64 maximum"},
+      {{.prompt = {1, kFakeVocabulary}}, "prompt has the token id 50"},
+      {{.prompt = {-1}}, "prompt has the token id -1"},
+      {{.prompt = {1}, .max_tokens = -1}, "max_tokens"},
+      {{.prompt = {1}, .stop_tokens = {99}}, "stop_token_ids"},
+      {{.prompt = {1}, .top_logprobs = -1}, "top_logprobs"},
+      {{.prompt = {1}, .score_prompt = true}, "top_logprobs"},
+      {with({.temperature = -1}), "temperature"},
+      {with({.temperature = INFINITY}), "temperature"},
+      {with({.top_k = -2}), "top_k"},
+      {with({.top_p = 0}), "top_p"},
+      {with({.top_p = NAN}), "top_p"},
+      {with({.min_p = 1.5f}), "min_p"},
+      {with({.repetition_penalty = 0}), "repetition_penalty"},
+      {with({.presence_penalty = 2.5f}), "presence_penalty"},
+      {with({.frequency_penalty = -3}), "frequency_penalty"},
+      {with({.logit_bias = {{50, 1}}}), "logit_bias has the token id 50"},
+      {with({.logit_bias = {{1, NAN}}}), "logit_bias must be finite"},
+  };
+  for (const auto& test : cases) EXPECT_THAT([&] { start(test.first); }, fails_with(test.second));
+}
+
+}  // namespace
+}  // namespace tacit::test

@@ -1,0 +1,101 @@
+#include "engine/fake_executor.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+namespace tacit::test {
+namespace {
+
+uint64_t extend_hash(uint64_t hash, TokenId token) {
+  hash = (hash + token + 1) * 0x9e3779b97f4a7c15;
+  return hash ^ hash >> 29;
+}
+
+uint64_t hash_of(std::span<const TokenId> history) {
+  return std::accumulate(history.begin(), history.end(), uint64_t{0}, extend_hash);
+}
+
+std::optional<ScoredToken> respond(std::span<const TokenId> seen, const OutputTask& task) {
+  EXPECT_TRUE(std::ranges::equal(seen, task.history));
+  if (std::ranges::count(seen, kPoisonToken) > 0) return std::nullopt;
+  return ScoredToken{task.known_token.value_or(fake_next_token(seen)), fake_logprob(seen)};
+}
+
+}  // namespace
+
+TokenId fake_next_token(std::span<const TokenId> history) {
+  return static_cast<TokenId>(hash_of(history) % kPoisonToken);
+}
+
+float fake_logprob(std::span<const TokenId> history) {
+  return -static_cast<float>(hash_of(history) % 100000);
+}
+
+std::vector<TokenId> fake_reply(std::vector<TokenId> prompt, int64_t length) {
+  for (int64_t i = 0; i < length; ++i) prompt.push_back(fake_next_token(prompt));
+  return {prompt.end() - length, prompt.end()};
+}
+
+FakeExecutor::FakeExecutor(SchedulerLimits limits)
+    : limits_(limits), cache_(limits.pages * kPageSlots) {}
+
+StepResult FakeExecutor::run(const Step& step, std::span<const OutputTask> tasks) {
+  if (before_step) before_step(step);
+  check_shape(step, tasks);
+  for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) write_cache(step, sequence);
+
+  StepResult result;
+  size_t output = 0;
+  for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) {
+    const std::vector<TokenId> seen = read_cache(step, sequence);
+    const int32_t end = step.row_offsets[sequence + 1];
+    for (; output < tasks.size() && step.output_rows[output] < end; ++output) {
+      const int32_t position = step.positions[step.output_rows[output]];
+      result.outputs.push_back(respond(std::span(seen).first(position + 1), tasks[output]));
+    }
+  }
+  return result;
+}
+
+void FakeExecutor::check_shape(const Step& step, std::span<const OutputTask> tasks) const {
+  EXPECT_LE(step.rows(), limits_.rows);
+  EXPECT_LE(step.sequences(), limits_.sequences);
+  EXPECT_LE(std::ssize(tasks), limits_.output_rows);
+  EXPECT_EQ(tasks.size(), step.output_rows.size());
+  EXPECT_TRUE(std::ranges::is_sorted(step.output_rows));
+  EXPECT_EQ(step.row_offsets.back(), step.rows());
+  EXPECT_EQ(step.page_offsets.back(), std::ssize(step.pages));
+  EXPECT_EQ(std::set(step.pages.begin(), step.pages.end()).size(), step.pages.size());
+}
+
+void FakeExecutor::write_cache(const Step& step, int64_t sequence) {
+  const int32_t first = step.row_offsets[sequence];
+  for (int32_t row = first; row < step.row_offsets[sequence + 1]; ++row) {
+    const int32_t position = step.positions[row];
+    EXPECT_EQ(position, step.positions[first] + row - first);
+    EXPECT_EQ(step.slots[row], step.slot_of(sequence, position));
+    const uint64_t before =
+        position == 0 ? 0 : cache_.at(step.slot_of(sequence, position - 1)).hash;
+    cache_.at(step.slots[row]) = {step.tokens[row], extend_hash(before, step.tokens[row])};
+  }
+}
+
+// What the sequence's last row attends to. An entry left by another sequence breaks the chain.
+std::vector<TokenId> FakeExecutor::read_cache(const Step& step, int64_t sequence) const {
+  const int32_t length = step.positions[step.row_offsets[sequence + 1] - 1] + 1;
+  EXPECT_EQ(step.page_offsets[sequence + 1] - step.page_offsets[sequence], pages_for(length));
+  std::vector<TokenId> tokens;
+  uint64_t hash = 0;
+  for (int32_t position = 0; position < length; ++position) {
+    const Entry& entry = cache_.at(step.slot_of(sequence, position));
+    hash = extend_hash(hash, entry.token);
+    if (entry.hash != hash) ADD_FAILURE() << "a foreign entry at position " << position;
+    tokens.push_back(entry.token);
+  }
+  return tokens;
+}
+
+}  // namespace tacit::test

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "engine/executor.h"
+#include "engine/scheduler.h"
+
+namespace tacit::test {
+
+inline constexpr TokenId kFakeVocabulary = 50;
+
+// The fake model's logits are not finite anywhere after this token, which it never generates.
+inline constexpr TokenId kPoisonToken = kFakeVocabulary - 1;
+
+// What the fake model generates after `history`.
+TokenId fake_next_token(std::span<const TokenId> history);
+
+// The logprob that it gives to the token after `history`.
+float fake_logprob(std::span<const TokenId> history);
+
+std::vector<TokenId> fake_reply(std::vector<TokenId> prompt, int64_t length);
+
+// A model whose cache holds, for each token, a hash of the whole sequence up to it. It fails the
+// test if a step is malformed, or if a row sees anything but its own sequence through its pages.
+class FakeExecutor final : public Executor {
+ public:
+  explicit FakeExecutor(SchedulerLimits limits);
+
+  StepResult run(const Step& step, std::span<const OutputTask> tasks) override;
+
+  std::function<void(const Step&)> before_step;
+
+ private:
+  struct Entry {
+    TokenId token = -1;
+    uint64_t hash = 0;
+  };
+
+  void check_shape(const Step& step, std::span<const OutputTask> tasks) const;
+  void write_cache(const Step& step, int64_t sequence);
+  std::vector<TokenId> read_cache(const Step& step, int64_t sequence) const;
+
+  SchedulerLimits limits_;
+  std::vector<Entry> cache_;
+};
+
+}  // namespace tacit::test
