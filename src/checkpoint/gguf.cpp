@@ -235,20 +235,21 @@ void GgufFile::reject(std::string_view key, std::string_view problem) const {
   fail("{}: {} {}", path().string(), key, problem);
 }
 
-std::vector<Tensor> GgufFile::tensors() const {
+Tensor GgufFile::map(const StoredTensor& stored) const {
   const auto alignment =
       static_cast<uint64_t>(find<int64_t>("general.alignment").value_or(kDefaultAlignment));
   if (!std::has_single_bit(alignment)) reject("general.alignment", "must be a power of two");
-  const uint64_t data_start = (header_bytes_ + alignment - 1) / alignment * alignment;
-
-  std::vector<Tensor> mapped;
-  for (const StoredTensor& stored : tensors_) {
-    if (stored.offset % alignment != 0) {
-      fail("{}: damaged: the offset of tensor {} is not a multiple of {}", path().string(),
-           stored.name, alignment);
-    }
-    mapped.push_back(map_tensor(stored, file_, data_start));
+  if (stored.offset % alignment != 0) {
+    fail("{}: damaged: the offset of tensor {} is not a multiple of {}", path().string(),
+         stored.name, alignment);
   }
+  return map_tensor(stored, file_, (header_bytes_ + alignment - 1) / alignment * alignment);
+}
+
+std::vector<Tensor> GgufFile::tensors() const {
+  std::vector<Tensor> mapped;
+  mapped.reserve(tensors_.size());
+  for (const StoredTensor& stored : tensors_) mapped.push_back(map(stored));
   reject_overlaps(mapped);
   return mapped;
 }

@@ -42,7 +42,13 @@ class GgufFile {
   // Throws an Error that reads "FILE: KEY PROBLEM".
   [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
 
-  // Each has a supported type, lies inside the file and overlaps no other.
+  // The tensor table as the header states it.
+  const std::vector<StoredTensor>& stored_tensors() const { return tensors_; }
+
+  // Fails unless the tensor has a supported type and lies inside the file.
+  Tensor map(const StoredTensor& stored) const;
+
+  // Maps every tensor, and fails if any two overlap.
   std::vector<Tensor> tensors() const;
 
  private:

@@ -108,10 +108,10 @@ TensorTable read_gguf_tensors(const GgufFile& first) {
     }
     const int64_t total = first.find<int64_t>(kTotalTensors).value_or(tensors.size());
     if (total != tensors.size()) {
-      first.reject(
-          kTotalTensors,
-          fmt::format("is {}, but the shards hold {}; one of them belongs to another model", total,
-                      tensors.size()));
+      first.reject(kTotalTensors, fmt::format("is {}, but the shards up to {} hold {}; one of them "
+                                              "is damaged or belongs to another model",
+                                              total, name->sibling(name->count).filename().string(),
+                                              tensors.size()));
     }
   }
   if (tensors.size() == 0) fail("{}: the file holds no tensors", first.path().string());

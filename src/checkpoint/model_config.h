@@ -14,6 +14,8 @@ enum class RopeStyle { kPairs, kHalves };
 struct RopeConfig {
   RopeStyle style = RopeStyle::kPairs;
   std::vector<float> frequencies;  // radians per position for each couple, with any scaling applied
+
+  bool operator==(const RopeConfig&) const = default;
 };
 
 struct GroupedAttentionConfig {
@@ -22,6 +24,8 @@ struct GroupedAttentionConfig {
   bool qkv_bias = false;
   bool output_bias = false;
   bool qk_norm = false;  // RMSNorm over each query and key head, before rope
+
+  bool operator==(const GroupedAttentionConfig&) const = default;
 };
 
 // The sparse-attention indexer, which picks the positions that a token attends to.
@@ -31,6 +35,8 @@ struct IndexerConfig {
   int64_t top_k = 0;
   RopeStyle rope_style = RopeStyle::kPairs;
   std::vector<bool> layer_selects;  // false: the layer reuses the closest earlier selection
+
+  bool operator==(const IndexerConfig&) const = default;
 };
 
 // Multi-head latent attention (MLA).
@@ -41,6 +47,8 @@ struct LatentAttentionConfig {
   int64_t rope_dim = 0;
   int64_t value_dim = 0;
   std::optional<IndexerConfig> indexer;
+
+  bool operator==(const LatentAttentionConfig&) const = default;
 };
 
 // Sigmoid routing, with a bias that takes part only in the choice.
@@ -54,6 +62,8 @@ struct ExpertsConfig {
   int64_t groups_used = 1;
   bool normalise = false;  // divide the chosen weights by their sum
   float scale = 1;
+
+  bool operator==(const ExpertsConfig&) const = default;
 };
 
 // A model's sizes and settings, the same whichever file format they came from. They have been
@@ -72,6 +82,8 @@ struct ModelConfig {
   RopeConfig rope;
   std::variant<GroupedAttentionConfig, LatentAttentionConfig> attention;
   std::optional<ExpertsConfig> experts;
+
+  bool operator==(const ModelConfig&) const = default;
 };
 
 }  // namespace tacit

@@ -1,0 +1,255 @@
+#include <cmath>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/gguf_writer.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace tacit::test {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::FloatEq;
+using ::testing::Pair;
+using ::testing::Pointwise;
+
+// An empty value removes the key.
+using Changes = std::map<std::string, std::string>;
+
+// A model with every setting and a vocabulary, but no tensor beyond its embedding.
+GgufWriter model(const std::string& architecture, const Changes& changes = {}) {
+  Changes keys = {{"block_count", u32(8)},          {"context_length", u32(4096)},
+                  {"embedding_length", u32(16)},    {"feed_forward_length", u32(32)},
+                  {"attention.head_count", u32(4)}, {"attention.layer_norm_rms_epsilon", f32(1e-5)},
+                  {"rope.freq_base", f32(100)}};
+  const bool glm = architecture == "glm-dsa";
+  if (glm) {
+    keys.insert({{"attention.q_lora_rank", u32(8)},
+                 {"attention.kv_lora_rank", u32(8)},
+                 {"attention.key_length_mla", u32(12)},
+                 {"attention.value_length_mla", u32(8)},
+                 {"attention.indexer.head_count", u32(2)},
+                 {"attention.indexer.key_length", u32(8)},
+                 {"attention.indexer.top_k", u32(4)},
+                 {"rope.dimension_count", u32(4)},
+                 {"expert_count", u32(8)},
+                 {"expert_used_count", u32(3)},
+                 {"expert_shared_count", u32(2)},
+                 {"expert_feed_forward_length", u32(8)}});
+  }
+  for (const auto& [key, value] : changes) keys[key] = value;
+
+  GgufWriter writer{{
+      {"general.architecture", text(architecture)},
+      {"tokenizer.ggml.model", text("llama")},
+      {"tokenizer.ggml.tokens", array({text("<unk>"), text("</s>"), text("<|im_end|>"),
+                                       text("<|user|>"), text("<|endoftext|>")})},
+      {"tokenizer.ggml.token_type", array({u32(2), u32(3), u32(3), u32(3), u32(1)})},
+      {"tokenizer.ggml.scores", array(std::vector(5, f32(0)))},
+      {"tokenizer.ggml.unknown_token_id", u32(0)},
+      {"tokenizer.ggml.eos_token_id", u32(1)},
+  }};
+  for (const auto& [key, value] : keys) {
+    const bool shared = key.starts_with("general.") || key.starts_with("tokenizer.");
+    if (!value.empty())
+      writer.metadata[shared ? key : fmt::format("{}.{}", architecture, key)] = value;
+  }
+  writer.add("token_embd.weight", {6, 16});
+  for (int layer = 0; glm && layer < 8; ++layer) {
+    writer.add(fmt::format("blk.{}.indexer.proj.weight", layer), {2, 16});
+  }
+  return writer;
+}
+
+Checkpoint open(const GgufWriter& writer) {
+  return Checkpoint::open(TempDir().write("model.gguf", writer.bytes()));
+}
+
+// F for a layer that selects, S for one that shares.
+std::string selecting_layers(const Checkpoint& checkpoint) {
+  const auto& attention = std::get<LatentAttentionConfig>(checkpoint.config().attention);
+  std::string pattern;
+  for (const bool selects : attention.indexer->layer_selects) pattern += selects ? 'F' : 'S';
+  return pattern;
+}
+
+TEST(GgufModel, ReadsGlm5FromItsShards) {
+  const Checkpoint glm = Checkpoint::open(data_path("models/glm5-tiny"));
+  const ModelConfig& config = glm.config();
+  EXPECT_EQ(config.layers, 3);
+  EXPECT_EQ(config.vocabulary, 640);
+  EXPECT_FALSE(config.tied_embeddings);
+  EXPECT_FLOAT_EQ(config.attention_scale, 1 / std::sqrt(96.0F));
+  EXPECT_EQ(config.rope.style, RopeStyle::kPairs);
+  EXPECT_EQ(config.rope.frequencies.size(), 16);
+  EXPECT_THAT(
+      std::get<LatentAttentionConfig>(config.attention),
+      ::testing::FieldsAre(64, 96, 64, 32, 128,
+                           ::testing::Optional(::testing::FieldsAre(
+                               16, 64, 16, RopeStyle::kPairs, ElementsAre(true, true, true)))));
+  EXPECT_THAT(*config.experts, ::testing::FieldsAre(1, 8, 2, 64, 64, 1, 1, true, 2.5));
+  EXPECT_THAT(glm.generation_defaults().stop_tokens, ElementsAre(612, 619, 621));
+  EXPECT_THAT(*glm.chat_format().template_source, ::testing::StartsWith("[gMASK]<sop>"));
+
+  EXPECT_EQ(glm.tensor("blk.1.attn_k_b.weight", {4, 96, 64}).type, WeightType::kBF16);
+  EXPECT_THAT([&] { glm.tensor("blk.1.ffn_up_exps.weight", {8, 128, 64}); },
+              fails_with("00002-of-00003.gguf: tensor blk.1.ffn_up_exps.weight",
+                         "has shape [8, 64, 128], expected [8, 128, 64]"));
+  EXPECT_THAT([&] { glm.tensor("blk.9.attn_norm.weight", {128}); },
+              fails_with("model-bf16", "blk.9.attn_norm.weight is missing"));
+}
+
+TEST(GgufModel, FindsTheLayersThatShareAnIndexer) {
+  EXPECT_EQ(selecting_layers(Checkpoint::open(data_path("models/glm52-tiny"))), "FFFSSSFS");
+  EXPECT_EQ(selecting_layers(open(model("glm-dsa"))), "FFFFFFFF");
+  EXPECT_EQ(selecting_layers(open(model("glm-dsa", {{"context_length", u32(1 << 20)}}))),
+            "FFFSSSFS");
+  EXPECT_EQ(selecting_layers(
+                open(model("glm-dsa", {{"context_length", u32(1 << 20)},
+                                       {"block_count", u32(3)},
+                                       {"nextn_predict_layers", u32(1)},
+                                       {"attention.indexer.types", array({u32(1), u32(0)})}}))),
+            "FS");
+
+  GgufWriter omitting = model("glm-dsa");
+  omitting.tensors.resize(4);
+  EXPECT_EQ(selecting_layers(open(omitting)), "FFFSSSSS");
+  omitting.tensors.resize(1);
+  EXPECT_THAT([&] { open(omitting); }, fails_with("model.gguf", "first layer has no indexer"));
+}
+
+TEST(GgufModel, TellsDenseFamiliesApart) {
+  const auto attention = [](const GgufWriter& writer) {
+    return std::get<GroupedAttentionConfig>(open(writer).config().attention);
+  };
+  using ::testing::FieldsAre;
+  GgufWriter llama = model("llama");
+  EXPECT_THAT(attention(llama), FieldsAre(4, 4, false, false, false));
+  EXPECT_THAT(attention(model("qwen2")), FieldsAre(4, 4, true, false, false));
+  EXPECT_THAT(attention(model("qwen3", {{"attention.key_length", u32(8)},
+                                        {"attention.head_count_kv", u32(2)}})),
+              FieldsAre(2, 8, false, false, true));
+  EXPECT_EQ(open(llama).config().rope.style, RopeStyle::kPairs);
+  EXPECT_EQ(open(model("qwen2")).config().rope.style, RopeStyle::kHalves);
+  EXPECT_TRUE(open(llama).config().tied_embeddings);
+
+  llama.add("blk.0.attn_q.bias", {16});
+  llama.add("blk.0.attn_output.bias", {16});
+  EXPECT_THAT(attention(llama), FieldsAre(4, 4, true, true, false));
+  llama.add("blk.0.ffn_up.bias", {32});
+  EXPECT_THAT([&] { open(llama); }, fails_with("blk.0.ffn_up.bias is not supported"));
+}
+
+TEST(GgufModel, ScalesRope) {
+  const std::pair<Changes, std::vector<float>> cases[] = {
+      {{}, {1, 0.1}},
+      {{{"rope.freq_base", ""}}, {1, 0.01}},
+      {{{"rope.scaling.type", text("linear")}, {"rope.scaling.factor", f32(4)}}, {0.25, 0.025}},
+      {{{"rope.scale_linear", f32(2)}}, {0.5, 0.05}},
+      {{{"rope.scaling.type", text("none")}, {"rope.scaling.factor", f32(4)}}, {1, 0.1}},
+  };
+  for (const auto& [changes, expected] : cases) {
+    EXPECT_THAT(open(model("llama", changes)).config().rope.frequencies,
+                Pointwise(FloatEq(), expected));
+  }
+  GgufWriter zero_divisors = model("llama");
+  zero_divisors.add("rope_freqs.weight", {2}, 0);
+  EXPECT_THAT([&] { open(zero_divisors); }, fails_with("frequency that is not finite"));
+}
+
+TEST(GgufModel, ReadsHowToGenerate) {
+  const Checkpoint qwen =
+      open(model("qwen3", {{"general.sampling.temp", f32(0.5)},
+                           {"general.sampling.top_k", typed<int32_t>(5, 20)},
+                           {"general.sampling.penalty_repeat", f32(1.25)},
+                           {"tokenizer.ggml.padding_token_id", u32(UINT32_MAX)}}));
+  // Token 3 ends a turn only for GLM, and token 4 is not a control token.
+  EXPECT_THAT(qwen.generation_defaults(),
+              ::testing::FieldsAre(0.5, 20, std::nullopt, std::nullopt, 1.25, ElementsAre(1, 2)));
+  EXPECT_THAT(open(model("glm-dsa")).generation_defaults().stop_tokens, ElementsAre(1, 3));
+  EXPECT_EQ(qwen.chat_format().template_source, std::nullopt);
+  EXPECT_THAT(qwen.chat_format().special_tokens,
+              ElementsAre(Pair("eos_token", "</s>"), Pair("unk_token", "<unk>")));
+}
+
+TEST(GgufModel, RefusesBadSettingsByName) {
+  const struct {
+    const char* architecture;
+    Changes changes;
+    const char* cause;
+  } cases[] = {
+      {"mamba", {}, "general.architecture is mamba"},
+      {"llama", {{"block_count", ""}}, "llama.block_count is missing"},
+      {"llama", {{"block_count", typed(10, UINT64_MAX)}}, "must be from 1 to"},
+      {"llama", {{"attention.head_count", u32(0)}}, "head_count is 0"},
+      {"llama", {{"attention.head_count_kv", u32(3)}}, "cannot share 3 key-value heads"},
+      {"llama", {{"attention.key_length", u32(5)}}, "even number"},
+      {"llama", {{"attention.value_length", u32(8)}}, "value_length is 8"},
+      {"llama", {{"attention.layer_norm_rms_epsilon", f32(NAN)}}, "epsilon is nan"},
+      {"llama", {{"attention.sliding_window", u32(128)}}, "sliding windows"},
+      {"llama", {{"embedding_length", u32(32)}}, "token_embd.weight has shape [6, 16]"},
+      {"llama", {{"expert_count", u32(8)}}, "llama with experts"},
+      {"llama", {{"rope.dimension_count", u32(2)}}, "dimension_count is 2"},
+      {"llama", {{"tokenizer.ggml.eot_token_id", u32(6)}}, "eot_token_id names token 6"},
+      {"llama", {{"general.sampling.top_p", f32(2)}}, "top_p is 2"},
+      {"qwen2", {{"rope.freq_base", ""}}, "rope.freq_base is missing"},
+      {"qwen3", {{"rope.scaling.type", text("yarn")}}, "rope.scaling.type is yarn"},
+      {"glm-dsa", {{"nextn_predict_layers", u32(8)}}, "nextn_predict_layers is 8"},
+      {"glm-dsa", {{"attention.key_length_mla", u32(4)}}, "wider than its 4 rope"},
+      {"glm-dsa", {{"attention.indexer.key_length", u32(2)}}, "cannot hold 4 rope"},
+      {"glm-dsa", {{"attention.indexer.types", array({boolean(true)})}}, "1 entries for 8 layers"},
+      {"glm-dsa", {{"expert_gating_func", u32(1)}}, "softmax"},
+      {"glm-dsa", {{"expert_used_count", u32(9)}}, "9 of 8 eligible"},
+      {"glm-dsa",
+       {{"expert_group_count", u32(3)}, {"expert_group_used_count", u32(1)}},
+       "3 equal groups"},
+      {"glm-dsa",
+       {{"expert_group_count", u32(2)}, {"expert_group_used_count", u32(3)}},
+       "3 of 2 expert groups"},
+      {"glm-dsa",
+       {{"expert_group_count", u32(4)}, {"expert_group_used_count", u32(1)}},
+       "3 of 2 eligible"},
+  };
+  for (const auto& bad : cases) {
+    EXPECT_THAT([&] { open(model(bad.architecture, bad.changes)); },
+                fails_with("model.gguf", bad.cause));
+  }
+  GgufWriter short_embedding = model("llama");
+  short_embedding.tensors[0].shape = {4, 16};
+  EXPECT_THAT([&] { open(short_embedding); }, fails_with("4 rows, too few for the 5 tokens"));
+}
+
+TEST(GgufModel, ReadsAVocabularyWithoutUsableTensors) {
+  const TempDir folder;
+  GgufWriter writer = model("mamba");
+  writer.tensors[0].type = 139;
+  EXPECT_EQ(read_vocabulary(folder.write("odd.gguf", writer.bytes())).size(), 5);
+
+  const auto bare = folder.write("bare.gguf", GgufWriter{model("llama").metadata}.bytes());
+  EXPECT_EQ(read_vocabulary(bare).size(), 5);
+  EXPECT_THAT([&] { Checkpoint::open(bare); }, fails_with("bare.gguf", "holds no tensors"));
+}
+
+TEST(GgufModel, IsFoundInAFolderOnlyIfItIsTheOneModel) {
+  const TempDir folder;
+  const auto open_folder = [&] { return Checkpoint::open(folder.path()); };
+  EXPECT_THAT(open_folder, fails_with("holds no GGUF or safetensors model"));
+  EXPECT_THAT([&] { Checkpoint::open(folder.path() / "absent"); },
+              fails_with("absent: No such file"));
+
+  folder.write("Q8_0/a.gguf", model("qwen2").bytes());
+  EXPECT_EQ(open_folder().config().architecture, "qwen2");
+  folder.write("b.gguf", model("qwen3").bytes());
+  for (const char* other : {"config.json", "mmproj-F16.gguf", "._b.gguf"}) folder.write(other, "");
+  EXPECT_EQ(open_folder().config().architecture, "qwen3");
+  folder.write("c-00001-of-00002.gguf", "");
+  folder.write("c-00002-of-00002.gguf", "");
+  EXPECT_THAT(open_folder, fails_with("several models", "b.gguf, c-00001-of-00002.gguf"));
+}
+
+}  // namespace
+}  // namespace tacit::test
