@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -28,7 +29,7 @@ GenerationDefaults read_sampling(const Settings& settings, const SamplingKeys& k
   constexpr float kFinite = std::numeric_limits<float>::max();
   const auto number = [&](std::string_view key, float min, float max) {
     const std::optional<float> value = settings.template find<float>(key);
-    if (value && !(*value >= min && *value <= max)) {
+    if (value && (std::isnan(*value) || *value < min || *value > max)) {
       settings.reject(key, fmt::format("is {}, which is out of range", *value));
     }
     return value;

@@ -45,6 +45,7 @@ std::vector<fs::path> gguf_models_in(const fs::path& folder) {
     by_first_shard.try_emplace(shard ? shard->sibling(1) : file, file);
   }
   std::vector<fs::path> models;
+  models.reserve(by_first_shard.size());
   for (const auto& [first_shard, file] : by_first_shard) models.push_back(file);
   return models;
 }
