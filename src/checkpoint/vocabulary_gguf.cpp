@@ -30,7 +30,7 @@ std::vector<TokenType> read_types(const GgufFile& file) {
 std::optional<TokenId> read_token(const GgufFile& file, std::string_view role, int64_t size) {
   const std::string name = key(fmt::format("{}_token_id", role));
   const std::optional<int64_t> token = file.find<int64_t>(name);
-  if (!token) return std::nullopt;
+  if (!token || *token == -1 || *token == UINT32_MAX) return std::nullopt;  // both mean "none"
   if (*token < 0 || *token >= size) {
     file.reject(name, fmt::format("is {}, but there are {} tokens", *token, size));
   }

@@ -6,7 +6,10 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "checkpoint/json_file.h"
+#include "checkpoint/model_files.h"
+#include "checkpoint/vocabulary_json_parser.h"
 #include "checkpoint/vocabulary_readers.h"
 #include "tokenizer/presets.h"
 #include "tokenizer/spelling.h"
@@ -85,15 +88,8 @@ void set_token(Vocabulary& vocabulary, TokenId id, const std::string& spelling, 
   vocabulary.types[id] = type;
 }
 
-std::string read_merge(const json& merge, size_t rank) {
-  if (merge.is_string()) return merge.get<std::string>();
-  if (!merge.is_array() || merge.size() != 2 || !merge[0].is_string() || !merge[1].is_string()) {
-    fail("merge {} is not a pair", rank);
-  }
-  return merge[0].get<std::string>() + ' ' + merge[1].get<std::string>();
-}
-
-void read_model(const json& model, Vocabulary& vocabulary) {
+void read_model(TokenizerJson& file, Vocabulary& vocabulary) {
+  const json& model = required(file.settings, "model", json::value_t::object);
   // The oldest files name no type.
   if (model.contains("type") && text(model, "type") != "BPE") {
     fail("the model type {} is not supported, only BPE", text(model, "type"));
@@ -102,17 +98,15 @@ void read_model(const json& model, Vocabulary& vocabulary) {
     const json& value = field(model, key);
     if (!value.is_null() && value != "" && value != 0) fail("model.{} is not supported", key);
   }
+  required(model, "vocab", json::value_t::object);
+  required(model, "merges", json::value_t::array);
   const bool byte_fallback = flag(model, "byte_fallback");
-  const auto& ids =
-      required(model, "vocab", json::value_t::object).get_ref<const json::object_t&>();
-  for (const auto& [spelling, id] : ids) {
+  for (const auto& [spelling, id] : file.ids) {
     const bool is_byte = byte_fallback && parse_byte_token(spelling);
-    set_token(vocabulary, read_id(id, spelling, ids.size()), spelling,
+    set_token(vocabulary, read_id(id, spelling, file.ids.size()), spelling,
               is_byte ? TokenType::kByte : TokenType::kNormal);
   }
-  for (const json& merge : list(model, "merges")) {
-    vocabulary.merges.push_back(read_merge(merge, vocabulary.merges.size()));
-  }
+  vocabulary.merges = std::move(file.merges);
   vocabulary.ignore_merges = flag(model, "ignore_merges");
   vocabulary.fuse_unknown = flag(model, "fuse_unk");
   if (!field(model, "unk_token").is_null()) {
@@ -268,8 +262,9 @@ void check_decoder(const json& stage) {
   }
 }
 
-void read_tokenizer(const json& root, Vocabulary& vocabulary) {
-  read_model(required(root, "model", json::value_t::object), vocabulary);
+void read_tokenizer(TokenizerJson& file, Vocabulary& vocabulary) {
+  const json& root = file.settings;
+  read_model(file, vocabulary);
   read_added_tokens(root, vocabulary);
   const bool marks_spaces = read_normalizer(field(root, "normalizer"), vocabulary);
   read_pre_tokenizer(field(root, "pre_tokenizer"), marks_spaces, vocabulary);
@@ -306,14 +301,25 @@ void read_config(const json& config, Vocabulary& vocabulary) {
   read_boundary(config, "add_eos_token", vocabulary.eos, vocabulary.prompt_suffix);
 }
 
-void read_file(const std::filesystem::path& path, void (*reader)(const json&, Vocabulary&),
-               Vocabulary& vocabulary) {
-  const json root = read_json_file(path);
+// Runs `read`, and puts `path` before the message of any Error.
+template <class Read>
+auto naming(const std::filesystem::path& path, Read read) {
   try {
-    reader(root, vocabulary);
+    return read();
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }
+}
+
+TokenizerJson parse_tokenizer(const std::filesystem::path& path) {
+  const std::string contents = read_text_file(path);
+  TokenizerJson file;
+  TokenizerJsonParser parser(file);
+  if (!naming(path, [&] { return json::sax_parse(contents, &parser); })) {
+    read_json_file(path);  // throws, and tells a failed download from bad syntax
+    fail("{}: not valid JSON", path.string());
+  }
+  return file;
 }
 
 }  // namespace
@@ -322,11 +328,13 @@ Vocabulary read_hf_vocabulary(const std::filesystem::path& folder_or_tokenizer_j
   std::filesystem::path path = folder_or_tokenizer_json;
   std::error_code ignored;
   if (is_directory(path, ignored)) path /= "tokenizer.json";
-  Vocabulary vocabulary;
-  vocabulary.source = path.string();
-  read_file(path, read_tokenizer, vocabulary);
-  const std::filesystem::path config = path.parent_path() / "tokenizer_config.json";
-  if (exists(config, ignored)) read_file(config, read_config, vocabulary);
+  Vocabulary vocabulary{.source = path.string()};
+  TokenizerJson file = parse_tokenizer(path);
+  naming(path, [&] { read_tokenizer(file, vocabulary); });
+  if (is_present(path.replace_filename("tokenizer_config.json"))) {
+    const json config = read_json_file(path);
+    naming(path, [&] { read_config(config, vocabulary); });
+  }
   return vocabulary;
 }
 

@@ -128,5 +128,19 @@ TEST(VocabularyJson, RefusesByName) {
               fails_with("tokenizer_config.json", "eos_token", "</s>"));
 }
 
+TEST(VocabularyJson, NamesAFileThatIsNotATokenizer) {
+  const test::TempDir folder;
+  EXPECT_THAT([&] { read_hf_vocabulary(folder.path()); }, fails_with("tokenizer.json"));
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"({"model": {"vocab": {"a": 0)", "not valid JSON"},
+      {"[1]", "\"model\""},
+      {"version https://git-lfs.github.com/spec/v1\n", "LFS"},
+  };
+  for (const auto& [contents, message] : cases) {
+    const auto path = folder.write("tokenizer.json", contents);
+    EXPECT_THAT([&] { read_hf_vocabulary(path); }, fails_with("tokenizer.json", message));
+  }
+}
+
 }  // namespace
 }  // namespace tacit
