@@ -5,3 +5,5 @@ tacit_library(checkpoint
           vocabulary_json.cpp weight_type.cpp
   PUBLIC tacit_base tacit_tokenizer
   PRIVATE nlohmann_json::nlohmann_json)
+
+add_subdirectory(hub)

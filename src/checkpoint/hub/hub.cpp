@@ -1,0 +1,201 @@
+#include "checkpoint/hub/hub.h"
+
+#include <algorithm>
+#include <cctype>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/download.h"
+#include "checkpoint/hub/http.h"
+#include "checkpoint/hub/listing.h"
+#include "checkpoint/hub/selection.h"
+
+namespace tacit {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct HubName {
+  std::string repository;  // "owner/repo"
+  std::string quant;
+};
+
+// The hub's rule for either half of a repository's name.
+bool is_name(std::string_view name) {
+  const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  return !name.empty() && name.size() <= 96 && is_word(name.front()) && is_word(name.back()) &&
+         std::ranges::all_of(name, [&](char c) { return is_word(c) || c == '-' || c == '.'; }) &&
+         name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
+}
+
+bool has_file_extension(const fs::path& path) {
+  const fs::path extension = path.extension();
+  return extension == ".gguf" || extension == ".GGUF" || extension == ".safetensors" ||
+         extension == ".json" || extension == ".bin";
+}
+
+// Nothing for a path that exists. A mistyped path is an Error, and is not shown to the hub.
+std::optional<HubName> parse_hub_name(std::string_view model) {
+  std::error_code cause;
+  if (fs::exists(model, cause)) return std::nullopt;
+  const size_t colon = model.find(':');
+  const bool has_quant = colon != std::string_view::npos;
+  const std::string_view repository = model.substr(0, colon);
+  const size_t slash = repository.find('/');
+  const std::string_view owner = repository.substr(0, slash);
+  if (slash == std::string_view::npos || !is_name(owner) ||
+      !is_name(repository.substr(slash + 1)) || model.ends_with(':') ||
+      (!has_quant && has_file_extension(model))) {
+    fail("{}: {}", model, cause ? cause.message() : "no such file or folder");
+  }
+  if (!has_quant && fs::is_directory(owner, cause)) {
+    fail("{}: no such file or folder (not taken for a hub name, as {} is a folder here)", model,
+         owner);
+  }
+  return HubName{std::string(repository), std::string(has_quant ? model.substr(colon + 1) : "")};
+}
+
+fs::path entry_path(const fs::path& snapshot, const Selection& selection) {
+  return selection.entry.empty() ? snapshot : snapshot / selection.entry;
+}
+
+class Resolver {
+ public:
+  Resolver(const HubName& name, ModelPart part, const HubSettings& settings)
+      : name_(name), part_(part), settings_(settings), cache_(settings.cache, name.repository) {}
+
+  fs::path resolve() {
+    std::string why_not_cached = "nothing of it is cached";
+    const std::optional<fs::path> cached = find_cached(why_not_cached);
+    if (settings_.offline) {
+      if (cached) return *cached;
+      fail("HF_HUB_OFFLINE is set, and {} has no complete copy: {}", settings_.cache.string(),
+           why_not_cached);
+    }
+    try {
+      listing_ = list_repository(cached ? impatient_settings() : settings_, name_.repository);
+    } catch (const Error& error) {
+      if (!cached) throw;
+      log::warning("{}; using the cached copy", error.what());
+      return *cached;
+    }
+    return update();
+  }
+
+ private:
+  // With a copy at hand, an absent hub should not hold up the start.
+  HubSettings impatient_settings() const {
+    HubSettings settings = settings_;
+    settings.attempts = 1;
+    settings.listing_timeout = std::min(settings.listing_timeout, std::chrono::seconds(10));
+    return settings;
+  }
+
+  std::optional<fs::path> find_cached(std::string& why_not) const {
+    for (const fs::path& snapshot : cache_.snapshots()) {
+      try {
+        const auto fetch = [&](const std::string& path) { return snapshot / path; };
+        return entry_path(snapshot,
+                          select_files(files_in_snapshot(snapshot), name_.quant, part_, fetch));
+      } catch (const Error& error) {
+        why_not = error.what();
+      }
+    }
+    return std::nullopt;
+  }
+
+  fs::path update() const {
+    const fs::path snapshot = cache_.snapshot(listing_.commit);
+    std::set<std::string> available;
+    for (const auto& [path, file] : listing_.files) available.insert(path);
+    const auto fetch = [&](const std::string& path) {
+      download({path});
+      return snapshot / path;
+    };
+    const Selection selection = select_files(available, name_.quant, part_, fetch);
+    download(selection.files);
+    cache_.set_main(listing_.commit);
+    return entry_path(snapshot, selection);
+  }
+
+  bool in_snapshot(const std::string& path) const {
+    std::error_code absent;
+    const auto size = fs::file_size(cache_.snapshot(listing_.commit) / path, absent);
+    return !absent && static_cast<int64_t>(size) == listing_.files.at(path).size;
+  }
+
+  // The etag becomes a file's name.
+  const HubFile& checked_file(const std::string& path) const {
+    const HubFile& file = listing_.files.at(path);
+    if (file.etag.starts_with('*')) {  // the hub masks what the user may not read
+      fail("the repository is gated: accept its terms on the hub and set HF_TOKEN");
+    }
+    if (!is_hash(file.etag)) fail("refusing the etag \"{}\" of {}", file.etag, path);
+    return file;
+  }
+
+  void require_space(int64_t bytes) const {
+    fs::create_directories(cache_.blobs());
+    const auto free = static_cast<int64_t>(fs::space(cache_.blobs()).available);
+    if (free >= 0 && free < bytes) {
+      fail("it needs {} more, but {} has {} free; HF_HUB_CACHE chooses another folder",
+           format_bytes(bytes), settings_.cache.string(), format_bytes(free));
+    }
+  }
+
+  void download(std::vector<std::string> paths) const {
+    std::erase_if(paths, [&](const std::string& path) { return in_snapshot(path); });
+    if (paths.empty()) return;
+    int64_t total = 0;
+    int64_t missing = 0;
+    for (const std::string& path : paths) {
+      const HubFile& file = checked_file(path);
+      if (__builtin_add_overflow(total, file.size, &total)) fail("its files are absurdly large");
+      missing += file.size - cached_bytes(cache_, file);
+    }
+    require_space(missing);
+    log::info("downloading {} of {} into {}", format_bytes(missing), name_.repository,
+              settings_.cache.string());
+    Progress progress("Downloading " + name_.repository, total);
+    for (const std::string& path : paths) {
+      const HubFile& file = listing_.files.at(path);
+      const std::string url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint,
+                                          name_.repository, listing_.commit, escape_url_path(path));
+      download_blob(settings_, cache_, url, file, progress);
+      cache_.link(listing_.commit, path, file.etag);
+    }
+  }
+
+  const HubName& name_;
+  const ModelPart part_;
+  const HubSettings& settings_;
+  const RepositoryCache cache_;
+  HubListing listing_;
+};
+
+fs::path resolve_on_hub(const HubName& name, ModelPart part, const HubSettings& settings) {
+  try {
+    return Resolver(name, part, settings).resolve();
+  } catch (const std::runtime_error& error) {  // an Error or a filesystem_error
+    fail("{}: {}", name.repository, error.what());
+  }
+}
+
+}  // namespace
+
+fs::path resolve_model(std::string_view model, ModelPart part) {
+  const std::optional<HubName> name = parse_hub_name(model);
+  return name ? resolve_on_hub(*name, part, HubSettings::from_environment()) : fs::path(model);
+}
+
+fs::path resolve_model(std::string_view model, ModelPart part, const HubSettings& settings) {
+  const std::optional<HubName> name = parse_hub_name(model);
+  return name ? resolve_on_hub(*name, part, settings) : fs::path(model);
+}
+
+}  // namespace tacit

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "checkpoint/hub/settings.h"
+
+namespace tacit {
+
+enum class ModelPart {
+  kWhole,       // for Checkpoint::open()
+  kVocabulary,  // for read_vocabulary(): tokenizer.json, or a GGUF's first shard
+};
+
+// The path of `model`. An existing path is returned as it is. For `owner/repo[:quant]`, the files
+// that `part` needs are downloaded into the Hugging Face cache unless they are there, and the
+// result is the snapshot folder or the first GGUF shard. A complete cached copy serves when the hub
+// cannot be reached. Throws an Error that names the model and the cause.
+std::filesystem::path resolve_model(std::string_view model, ModelPart part = ModelPart::kWhole);
+
+// The same, with settings other than the environment's.
+std::filesystem::path resolve_model(std::string_view model, ModelPart part,
+                                    const HubSettings& settings);
+
+}  // namespace tacit

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "checkpoint/hub/hub.h"
+
+namespace tacit {
+
+// Paths are within the repository.
+struct Selection {
+  // Optional files come first, so that a download that has all the others is complete.
+  std::vector<std::string> files;
+  std::string entry;  // what to open; empty for the whole folder
+};
+
+// Gives a local copy of a file of the repository.
+using FetchFile = FunctionRef<std::filesystem::path(const std::string& path)>;
+
+// Picks from `available` the shards of the GGUF called `quant`. With no quant, picks the
+// safetensors model, or else the only GGUF. Throws an Error that lists the quants if that does not
+// single one out, or that names a missing file.
+Selection select_files(const std::set<std::string>& available, std::string_view quant,
+                       ModelPart part, FetchFile fetch);
+
+}  // namespace tacit

@@ -1,0 +1,283 @@
+#include "checkpoint/hub/hub.h"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "base/files.h"
+#include "checkpoint/hub/cache.h"
+#include "hub/mock_hub.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace tacit {
+namespace {
+
+namespace fs = std::filesystem;
+using test::fails_with;
+using test::Reply;
+using test::Request;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::Field;
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
+
+constexpr const char* kWeights = "0123456789abcdefghij";
+
+void replace(std::string& text, const std::string& from, const std::string& to) {
+  if (const size_t at = text.find(from); at != std::string::npos) text.replace(at, from.size(), to);
+}
+
+class Hub : public ::testing::Test {
+ protected:
+  Hub() {
+    setenv("no_proxy", "*", 1);
+    mock.files = {{"m-Q8_0.gguf", kWeights}};
+  }
+
+  fs::path resolve(std::string_view model = "owner/repo",
+                   ModelPart part = ModelPart::kWhole) const {
+    return resolve_model(model, part, settings);
+  }
+
+  fs::path repository() const { return cache.path() / "models--owner--repo"; }
+  fs::path snapshot() const { return repository() / "snapshots" / mock.commit; }
+  fs::path blob() const { return repository() / "blobs" / test::sha256(kWeights); }
+
+  void leave_partial(std::string_view contents) const {
+    cache.write(blob().lexically_relative(cache.path()).string() + ".incomplete", contents);
+  }
+
+  std::vector<size_t> first_bytes() {
+    std::vector<size_t> result;
+    for (const Request& request : mock.storage.take_requests())
+      result.push_back(request.first_byte);
+    return result;
+  }
+
+  void publish_safetensors() {
+    for (const char* path : {"config.json", "tokenizer.json", "tokenizer_config.json", "README.md",
+                             "chat_template.jinja", "model-1.safetensors", "model-2.safetensors",
+                             "consolidated.safetensors", "onnx/config.json"}) {
+      mock.files[path] = fmt::format("contents of {}", path);
+    }
+    mock.files["generation_config.json"] = "";
+    mock.files["model.safetensors.index.json"] =
+        R"({"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}})";
+  }
+
+  void publish_quants() {
+    mock.files.clear();
+    for (const char* path : {"Qwen3-Q4_K.gguf", "Qwen3-Q4_K_M.gguf", "Qwen3-IQ4_XS.gguf",
+                             "größe #1.f16.gguf", "UD-Q4_K_XL/Qwen3-UD-Q4_K_XL-00001-of-00002.gguf",
+                             "UD-Q4_K_XL/Qwen3-UD-Q4_K_XL-00002-of-00002.gguf", "a-Q8_0.gguf",
+                             "b-Q8_0.gguf", "mmproj-F16.gguf", "Qwen3-Q2_K-00002-of-00002.gguf"}) {
+      mock.files[path] = fmt::format("contents of {}", path);
+    }
+  }
+
+  test::TempDir cache;
+  test::MockHub mock;
+  HubSettings settings{.endpoint = mock.hub.url(),
+                       .cache = cache.path(),
+                       .attempts = 3,
+                       .first_retry_delay = std::chrono::milliseconds(1)};
+};
+
+TEST_F(Hub, PathsNeverReachTheHub) {
+  const fs::path before = fs::current_path();
+  fs::current_path(cache.path());
+  cache.write("local/model", "");
+  EXPECT_EQ(resolve("local/model"), "local/model");
+  for (const char* path : {"", "x", "models/x.gguf", "local/typo", "/a/b", "./a", "../a", "a/b/c",
+                           "a/", "a/b:", "~/a", "a b/c", "a--b/c", "a/b?c"}) {
+    EXPECT_THAT([&] { resolve(path); }, fails_with(path, "no such file"));
+  }
+  fs::current_path(before);
+  EXPECT_THAT(mock.hub.take_requests(), IsEmpty());
+}
+
+TEST_F(Hub, LaysOutTheCacheAsTheOfficialClientDoes) {
+  EXPECT_EQ(resolve(), snapshot() / "m-Q8_0.gguf");
+  EXPECT_EQ(fs::read_symlink(snapshot() / "m-Q8_0.gguf"), "../../blobs" / blob().filename());
+  EXPECT_EQ(read_text_file(blob()), kWeights);
+  EXPECT_EQ(read_text_file(repository() / "refs/main"), mock.commit);
+  EXPECT_TRUE(exists(cache.path() / ".locks/models--owner--repo" / blob().filename() += ".lock"));
+}
+
+TEST_F(Hub, DownloadsOnlyWhatIsNeeded) {
+  publish_safetensors();
+  EXPECT_EQ(resolve("owner/repo", ModelPart::kVocabulary), snapshot() / "tokenizer.json");
+  EXPECT_THAT(files_in_snapshot(snapshot()),
+              ElementsAre("tokenizer.json", "tokenizer_config.json"));
+  EXPECT_EQ(resolve(), snapshot());
+  EXPECT_THAT(
+      files_in_snapshot(snapshot()),
+      ElementsAre("chat_template.jinja", "config.json", "generation_config.json",
+                  "model-1.safetensors", "model-2.safetensors", "model.safetensors.index.json",
+                  "tokenizer.json", "tokenizer_config.json"));
+  for (const std::string& path : files_in_snapshot(snapshot())) {
+    EXPECT_EQ(read_text_file(snapshot() / path), mock.files.at(path));
+  }
+}
+
+TEST_F(Hub, MatchesAQuantExactly) {
+  publish_quants();
+  const fs::path first = snapshot() / "UD-Q4_K_XL/Qwen3-UD-Q4_K_XL-00001-of-00002.gguf";
+  EXPECT_EQ(resolve("owner/repo:ud-q4_k_xl", ModelPart::kVocabulary), first);
+  EXPECT_THAT(files_in_snapshot(snapshot()), SizeIs(1));
+  EXPECT_EQ(resolve("owner/repo:UD-Q4_K_XL"), first);
+  EXPECT_THAT(files_in_snapshot(snapshot()), SizeIs(2));
+  EXPECT_EQ(resolve("owner/repo:Q4_K"), snapshot() / "Qwen3-Q4_K.gguf");
+  EXPECT_EQ(resolve("owner/repo:F16"), snapshot() / "größe #1.f16.gguf");
+  EXPECT_EQ(resolve("owner/repo:b-Q8_0"), snapshot() / "b-Q8_0.gguf");
+}
+
+TEST_F(Hub, ListsTheQuantsWhenNoneIsSingledOut) {
+  publish_quants();
+  const char* quants = "IQ4_XS, Q2_K, Q4_K, Q4_K_M, Q8_0, UD-Q4_K_XL, f16";
+  for (const char* model : {"owner/repo", "owner/repo:Q4_K_XL", "owner/repo:Q4_XS"}) {
+    EXPECT_THAT([&] { resolve(model); }, fails_with("owner/repo", quants));
+  }
+  EXPECT_THAT([&] { resolve("owner/repo:Q8_0"); }, fails_with("ambiguous", "a-Q8_0, b-Q8_0"));
+  EXPECT_THAT([&] { resolve("owner/repo:Q2_K"); }, fails_with("no Qwen3-Q2_K-00001-of-00002.gguf"));
+  mock.files = {{"pytorch_model.bin", ""}};
+  EXPECT_THAT([&] { resolve(); }, fails_with("no safetensors or GGUF"));
+  EXPECT_THAT(mock.storage.take_requests(), IsEmpty());
+}
+
+TEST_F(Hub, SendsTheTokenOnlyToTheHub) {
+  settings.token = "secret";
+  publish_safetensors();
+  resolve();
+  mock.tamper_hub = [&](const Request&, Reply& reply) {
+    replace(reply.headers, mock.hub.url(), mock.storage.url());
+  };
+  resolve();
+  EXPECT_THAT(mock.hub.take_requests(), Each(Field(&Request::authorization, "Bearer secret")));
+  const std::vector<Request> elsewhere = mock.storage.take_requests();
+  EXPECT_THAT(elsewhere, SizeIs(3));  // two shards and a page
+  EXPECT_THAT(elsewhere, Each(Field(&Request::authorization, "")));
+}
+
+TEST_F(Hub, ResumesForAsLongAsThereIsProgress) {
+  leave_partial("01");
+  mock.tamper_storage = [](const Request&, Reply& reply) { reply.cut_after = 4; };
+  EXPECT_EQ(read_text_file(resolve()), kWeights);
+  EXPECT_THAT(first_bytes(), ElementsAre(2, 6, 10, 14, 18));
+}
+
+TEST_F(Hub, StartsAgainWhenAPartialFileCannotBeUsed) {
+  const std::vector<std::tuple<std::string, test::MockHub::Tamper, std::vector<size_t>>> cases = {
+      {"01", [](const Request&, Reply& reply) { reply = {200, kWeights}; }, {2}},
+      {"01", [](const Request&, Reply& reply) { replace(reply.headers, "2-", "3-"); }, {2, 0}},
+      {"XX", mock.tamper_storage, {2, 0}},
+      {std::string(30, 'X'), mock.tamper_storage, {0}},
+  };
+  for (const auto& [partial, tamper, expected] : cases) {
+    fs::remove(blob());
+    leave_partial(partial);
+    mock.tamper_storage = tamper;
+    EXPECT_EQ(read_text_file(resolve()), kWeights);
+    EXPECT_EQ(first_bytes(), expected);
+  }
+}
+
+TEST_F(Hub, KeepsNoBadBlob) {
+  const std::vector<std::pair<Reply, std::string>> cases = {
+      {{200, std::string(20, 'X')}, "wrong checksum"},
+      {{200, std::string(21, 'X')}, "longer than the 20 bytes"},
+      {{200, "0123"}, "ended after 4 of 20 bytes"},
+      {{403, "Expired"}, "HTTP 403"},
+  };
+  for (const auto& entry : cases) {
+    mock.tamper_storage = [&](const Request&, Reply& reply) { reply = entry.first; };
+    EXPECT_THAT([&] { resolve(); }, fails_with("m-Q8_0.gguf", entry.second));
+    EXPECT_FALSE(exists(blob()));
+    EXPECT_FALSE(exists(repository() / "refs/main"));
+  }
+}
+
+TEST_F(Hub, RetriesOnlyWhatMayPass) {
+  const std::vector<std::tuple<Reply, std::string, size_t>> cases = {
+      {{0}, "/revision/main", 3},
+      {{503, "Busy"}, "HTTP 503", 3},
+      {{429, "", "Retry-After: 0\r\n"}, "HTTP 429", 3},
+      {{401, "No"}, "no such repository", 1},
+      {{403, "", "X-Error-Code: GatedRepo\r\n"}, "gated", 1},
+      {{404, "", "X-Error-Message: Invalid rev id\r\n"}, "Invalid rev id", 1},
+      {{200, "{"}, "not valid JSON", 1},
+  };
+  for (const auto& entry : cases) {
+    mock.tamper_hub = [&](const Request&, Reply& reply) { reply = std::get<Reply>(entry); };
+    EXPECT_THAT([&] { resolve(); }, fails_with("owner/repo", std::get<std::string>(entry)));
+    EXPECT_THAT(mock.hub.take_requests(), SizeIs(std::get<size_t>(entry)));
+  }
+  mock.tamper_hub = [count = 0](const Request&, Reply& reply) mutable {
+    if (++count % 2 == 1) reply = {502};
+  };
+  EXPECT_EQ(read_text_file(resolve()), kWeights);
+}
+
+TEST_F(Hub, RefusesABadListingBeforeDownloading) {
+  const std::string hash = test::sha256(kWeights);
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"m-Q8_0", "../../m-Q8_0", "refusing the file name"},
+      {"m-Q8_0", cache.path() / "m-Q8_0", "refusing the file name"},
+      {"m-Q8_0", "a\\u0000b", "refusing the file name"},
+      {hash, "../escape", "refusing the etag"},
+      {hash, std::string(64, '*'), "gated"},
+      {mock.commit, "../escape", "not a commit"},
+      {": 20,", ": -1,", "the size -1"},
+      {": 20,", fmt::format(": {},", fs::space(cache.path()).capacity * 2), "free"},
+  };
+  for (const auto& entry : cases) {
+    mock.tamper_hub = [&](const Request&, Reply& reply) {
+      replace(reply.body, entry[0], entry[1]);
+    };
+    EXPECT_THAT([&] { resolve(); }, fails_with(entry[2]));
+  }
+  EXPECT_THAT(mock.storage.take_requests(), IsEmpty());
+}
+
+TEST_F(Hub, UsesACompleteCopyWithoutTheHub) {
+  publish_safetensors();
+  const fs::path path = resolve();
+  mock.tamper_hub = [](const Request&, Reply& reply) { reply = {0}; };
+  mock.hub.take_requests();
+  EXPECT_EQ(resolve(), path);
+  EXPECT_THAT(mock.hub.take_requests(), SizeIs(1));
+
+  settings.offline = true;
+  EXPECT_EQ(resolve(), path);
+  fs::remove(fs::canonical(path / "model-2.safetensors"));
+  EXPECT_THAT([&] { resolve(); }, fails_with("HF_HUB_OFFLINE", "model-2.safetensors"));
+  EXPECT_THAT([&] { resolve("owner/other"); }, fails_with("HF_HUB_OFFLINE", "nothing"));
+  EXPECT_THAT(mock.hub.take_requests(), IsEmpty());
+}
+
+TEST_F(Hub, ANewCommitReusesBlobsAndKeepsOlderQuants) {
+  mock.files["m-Q4_K.gguf"] = "smaller";
+  resolve("owner/repo:Q8_0");
+  const fs::path older = resolve("owner/repo:Q4_K");
+  mock.commit = std::string(40, 'b');
+  EXPECT_EQ(resolve("owner/repo:Q8_0"), snapshot() / "m-Q8_0.gguf");
+  EXPECT_THAT(mock.storage.take_requests(), SizeIs(2));
+  settings.offline = true;
+  EXPECT_EQ(resolve("owner/repo:Q8_0"), snapshot() / "m-Q8_0.gguf");
+  EXPECT_EQ(resolve("owner/repo:Q4_K"), older);
+}
+
+TEST_F(Hub, ConcurrentCallersShareOneDownload) {
+  std::vector<std::jthread> callers(4);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] { EXPECT_EQ(read_text_file(resolve()), kWeights); });
+  }
+  callers.clear();
+  EXPECT_THAT(mock.storage.take_requests(), SizeIs(1));
+}
+
+}  // namespace
+}  // namespace tacit
