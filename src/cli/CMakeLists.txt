@@ -1,0 +1,11 @@
+tacit_library(cli
+  SOURCES bench.cpp serve.cpp startup.cpp stop_signals.cpp throughput.cpp tokenize.cpp
+  PUBLIC tacit_backend tacit_checkpoint tacit_engine tacit_server
+  PRIVATE tacit_hub nlohmann_json::nlohmann_json)
+
+add_executable(tacit main.cpp)
+target_link_libraries(tacit PRIVATE tacit_cli CLI11::CLI11)
+target_compile_definitions(tacit PRIVATE TACIT_VERSION="${PROJECT_VERSION}")
+# Optimising the flag parser would take far longer than it ever runs.
+target_compile_options(tacit PRIVATE -O0)
+set_target_properties(tacit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -36,9 +36,8 @@ std::vector<double> frequencies(const std::vector<float>& logits, SamplingParams
 }
 
 TEST(Sampler, DrawsFromTheFilteredDistribution) {
-  const std::vector<float> probabilities{0.1f, 0.4f, 0.04f, 0.2f, 0.1f, 0.16f};
-  std::vector<float> logits;
-  for (const float probability : probabilities) logits.push_back(std::log(probability) + 7);
+  std::vector<float> logits{10, 40, 4, 20, 10, 16};
+  for (float& logit : logits) logit = std::log(logit);
   const struct {
     const char* name;
     SamplingParams params;
@@ -176,8 +175,8 @@ TEST(Sampler, RefusesLogitsThatAreNotFinite) {
 }
 
 TEST(Logits, ExponentialIsAccurate) {
-  std::vector<float> values;
-  for (int step = 0; step < 7999; ++step) values.push_back(static_cast<float>(step) * -0.01f);
+  std::vector<float> values(7999);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i) * -0.01f;
   values.insert(values.end(), {-81, -3e38f});
   std::vector<float> weights(values.size());
   exponentiate(values, 0, 1, weights);

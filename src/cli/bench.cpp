@@ -1,0 +1,83 @@
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <chrono>
+#include <fstream>
+#include <utility>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "cli/commands.h"
+
+namespace tacit {
+namespace {
+
+struct Report {
+  std::string backend;
+  double load_seconds = 0;
+  Throughput throughput;
+  int64_t peak_resident_bytes = 0;
+};
+
+// getrusage() would also count the peak of the program that started this one.
+int64_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:" && status >> kibibytes) return kibibytes * 1024;
+  }
+  fail("/proc/self/status does not give the peak resident memory");
+}
+
+void print_json(const BenchOptions& options, const Report& report) {
+  using Json = nlohmann::ordered_json;
+  const auto or_null = [](std::optional<double> rate) { return rate ? Json(*rate) : Json(); };
+  const Workload& workload = options.workload;
+  const Json json{{"model", options.engine.model},
+                  {"backend", report.backend},
+                  {"prefill_tokens", workload.prefill_tokens},
+                  {"decode_tokens", workload.decode_tokens},
+                  {"depth", workload.depth},
+                  {"streams", workload.streams},
+                  {"repetitions", workload.repetitions},
+                  {"prefill_tokens_per_s", or_null(report.throughput.prefill)},
+                  {"decode_tokens_per_s", or_null(report.throughput.decode)},
+                  {"load_seconds", report.load_seconds},
+                  {"peak_resident_bytes", report.peak_resident_bytes}};
+  fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+void print_table(const Workload& workload, const Report& report) {
+  fmt::print("{:<8}{:>8}{:>8}{:>9}{:>11}\n", "work", "tokens", "depth", "streams", "tokens/s");
+  const auto row = [&](std::string_view work, int64_t tokens, std::optional<double> rate) {
+    if (!rate) return;
+    fmt::print("{:<8}{:>8}{:>8}{:>9}{:>11.1f}\n", work, tokens, workload.depth, workload.streams,
+               *rate);
+  };
+  row("prefill", workload.prefill_tokens, report.throughput.prefill);
+  row("decode", workload.decode_tokens, report.throughput.decode);
+  fmt::print("\nloaded in {:.2f} s; peak resident memory {}\n", report.load_seconds,
+             format_bytes(report.peak_resident_bytes));
+}
+
+}  // namespace
+
+void run_bench(const BenchOptions& options) {
+  const auto start = std::chrono::steady_clock::now();
+  PreparedModel model = prepare_model(options.engine);
+  require_room(options.workload, model.limits);
+  Report report{.backend = model.backend_description};
+  const std::unique_ptr<Engine> engine = start_engine(std::move(model));
+  report.load_seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+
+  report.throughput = measure_throughput(*engine, options.workload);
+  report.peak_resident_bytes = peak_resident_bytes();
+  if (options.json) {
+    print_json(options, report);
+  } else {
+    print_table(options.workload, report);
+  }
+}
+
+}  // namespace tacit

@@ -1,0 +1,190 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/commands.h"
+
+namespace tacit {
+namespace {
+
+constexpr int kWrongCall = 2;
+
+// Far above any use, and low enough that products of these counts do not overflow.
+constexpr int64_t kMaxCount = 1 << 20;
+
+CLI::Validator between(int64_t least, int64_t most) {
+  return CLI::Range(least, most).description("");
+}
+
+// An unset shell variable must not, for one, switch off the API key.
+CLI::Validator not_empty() {
+  return {[](const std::string& value) { return value.empty() ? "must not be empty" : ""; }, ""};
+}
+
+// An option that takes one of several words. `value` holds the default.
+template <class Enum>
+void add_choice(CLI::App& command, const std::string& name, Enum& value,
+                const std::map<std::string, Enum>& choices, const std::string& help) {
+  CLI::Option* option = command.add_option_function<std::string>(
+      name, [&value, choices](const std::string& word) { value = choices.at(word); }, help);
+  option->check(CLI::IsMember(choices))->type_name("WORD");
+  for (const auto& [word, choice] : choices) {
+    if (choice == value) option->default_str(word);
+  }
+}
+
+void add_model(CLI::App& command, std::string& model) {
+  command
+      .add_option("MODEL", model,
+                  "A GGUF file, any one of its shards, a folder, or a hub name owner/repo[:quant]")
+      ->required()
+      ->check(not_empty());
+}
+
+void add_engine_options(CLI::App& command, EngineOptions& options) {
+  add_model(command, options.model);
+  command.option_defaults()->group("Engine options");
+  add_choice(command, "--device", options.device,
+             {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}},
+             "Where the model runs");
+  command
+      .add_option("--threads", options.backend.threads,
+                  "CPU threads [default: one for each physical core]")
+      ->check(between(1, 1024));
+  add_choice(command, "--dtype", options.backend.precision,
+             {{"auto", Precision::kAuto}, {"float32", Precision::kFloat32}},
+             "float32 keeps activations and the cache in float32");
+
+  CapacityOptions& capacity = options.capacity;
+  command
+      .add_option("--kv-cache-tokens", capacity.kv_cache_tokens,
+                  "Size of the cache that all requests share [default: from free memory]")
+      ->check(between(1, kMaxCacheTokens));
+  command
+      .add_option("--max-model-len", capacity.max_model_len,
+                  "Most tokens in a prompt and its reply [default: the model's context]")
+      ->check(between(1, kMaxCacheTokens));
+  command.add_option("--max-num-seqs", capacity.max_num_seqs, "Most requests that run at once")
+      ->check(between(1, kMaxCount))
+      ->capture_default_str();
+  command
+      .add_option("--max-num-batched-tokens", capacity.max_num_batched_tokens,
+                  "Most tokens in one step; longer prompts are read in chunks")
+      ->check(between(1, kMaxCount))
+      ->capture_default_str();
+
+  if (const char* isa = std::getenv("TACIT_ISA")) options.backend.isa = isa;
+  command.footer(
+      "Environment:\n"
+      "  TACIT_ISA    Forces one of the instruction sets that --version lists, or \"reference\"\n"
+      "  HF_HOME, HF_ENDPOINT, HF_TOKEN\n"
+      "               The cache folder, the address and the token for hub downloads");
+}
+
+void add_serve(CLI::App& app, ServeOptions& options) {
+  CLI::App& command = *app.add_subcommand("serve", "Serve a model through OpenAI's HTTP API");
+  command.add_option("--host", options.server.host, "Address to listen on")
+      ->check(not_empty())
+      ->capture_default_str();
+  command.add_option("--port", options.server.port, "Port to listen on; 0 takes a free one")
+      ->check(between(0, UINT16_MAX))
+      ->capture_default_str();
+  command.add_option("--api-key", options.server.api_key, "Key that requests must carry")
+      ->check(not_empty());
+  command
+      .add_option("--served-model-name", options.served_model_name,
+                  "The model's name in the API [default: MODEL]")
+      ->check(not_empty());
+  command
+      .add_option("--chat-template", options.chat_template,
+                  "Jinja template to use in place of the model's own")
+      ->type_name("FILE")
+      ->check(not_empty());
+  add_engine_options(command, options.engine);
+  command.callback([&options] { run_serve(options); });
+}
+
+void add_tokenize(CLI::App& app, TokenizeOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("tokenize", "Print the token ids of standard input as a JSON array");
+  add_model(command, options.model);
+  command.footer("Control tokens are recognised, and no BOS is added.");
+  command.callback([&options] { run_tokenize(options); });
+}
+
+void add_bench(CLI::App& app, BenchOptions& options) {
+  CLI::App& command = *app.add_subcommand("bench", "Measure prefill and decode speed");
+  const auto add_count = [&](const char* name, int64_t& count, int64_t least, const char* help) {
+    command.add_option(name, count, help)
+        ->check(between(least, kMaxCacheTokens))
+        ->capture_default_str();
+  };
+  Workload& workload = options.workload;
+  add_count("-p,--prefill", workload.prefill_tokens, 0, "Prompt tokens a stream; 0 skips prefill");
+  add_count("-n,--decode", workload.decode_tokens, 0, "Decode steps; 0 skips decode");
+  add_count("-d,--depth", workload.depth, 0, "Tokens of context that each of the two starts from");
+  add_count("--streams", workload.streams, 1, "Requests that run together; speeds are summed");
+  add_count("-r,--repetitions", workload.repetitions, 1, "Runs to take the median of");
+  command.add_flag("--json", options.json, "Print one JSON object in place of a table");
+  add_engine_options(command, options.engine);
+  command.callback([&options] {
+    if (options.workload.prefill_tokens == 0 && options.workload.decode_tokens == 0) {
+      throw CLI::ValidationError("-p and -n are both 0, which leaves nothing to measure");
+    }
+    run_bench(options);
+  });
+}
+
+std::string version_text() {
+  return fmt::format("tacit {}\ninstruction sets: {}", TACIT_VERSION,
+                     fmt::join(available_isas(), " "));
+}
+
+// Returns the exit status.
+int run(int argc, char** argv) {
+  CLI::App app("An inference engine and server for large mixture-of-experts models", "tacit");
+  app.set_version_flag("--version", version_text, "Print the version and the instruction sets");
+  app.option_defaults()->take_last();
+  app.require_subcommand(0, 1);
+  app.footer("Run 'tacit SUBCOMMAND --help' for a subcommand's options.");
+  app.get_formatter()->column_width(34);
+
+  ServeOptions serve;
+  TokenizeOptions tokenize;
+  BenchOptions bench;
+  add_serve(app, serve);
+  add_tokenize(app, tokenize);
+  add_bench(app, bench);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kWrongCall;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return kWrongCall;
+  }
+  if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", errno_text());
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+}  // namespace tacit
+
+int main(int argc, char** argv) {
+  try {
+    return tacit::run(argc, argv);
+  } catch (const std::exception& error) {
+    tacit::log::write(tacit::log::Level::kError, error.what());
+    return EXIT_FAILURE;
+  }
+}

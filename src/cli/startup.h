@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backend/create.h"
+#include "checkpoint/checkpoint.h"
+#include "engine/capacity.h"
+#include "engine/engine.h"
+#include "models/runner.h"
+
+// From a model's name to a running engine, for every command that needs one.
+namespace tacit {
+
+enum class Device { kAuto, kCpu, kCuda };
+
+struct EngineOptions {
+  std::string model;
+  Device device = Device::kAuto;
+  BackendOptions backend;
+  CapacityOptions capacity;
+};
+
+// A model whose files have been checked and whose memory has been planned. No weight has been read,
+// so a command can still refuse cheaply.
+struct PreparedModel {
+  Checkpoint checkpoint;
+  std::string backend_description;
+  std::unique_ptr<ModelRunner> runner;
+  EngineLimits limits;
+};
+
+// Downloads the model if need be.
+PreparedModel prepare_model(const EngineOptions& options);
+
+// Reads the weights, showing progress.
+std::unique_ptr<Engine> start_engine(PreparedModel model);
+
+}  // namespace tacit

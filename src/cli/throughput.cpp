@@ -1,0 +1,133 @@
+#include "cli/throughput.h"
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace tacit {
+namespace {
+
+constexpr int64_t kWarmUpTokens = 32;
+
+// Sampling is then nearly uniform. Streams that repeated a token would keep meeting the same
+// experts, and look faster than real ones.
+constexpr float kTemperature = 1000;
+
+class EndListener final : public GenerationListener {
+ public:
+  std::future<std::optional<std::string>> error() { return error_.get_future(); }
+
+  void on_prompt_scores(std::vector<ScoredToken> /*scores*/) override {}
+  bool on_token(ScoredToken /*token*/) override { return true; }
+  void on_finish(FinishReason /*reason*/) override { error_.set_value(std::nullopt); }
+  void on_error(std::string_view message) override { error_.set_value(std::string(message)); }
+
+ private:
+  std::promise<std::optional<std::string>> error_;
+};
+
+// Streams of random ids. The engine keeps each one's context from one run to the next.
+class Streams {
+ public:
+  Streams(Engine& engine, int64_t count) : engine_(engine), contexts_(count) {}
+
+  void fill_contexts(int64_t depth) {
+    for (std::vector<TokenId>& context : contexts_) append_random(context, depth);
+    run(0, 0);
+  }
+
+  // Each stream reads `new_tokens` after its context, and generates `max_tokens`. Returns seconds.
+  double run(int64_t new_tokens, int64_t max_tokens) {
+    std::vector<Submission> submissions;
+    std::vector<std::future<std::optional<std::string>>> errors;
+    for (ContextKey stream = 0; stream < std::ssize(contexts_); ++stream) {
+      GenerationRequest request{.prompt = contexts_[stream],
+                                .sampling = {.temperature = kTemperature, .seed = random_()},
+                                .max_tokens = max_tokens};
+      append_random(request.prompt, new_tokens);
+      auto listener = std::make_shared<EndListener>();
+      errors.push_back(listener->error());
+      submissions.push_back({std::move(request), std::move(listener), stream});
+    }
+    const auto start = std::chrono::steady_clock::now();
+    engine_.submit_together(std::move(submissions));
+    for (auto& error : errors) {
+      if (const std::optional<std::string> message = error.get()) fail("{}", *message);
+    }
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+ private:
+  void append_random(std::vector<TokenId>& tokens, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      tokens.push_back(static_cast<TokenId>(random_() % engine_.vocabulary_size()));
+    }
+  }
+
+  Engine& engine_;
+  std::vector<std::vector<TokenId>> contexts_;
+  std::mt19937_64 random_;
+};
+
+// With the last token that is sampled.
+int64_t longest_sequence(const Workload& workload) {
+  return workload.depth + std::max(workload.prefill_tokens, workload.decode_tokens) + 1;
+}
+
+std::optional<double> median_rate(int64_t tokens, std::vector<double> seconds) {
+  if (seconds.empty()) return std::nullopt;
+  std::ranges::sort(seconds);
+  const double median = (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2;
+  return static_cast<double>(tokens) / median;
+}
+
+}  // namespace
+
+void require_room(const Workload& workload, const EngineLimits& limits) {
+  const int64_t length = longest_sequence(workload);
+  if (length > limits.max_model_len) {
+    fail("a stream would reach {} tokens, but the context holds {}", length, limits.max_model_len);
+  }
+  if (workload.streams > limits.scheduler.sequences) {
+    fail("{} streams need a --max-num-seqs and a --max-num-batched-tokens of at least that",
+         workload.streams);
+  }
+  const int64_t pages = workload.streams * pages_for(length);
+  if (pages > limits.scheduler.pages) {
+    fail("{} streams of {} tokens need --kv-cache-tokens {}", workload.streams, length,
+         pages * kPageSlots);
+  }
+}
+
+Throughput measure_throughput(Engine& engine, const Workload& workload) {
+  Streams streams(engine, workload.streams);
+  const int64_t warm_up = std::min(kWarmUpTokens, longest_sequence(workload) - 1);
+  streams.run(divide_up(warm_up, workload.streams), 2);
+  if (workload.depth > 0) {
+    log::info("reading {} tokens of context for each stream", workload.depth);
+    streams.fill_contexts(workload.depth);
+  }
+
+  std::vector<double> prefill_seconds;
+  std::vector<double> decode_seconds;
+  for (int64_t repetition = 0; repetition < workload.repetitions; ++repetition) {
+    if (workload.prefill_tokens > 0) {
+      prefill_seconds.push_back(streams.run(workload.prefill_tokens, 1));
+    }
+    // With one new token, the first step is a decode step like the rest.
+    if (workload.decode_tokens > 0)
+      decode_seconds.push_back(streams.run(1, workload.decode_tokens));
+  }
+  return {.prefill = median_rate(workload.streams * workload.prefill_tokens, prefill_seconds),
+          .decode = median_rate(workload.streams * workload.decode_tokens, decode_seconds)};
+}
+
+}  // namespace tacit
