@@ -1,0 +1,105 @@
+"""Run clang-tidy on a build's source files, skipping those that have already passed as they are.
+
+A pass is remembered under a hash of all that it depends on: the text of the file and of its
+includes, the flags, the configuration and the version of clang-tidy. The path of the checkout is
+left out, so that clones share their passes.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tacit" / "clang-tidy"
+CACHE_SECONDS = 30 * 24 * 3600
+TIDY = "clang-tidy-19"
+COMPILER = "clang++-19"
+# The build's own compiler reports warnings, and some of its flags are unknown to Clang.
+EXTRA_FLAGS = ["-Wno-error", "-Wno-unknown-warning-option"]
+
+
+@dataclass
+class Compilation:
+    directory: Path
+    flags: list[str]  # with the source file, and without the compiler or the output
+
+
+def read_compilations(build: Path) -> dict[Path, list[Compilation]]:
+    compilations = defaultdict(list)
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        words = shlex.split(entry["command"])
+        output = words.index("-o")
+        flags = [word for word in words[1:output] + words[output + 2 :] if word != "-Werror"]
+        compilations[Path(entry["file"])].append(Compilation(Path(entry["directory"]), flags))
+    return compilations
+
+
+def output_of(command: list[str], directory: Path = ROOT) -> bytes:
+    """A failure is left for clang-tidy to report."""
+    return subprocess.run(command, cwd=directory, capture_output=True, check=False).stdout
+
+
+def fingerprint(source: Path, compilations: list[Compilation], version: bytes) -> str:
+    parts = [version, output_of([TIDY, "--dump-config", str(source), "--"])]
+    for compilation in compilations:
+        # Unlike plain preprocessing, this keeps comments and macros, which the checks also read.
+        command = [COMPILER, *compilation.flags, *EXTRA_FLAGS, "-E", "-frewrite-includes"]
+        parts += [" ".join(command).encode(), output_of(command, compilation.directory)]
+    return hashlib.sha256(b"\0".join(parts).replace(bytes(ROOT), b"")).hexdigest()
+
+
+def check(source: Path, build: Path, stamp: Path) -> bool:
+    if not stamp.exists():
+        extra = [f"--extra-arg={flag}" for flag in EXTRA_FLAGS]
+        command = [TIDY, "--quiet", "-p", str(build), *extra, str(source)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            print(f"FAIL {source}\n{result.stdout}{result.stderr}", flush=True)
+            return False
+        print(f"ok   {source}", flush=True)
+    stamp.touch()
+    return True
+
+
+def forget_old_passes() -> None:
+    for stamp in CACHE.iterdir():
+        if stamp.stat().st_mtime < time.time() - CACHE_SECONDS:
+            stamp.unlink(missing_ok=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a folder with compile_commands.json")
+    parser.add_argument("paths", type=Path, nargs="*", default=[ROOT], help="check only these")
+    parser.add_argument("--jobs", type=int, default=1)
+    args = parser.parse_args()
+
+    compilations = read_compilations(args.build)
+    wanted = [path.resolve() for path in args.paths]
+    sources = [source for source in compilations if any(map(source.is_relative_to, wanted))]
+    if not sources:
+        parser.error(f"{args.build} compiles no file under {', '.join(map(str, wanted))}")
+    version = output_of([TIDY, "--version"]).partition(b"Host CPU")[0]
+    CACHE.mkdir(parents=True, exist_ok=True)
+
+    def passes(source: Path) -> bool:
+        return check(source, args.build, CACHE / fingerprint(source, compilations[source], version))
+
+    with ThreadPoolExecutor(args.jobs) as pool:
+        passed = sum(pool.map(passes, sources))
+    forget_old_passes()
+    print(f"{passed} of {len(sources)} files pass")
+    return 0 if passed == len(sources) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
