@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "backend/backend.h"
 
@@ -16,7 +19,14 @@ struct BackendOptions {
   Precision precision = Precision::kAuto;
   int threads = 0;  // 0: one for each physical core that the process may use
   std::string isa;  // an instruction set or "reference"; empty: the best that the processor has
+
+  // The most memory for weights to hold; the rest are read from their files as they are needed.
+  // Empty: decided from the memory that is available.
+  std::optional<int64_t> weight_memory_bytes;
 };
+
+// The instruction sets that this processor can run, best first.
+std::vector<std::string> available_isas();
 
 // Throws an Error if the options cannot be met on this machine.
 std::unique_ptr<Backend> create_backend(const BackendOptions& options);

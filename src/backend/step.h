@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -31,6 +32,10 @@ struct Step {
 
   int64_t rows() const { return static_cast<int64_t>(tokens.size()); }
   int64_t sequences() const { return static_cast<int64_t>(row_offsets.size()) - 1; }
+
+  int64_t sequence_of(int64_t row) const {
+    return std::upper_bound(row_offsets.begin(), row_offsets.end(), row) - row_offsets.begin() - 1;
+  }
 
   int32_t slot_of(int64_t sequence, int32_t position) const {
     return pages[page_offsets[sequence] + position / kPageSlots] * kPageSlots +

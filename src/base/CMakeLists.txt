@@ -1,4 +1,5 @@
 tacit_library(base
-  SOURCES error.cpp files.cpp log.cpp
+  SOURCES buffer.cpp cgroup.cpp error.cpp files.cpp log.cpp progress.cpp system_memory.cpp
+          thread_team.cpp topology.cpp
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE spdlog::spdlog PkgConfig::HWLOC)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 #include <utility>
@@ -53,7 +54,11 @@ void MappedFile::release(std::span<const std::byte> range) const {
 }
 
 void MappedFile::prefetch(std::span<const std::byte> range) const {
-  advise(range, MADV_WILLNEED);
+  // The kernel cuts each request down to the device's read-ahead size, which may be this small.
+  constexpr size_t kPiece = 128 << 10;
+  for (size_t done = 0; done < range.size(); done += kPiece) {
+    advise(range.subspan(done, std::min(kPiece, range.size() - done)), MADV_WILLNEED);
+  }
 }
 
 void MappedFile::advise(std::span<const std::byte> range, int advice) const {

@@ -4,7 +4,6 @@
 #include <functional>
 #include <memory>
 #include <span>
-#include <string>
 
 #include "backend/step.h"
 
@@ -12,6 +11,7 @@ namespace tacit {
 
 class Backend;
 class Checkpoint;
+class Transformer;
 
 // The most that a Step may hold.
 struct StepLimits {
@@ -22,7 +22,7 @@ struct StepLimits {
 // A model on a back end, with its weights, activations and cache: a Step in, logits out.
 class ModelRunner {
  public:
-  // Checks every tensor's name and shape, and reads no weight. The checkpoint may be closed after.
+  // Checks every tensor's name and shape, and reads no matrix. The checkpoint may be closed after.
   ModelRunner(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, StepLimits limits);
   ~ModelRunner();
 
@@ -40,8 +40,9 @@ class ModelRunner {
   std::span<const float> run(const Step& step);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  StepLimits limits_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Transformer> model_;
 };
 
 }  // namespace tacit

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "backend/ops.h"
+#include "checkpoint/tensor.h"
+
+namespace tacit {
+
+// What a model does with a matrix, which decides how a back end may store it.
+enum class MatrixUse {
+  kProduct,       // every step multiplies by all of it
+  kExperts,       // a step multiplies by some of the stack
+  kFloatProduct,  // a small matrix whose product must be in float32, whatever its stored type
+  kLookup,        // a step reads a few rows
+};
+
+// A device: its memory, and the ops over it. Everything is declared first, then loaded once, and
+// lives as long as the back end.
+class Backend : public Ops {
+ public:
+  // One line for the log.
+  virtual std::string description() const = 0;
+
+  // `tensor` is [outputs][inputs], or a stack of those. Reads nothing yet.
+  virtual const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) = 0;
+
+  virtual const CacheStream* declare_cache_stream(int64_t width) = 0;
+
+  virtual Vector upload(std::span<const float> values) = 0;
+
+  // Uninitialised memory for activations.
+  virtual std::byte* allocate(int64_t bytes) = 0;
+
+  virtual int64_t weight_bytes() const = 0;
+  virtual int64_t cache_bytes_per_slot() const = 0;
+
+  // Reads the matrices and reserves the cache. `progress`, if set, is told the fraction done.
+  virtual void load(int64_t cache_slots, const std::function<void(double)>& progress) = 0;
+
+  template <class T>
+  T* allocate_array(int64_t count) {
+    return reinterpret_cast<T*>(allocate(count * static_cast<int64_t>(sizeof(T))));
+  }
+
+  Rows allocate_rows(int64_t count, int64_t width) {
+    return {allocate_array<float>(count * width), count, width, width};
+  }
+};
+
+}  // namespace tacit

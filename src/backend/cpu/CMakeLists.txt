@@ -1,0 +1,24 @@
+# Compiles kernels/ for one instruction set, inside a namespace of the same name.
+function(tacit_kernels name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DEFINITIONS;OPTIONS")
+  string(MAKE_C_IDENTIFIER ${name} identifier)
+  set(target tacit_kernels_${identifier})
+  add_library(${target} OBJECT
+    kernels/attention.cpp kernels/multiply.cpp kernels/rows.cpp kernels/table.cpp)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${target}
+    PRIVATE TACIT_ISA=${identifier} TACIT_ISA_NAME="${name}" ${arg_DEFINITIONS})
+  target_compile_options(${target} PRIVATE -O2 ${arg_OPTIONS})
+  target_sources(tacit_backend PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+tacit_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  tacit_kernels(avx2 DEFINITIONS TACIT_AVX2 OPTIONS ${avx2} -mtune=haswell)
+  tacit_kernels(avx512 DEFINITIONS TACIT_AVX512 OPTIONS ${avx512})
+  tacit_kernels(avx512-bf16 DEFINITIONS TACIT_AVX512 TACIT_BF16_DOT OPTIONS ${avx512} -mavx512bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  tacit_kernels(neon DEFINITIONS TACIT_NEON OPTIONS -march=armv8.2-a+dotprod)
+endif()

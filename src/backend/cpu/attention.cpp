@@ -1,0 +1,174 @@
+#include "backend/cpu/attention.h"
+
+#include <algorithm>
+#include <array>
+
+namespace tacit::cpu {
+namespace {
+
+// With fewer groups for each thread than this, the last to finish would hold up the rest.
+constexpr int64_t kGroupsPerThread = 4;
+
+}  // namespace
+
+void Attention::run(const Step& step, const AttentionJob& job) {
+  step_ = &step;
+  job_ = job;
+  const int64_t threads = context_.team.size();
+  plan_groups(kGroupQueries);
+  if (threads == 1 || std::ssize(groups_) >= kGroupsPerThread * threads) return run_by_group();
+
+  const auto all_segments = [&] { return groups_.back().first_part + groups_.back().segments(); };
+  if (all_segments() < threads) plan_groups(kStripRows);
+  if (all_segments() == std::ssize(groups_)) return run_by_group();
+  run_by_segment();
+}
+
+void Attention::plan_groups(int64_t most_queries) {
+  const int64_t key_heads = job_.keys->width / job_.key_dim();
+  const int64_t sharing = job_.queries.heads / key_heads;
+  const int64_t group_heads = std::min(sharing, most_queries);
+  const int64_t rows = job_.queries.first_head.count;
+  const int32_t* positions = &step_->positions[job_.first_row];
+
+  groups_.clear();
+  most_queries_ = 0;
+  int64_t parts = 0;
+  for (int64_t first = 0, end = 0; first < rows; first = end) {
+    // Rows can share keys while each sees the start of what the last one sees.
+    const int64_t sequence = step_->sequence_of(job_.first_row + first);
+    const int64_t most = std::min({rows, step_->row_offsets[sequence + 1] - job_.first_row,
+                                   first + most_queries / group_heads});
+    end = first + 1;
+    while (end < most && !job_.selection.limits(positions[end])) ++end;
+    const int32_t last = positions[end - 1];
+    const int64_t keys = job_.selection.limits(last) ? job_.selection.top_k : last + 1;
+
+    for (int64_t key_head = 0; key_head < key_heads; ++key_head) {
+      const int64_t heads_end = (key_head + 1) * sharing;
+      for (int64_t head = key_head * sharing; head < heads_end; head += group_heads) {
+        const Range heads{head, std::min(head + group_heads, heads_end)};
+        const Group& group =
+            groups_.emplace_back(Group{sequence, {first, end}, heads, key_head, keys, parts});
+        parts += group.segments();
+        most_queries_ = std::max(most_queries_, group.queries());
+      }
+    }
+  }
+}
+
+void Attention::run_by_group() {
+  context_.team.for_ranges(std::ssize(groups_), [&](Range units, int thread) {
+    Scratch& scratch = scratch_[thread];
+    auto* parts = scratch.parts.reserve<float>(2 * part_values());
+    const AttentionPart whole = part_at(parts, 0);
+    const AttentionPart later = part_at(parts, 1);
+    for (int64_t unit = units.begin; unit < units.end; ++unit) {
+      const Group& group = groups_[unit];
+      const std::byte* strips = pack_queries(group, scratch);
+      attend(group, strips, 0, whole);
+      for (int64_t segment = 1; segment < group.segments(); ++segment) {
+        attend(group, strips, segment, later);
+        context_.kernels.merge_attention(later, group.queries(), job_.out.width(), whole);
+      }
+      write_out(group, whole);
+    }
+  });
+}
+
+void Attention::run_by_segment() {
+  const int64_t count = groups_.back().first_part + groups_.back().segments();
+  auto* parts = shared_parts_.reserve<float>(count * part_values());
+  context_.team.for_ranges(count, [&](Range units, int thread) {
+    auto group = std::ranges::upper_bound(groups_, units.begin, {}, &Group::first_part) - 1;
+    for (int64_t part = units.begin; part < units.end; ++group) {
+      const std::byte* strips = pack_queries(*group, scratch_[thread]);
+      for (; part < std::min(units.end, group->first_part + group->segments()); ++part) {
+        attend(*group, strips, part - group->first_part, part_at(parts, part));
+      }
+    }
+  });
+  context_.team.for_ranges(std::ssize(groups_), [&](Range units, int /*thread*/) {
+    for (const Group& group : std::span(groups_).subspan(units.begin, units.size())) {
+      const AttentionPart whole = part_at(parts, group.first_part);
+      for (int64_t segment = 1; segment < group.segments(); ++segment) {
+        context_.kernels.merge_attention(part_at(parts, group.first_part + segment),
+                                         group.queries(), job_.out.width(), whole);
+      }
+      write_out(group, whole);
+    }
+  });
+}
+
+const std::byte* Attention::pack_queries(const Group& group, Scratch& scratch) const {
+  const QueryPacker packer(context_.kernels, *job_.keys, job_.key_dim());
+  auto* strips = scratch.query_strips.reserve<std::byte>(packer.packed_bytes(group.queries()));
+  const auto query = [&](int64_t index) {
+    const int64_t row = group.rows.begin + index / group.heads.size();
+    const int64_t head = group.heads.begin + index % group.heads.size();
+    return Query{job_.queries.values(row, head), job_.query_rests.values(row, head)};
+  };
+  packer.pack(group.queries(), query, scratch.query_rows, strips);
+  return strips;
+}
+
+void Attention::attend(const Group& group, const std::byte* query_strips, int64_t segment,
+                       const AttentionPart& out) const {
+  const int64_t first = segment * kSegmentKeys;
+  const int64_t count = std::min(kSegmentKeys, group.keys - first);
+  const int64_t last_row = job_.first_row + group.rows.end - 1;
+  const Selection& selection = job_.selection;
+  const bool selected = selection.limits(step_->positions[last_row]);
+
+  const int64_t value_size = value_bytes(job_.keys->format);
+  const int64_t key_offset = group.key_head * job_.key_dim() * value_size;
+  const int64_t value_offset = group.key_head * job_.out.width() * value_size;
+  std::array<const std::byte*, kSegmentKeys> keys;
+  std::array<const std::byte*, kSegmentKeys> values;
+  for (int64_t i = 0; i < count; ++i) {
+    const int32_t slot = selected ? selection.slots[last_row * selection.top_k + first + i]
+                                  : step_->slot_of(group.sequence, first + i);
+    keys[i] = job_.keys->row(slot) + key_offset;
+    values[i] = job_.values->row(slot) + value_offset;
+  }
+
+  std::array<int32_t, kGroupQueries> visible{};
+  for (int64_t row = 0; row < group.rows.size(); ++row) {
+    const int64_t later_rows = group.rows.size() - 1 - row;
+    std::fill_n(&visible[row * group.heads.size()], group.heads.size(),
+                std::min(count, group.keys - later_rows - first));
+  }
+  context_.kernels.attend({.query_strips = query_strips,
+                           .queries = group.queries(),
+                           .visible = visible.data(),
+                           .cache_form = cache_form(*job_.keys),
+                           .keys = keys.data(),
+                           .values = values.data(),
+                           .count = count,
+                           .key_dim = job_.key_dim(),
+                           .value_dim = job_.out.width(),
+                           .scale = job_.scale},
+                          out);
+}
+
+void Attention::write_out(const Group& group, const AttentionPart& whole) const {
+  const int64_t width = job_.out.width();
+  int64_t query = 0;
+  for (int64_t row = group.rows.begin; row < group.rows.end; ++row) {
+    for (int64_t head = group.heads.begin; head < group.heads.end; ++head, ++query) {
+      context_.kernels.scale_row(whole.weighted + query * round_up(width, kStripRows), width,
+                                 1 / whole.total[query], job_.out.at(row, head));
+    }
+  }
+}
+
+int64_t Attention::part_values() const {
+  return 2 * kGroupQueries + most_queries_ * round_up(job_.out.width(), kStripRows);
+}
+
+AttentionPart Attention::part_at(float* parts, int64_t index) const {
+  float* part = parts + index * part_values();
+  return {.largest = part, .total = part + kGroupQueries, .weighted = part + 2 * kGroupQueries};
+}
+
+}  // namespace tacit::cpu

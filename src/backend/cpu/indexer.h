@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/cpu/query_strips.h"
+#include "backend/cpu/top_k.h"
+
+namespace tacit::cpu {
+
+// Ops::select. Rows are scored in batches, so the scratch is bounded however long the context is.
+class Indexer {
+ public:
+  explicit Indexer(const Context& context) : context_(context), scratch_(context.team) {}
+
+  void select(const Step& step, Rows queries, Rows head_weights, const HostCacheStream& keys,
+              Selection out);
+
+ private:
+  struct Job {
+    const Step& step;
+    Rows queries;
+    Rows head_weights;
+    const HostCacheStream& keys;
+    Selection out;
+  };
+
+  struct BatchRow {
+    int64_t row = 0;
+    int64_t sequence = 0;
+    int64_t positions = 0;    // that it may choose from
+    int64_t first_score = 0;  // in the batch's scores
+  };
+
+  struct Scratch {
+    Buffer query_rows;
+    TopK top_k;
+  };
+
+  void score_batch(const Job& job, float* scores);
+  void choose_batch(const Job& job, const float* scores);
+
+  Context context_;
+  std::vector<BatchRow> batch_;
+  Buffer scores_;
+  Buffer query_strips_;
+  Buffer head_weights_;
+  PerThread<Scratch> scratch_;
+};
+
+}  // namespace tacit::cpu

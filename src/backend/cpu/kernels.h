@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "backend/cpu/strip.h"
+#include "checkpoint/weight_type.h"
+
+// What the CPU back end asks of an instruction set. The sources in kernels/ are compiled once for
+// each, and every kernel runs on one thread.
+namespace tacit::cpu {
+
+// Activations are quantised, and quantised weights decoded, in runs of this many values.
+inline constexpr int64_t kRunValues = 32;
+
+// One run of activations: value i is scale * codes[i].
+struct Int8Run {
+  int8_t codes[kRunValues];
+  float scale;
+  float sum;                // of the values, for weights that subtract a minimum
+  int32_t bias;             // -128 * the sum of the codes, for weights that are stored plus 128
+  int32_t first_half_bias;  // the same over 16 codes
+};
+
+// How the rows that multiply a strip are held. Each is padded with zeros to whole runs.
+enum class InputForm { kInt8, kBf16, kFloat };
+inline constexpr int kInputForms = 3;
+
+// The bytes of one run in each form.
+inline constexpr int64_t kRunBytes[kInputForms] = {sizeof(Int8Run), 2 * kRunValues, 4 * kRunValues};
+
+// One input row's products with the rows of a strip.
+struct alignas(64) StripSums {
+  float values[kStripRows];
+};
+
+struct StripProduct {
+  WeightType type;
+  const std::byte* strip;  // whatever follows it in memory is prefetched
+  int64_t width;           // values in a row
+  InputForm form;
+  const std::byte* const* inputs;
+  int64_t count;  // of inputs
+};
+
+// Where the first `width` sums of each input go: to row i of `out`, or to row rows[i].
+struct SumsTarget {
+  float* out;
+  int64_t stride;
+  int64_t width;
+  bool accumulate;
+  const float* bias;     // optional, [width]
+  const int32_t* rows;   // optional
+  const float* factors;  // optional: scales each input's sums
+};
+
+// Attention works on groups of queries that share their keys, one segment of keys at a time. The
+// segments are always cut at the same places and merged in order, whether one thread takes them in
+// turn or several at once, so the split does not change a bit of the result.
+inline constexpr int64_t kGroupQueries = 2 * kStripRows;
+inline constexpr int64_t kSegmentKeys = 256;
+
+struct AttentionSegment {
+  const std::byte* query_strips;  // BF16 if the cache is and has_bf16_dot, else F32
+  int64_t queries;                // at most kGroupQueries
+  const int32_t* visible;         // [kGroupQueries]: how many of these keys each query sees
+  InputForm cache_form;           // kBf16 or kFloat
+  const std::byte* const* keys;
+  const std::byte* const* values;
+  int64_t count;    // of keys and of values, at most kSegmentKeys
+  int64_t key_dim;  // even
+  int64_t value_dim;
+  float scale;
+};
+
+// A softmax over some of the keys, not yet divided by its total.
+struct AttentionPart {
+  float* largest;   // [kGroupQueries] scores
+  float* total;     // [kGroupQueries] sums of exp(score - largest)
+  float* weighted;  // [queries][value_dim padded to whole strips]
+};
+
+struct IndexScoring {
+  const std::byte* query_strips;  // as for attention
+  const float* head_weights;      // padded with zeros to whole strips
+  int64_t heads;
+  InputForm cache_form;
+  const std::byte* const* keys;
+  int64_t count;  // of keys, at most kSegmentKeys
+  int64_t key_dim;
+};
+
+struct Kernels {
+  const char* name;
+  bool has_bf16_dot;  // whether multiply() takes kBf16 inputs for BF16 weights
+
+  // Converts `count` values, padding them to whole runs.
+  void (*prepare_input)(const float* values, int64_t count, InputForm form, std::byte* out);
+
+  // Quantised weights take kInt8 inputs, and all weights take kFloat. Each input's sums have the
+  // same bits whatever the other inputs are, and however many.
+  void (*multiply)(const StripProduct& product, StripSums* sums);
+
+  void (*store_sums)(const StripSums* sums, int64_t count, const SumsTarget& target);
+
+  // Writes silu(gate[i]) * up[i] as one run at out + i * stride.
+  void (*gate_sums)(const StripSums* gate, const StripSums* up, int64_t count, InputForm form,
+                    std::byte* out, int64_t stride);
+
+  void (*to_bf16)(const float* values, int64_t count, std::byte* out);
+
+  void (*scale_row)(const float* values, int64_t count, float factor, float* out);
+
+  void (*rms_norm)(const float* in, const float* weight, int64_t count, float epsilon, float* out);
+
+  void (*attend)(const AttentionSegment& segment, const AttentionPart& out);
+
+  void (*merge_attention)(const AttentionPart& later, int64_t queries, int64_t value_dim,
+                          const AttentionPart& into);
+
+  void (*score_index)(const IndexScoring& scoring, float* scores);
+};
+
+// Those that this processor can run, best first.
+std::vector<const Kernels*> usable_kernels();
+
+}  // namespace tacit::cpu

@@ -1,0 +1,220 @@
+// Attention and the indexer, as strip products. The queries that share keys form the strips, so
+// that the cached rows are the inputs, read in place wherever they lie. Scores come out with one
+// query in each lane, where a softmax needs no horizontal step.
+
+#include "backend/cpu/kernels/entry_points.h"
+#include "backend/cpu/kernels/float_tile.h"
+#include "base/arithmetic.h"
+
+namespace tacit::cpu::TACIT_ISA {
+namespace {
+
+constexpr int64_t kGroupStrips = kGroupQueries / kStripRows;
+
+// Stands for minus infinity, which would give NaN where a query sees none of a segment.
+constexpr float kLowestScore = -3e38F;
+
+// What a cache of format `Cache` is multiplied by: queries, and softmax weights.
+template <class Cache>
+using Operand = std::conditional_t<kHasBf16Dot, Cache, F32Values>;
+
+TACIT_INLINE int64_t vectors_for(int64_t lanes) {
+  return smaller(kStripVectors, (lanes + kLanes - 1) / kLanes);
+}
+
+// scores[key] = the products of that key with the queries from strip number `strip`.
+template <class Cache>
+void score_keys(const std::byte* strips, int64_t strip, int64_t queries, int64_t key_dim,
+                const std::byte* const* keys, int64_t count, StripSums* scores) {
+  const int64_t bytes = key_dim / 2 * Operand<Cache>::kPairWords * kWordStride;
+  multiply_float_strip<Operand<Cache>, Cache>(strips + strip * bytes, key_dim,
+                                              vectors_for(queries - strip * kStripRows), keys,
+                                              count, /*streaming=*/false, scores);
+}
+
+// Replaces the scores in one vector of lanes by exp(score - largest), in the format `Weights`. An
+// odd count of keys is padded with a zero.
+template <class Weights>
+void exponentiate(const AttentionSegment& segment, int64_t query, StripSums* scores,
+                  const AttentionPart& out) {
+  const int64_t lane = query % kStripRows;
+  const I32 visible = load<I32>(segment.visible + query);
+  F32 largest = splat(kLowestScore);
+  for (int32_t key = 0; key < segment.count; ++key) {
+    const F32 score = load<F32>(scores[key].values + lane) * segment.scale;
+    largest = key < visible ? larger(score, largest) : largest;
+  }
+  const auto weight_of = [&](int32_t key) {
+    if (key == segment.count) return F32{};
+    const F32 score = load<F32>(scores[key].values + lane) * segment.scale;
+    return key < visible ? exponential(score - largest) : F32{};
+  };
+
+  F32 total{};
+  for (int32_t key = 0; key < segment.count; key += 2) {
+    F32 even = weight_of(key);
+    F32 odd = weight_of(key + 1);
+    if constexpr (std::is_same_v<Weights, Bf16Values>) {
+      even = (F32)round_to_bf16(even);
+      odd = (F32)round_to_bf16(odd);
+      store(scores[key / 2].values + lane, (U32)even >> 16 | (U32)odd);
+    } else {
+      store(scores[key].values + lane, even);
+      store(scores[key + 1].values + lane, odd);
+    }
+    total += even + odd;
+  }
+  store(out.largest + query, largest);
+  store(out.total + query, total);
+}
+
+// Writes 32 columns of two cached rows as one pair of a strip, whose rows are those columns.
+template <class Cache>
+TACIT_INLINE void pack_value_pair(const std::byte* even, const std::byte* odd, std::byte* pair) {
+  TACIT_UNROLL
+  for (int64_t offset = 0; offset < kWordStride; offset += kVectorBytes) {
+    if constexpr (std::is_same_v<Cache, F32Values>) {
+      store(pair + offset, load<F32>(even + offset));
+      store(pair + kWordStride + offset, load<F32>(odd + offset));
+    } else {
+      const U32 low = widen(load<Halves>(even + offset / 2));
+      const U32 high = widen(load<Halves>(odd + offset / 2));
+      if constexpr (kHasBf16Dot) {
+        store(pair + offset, low | high << 16);
+      } else {
+        store(pair + offset, low << 16);
+        store(pair + kWordStride + offset, high << 16);
+      }
+    }
+  }
+}
+
+template <class Cache>
+void pack_values(const AttentionSegment& segment, Range keys, int64_t column, std::byte* strip) {
+  constexpr int64_t kValueBytes = 2 * Cache::kPairWords;
+  const int64_t columns = segment.value_dim - column;
+  for (int64_t key = keys.begin; key < keys.end; key += 2) {
+    // The key that pads an odd count has weight zero, so any finite row will do for it.
+    const std::byte* even = segment.values[key] + column * kValueBytes;
+    const std::byte* odd = segment.values[smaller(key + 1, keys.end - 1)] + column * kValueBytes;
+    if (columns >= kStripRows) {
+      pack_value_pair<Cache>(even, odd, strip);
+    } else {
+      std::byte padded[2][kStripRows * kValueBytes] = {};
+      std::memcpy(padded[0], even, columns * kValueBytes);
+      std::memcpy(padded[1], odd, columns * kValueBytes);
+      pack_value_pair<Cache>(padded[0], padded[1], strip);
+    }
+    strip += Operand<Cache>::kPairWords * kWordStride;
+  }
+}
+
+// sums[query] = the weighted sum of 32 columns of the values. `weights` points at each query's
+// lane.
+template <class Cache>
+void weigh_values(const AttentionSegment& segment, int64_t column, const std::byte* const* weights,
+                  StripSums* sums) {
+  using Format = Operand<Cache>;
+  constexpr int64_t kPairBytes = Format::kPairWords * kWordStride;
+  constexpr int64_t kChunkPairs = kSegmentKeys / 2 / Format::kPairWords;
+  alignas(kCacheLine) std::byte strip[kChunkPairs * kPairBytes];
+  for (int64_t first = 0; first < segment.count; first += 2 * kChunkPairs) {
+    const int64_t end = smaller(segment.count, first + 2 * kChunkPairs);
+    pack_values<Cache>(segment, {first, end}, column, strip);
+    const FloatProduct product{.strip = strip,
+                               .pairs = (end - first + 1) / 2,
+                               .vectors = kStripVectors,
+                               .inputs = weights,
+                               .count = segment.queries,
+                               .input_offset = first / 2 * kPairBytes,
+                               .input_stride = kWordStride,
+                               .from_zero = first == 0};
+    multiply_floats<Format, Format>(product, sums);
+  }
+}
+
+TACIT_INLINE int64_t padded_width(int64_t value_dim) {
+  return (value_dim + kStripRows - 1) / kStripRows * kStripRows;
+}
+
+template <class Cache>
+void attend_to(const AttentionSegment& segment, const AttentionPart& out) {
+  StripSums scores[kGroupStrips][kSegmentKeys];
+  for (int64_t query = 0; query < segment.queries; query += kLanes) {
+    const int64_t strip = query / kStripRows;
+    if (query % kStripRows == 0) {
+      score_keys<Cache>(segment.query_strips, strip, segment.queries, segment.key_dim, segment.keys,
+                        segment.count, scores[strip]);
+    }
+    exponentiate<Operand<Cache>>(segment, query, scores[strip], out);
+  }
+
+  const std::byte* weights[kGroupQueries];
+  for (int64_t query = 0; query < segment.queries; ++query) {
+    weights[query] =
+        reinterpret_cast<const std::byte*>(scores[query / kStripRows]) + query % kStripRows * 4;
+  }
+  const int64_t width = padded_width(segment.value_dim);
+  for (int64_t column = 0; column < width; column += kStripRows) {
+    StripSums sums[kGroupQueries];
+    weigh_values<Cache>(segment, column, weights, sums);
+    for (int64_t query = 0; query < segment.queries; ++query) {
+      std::memcpy(out.weighted + query * width + column, sums[query].values, sizeof(StripSums));
+    }
+  }
+}
+
+template <class Cache>
+void score_index_of(const IndexScoring& scoring, float* scores) {
+  F32 totals[kSegmentKeys] = {};
+  StripSums matches[kSegmentKeys];
+  for (int64_t head = 0; head < scoring.heads; head += kLanes) {
+    if (head % kStripRows == 0) {
+      score_keys<Cache>(scoring.query_strips, head / kStripRows, scoring.heads, scoring.key_dim,
+                        scoring.keys, scoring.count, matches);
+    }
+    const F32 weights = load<F32>(scoring.head_weights + head);
+    for (int64_t key = 0; key < scoring.count; ++key) {
+      const F32 match = load<F32>(matches[key].values + head % kStripRows);
+      totals[key] = multiply_add(weights, larger(F32{}, match), totals[key]);
+    }
+  }
+  for (int64_t key = 0; key < scoring.count; ++key) scores[key] = sum_lanes(totals[key]);
+}
+
+}  // namespace
+
+void attend(const AttentionSegment& segment, const AttentionPart& out) {
+  if (segment.cache_form == InputForm::kBf16) return attend_to<Bf16Values>(segment, out);
+  attend_to<F32Values>(segment, out);
+}
+
+void merge_attention(const AttentionPart& later, int64_t queries, int64_t value_dim,
+                     const AttentionPart& into) {
+  const int64_t width = padded_width(value_dim);
+  for (int64_t first = 0; first < queries; first += kLanes) {
+    const F32 old_largest = load<F32>(into.largest + first);
+    const F32 new_largest = load<F32>(later.largest + first);
+    const F32 largest = larger(old_largest, new_largest);
+    const F32 old_factor = exponential(old_largest - largest);
+    const F32 new_factor = exponential(new_largest - largest);
+    store(into.largest + first, largest);
+    store(into.total + first, multiply_add(load<F32>(later.total + first), new_factor,
+                                           load<F32>(into.total + first) * old_factor));
+    for (int64_t lane = 0; lane < smaller(kLanes, queries - first); ++lane) {
+      float* sum = into.weighted + (first + lane) * width;
+      const float* addend = later.weighted + (first + lane) * width;
+      for (int64_t i = 0; i < width; i += kLanes) {
+        store(sum + i, multiply_add(load<F32>(addend + i), splat(new_factor[lane]),
+                                    load<F32>(sum + i) * old_factor[lane]));
+      }
+    }
+  }
+}
+
+void score_index(const IndexScoring& scoring, float* scores) {
+  if (scoring.cache_form == InputForm::kBf16) return score_index_of<Bf16Values>(scoring, scores);
+  score_index_of<F32Values>(scoring, scores);
+}
+
+}  // namespace tacit::cpu::TACIT_ISA

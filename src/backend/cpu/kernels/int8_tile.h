@@ -1,0 +1,123 @@
+#pragma once
+
+#include "backend/cpu/kernels/tiling.h"
+
+// Products of a strip of quantised weights with rows of int8 activations. Dot products within a run
+// are exact integers; each is then scaled and added to a float sum, in order along the row.
+namespace tacit::cpu::TACIT_ISA {
+
+struct Int8Product {
+  const std::byte* strip;  // at the first block to use
+  int64_t blocks;
+  const std::byte* const* inputs;
+  int64_t count;
+  int64_t first_run;  // of the inputs; the sums start from zero when it is 0
+};
+
+template <class Format, int kVectors, int kInputs>
+class Int8Tile {
+ public:
+  [[gnu::noinline]] static void multiply(const Int8Product& product, int64_t first_vector,
+                                         int64_t first_input, Prefetcher& shared_prefetcher,
+                                         StripSums* all_sums) {
+    const Inputs inputs(product.inputs + first_input, product.count - first_input);
+    Prefetcher prefetcher = shared_prefetcher;
+    Sums sums;
+    sums.start(all_sums + first_input, first_vector, product.first_run == 0);
+    Block block{product.strip, first_vector};
+    int64_t offset = product.first_run * kRunBytes;
+    for (int64_t left = product.blocks; left > 0; --left) {
+      TACIT_UNROLL
+      for (int64_t run = 0; run < Format::kRuns; ++run, offset += kRunBytes) {
+        prefetcher.step();
+        if constexpr (kInputs > 2) inputs.prefetch_next(offset);
+        add_run(block, run, inputs, offset, sums);
+      }
+      block.start += Format::kBytes * kStripRows;
+    }
+    sums.finish(all_sums + first_input, first_vector);
+    shared_prefetcher = prefetcher;
+  }
+
+ private:
+  using Inputs = TileInputs<kInputs>;
+  using Sums = TileSums<kVectors, kInputs>;
+  using Dot = ByteDot<Format::kBiased>;
+  using Dots = Dot[kInputs][kVectors];
+  static constexpr int64_t kRunBytes = sizeof(Int8Run);
+  static constexpr int64_t kPartQuads = kRunQuads / Format::kParts;
+
+  TACIT_INLINE static Block beside(Block block, int vectors) {
+    return {block.start, block.vector + vectors};
+  }
+
+  TACIT_INLINE static const Int8Run& run_of(const Inputs& inputs, int input, int64_t offset) {
+    return *reinterpret_cast<const Int8Run*>(inputs.rows[input] + offset);
+  }
+
+  TACIT_INLINE static int32_t bias_of(const Int8Run& run, int64_t part) {
+    if (Format::kParts == 1) return run.bias;
+    return part == 0 ? run.first_half_bias : run.bias - run.first_half_bias;
+  }
+
+  TACIT_INLINE static void add_run(Block block, int64_t run, const Inputs& inputs, int64_t offset,
+                                   Sums& sums) {
+    TACIT_UNROLL
+    for (int64_t part = 0; part < Format::kParts; ++part) {
+      Dots dots;
+      TACIT_UNROLL
+      for (int input = 0; input < kInputs; ++input) {
+        TACIT_UNROLL
+        for (Dot& dot : dots[input]) dot.start(bias_of(run_of(inputs, input, offset), part));
+      }
+      TACIT_UNROLL
+      for (int64_t quad = part * kPartQuads; quad < (part + 1) * kPartQuads; ++quad) {
+        add_quad(block, run, quad, inputs, offset, dots);
+      }
+      TACIT_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const F32 scale = Format::scale(beside(block, v), run, part);
+        TACIT_UNROLL
+        for (int input = 0; input < kInputs; ++input) {
+          F32& sum = sums.values[input][v];
+          sum = multiply_add(to_float(dots[input][v].total()),
+                             scale * run_of(inputs, input, offset).scale, sum);
+        }
+      }
+    }
+    if constexpr (!Format::kBiased) subtract_minimums(block, run, inputs, offset, sums);
+  }
+
+  TACIT_INLINE static void add_quad(Block block, int64_t run, int64_t quad, const Inputs& inputs,
+                                    int64_t offset, Dots& dots) {
+    typename Dot::Weights weights[kVectors];
+    TACIT_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      weights[v] = Dot::prepare(Format::codes(beside(block, v), run, quad));
+    }
+    TACIT_UNROLL
+    for (int input = 0; input < kInputs; ++input) {
+      const U32 codes = splat_word(run_of(inputs, input, offset).codes + 4 * quad);
+      TACIT_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        dots[input][v].add(weights[v], codes);
+        if (quad % 4 == 3) dots[input][v].carry();
+      }
+    }
+  }
+
+  TACIT_INLINE static void subtract_minimums(Block block, int64_t run, const Inputs& inputs,
+                                             int64_t offset, Sums& sums) {
+    TACIT_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const F32 minimum = Format::minimum(beside(block, v), run);
+      TACIT_UNROLL
+      for (int input = 0; input < kInputs; ++input) {
+        F32& sum = sums.values[input][v];
+        sum = multiply_add(-minimum, splat(run_of(inputs, input, offset).sum), sum);
+      }
+    }
+  }
+};
+
+}  // namespace tacit::cpu::TACIT_ISA

@@ -1,0 +1,58 @@
+#pragma once
+
+// All that an instruction set has to provide:
+//
+//   kInt8TileInputs, kFloatTileInputs   the inputs in a register tile that is two vectors wide
+//   multiply_add(a, b, c)               a * b + c
+//   f16_to_float, widen, low_halves     conversions from and to 16-bit lanes
+//   store_low_bytes(to, values)         narrows lanes that hold -127 to 127
+//   ByteDot<kBiased>                    exact dot products, four bytes to a lane
+//   bf16_dot_add(a, b, sum)             only where TACIT_BF16_DOT is defined
+//
+// ByteDot multiplies weight codes by input codes from -127 to 127. Biased codes are a signed value
+// plus 128, and start() is given -128 * the sum of the inputs for instructions that need it. The
+// other codes are values from 0 to 31. carry() is due after every fourth add().
+
+#if defined(TACIT_AVX512)
+#include "backend/cpu/kernels/isa_avx512.h"
+#elif defined(TACIT_AVX2)
+#include "backend/cpu/kernels/isa_avx2.h"
+#elif defined(TACIT_NEON)
+#include "backend/cpu/kernels/isa_neon.h"
+#else
+#include "backend/cpu/kernels/isa_portable.h"
+#endif
+
+namespace tacit::cpu::TACIT_ISA {
+
+#if defined(TACIT_BF16_DOT)
+inline constexpr bool kHasBf16Dot = true;
+#else
+inline constexpr bool kHasBf16Dot = false;
+#endif
+
+// Half 0 or 1 of each lane, as an F16.
+TACIT_INLINE F32 f16_half(U32 pairs, int64_t half) {
+  return f16_to_float(low_halves(half == 0 ? pairs : pairs >> 16));
+}
+
+// Adding this to a float of magnitude below 2^22 leaves the nearest integer in its low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
+// e^x within 2 units in the last place, exactly 1 at 0, and 0 below -87. A NaN stays a NaN.
+TACIT_INLINE F32 exponential(F32 x) {
+  const F32 clamped = smaller(splat(88), larger(splat(-87), x));
+  // x = n ln 2 + r, with ln 2 in two parts so that the first product is exact.
+  const F32 shifted = multiply_add(clamped, splat(1.44269504F), splat(kRounder));
+  const F32 n = shifted - kRounder;
+  const F32 r =
+      multiply_add(n, splat(2.12194440e-4F), multiply_add(n, splat(-0.693359375F), clamped));
+  constexpr float kTaylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+  F32 series = splat(1.0F / 5040);
+  TACIT_UNROLL
+  for (const float term : kTaylor) series = multiply_add(series, r, splat(term));
+  const auto two_to_n = (F32)(((U32)shifted << 23) + (127 << 23));
+  return x < -87 ? F32{} : series * two_to_n;
+}
+
+}  // namespace tacit::cpu::TACIT_ISA

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include "backend/cpu/kernels/vector.h"
+
+// AVX2 with FMA and F16C. isa.h states the contract.
+namespace tacit::cpu::TACIT_ISA {
+
+inline constexpr int kInt8TileInputs = 4;
+inline constexpr int kFloatTileInputs = 6;
+
+TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
+  return _mm256_fmadd_ps(a, b, c);
+}
+
+TACIT_INLINE F32 f16_to_float(Halves halves) {
+  return _mm256_cvtph_ps((__m128i)halves);
+}
+
+TACIT_INLINE Halves low_halves(U32 words) {
+  const auto low = (__m256i)(words & 0xffff);
+  return (Halves)_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+}
+
+TACIT_INLINE U32 widen(Halves halves) {
+  return (U32)_mm256_cvtepu16_epi32((__m128i)halves);
+}
+
+TACIT_INLINE void store_low_bytes(void* to, I32 values) {
+  const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
+                                         _mm256_extracti128_si256((__m256i)values, 1));
+  store(to, _mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
+}
+
+TACIT_INLINE I32 add_neighbours(__m256i halves) {
+  return (I32)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
+}
+
+template <bool kBiased>
+class ByteDot;
+
+// Small codes: four steps of products fit 16 bits, which saves widening each.
+template <>
+class ByteDot<false> {
+ public:
+  using Weights = U32;
+  TACIT_INLINE static Weights prepare(U32 codes) { return codes; }
+
+  TACIT_INLINE void start(int32_t /*bias*/) {
+    sum_ = I32{};
+    pending_ = _mm256_setzero_si256();
+  }
+  TACIT_INLINE void add(Weights weights, U32 inputs) {
+    pending_ = _mm256_add_epi16(pending_, _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
+  }
+  TACIT_INLINE void carry() {
+    sum_ += add_neighbours(pending_);
+    pending_ = _mm256_setzero_si256();
+  }
+  TACIT_INLINE I32 total() const { return sum_; }
+
+ private:
+  I32 sum_;
+  __m256i pending_;
+};
+
+// Two products of full bytes would saturate, so the weights' signs move to the inputs.
+template <>
+class ByteDot<true> {
+ public:
+  struct Weights {
+    __m256i values;
+    __m256i magnitudes;
+  };
+  TACIT_INLINE static Weights prepare(U32 codes) {
+    const auto values = (__m256i)(codes ^ 0x80808080);
+    return {values, _mm256_abs_epi8(values)};
+  }
+
+  TACIT_INLINE void start(int32_t /*bias*/) { sum_ = I32{}; }
+  TACIT_INLINE void add(const Weights& weights, U32 inputs) {
+    const __m256i signed_inputs = _mm256_sign_epi8((__m256i)inputs, weights.values);
+    sum_ += add_neighbours(_mm256_maddubs_epi16(weights.magnitudes, signed_inputs));
+  }
+  TACIT_INLINE void carry() {}
+  TACIT_INLINE I32 total() const { return sum_; }
+
+ private:
+  I32 sum_;
+};
+
+}  // namespace tacit::cpu::TACIT_ISA

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <arm_neon.h>
+
+#include "backend/cpu/kernels/vector.h"
+
+// NEON with the dot-product extension. isa.h states the contract.
+namespace tacit::cpu::TACIT_ISA {
+
+inline constexpr int kInt8TileInputs = 6;
+inline constexpr int kFloatTileInputs = 8;
+
+TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
+  return vfmaq_f32(c, a, b);
+}
+
+TACIT_INLINE F32 f16_to_float(Halves halves) {
+  return vcvt_f32_f16(vreinterpret_f16_u16(halves));
+}
+
+TACIT_INLINE Halves low_halves(U32 words) {
+  return vmovn_u32(words);
+}
+
+TACIT_INLINE U32 widen(Halves halves) {
+  return vmovl_u16(halves);
+}
+
+TACIT_INLINE void store_low_bytes(void* to, I32 values) {
+  const int16x4_t halves = vmovn_s32(values);
+  store(to, vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(halves, halves))), 0));
+}
+
+template <bool kBiased>
+class ByteDot {
+ public:
+  using Weights = int8x16_t;
+  TACIT_INLINE static Weights prepare(U32 codes) {
+    return vreinterpretq_s8_u32(kBiased ? codes ^ 0x80808080 : codes);
+  }
+
+  TACIT_INLINE void start(int32_t /*bias*/) { sum_ = I32{}; }
+  TACIT_INLINE void add(Weights weights, U32 inputs) {
+    sum_ = vdotq_s32(sum_, weights, vreinterpretq_s8_u32(inputs));
+  }
+  TACIT_INLINE void carry() {}
+  TACIT_INLINE I32 total() const { return sum_; }
+
+ private:
+  I32 sum_;
+};
+
+}  // namespace tacit::cpu::TACIT_ISA

@@ -1,0 +1,136 @@
+// Kernels that work along one row of activations: what comes before and after a product.
+
+#include "backend/cpu/kernels/entry_points.h"
+#include "backend/cpu/kernels/formats.h"
+
+namespace tacit::cpu::TACIT_ISA {
+namespace {
+
+constexpr int64_t kRunVectors = kRunValues / kLanes;
+static_assert(kRunValues == kStripRows, "the sums of a strip make one run of the next input");
+
+using Run = F32[kRunVectors];
+
+// Lanes from `count` on are zero, and their memory is not touched.
+TACIT_INLINE F32 load_up_to(const float* from, int64_t count) {
+  if (count >= kLanes) return load<F32>(from);
+  F32 values{};
+  if (count > 0) std::memcpy(&values, from, count * sizeof(float));
+  return values;
+}
+
+template <class Vector>
+TACIT_INLINE void store_up_to(void* to, Vector values, int64_t count) {
+  if (count >= kLanes) return store(to, values);
+  std::memcpy(to, &values, count * sizeof values[0]);
+}
+
+TACIT_INLINE Halves narrow_to_bf16(F32 values) {
+  return low_halves(round_to_bf16(values) >> 16);
+}
+
+TACIT_INLINE void quantise_run(const Run& values, Int8Run& out) {
+  // Magnitudes order as their bits do, and a NaN comes out on top and spreads to the scale.
+  I32 magnitudes{};
+  TACIT_UNROLL
+  for (const F32 vector : values) magnitudes = larger(magnitudes, (I32)vector & 0x7fffffff);
+  const auto largest = (F32)fold_lanes(magnitudes, [](I32 a, I32 b) { return larger(a, b); });
+  const float scale = largest[0] / 127;
+  const float inverse = largest[0] > 1e-30F ? 127 / largest[0] : 0;
+
+  I32 half_sums[2] = {};
+  TACIT_UNROLL
+  for (int64_t v = 0; v < kRunVectors; ++v) {
+    const F32 shifted = multiply_add(values[v], splat(inverse), splat(kRounder));
+    const I32 codes = (I32)((U32)shifted << 24) >> 24;
+    store_low_bytes(out.codes + v * kLanes, codes);
+    half_sums[2 * v / kRunVectors] += codes;
+  }
+  // Both sums fit 16 bits, so they share one pass across the lanes.
+  const int32_t both = sum_lanes(half_sums[0] * 65536 + half_sums[0] + half_sums[1]);
+  const int32_t sum = static_cast<int16_t>(both);
+  out.scale = scale;
+  out.sum = scale * static_cast<float>(sum);
+  out.bias = -128 * sum;
+  out.first_half_bias = -128 * ((both - sum) >> 16);
+}
+
+TACIT_INLINE void write_run(const Run& values, InputForm form, std::byte* out) {
+  if (form == InputForm::kInt8) return quantise_run(values, *reinterpret_cast<Int8Run*>(out));
+  TACIT_UNROLL
+  for (int64_t v = 0; v < kRunVectors; ++v) {
+    if (form == InputForm::kBf16) {
+      store(out + v * kVectorBytes / 2, narrow_to_bf16(values[v]));
+    } else {
+      store(out + v * kVectorBytes, values[v]);
+    }
+  }
+}
+
+}  // namespace
+
+void prepare_input(const float* values, int64_t count, InputForm form, std::byte* out) {
+  for (int64_t first = 0; first < count; first += kRunValues) {
+    Run run;
+    TACIT_UNROLL
+    for (int64_t v = 0; v < kRunVectors; ++v) {
+      run[v] = load_up_to(values + first + v * kLanes, count - first - v * kLanes);
+    }
+    write_run(run, form, out);
+    out += kRunBytes[static_cast<int>(form)];
+  }
+}
+
+void gate_sums(const StripSums* gate, const StripSums* up, int64_t count, InputForm form,
+               std::byte* out, int64_t stride) {
+  for (int64_t input = 0; input < count; ++input) {
+    Run run;
+    TACIT_UNROLL
+    for (int64_t v = 0; v < kRunVectors; ++v) {
+      const F32 x = load<F32>(gate[input].values + v * kLanes);
+      run[v] = x / (1 + exponential(-x)) * load<F32>(up[input].values + v * kLanes);
+    }
+    write_run(run, form, out + input * stride);
+  }
+}
+
+void store_sums(const StripSums* sums, int64_t count, const SumsTarget& target) {
+  const auto [out, stride, width, accumulate, bias, rows, factors] = target;
+  for (int64_t input = 0; input < count; ++input) {
+    float* row = out + (rows != nullptr ? rows[input] : input) * stride;
+    for (int64_t i = 0; i < width; i += kLanes) {
+      F32 values = load<F32>(sums[input].values + i);
+      if (factors != nullptr) values *= factors[input];
+      if (bias != nullptr) values += load_up_to(bias + i, width - i);
+      if (accumulate) values += load_up_to(row + i, width - i);
+      store_up_to(row + i, values, width - i);
+    }
+  }
+}
+
+void to_bf16(const float* values, int64_t count, std::byte* out) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    store_up_to(out + 2 * i, narrow_to_bf16(load_up_to(values + i, count - i)), count - i);
+  }
+}
+
+void scale_row(const float* values, int64_t count, float factor, float* out) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    store_up_to(out + i, load_up_to(values + i, count - i) * factor, count - i);
+  }
+}
+
+void rms_norm(const float* in, const float* weight, int64_t count, float epsilon, float* out) {
+  F32 squares{};
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const F32 values = load_up_to(in + i, count - i);
+    squares = multiply_add(values, values, squares);
+  }
+  const float scale = 1 / __builtin_sqrtf(sum_lanes(squares) / static_cast<float>(count) + epsilon);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const F32 values = load_up_to(in + i, count - i) * scale * load_up_to(weight + i, count - i);
+    store_up_to(out + i, values, count - i);
+  }
+}
+
+}  // namespace tacit::cpu::TACIT_ISA

@@ -1,0 +1,63 @@
+#include "backend/cpu/packed_matrix.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/files.h"
+
+namespace tacit::cpu {
+
+PackedMatrix::PackedMatrix(Tensor stored, MatrixUse matrix_use, int nodes)
+    : HostMatrix(std::move(stored), matrix_use),
+      nodes_(nodes),
+      strips_(divide_up(outputs, kStripRows)),
+      strip_bytes_(strip_bytes(type(), inputs)) {}
+
+int64_t PackedMatrix::rows_in(int64_t strip) const {
+  return std::min(kStripRows, outputs - strip * kStripRows);
+}
+
+void PackedMatrix::assign_memory(std::vector<std::byte*> shares) {
+  shares_ = std::move(shares);
+}
+
+void PackedMatrix::pack_one(int64_t index, int64_t number, std::byte* out) const {
+  pack_strip(type(), stored_row(index, number * kStripRows), rows_in(number), inputs, out);
+}
+
+void PackedMatrix::pack(int node, Range units) const {
+  // The file's pages are let go as soon as they are copied, or the weights would be resident twice.
+  constexpr int64_t kReleaseBytes = 16 << 20;
+  const Range own = strips_on(node);
+  const std::byte* unreleased = nullptr;
+  for (int64_t unit = units.begin; unit < units.end; ++unit) {
+    const int64_t index = unit / own.size();
+    const int64_t number = own.begin + unit % own.size();
+    pack_one(index, number, shares_[node] + unit * strip_bytes_);
+
+    const std::byte* stored = stored_row(index, number * kStripRows);
+    const std::byte* end = stored + rows_in(number) * row_bytes;
+    if (unreleased == nullptr) unreleased = stored;
+    if (tensor.file && (end - unreleased >= kReleaseBytes || unit + 1 == units.end)) {
+      tensor.file->release({std::exchange(unreleased, nullptr), end});
+    }
+  }
+}
+
+const std::byte* PackedMatrix::strip(int64_t index, int node, int64_t number,
+                                     Buffer& scratch) const {
+  if (is_resident()) {
+    const Range own = strips_on(node);
+    return shares_[node] + (index * own.size() + number - own.begin) * strip_bytes_;
+  }
+  auto* out = scratch.reserve<std::byte>(strip_bytes_);
+  pack_one(index, number, out);
+  return out;
+}
+
+void PackedMatrix::prefetch(int64_t index) const {
+  if (is_resident() || !tensor.file) return;
+  tensor.file->prefetch({stored_row(index, 0), stored_row(index + 1, 0)});
+}
+
+}  // namespace tacit::cpu

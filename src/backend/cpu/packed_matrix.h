@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/cpu/strip.h"
+#include "backend/host_backend.h"
+
+namespace tacit::cpu {
+
+// A matrix that is read as strips. Each NUMA node has an equal share of the strips of every matrix
+// in the stack, so all nodes have the same work whichever experts a step uses.
+class PackedMatrix : public HostMatrix {
+ public:
+  PackedMatrix(Tensor stored, MatrixUse matrix_use, int nodes);
+
+  WeightType type() const { return tensor.type; }
+  Range strips_on(int node) const { return even_part(strips_, node, nodes_); }
+  int64_t packed_bytes_on(int node) const { return count * strips_on(node).size() * strip_bytes_; }
+
+  // The rows of a strip that the matrix has: all 32, except perhaps in the last.
+  int64_t rows_in(int64_t strip) const;
+
+  // Until it is given memory, the matrix stays in its file and strips are packed on each use.
+  bool is_resident() const { return !shares_.empty(); }
+
+  // Gives each node packed_bytes_on(node) bytes, which pack() must then fill.
+  void assign_memory(std::vector<std::byte*> shares);
+
+  // Fills some of a node's memory. `units` counts its strips through the whole stack.
+  void pack(int node, Range units) const;
+
+  // Strip `number`, one of `node`'s, of matrix `index`. It may be written into `scratch`.
+  const std::byte* strip(int64_t index, int node, int64_t number, Buffer& scratch) const;
+
+  // Starts reading matrix `index` from the disk, if it may not be in memory.
+  void prefetch(int64_t index) const;
+
+ private:
+  void pack_one(int64_t index, int64_t number, std::byte* out) const;
+
+  int nodes_;
+  int64_t strips_;  // in each matrix of the stack
+  int64_t strip_bytes_;
+  std::vector<std::byte*> shares_;
+};
+
+inline const PackedMatrix& packed(const Matrix& matrix) {
+  return static_cast<const PackedMatrix&>(matrix);
+}
+
+}  // namespace tacit::cpu

@@ -1,0 +1,110 @@
+#include "backend/cpu/strip.h"
+
+#include <cstring>
+#include <optional>
+
+#include "base/arithmetic.h"
+
+namespace tacit::cpu {
+namespace {
+
+using FourWords = uint32_t __attribute__((vector_size(16)));
+
+// Where a block has a 2-byte field that shares its word with no other.
+std::optional<int64_t> lone_half_offset(WeightType type) {
+  switch (type) {
+    case WeightType::kQ5_0:
+    case WeightType::kQ8_0:
+      return 0;
+    case WeightType::kQ6_K:
+      return 208;
+    case WeightType::kF32:
+    case WeightType::kF16:
+    case WeightType::kBF16:
+    case WeightType::kQ4_K:
+    case WeightType::kQ5_K:
+      break;
+  }
+  return std::nullopt;
+}
+
+class Packer {
+ public:
+  Packer(const std::byte* stored, int64_t rows, int64_t row_bytes, std::byte* strip)
+      : stored_(stored), rows_(rows), row_bytes_(row_bytes), strip_(strip) {}
+
+  // Interleaves one field of kBytes bytes, giving each row kStride bytes.
+  template <int64_t kBytes, int64_t kStride = kBytes>
+  void field(int64_t offset, int64_t first_row = 0) const {
+    for (int64_t row = first_row; row < rows_; ++row) {
+      std::memcpy(strip_ + offset * kStripRows + row * kStride, stored_ + row * row_bytes_ + offset,
+                  kBytes);
+    }
+  }
+
+  void words(Range bytes) const {
+    const int64_t whole_rows = rows_ / 4 * 4;
+    int64_t offset = bytes.begin;
+    for (; offset + 16 <= bytes.end; offset += 16) {
+      for (int64_t row = 0; row < whole_rows; row += 4) transpose(offset, row);
+      if (whole_rows == rows_) continue;
+      for (int64_t word = 0; word < 4; ++word) field<4>(offset + 4 * word, whole_rows);
+    }
+    for (; offset < bytes.end; offset += 4) field<4>(offset);
+  }
+
+ private:
+  // Four words of four rows.
+  void transpose(int64_t offset, int64_t row) const {
+    FourWords in[4];
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < 4; ++i) {
+      std::memcpy(&in[i], stored_ + (row + i) * row_bytes_ + offset, sizeof(FourWords));
+    }
+    const FourWords low_01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
+    const FourWords low_23 = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5);
+    const FourWords high_01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
+    const FourWords high_23 = __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7);
+    const FourWords out[4] = {__builtin_shufflevector(low_01, low_23, 0, 1, 4, 5),
+                              __builtin_shufflevector(low_01, low_23, 2, 3, 6, 7),
+                              __builtin_shufflevector(high_01, high_23, 0, 1, 4, 5),
+                              __builtin_shufflevector(high_01, high_23, 2, 3, 6, 7)};
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < 4; ++i) {
+      std::memcpy(strip_ + offset * kStripRows + i * kWordStride + row * 4, &out[i],
+                  sizeof(FourWords));
+    }
+  }
+
+  const std::byte* stored_;
+  int64_t rows_;
+  int64_t row_bytes_;
+  std::byte* strip_;
+};
+
+}  // namespace
+
+int64_t strip_bytes(WeightType type, int64_t inputs) {
+  return stored_bytes(type, round_up(inputs, 2)) * kStripRows;
+}
+
+void pack_strip(WeightType type, const std::byte* stored, int64_t rows, int64_t inputs,
+                std::byte* strip) {
+  if (rows < kStripRows || inputs % 2 != 0) std::memset(strip, 0, strip_bytes(type, inputs));
+  const int64_t row_bytes = stored_bytes(type, inputs);
+  const Packer packer(stored, rows, row_bytes, strip);
+  const std::optional<int64_t> half = lone_half_offset(type);
+  if (!half) {
+    packer.words({0, row_bytes / 4 * 4});
+    if (row_bytes % 4 != 0) packer.field<2, 4>(row_bytes - 2);
+    return;
+  }
+  const int64_t block_bytes = block_layout(type).bytes;
+  for (int64_t block = 0; block < row_bytes; block += block_bytes) {
+    packer.words({block, block + *half});
+    packer.field<2>(block + *half);
+    packer.words({block + *half + 2, block + block_bytes});
+  }
+}
+
+}  // namespace tacit::cpu

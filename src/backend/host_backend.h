@@ -1,0 +1,87 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+#include "base/buffer.h"
+#include "base/thread_team.h"
+
+namespace tacit {
+
+// A matrix as it lies in its checkpoint.
+struct HostMatrix : Matrix {
+  HostMatrix(Tensor stored, MatrixUse matrix_use);
+
+  // Row `output` of matrix `index` in the stack. The rows after it follow at once.
+  const std::byte* stored_row(int64_t index, int64_t output) const {
+    return tensor.data.data() + (index * outputs + output) * row_bytes;
+  }
+
+  Tensor tensor;
+  MatrixUse use;
+  int64_t row_bytes;
+};
+
+enum class CacheFormat { kFloat32, kBf16 };
+
+constexpr int64_t value_bytes(CacheFormat format) {
+  return format == CacheFormat::kFloat32 ? 4 : 2;
+}
+
+struct HostCacheStream : CacheStream {
+  int64_t row_bytes() const { return width * value_bytes(format); }
+  std::byte* row(int64_t slot) const { return memory.data() + slot * row_bytes(); }
+
+  CacheFormat format = CacheFormat::kFloat32;
+  Buffer memory;
+};
+
+inline const HostMatrix& on_host(const Matrix& matrix) {
+  return static_cast<const HostMatrix&>(matrix);
+}
+
+inline const HostCacheStream& on_host(const CacheStream& stream) {
+  return static_cast<const HostCacheStream&>(stream);
+}
+
+// The memory and threads of a back end that computes on the host. Its ops finish before they
+// return.
+class HostBackend : public Backend {
+ public:
+  const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override;
+  const CacheStream* declare_cache_stream(int64_t width) override;
+  Vector upload(std::span<const float> values) override;
+  std::byte* allocate(int64_t bytes) override;
+  int64_t weight_bytes() const override;
+  int64_t cache_bytes_per_slot() const override;
+  void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
+
+  void begin_step(const Step& step) override;
+  std::span<const float> read(Rows rows) override;
+  bool context_may_exceed(int64_t positions) const override;
+
+ protected:
+  HostBackend(int threads, CacheFormat cache_format);
+
+  const Matrix* keep(std::unique_ptr<HostMatrix> matrix);
+
+  const Step& step() const { return *step_; }
+  ThreadTeam& team() { return team_; }
+  int threads() const { return team_.size(); }
+
+  // Calls body(row) for each row of `rows`, on as many threads as their size is worth.
+  void for_each_row(Rows rows, FunctionRef<void(int64_t)> body);
+
+ private:
+  ThreadTeam team_;
+  CacheFormat cache_format_;
+  std::vector<std::unique_ptr<HostMatrix>> matrices_;
+  std::deque<HostCacheStream> cache_streams_;
+  std::vector<Buffer> buffers_;
+  const Step* step_ = nullptr;
+  int64_t longest_context_ = 0;
+};
+
+}  // namespace tacit

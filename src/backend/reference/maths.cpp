@@ -1,0 +1,63 @@
+#include "backend/reference/maths.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+namespace tacit::reference {
+
+float dot(const float* a, const float* b, int64_t count) {
+  // Several short sums round less than one long one, and let the compiler use vectors.
+  constexpr int64_t kSums = 16;
+  std::array<float, kSums> sums{};
+  int64_t i = 0;
+  for (; i + kSums <= count; i += kSums) {
+#pragma GCC unroll 16
+    for (int64_t lane = 0; lane < kSums; ++lane) sums[lane] += a[i + lane] * b[i + lane];
+  }
+  float total = std::accumulate(sums.begin(), sums.end(), 0.0F);
+  for (; i < count; ++i) total += a[i] * b[i];
+  return total;
+}
+
+float sigmoid(float x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+void softmax(std::span<float> scores) {
+  const float largest = std::ranges::max(scores);
+  float total = 0;
+  for (float& score : scores) total += score = std::exp(score - largest);
+  for (float& score : scores) score /= total;
+}
+
+std::vector<int32_t> best_indices(std::span<const float> scores, int64_t count) {
+  std::vector<int32_t> indices(scores.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::partial_sort(indices, indices.begin() + count, [&](int32_t a, int32_t b) {
+    const uint32_t rank_a = score_rank(scores[a]);
+    const uint32_t rank_b = score_rank(scores[b]);
+    return rank_a != rank_b ? rank_a > rank_b : a < b;
+  });
+  indices.resize(count);
+  return indices;
+}
+
+void keep_best_groups(std::span<float> scores, int64_t groups, int64_t kept) {
+  const int64_t size = std::ssize(scores) / groups;
+  std::vector<float> ratings(groups);
+  for (int64_t group = 0; group < groups; ++group) {
+    const std::span<float> members = scores.subspan(group * size, size);
+    for (const int32_t best : best_indices(members, std::min<int64_t>(2, size))) {
+      ratings[group] += members[best];
+    }
+  }
+  const std::vector<int32_t> order = best_indices(ratings, groups);
+  for (const int32_t group : std::span(order).subspan(kept)) {
+    std::ranges::fill(scores.subspan(group * size, size), -std::numeric_limits<float>::infinity());
+  }
+}
+
+}  // namespace tacit::reference

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "models/weights.h"
+
+namespace tacit {
+
+// The attention of all layers of a model: their weights and cache streams, and the activations that
+// they share.
+class AttentionLayers {
+ public:
+  virtual ~AttentionLayers() = default;
+
+  // Adds a layer's attention over `in`, the step's normed rows, to `residual`. Layers run in order.
+  virtual void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const = 0;
+};
+
+// llama, qwen2 and qwen3.
+std::unique_ptr<AttentionLayers> make_grouped_attention(const ModelConfig& config,
+                                                        const Weights& weights, int64_t most_rows);
+
+// GLM-5.
+std::unique_ptr<AttentionLayers> make_latent_attention(const ModelConfig& config,
+                                                       const Weights& weights, int64_t most_rows);
+
+}  // namespace tacit

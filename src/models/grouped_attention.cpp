@@ -1,0 +1,99 @@
+// Grouped-query attention: query heads share a smaller number of key and value heads.
+
+#include <array>
+#include <vector>
+
+#include "models/attention.h"
+
+namespace tacit {
+namespace {
+
+class GroupedAttentionLayers final : public AttentionLayers {
+ public:
+  GroupedAttentionLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows)
+      : config_(std::get<GroupedAttentionConfig>(config.attention)),
+        epsilon_(config.norm_epsilon),
+        query_width_(config.heads * config_.head_dim),
+        kv_width_(config_.kv_heads * config_.head_dim) {
+    for (int64_t layer = 0; layer < config.layers; ++layer) {
+      layers_.push_back(declare(config, weights.layer(layer)));
+    }
+    Backend& backend = weights.backend();
+    rotation_ = {backend.upload(config.rope.frequencies), config.rope.style, config_.head_dim};
+    projected_ = backend.allocate_rows(most_rows, query_width_ + 2 * kv_width_);
+    attended_ = backend.allocate_rows(most_rows, query_width_);
+  }
+
+  void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const override {
+    const Layer& own = layers_[layer];
+    const Rows projected = projected_.first(in.count);
+    const Rows queries = projected.columns(0, query_width_);
+    const Rows keys = projected.columns(query_width_, kv_width_);
+    const Rows values = projected.columns(query_width_ + kv_width_, kv_width_);
+    const Rows attended = attended_.first(in.count);
+
+    ops.linear(in, std::array{Projection{own.query, queries, own.query_bias},
+                              Projection{own.key, keys, own.key_bias},
+                              Projection{own.value, values, own.value_bias}});
+    if (config_.qk_norm) {
+      ops.rms_norm(queries, own.query_norm, epsilon_, queries);
+      ops.rms_norm(keys, own.key_norm, epsilon_, keys);
+    }
+    ops.rope(projected.columns(0, query_width_ + kv_width_), rotation_);
+    ops.cache_write(keys, *own.attention.keys);
+    ops.cache_write(values, *own.attention.values);
+    ops.grouped_attention(queries, own.attention, attended);
+    ops.project(attended, {own.output, residual, own.output_bias, /*accumulate=*/true});
+  }
+
+ private:
+  struct Layer {
+    const Matrix* query = nullptr;
+    const Matrix* key = nullptr;
+    const Matrix* value = nullptr;
+    const Matrix* output = nullptr;
+    GroupedAttention attention;
+    Vector query_bias, key_bias, value_bias, output_bias;
+    Vector query_norm, key_norm;
+  };
+
+  Layer declare(const ModelConfig& config, const Weights& weights) const {
+    Layer layer{.query = weights.matrix("attn_q", {query_width_, config.hidden}),
+                .key = weights.matrix("attn_k", {kv_width_, config.hidden}),
+                .value = weights.matrix("attn_v", {kv_width_, config.hidden}),
+                .output = weights.matrix("attn_output", {config.hidden, query_width_}),
+                .attention = {.keys = weights.backend().declare_cache_stream(kv_width_),
+                              .values = weights.backend().declare_cache_stream(kv_width_),
+                              .head_dim = config_.head_dim,
+                              .scale = config.attention_scale}};
+    if (config_.qkv_bias) {
+      layer.query_bias = weights.bias("attn_q", query_width_);
+      layer.key_bias = weights.bias("attn_k", kv_width_);
+      layer.value_bias = weights.bias("attn_v", kv_width_);
+    }
+    if (config_.output_bias) layer.output_bias = weights.bias("attn_output", config.hidden);
+    if (config_.qk_norm) {
+      layer.query_norm = weights.vector("attn_q_norm", config_.head_dim);
+      layer.key_norm = weights.vector("attn_k_norm", config_.head_dim);
+    }
+    return layer;
+  }
+
+  GroupedAttentionConfig config_;
+  float epsilon_;
+  int64_t query_width_;
+  int64_t kv_width_;
+  std::vector<Layer> layers_;
+  Rotation rotation_;
+  Rows projected_;  // queries, keys and values, side by side
+  Rows attended_;
+};
+
+}  // namespace
+
+std::unique_ptr<AttentionLayers> make_grouped_attention(const ModelConfig& config,
+                                                        const Weights& weights, int64_t most_rows) {
+  return std::make_unique<GroupedAttentionLayers>(config, weights, most_rows);
+}
+
+}  // namespace tacit

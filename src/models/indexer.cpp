@@ -1,0 +1,56 @@
+#include "models/indexer.h"
+
+namespace tacit {
+namespace {
+
+// Fixed by the architecture, whatever the model's other norms use.
+constexpr float kKeyNormEpsilon = 1e-6F;
+
+}  // namespace
+
+IndexerLayers::IndexerLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows) {
+  const auto& attention = std::get<LatentAttentionConfig>(config.attention);
+  const auto& [heads, dim, top_k, rope_style, layer_selects] = *attention.indexer;
+  Backend& backend = weights.backend();
+  layers_.resize(config.layers);
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    if (!layer_selects[layer]) continue;
+    const Weights own = weights.layer(layer);
+    layers_[layer] = Layer{.query = own.matrix("indexer.attn_q_b", {heads * dim, attention.q_rank}),
+                           .key = own.matrix("indexer.attn_k", {dim, config.hidden}),
+                           .head_weights = own.matrix("indexer.proj", {heads, config.hidden},
+                                                      MatrixUse::kFloatProduct),
+                           .key_norm = own.vector("indexer.k_norm", dim),
+                           .key_norm_bias = own.bias("indexer.k_norm", dim),
+                           .keys = backend.declare_cache_stream(dim)};
+  }
+  // Attention rotates the end of each head, but the indexer its start.
+  rotation_ = {backend.upload(config.rope.frequencies), rope_style, dim, /*offset=*/0};
+  keys_ = backend.allocate_rows(most_rows, dim);
+  queries_ = backend.allocate_rows(most_rows, heads * dim);
+  head_weights_ = backend.allocate_rows(most_rows, heads);
+  selection_ = {backend.allocate_array<int32_t>(most_rows * top_k), top_k};
+}
+
+Selection IndexerLayers::forward(Ops& ops, int64_t layer, Rows in, Rows query_latent) const {
+  if (!layers_[layer]) return selection_;
+  const Layer& own = *layers_[layer];
+
+  const Rows keys = keys_.first(in.count);
+  ops.project(in, {own.key, keys});
+  ops.layer_norm(keys, own.key_norm, own.key_norm_bias, kKeyNormEpsilon);
+  ops.rope(keys, rotation_);
+  ops.cache_write(keys, *own.keys);
+  if (!ops.context_may_exceed(selection_.top_k)) return selection_;
+
+  // The paper also scales the scores by two positive constants, which cannot change their order.
+  const Rows queries = queries_.first(in.count);
+  const Rows head_weights = head_weights_.first(in.count);
+  ops.project(query_latent, {own.query, queries});
+  ops.rope(queries, rotation_);
+  ops.project(in, {own.head_weights, head_weights});
+  ops.select(queries, head_weights, *own.keys, selection_);
+  return selection_;
+}
+
+}  // namespace tacit

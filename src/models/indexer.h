@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "models/weights.h"
+
+namespace tacit {
+
+// The sparse-attention indexer of all layers: a small attention whose scores only choose the
+// positions that the real one sees.
+class IndexerLayers {
+ public:
+  IndexerLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows);
+
+  // `in` is the layer's normed input, and `query_latent` its normed low-rank query. A layer without
+  // an indexer of its own keeps the selection of the layer before it.
+  Selection forward(Ops& ops, int64_t layer, Rows in, Rows query_latent) const;
+
+ private:
+  struct Layer {
+    const Matrix* query = nullptr;
+    const Matrix* key = nullptr;
+    const Matrix* head_weights = nullptr;
+    Vector key_norm;
+    Vector key_norm_bias;
+    const CacheStream* keys = nullptr;
+  };
+
+  std::vector<std::optional<Layer>> layers_;
+  Rotation rotation_;
+  Rows keys_;
+  Rows queries_;
+  Rows head_weights_;
+  Selection selection_;
+};
+
+}  // namespace tacit

@@ -1,0 +1,105 @@
+// Multi-head latent attention (MLA). A token caches one low-rank latent and one rotated key, which
+// all heads share.
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "models/attention.h"
+#include "models/indexer.h"
+
+namespace tacit {
+namespace {
+
+class LatentAttentionLayers final : public AttentionLayers {
+ public:
+  LatentAttentionLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows)
+      : config_(std::get<LatentAttentionConfig>(config.attention)), epsilon_(config.norm_epsilon) {
+    for (int64_t layer = 0; layer < config.layers; ++layer) {
+      layers_.push_back(declare(config, weights.layer(layer)));
+    }
+    if (config_.indexer) indexer_.emplace(config, weights, most_rows);
+
+    Backend& backend = weights.backend();
+    const Vector frequencies = backend.upload(config.rope.frequencies);
+    query_rotation_ = {frequencies, config.rope.style, head_dim(), config_.nope_dim};
+    key_rotation_ = {frequencies, config.rope.style, latent_dim(), config_.kv_rank};
+    query_latent_ = backend.allocate_rows(most_rows, config_.q_rank);
+    latent_ = backend.allocate_rows(most_rows, latent_dim());
+    queries_ = backend.allocate_rows(most_rows, config.heads * head_dim());
+    attended_ = backend.allocate_rows(most_rows, config.heads * config_.value_dim);
+  }
+
+  void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const override {
+    const Layer& own = layers_[layer];
+    const Rows query_latent = query_latent_.first(in.count);
+    const Rows latent = latent_.first(in.count);
+    const Rows queries = queries_.first(in.count);
+    const Rows attended = attended_.first(in.count);
+
+    ops.linear(in, std::array{Projection{own.query_down, query_latent},
+                              Projection{own.latent_down, latent}});
+    ops.rms_norm(query_latent, own.query_norm, epsilon_, query_latent);
+    ops.project(query_latent, {own.query_up, queries});
+    ops.rope(queries, query_rotation_);
+
+    const Rows compressed = latent.columns(0, config_.kv_rank);
+    ops.rms_norm(compressed, own.latent_norm, epsilon_, compressed);
+    ops.rope(latent, key_rotation_);
+    ops.cache_write(latent, *own.attention.latents);
+
+    LatentAttention attention = own.attention;
+    if (indexer_) attention.selection = indexer_->forward(ops, layer, in, query_latent);
+    ops.latent_attention(queries, attention, attended);
+    ops.project(attended, {.weights = own.output, .out = residual, .accumulate = true});
+  }
+
+ private:
+  struct Layer {
+    const Matrix* query_down = nullptr;
+    Vector query_norm;
+    const Matrix* latent_down = nullptr;
+    Vector latent_norm;
+    const Matrix* query_up = nullptr;
+    LatentAttention attention;
+    const Matrix* output = nullptr;
+  };
+
+  int64_t head_dim() const { return config_.nope_dim + config_.rope_dim; }
+  int64_t latent_dim() const { return config_.kv_rank + config_.rope_dim; }
+
+  Layer declare(const ModelConfig& config, const Weights& weights) const {
+    const int64_t heads = config.heads;
+    const int64_t rank = config_.kv_rank;
+    return {.query_down = weights.matrix("attn_q_a", {config_.q_rank, config.hidden}),
+            .query_norm = weights.vector("attn_q_a_norm", config_.q_rank),
+            .latent_down = weights.matrix("attn_kv_a_mqa", {latent_dim(), config.hidden}),
+            .latent_norm = weights.vector("attn_kv_a_norm", rank),
+            .query_up = weights.matrix("attn_q_b", {heads * head_dim(), config_.q_rank}),
+            .attention = {.latents = weights.backend().declare_cache_stream(latent_dim()),
+                          .key_up = weights.matrix("attn_k_b", {heads, rank, config_.nope_dim}),
+                          .value_up = weights.matrix("attn_v_b", {heads, config_.value_dim, rank}),
+                          .scale = config.attention_scale},
+            .output = weights.matrix("attn_output", {config.hidden, heads * config_.value_dim})};
+  }
+
+  LatentAttentionConfig config_;
+  float epsilon_;
+  std::vector<Layer> layers_;
+  std::optional<IndexerLayers> indexer_;
+  Rotation query_rotation_;
+  Rotation key_rotation_;
+  Rows query_latent_;
+  Rows latent_;  // the compressed keys and values, then the rotated key
+  Rows queries_;
+  Rows attended_;
+};
+
+}  // namespace
+
+std::unique_ptr<AttentionLayers> make_latent_attention(const ModelConfig& config,
+                                                       const Weights& weights, int64_t most_rows) {
+  return std::make_unique<LatentAttentionLayers>(config, weights, most_rows);
+}
+
+}  // namespace tacit

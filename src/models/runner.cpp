@@ -1,0 +1,39 @@
+#include "models/runner.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/checkpoint.h"
+#include "models/transformer.h"
+
+namespace tacit {
+
+ModelRunner::ModelRunner(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend,
+                         StepLimits limits)
+    : limits_(limits),
+      backend_(std::move(backend)),
+      model_(std::make_unique<Transformer>(checkpoint.config(), Weights(checkpoint, *backend_),
+                                           limits)) {}
+
+ModelRunner::~ModelRunner() = default;
+
+int64_t ModelRunner::cache_bytes_per_slot() const {
+  return backend_->cache_bytes_per_slot();
+}
+
+int64_t ModelRunner::weight_bytes() const {
+  return backend_->weight_bytes();
+}
+
+void ModelRunner::load(int64_t cache_pages, const std::function<void(double)>& progress) {
+  backend_->load(cache_pages * kPageSlots, progress);
+}
+
+std::span<const float> ModelRunner::run(const Step& step) {
+  check(step.rows() > 0 && step.rows() <= limits_.rows &&
+            std::ssize(step.output_rows) <= limits_.output_rows,
+        "a step is within the runner's limits");
+  return backend_->read(model_->forward(*backend_, step));
+}
+
+}  // namespace tacit

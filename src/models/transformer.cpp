@@ -1,0 +1,51 @@
+#include "models/transformer.h"
+
+namespace tacit {
+
+Transformer::Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits)
+    : epsilon_(config.norm_epsilon),
+      embedding_(
+          weights.matrix("token_embd", {config.vocabulary, config.hidden}, MatrixUse::kLookup)),
+      attention_(std::holds_alternative<LatentAttentionConfig>(config.attention)
+                     ? make_latent_attention(config, weights, limits.rows)
+                     : make_grouped_attention(config, weights, limits.rows)),
+      feed_forward_(config, weights, limits.rows),
+      output_norm_(weights.vector("output_norm", config.hidden)),
+      output_(weights.matrix(config.tied_embeddings ? "token_embd" : "output",
+                             {config.vocabulary, config.hidden})),
+      residual_(weights.backend().allocate_rows(limits.rows, config.hidden)),
+      output_residual_(weights.backend().allocate_rows(limits.output_rows, config.hidden)),
+      normed_(weights.backend().allocate_rows(limits.rows, config.hidden)),
+      logits_(weights.backend().allocate_rows(limits.output_rows, config.vocabulary)) {
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    const Weights own = weights.layer(layer);
+    norms_.push_back(
+        {own.vector("attn_norm", config.hidden), own.vector("ffn_norm", config.hidden)});
+  }
+}
+
+Rows Transformer::forward(Ops& ops, const Step& step) const {
+  const Rows logits = logits_.first(std::ssize(step.output_rows));
+  Rows x = residual_.first(step.rows());
+  const auto normed = [&](Vector weight) {
+    ops.rms_norm(x, weight, epsilon_, normed_.first(x.count));
+    return normed_.first(x.count);
+  };
+
+  ops.begin_step(step);
+  ops.embed(*embedding_, x);
+  for (int64_t layer = 0; layer < std::ssize(norms_); ++layer) {
+    attention_->forward(ops, layer, normed(norms_[layer].attention), x);
+    if (layer + 1 == std::ssize(norms_)) {
+      // Nothing after this reaches the cache, so only the rows that need logits go on.
+      if (logits.count == 0) return logits;
+      ops.gather_outputs(x, output_residual_.first(logits.count));
+      x = output_residual_.first(logits.count);
+    }
+    feed_forward_.forward(ops, layer, normed(norms_[layer].feed_forward), x);
+  }
+  ops.project(normed(output_norm_), {output_, logits});
+  return logits;
+}
+
+}  // namespace tacit

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "models/attention.h"
+#include "models/feed_forward.h"
+#include "models/runner.h"
+
+namespace tacit {
+
+// The decoder that every family shares. They differ in their attention and feed-forward layers.
+class Transformer {
+ public:
+  Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits);
+
+  // Enqueues a step, and returns where its logits will be.
+  Rows forward(Ops& ops, const Step& step) const;
+
+ private:
+  struct Norms {
+    Vector attention;
+    Vector feed_forward;
+  };
+
+  float epsilon_;
+  const Matrix* embedding_;
+  std::unique_ptr<AttentionLayers> attention_;
+  FeedForwardLayers feed_forward_;
+  std::vector<Norms> norms_;
+  Vector output_norm_;
+  const Matrix* output_;
+
+  Rows residual_;
+  Rows output_residual_;
+  Rows normed_;
+  Rows logits_;
+};
+
+}  // namespace tacit

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "backend/backend.h"
+
+namespace tacit {
+
+class Checkpoint;
+
+// How a model declares its weights: by GGUF name, without ".weight", and by shape. A tensor that is
+// missing or has another shape throws an Error.
+class Weights {
+ public:
+  Weights(const Checkpoint& checkpoint, Backend& backend, std::string prefix = "");
+
+  // The weights of one layer.
+  Weights layer(int64_t index) const;
+
+  const Matrix* matrix(std::string_view name, const Shape& shape,
+                       MatrixUse use = MatrixUse::kProduct) const;
+  Vector vector(std::string_view name, int64_t size) const;
+  Vector bias(std::string_view name, int64_t size) const;
+
+  Backend& backend() const { return backend_; }
+
+ private:
+  Vector upload(const std::string& full_name, int64_t size) const;
+
+  const Checkpoint& checkpoint_;
+  Backend& backend_;
+  std::string prefix_;
+};
+
+}  // namespace tacit
