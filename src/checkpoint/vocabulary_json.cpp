@@ -96,7 +96,8 @@ void read_model(TokenizerJson& file, Vocabulary& vocabulary) {
   }
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const json& value = field(model, key);
-    if (!value.is_null() && value != "" && value != 0) fail("model.{} is not supported", key);
+    const bool unset = value.is_string() ? text(model, key).empty() : value.is_null() || value == 0;
+    if (!unset) fail("model.{} is not supported", key);
   }
   required(model, "vocab", json::value_t::object);
   required(model, "merges", json::value_t::array);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "tokenizer/unicode.h"
@@ -10,7 +11,8 @@
 namespace tacit {
 
 SpecialMatcher::SpecialMatcher(std::vector<Entry> entries) : entries_(std::move(entries)) {
-  std::ranges::stable_sort(entries_, {}, &Entry::text);
+  std::ranges::sort(entries_, {},
+                    [](const Entry& entry) { return std::tie(entry.text, entry.rule.token); });
   for (const Entry& entry : entries_) first_bytes_.set(static_cast<uint8_t>(entry.text[0]));
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 #include <vector>
 
 #include "base/error.h"
@@ -48,7 +49,11 @@ std::vector<int32_t> decompose(std::string_view text) {
 void order_marks(std::vector<int32_t>& codes) {
   for (auto run = codes.begin(); run != codes.end();) {
     const auto end = std::ranges::find(run + 1, codes.end(), 0, combining_class);
-    if (end - run > 1) std::ranges::stable_sort(run, end, {}, combining_class);
+    if (!std::ranges::is_sorted(run, end, {}, combining_class)) {
+      std::list<int32_t> marks(run, end);  // whose sort is stable
+      marks.sort([](int32_t a, int32_t b) { return combining_class(a) < combining_class(b); });
+      std::ranges::copy(marks, run);
+    }
     run = end;
   }
 }

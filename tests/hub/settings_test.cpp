@@ -14,13 +14,13 @@ namespace {
 // Starts each test from an empty environment.
 class HubEnvironment : public ::testing::Test {
  protected:
-  HubEnvironment() {
+  void SetUp() override {
     for (char** entry = environ; *entry != nullptr; ++entry) saved_.emplace_back(*entry);
     clearenv();
     setenv("HOME", home.path().c_str(), 1);
   }
 
-  ~HubEnvironment() override {
+  void TearDown() override {
     clearenv();
     for (const std::string& entry : saved_) {
       const size_t equals = entry.find('=');
