@@ -11,7 +11,8 @@ BUILD_PACKAGES=(
   'libboost1.81-dev|libboost-dev|libboost1.*-dev'
   libcli11-dev
   'libcurl4-openssl-dev|libcurl4-gnutls-dev'
-  libfmt-dev libhwloc-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev nlohmann-json3-dev
+  libfmt-dev libhwloc-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
+  nlohmann-json3-dev
 )
 TEST_PACKAGES=(libgmock-dev libgtest-dev python3-venv)
 

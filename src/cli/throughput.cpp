@@ -55,10 +55,10 @@ class Streams {
       append_random(request.prompt, new_tokens);
       auto listener = std::make_shared<EndListener>();
       errors.push_back(listener->error());
-      submissions.push_back({std::move(request), std::move(listener), stream});
+      submissions.push_back({std::move(request), std::move(listener)});
     }
     const auto start = std::chrono::steady_clock::now();
-    engine_.submit_together(std::move(submissions));
+    engine_.submit_keeping_contexts(std::move(submissions));
     for (auto& error : errors) {
       if (const std::optional<std::string> message = error.get()) fail("{}", *message);
     }

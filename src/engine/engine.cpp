@@ -25,13 +25,20 @@ Engine::~Engine() {
   thread_.join();
 }
 
-RequestId Engine::submit(GenerationRequest request, std::shared_ptr<GenerationListener> listener) {
-  std::vector<Submission> one;
-  one.push_back({std::move(request), std::move(listener)});
-  return submit_together(std::move(one)).front();
+std::vector<RequestId> Engine::submit_together(std::vector<Submission> submissions) {
+  return enqueue(std::move(submissions), false);
 }
 
-std::vector<RequestId> Engine::submit_together(std::vector<Submission> submissions) {
+std::vector<RequestId> Engine::submit_keeping_contexts(std::vector<Submission> submissions) {
+  return enqueue(std::move(submissions), true);
+}
+
+EngineMetrics Engine::metrics() const {
+  const std::scoped_lock lock(mutex_);
+  return metrics_;
+}
+
+std::vector<RequestId> Engine::enqueue(std::vector<Submission> submissions, bool keep_contexts) {
   for (Submission& submission : submissions) {
     GenerationRequest& request = submission.request;
     validate(request, limits_.max_model_len, limits_.vocabulary);
@@ -42,8 +49,9 @@ std::vector<RequestId> Engine::submit_together(std::vector<Submission> submissio
   const std::scoped_lock lock(mutex_);
   for (Submission& submission : submissions) {
     if (!submission.request.sampling.seed) submission.request.sampling.seed = seeds_();
+    const auto context = keep_contexts ? std::optional(std::ssize(ids)) : std::nullopt;
     ids.push_back(next_id_++);
-    inbox_.arrivals.emplace_back(ids.back(), std::move(submission));
+    inbox_.arrivals.emplace_back(ids.back(), std::move(submission), context);
   }
   inbox_changed_.notify_one();
   return ids;
@@ -58,8 +66,8 @@ void Engine::cancel(RequestId id) {
 void Engine::run() {
   for (bool stopping = false; !stopping;) {
     Inbox inbox = take_inbox();
-    for (auto& [id, submission] : inbox.arrivals) {
-      scheduler_.add(id, std::move(submission.request), submission.context);
+    for (auto& [id, submission, context] : inbox.arrivals) {
+      scheduler_.add(id, std::move(submission.request), context);
       listeners_.emplace(id, std::move(submission.listener));
     }
     for (const RequestId id : inbox.cancellations) finish(id, FinishReason::kCancelled);

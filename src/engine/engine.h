@@ -23,37 +23,33 @@ struct EngineLimits {
   int64_t vocabulary = 0;
 };
 
-struct Submission {
-  GenerationRequest request;
-  std::shared_ptr<GenerationListener> listener;
-  std::optional<ContextKey> context;
-};
-
 // Runs the scheduler and the executor on a thread of its own, which sleeps while there is no work.
 class Engine final : public Generator {
  public:
   Engine(std::unique_ptr<Executor> executor, EngineLimits limits);
   ~Engine() override;  // waits for the step in progress, and cancels what is left
 
-  RequestId submit(GenerationRequest request,
-                   std::shared_ptr<GenerationListener> listener) override;
+  // They arrive between the same two steps.
+  std::vector<RequestId> submit_together(std::vector<Submission> submissions) override;
 
-  // As submit(), for all of them or none. They arrive between the same two steps.
-  std::vector<RequestId> submit_together(std::vector<Submission> submissions);
+  // As submit_together(), with each one's place in the list as its ContextKey.
+  std::vector<RequestId> submit_keeping_contexts(std::vector<Submission> submissions);
 
   void cancel(RequestId id) override;
   int64_t max_model_len() const override { return limits_.max_model_len; }
   int64_t vocabulary_size() const override { return limits_.vocabulary; }
+  EngineMetrics metrics() const override;
   const EngineLimits& limits() const { return limits_; }
 
  private:
   // What other threads have asked for since the last step.
   struct Inbox {
-    std::vector<std::pair<RequestId, Submission>> arrivals;
+    std::vector<std::tuple<RequestId, Submission, std::optional<ContextKey>>> arrivals;
     std::vector<RequestId> cancellations;
     bool stopping = false;
   };
 
+  std::vector<RequestId> enqueue(std::vector<Submission> submissions, bool keep_contexts);
   void run();
   Inbox take_inbox();
   void step();
@@ -71,9 +67,10 @@ class Engine final : public Generator {
   std::unordered_map<RequestId, std::shared_ptr<GenerationListener>> listeners_;
 
   // The mutex is never held during a step or a call to a listener.
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable inbox_changed_;
   Inbox inbox_;
+  EngineMetrics metrics_;
   RequestId next_id_ = 1;
   std::mt19937_64 seeds_;
 

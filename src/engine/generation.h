@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "base/token.h"
+#include "engine/metrics.h"
 
 namespace tacit {
 
@@ -58,6 +60,10 @@ class GenerationListener {
  public:
   virtual ~GenerationListener() = default;
 
+  // Once the prompt has been read, before any scores or tokens. `cached_tokens` of it were not
+  // computed for this request. The last token of a prompt always is.
+  virtual void on_prompt_read(int64_t /*cached_tokens*/) {}
+
   // With score_prompt: once, before any token, for each prompt token after the first.
   virtual void on_prompt_scores(std::vector<ScoredToken> scores) = 0;
 
@@ -70,14 +76,33 @@ class GenerationListener {
 
 using RequestId = uint64_t;
 
+struct Submission {
+  GenerationRequest request;
+  std::shared_ptr<GenerationListener> listener;
+};
+
+// The engine has too many requests to take more. The same ones may be accepted later.
+class QueueFull : public Error {
+ public:
+  using Error::Error;
+};
+
 // What the layers above see of the engine. Safe to call from any thread.
 class Generator {
  public:
   virtual ~Generator() = default;
 
-  // Throws an Error, and tells the listener nothing, if the request can never be served.
-  virtual RequestId submit(GenerationRequest request,
-                           std::shared_ptr<GenerationListener> listener) = 0;
+  // Takes all the submissions or none, and returns their ids in order. A prompt that several have
+  // in common, as the choices of one request do, is read once: for the first, and as cached tokens
+  // for the others. Throws QueueFull, or another Error if they can never be served, and then tells
+  // the listeners nothing.
+  virtual std::vector<RequestId> submit_together(std::vector<Submission> submissions) = 0;
+
+  RequestId submit(GenerationRequest request, std::shared_ptr<GenerationListener> listener) {
+    std::vector<Submission> one;
+    one.push_back({std::move(request), std::move(listener)});
+    return submit_together(std::move(one)).front();
+  }
 
   // Does nothing if the request has ended.
   virtual void cancel(RequestId id) = 0;
@@ -87,6 +112,9 @@ class Generator {
 
   // Valid token ids are below this.
   virtual int64_t vocabulary_size() const = 0;
+
+  // Does not wait for the step in progress. It already counts what any listener has been told.
+  virtual EngineMetrics metrics() const = 0;
 };
 
 }  // namespace tacit

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+namespace tacit {
+
+// Durations in seconds, from a tiny model's step to a prompt that takes most of an hour.
+struct Histogram {
+  static constexpr std::array kUpperBounds{0.001, 0.005, 0.01, 0.025, 0.05,  0.075, 0.1, 0.15,
+                                           0.25,  0.5,   0.75, 1.0,   2.5,   5.0,   7.5, 10.0,
+                                           20.0,  40.0,  80.0, 160.0, 640.0, 2560.0};
+
+  void observe(double seconds) {
+    ++counts[std::ranges::lower_bound(kUpperBounds, seconds) - kUpperBounds.begin()];
+    sum += seconds;
+  }
+
+  // Not cumulative. The last is for what exceeds every bound.
+  std::array<int64_t, kUpperBounds.size() + 1> counts{};
+  double sum = 0;
+};
+
+// The engine between two steps. Each choice of a request counts as a request.
+struct EngineMetrics {
+  // The present state.
+  int64_t waiting = 0;
+  int64_t running = 0;
+  double cache_usage = 0;    // the fraction of the pool that running requests hold
+  double cache_fill = 0;     // that, and the prefixes that are kept for later
+  double fragmentation = 0;  // the fraction of running requests' pages that start a new run
+  int64_t disk_bytes = 0;
+
+  // Totals since the start.
+  int64_t prompt_tokens = 0;  // of requests whose prompt has been read, cached or not
+  int64_t generated_tokens = 0;
+  int64_t prefix_query_tokens = 0;
+  int64_t prefix_hit_tokens = 0;  // from memory or disk
+  int64_t disk_hit_tokens = 0;
+  int64_t disk_read_bytes = 0;
+  int64_t disk_written_bytes = 0;
+  int64_t preemptions = 0;
+  int64_t pages_moved = 0;
+  Histogram time_to_first_token;    // from submission
+  Histogram time_per_output_token;  // from one token to the next
+};
+
+}  // namespace tacit
