@@ -13,6 +13,7 @@
 #include <cctype>
 #include <optional>
 #include <thread>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 
@@ -50,7 +51,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void start() {
     error_code ignored;
-    socket_.set_option(tcp::no_delay(true), ignored);
+    std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
     await_request();
     read();
   }
@@ -60,7 +61,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (state_ == State::kAnswering) log_request("disconnected");
     state_ = State::kClosed;
     error_code ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
     deadline_.cancel();
     heartbeat_.cancel();
     if (const auto callback = std::exchange(call_.on_disconnect, nullptr)) callback();
@@ -263,7 +264,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (input_ended_) return close();
     state_ = State::kLingering;
     error_code ignored;
-    socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
     reset_deadline();
   }
 
@@ -446,6 +447,7 @@ std::string_view HttpRequest::header(std::string_view lower_case_name) const {
 HttpServer::HttpServer(HttpOptions options, HttpHandler handler)
     : implementation_(std::make_unique<Implementation>(std::move(options), std::move(handler))) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a thread that cannot be stopped must end the process.
 HttpServer::~HttpServer() {
   stop();
 }

@@ -2,12 +2,12 @@
 
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
-#include <strings.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cctype>
 #include <optional>
 #include <utility>
 
@@ -48,10 +48,10 @@ bool equal_in_constant_time(std::string_view left, std::string_view right) {
 }
 
 bool carries_key(const HttpRequest& request, std::string_view key) {
-  constexpr std::string_view kScheme = "Bearer ";
+  constexpr std::string_view kScheme = "bearer ";
   const std::string_view credentials = request.header("authorization");
-  const bool is_bearer = credentials.size() > kScheme.size() &&
-                         strncasecmp(credentials.data(), kScheme.data(), kScheme.size()) == 0;
+  const bool is_bearer = std::ranges::equal(credentials.substr(0, kScheme.size()), kScheme, {},
+                                            [](uint8_t c) { return std::tolower(c); });
   return (is_bearer && equal_in_constant_time(credentials.substr(kScheme.size()), key)) ||
          equal_in_constant_time(request.header("x-api-key"), key);
 }

@@ -1,0 +1,166 @@
+#include <list>
+
+#include "server/api_fixture.h"
+
+namespace tacit::test {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+constexpr TokenId kPause = FakeGenerator::kPause;
+constexpr TokenId kFail = FakeGenerator::kFail;
+constexpr std::string_view kWhole = R"({"prompt": "a"})";
+constexpr std::string_view kStreamed = R"({"prompt": "a", "stream": true})";
+
+std::string error_code(const Response& response) {
+  return json::parse(response.body)["error"]["code"];
+}
+
+TEST_F(ApiTest, IsUnavailableUntilItHasAModel) {
+  Server loading({.port = 0});
+  EXPECT_EQ(call(loading, "GET /health").status, 503);
+  EXPECT_EQ(call(loading, kCompletions, kWhole).status, 503);
+  loading.serve(model());
+  EXPECT_EQ(call(loading, "GET /health").status, 200);
+  EXPECT_EQ(call(loading, kCompletions, kWhole).status, 200);
+}
+
+TEST_F(ApiTest, RefusesMalformedRequestsOnAConnectionThatStaysUsable) {
+  const struct {
+    std::string_view target;
+    std::string body;
+    int status;
+    const char* code;
+  } cases[] = {
+      {kChat, "", 400, "invalid_json"},
+      {kChat, "{\"prompt\": \"\xff\"}", 400, "invalid_json"},
+      {kChat, std::string(1'000'000, '['), 400, "invalid_json"},
+      {kChat, "[]", 400, "invalid_type"},
+      {kChat, "null", 400, "missing_required_parameter"},
+      {kChat, R"({"model": "other"})", 404, "model_not_found"},
+      {"GET /v2/\xff", "", 404, "unknown_url"},
+      {"GET /tokenize", "", 405, "method_not_allowed"},
+  };
+  Client client(server.url());
+  for (const auto& test : cases) {
+    client.send_request(test.target, test.body);
+    const Response response = client.read_response();
+    EXPECT_EQ(response.status, test.status) << response.body;
+    EXPECT_EQ(error_code(response), test.code);
+  }
+  client.send("not HTTP\r\n\r\n");
+  EXPECT_EQ(error_code(client.read_response()), "invalid_http_request");
+}
+
+TEST_F(ApiTest, AKeyGuardsAllButHealth) {
+  Server guarded({.port = 0, .api_key = "secret"});
+  guarded.serve(model());
+  const std::pair<const char*, int> cases[] = {
+      {"", 401},
+      {"Authorization: Bearer secre\r\n", 401},
+      {"Authorization: Bearer secrets\r\n", 401},
+      {"Authorization: secret\r\n", 401},
+      {"Authorization: bearer secret\r\n", 200},
+      {"X-Api-Key: secret\r\n", 200},
+  };
+  for (const auto& [headers, status] : cases) {
+    EXPECT_EQ(call(guarded, "POST /tokenize", kWhole, headers).status, status) << headers;
+  }
+  EXPECT_EQ(call(guarded, "GET /health").status, 200);
+}
+
+TEST_F(ApiTest, AModelWithoutATemplateCompletesButDoesNotChat) {
+  Server bare({.port = 0});
+  bare.serve({.name = "bare", .generator = generator, .tokenizer = tokenizer});
+  const Response response = call(bare, kChat, R"({"messages": [{"role": "user"}]})");
+  EXPECT_EQ(response.status, 400);
+  EXPECT_EQ(error_code(response), "no_chat_template");
+  EXPECT_EQ(call(bare, kCompletions, kWhole).status, 200);
+}
+
+TEST_F(ApiTest, AnEngineErrorIsA500OrAnEvent) {
+  generator.set_script({kHello, kFail});
+  const Response response = call(server, kCompletions, kWhole);
+  EXPECT_EQ(response.status, 500);
+  EXPECT_THAT(response.body, HasSubstr("not finite"));
+
+  const std::vector<json> events = events_of(call(server, kCompletions, kStreamed));
+  ASSERT_EQ(events.size(), 2);
+  EXPECT_EQ(events[1]["error"]["type"], "server_error");
+}
+
+TEST_F(ApiTest, AChoiceThatIsRefusedOrFailsCancelsTheOthers) {
+  generator.set_script({kPause});
+  Client client(server.url());
+  client.send_request(kCompletions, R"({"prompt": "a", "n": 3})");
+  generator.wait_until_paused(3);
+  generator.cancel(1);
+  EXPECT_EQ(client.read_response().status, 500);
+  generator.wait_until_paused(0);
+
+  generator.refuse_after(5);
+  EXPECT_EQ(call(server, kCompletions, R"({"prompt": "a", "n": 3, "stream": true})").status, 400);
+  generator.wait_until_paused(0);
+}
+
+TEST_F(ApiTest, AClosedConnectionCancelsItsGeneration) {
+  generator.set_script({kHello, kPause});
+  for (const std::string_view body : {kWhole, kStreamed}) {
+    {
+      Client client(server.url());
+      client.send_request(kCompletions, body);
+      generator.wait_until_paused(1);
+    }
+    generator.wait_until_paused(0);
+  }
+  EXPECT_EQ(generator.requests().size(), 2);
+}
+
+TEST_F(ApiTest, HundredsOfStreamsGetTheirTokensAsTheyCome) {
+  generator.set_script({kHello, kPause, kWorld});
+  std::list<Client> clients;
+  for (int i = 0; i < 300; ++i) {
+    clients.emplace_back(server.url()).send_request(kCompletions, kStreamed);
+  }
+  for (Client& client : clients) {
+    ASSERT_EQ(client.read_head().status, 200);
+    ASSERT_THAT(client.read_chunk(), HasSubstr(" Hello"));
+  }
+  EXPECT_EQ(call(server, "GET /health").status, 200);
+  generator.resume();
+  for (Client& client : clients) {
+    std::string rest;
+    for (std::string chunk; !(chunk = client.read_chunk()).empty();) rest += chunk;
+    ASSERT_THAT(rest, HasSubstr(" world"));
+  }
+}
+
+TEST_F(ApiTest, StopCancelsWhatIsInFlight) {
+  generator.set_script({kPause});
+  Client whole(server.url());
+  Client streamed(server.url());
+  const Client idle(server.url());
+  whole.send_request(kCompletions, kWhole);
+  streamed.send_request(kCompletions, kStreamed);
+  generator.wait_until_paused(2);
+  server.stop();
+  generator.wait_until_paused(0);
+  EXPECT_EQ(whole.read_until_closed(), "");
+  EXPECT_THAT(streamed.read_until_closed(), Not(HasSubstr("[DONE]")));
+}
+
+TEST_F(ApiTest, LogsOneLineForARequestWithoutItsText) {
+  ::testing::internal::CaptureStderr();
+  call(server, "POST /v1/completions?key=private", R"({"prompt": "private"})");
+  call(server, kCompletions, R"({"model": "private"})");
+  call(server, "GET /health");
+  server.stop();
+  const std::string log = ::testing::internal::GetCapturedStderr();
+  EXPECT_EQ(std::ranges::count(log, '\n'), 2);
+  EXPECT_THAT(log, HasSubstr("9 prompt tokens, 3 generated"));
+  EXPECT_THAT(log, Not(HasSubstr("private")));
+}
+
+}  // namespace
+}  // namespace tacit::test
