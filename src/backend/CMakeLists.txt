@@ -1,7 +1,8 @@
 tacit_library(backend
-  SOURCES create.cpp host_backend.cpp
+  SOURCES create.cpp fp8.cpp host_backend.cpp profiler.cpp
           reference/maths.cpp reference/reference_backend.cpp
-          cpu/attention.cpp cpu/cpu_backend.cpp cpu/feed_forward.cpp cpu/indexer.cpp
+          cpu/attention.cpp cpu/ceilings.cpp cpu/cpu_backend.cpp cpu/feed_forward.cpp
+          cpu/indexer.cpp cpu/segment_rows.cpp
           cpu/inputs.cpp cpu/isa.cpp cpu/latent_attention.cpp cpu/packed_matrix.cpp
           cpu/products.cpp cpu/query_strips.cpp cpu/strip.cpp cpu/top_k.cpp cpu/weight_store.cpp
   PUBLIC tacit_base tacit_checkpoint)

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backend/ops.h"
+#include "backend/work.h"
 #include "checkpoint/tensor.h"
 
 namespace tacit {
@@ -40,6 +41,22 @@ class Backend : public Ops {
 
   // Reads the matrices and reserves the cache. `progress`, if set, is told the fraction done.
   virtual void load(int64_t cache_slots, const std::function<void(double)>& progress) = 0;
+
+  // An upper bound on the memory for activations and scratch, in steps of at most `rows` rows.
+  virtual int64_t working_bytes(int64_t rows) const = 0;
+
+  // Names the cache's format and the arithmetic that fills it. Back ends with the same name write
+  // the same bytes for the same model and tokens.
+  virtual std::string cache_signature() const = 0;
+
+  // Throws an Error if the back end has no speed worth measuring.
+  virtual Ceilings measure_ceilings() = 0;
+
+  // These three act between steps, on adjacent slots in every stream together. Exported, the slots
+  // take cache_bytes_per_slot() bytes each, one after another.
+  virtual void copy_slots(int64_t from, int64_t to, int64_t count) = 0;
+  virtual void export_slots(int64_t first, std::span<std::byte> out) = 0;
+  virtual void import_slots(int64_t first, std::span<const std::byte> in) = 0;
 
   template <class T>
   T* allocate_array(int64_t count) {

@@ -16,7 +16,10 @@ std::vector<std::string> available_isas() {
 }
 
 std::unique_ptr<Backend> create_backend(const BackendOptions& options) {
-  if (options.isa == "reference") return std::make_unique<ReferenceBackend>(options.threads);
+  if (options.isa == "reference") {
+    if (options.cache_type == CacheType::kFp8) fail("the reference ops have no FP8 cache");
+    return std::make_unique<ReferenceBackend>(options);
+  }
   for (const cpu::Kernels* kernels : cpu::usable_kernels()) {
     if (options.isa.empty() || options.isa == kernels->name) {
       return std::make_unique<cpu::CpuBackend>(*kernels, options);

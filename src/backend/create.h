@@ -15,6 +15,11 @@ enum class Precision {
   kFloat32,  // activations and the cache in float32, whatever the weights are
 };
 
+enum class CacheType {
+  kAuto,  // as the precision says
+  kFp8,   // E4M3, with a scale for each row
+};
+
 struct BackendOptions {
   Precision precision = Precision::kAuto;
   int threads = 0;  // 0: one for each physical core that the process may use
@@ -23,6 +28,8 @@ struct BackendOptions {
   // The most memory for weights to hold; the rest are read from their files as they are needed.
   // Empty: decided from the memory that is available.
   std::optional<int64_t> weight_memory_bytes;
+
+  CacheType cache_type = CacheType::kAuto;
 };
 
 // The instruction sets that this processor can run, best first.

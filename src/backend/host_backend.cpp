@@ -1,9 +1,11 @@
 #include "backend/host_backend.h"
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 #include <utility>
 
+#include "backend/fp8.h"
 #include "base/error.h"
 
 namespace tacit {
@@ -12,6 +14,8 @@ HostMatrix::HostMatrix(Tensor stored, MatrixUse matrix_use)
     : tensor(std::move(stored)), use(matrix_use) {
   const Shape& shape = tensor.shape;
   check(shape.size() == 2 || shape.size() == 3, "a matrix has two or three dimensions");
+  name = tensor.name;
+  type = tensor.type;
   count = shape.size() == 3 ? shape[0] : 1;
   outputs = shape[shape.size() - 2];
   inputs = shape.back();
@@ -32,6 +36,8 @@ const Matrix* HostBackend::keep(std::unique_ptr<HostMatrix> matrix) {
 const CacheStream* HostBackend::declare_cache_stream(int64_t width) {
   HostCacheStream& stream = cache_streams_.emplace_back();
   stream.width = width;
+  stream.row_bytes = cache_format_ == CacheFormat::kFp8 ? fp8_row_bytes(width)
+                                                        : width * value_bytes(cache_format_);
   stream.format = cache_format_;
   return &stream;
 }
@@ -57,13 +63,49 @@ int64_t HostBackend::weight_bytes() const {
 
 int64_t HostBackend::cache_bytes_per_slot() const {
   int64_t bytes = 0;
-  for (const HostCacheStream& stream : cache_streams_) bytes += stream.row_bytes();
+  for (const HostCacheStream& stream : cache_streams_) bytes += stream.row_bytes;
   return bytes;
 }
 
 void HostBackend::load(int64_t cache_slots, const std::function<void(double)>& /*progress*/) {
   for (HostCacheStream& stream : cache_streams_) {
-    stream.memory = Buffer(cache_slots * stream.row_bytes());
+    stream.memory = Buffer(cache_slots * stream.row_bytes);
+  }
+}
+
+int64_t HostBackend::working_bytes(int64_t rows) const {
+  // Ops hold converted copies of the activations, never more than the originals again. Attention
+  // and the indexer work in blocks, and what they need depends on the threads rather than the rows.
+  constexpr int64_t kSharedScratch = 64 << 20;
+  constexpr int64_t kThreadScratch = 8 << 20;
+  int64_t activations = 0;
+  for (const Buffer& buffer : buffers_) activations += buffer.size();
+  int64_t widest_mlp = 0;
+  for (const auto& matrix : matrices_) widest_mlp = std::max(widest_mlp, matrix->inputs);
+  return 2 * activations + rows * widest_mlp * 8 + kSharedScratch + threads() * kThreadScratch;
+}
+
+void HostBackend::copy_slots(int64_t from, int64_t to, int64_t count) {
+  for (const HostCacheStream& stream : cache_streams_) {
+    std::memmove(stream.row(to), stream.row(from), count * stream.row_bytes);
+  }
+}
+
+void HostBackend::export_slots(int64_t first, std::span<std::byte> out) {
+  for (int64_t slot = first; !out.empty(); ++slot) {
+    for (const HostCacheStream& stream : cache_streams_) {
+      std::memcpy(out.data(), stream.row(slot), stream.row_bytes);
+      out = out.subspan(stream.row_bytes);
+    }
+  }
+}
+
+void HostBackend::import_slots(int64_t first, std::span<const std::byte> in) {
+  for (int64_t slot = first; !in.empty(); ++slot) {
+    for (const HostCacheStream& stream : cache_streams_) {
+      std::memcpy(stream.row(slot), in.data(), stream.row_bytes);
+      in = in.subspan(stream.row_bytes);
+    }
   }
 }
 
@@ -73,9 +115,8 @@ void HostBackend::begin_step(const Step& step) {
   longest_context_ = step.positions.empty() ? 0 : std::ranges::max(step.positions) + 1;
 }
 
-std::span<const float> HostBackend::read(Rows rows) {
-  check(rows.stride == rows.width, "the rows to read are contiguous");
-  return {rows.data, static_cast<size_t>(rows.count * rows.width)};
+std::span<const std::byte> HostBackend::read(std::span<const std::byte> memory) {
+  return memory;
 }
 
 bool HostBackend::context_may_exceed(int64_t positions) const {

@@ -24,15 +24,15 @@ struct HostMatrix : Matrix {
   int64_t row_bytes;
 };
 
-enum class CacheFormat { kFloat32, kBf16 };
+enum class CacheFormat { kFloat32, kBf16, kFp8 };
 
 constexpr int64_t value_bytes(CacheFormat format) {
-  return format == CacheFormat::kFloat32 ? 4 : 2;
+  if (format == CacheFormat::kFp8) return 1;
+  return format == CacheFormat::kBf16 ? 2 : 4;
 }
 
 struct HostCacheStream : CacheStream {
-  int64_t row_bytes() const { return width * value_bytes(format); }
-  std::byte* row(int64_t slot) const { return memory.data() + slot * row_bytes(); }
+  std::byte* row(int64_t slot) const { return memory.data() + slot * row_bytes; }
 
   CacheFormat format = CacheFormat::kFloat32;
   Buffer memory;
@@ -57,9 +57,13 @@ class HostBackend : public Backend {
   int64_t weight_bytes() const override;
   int64_t cache_bytes_per_slot() const override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
+  int64_t working_bytes(int64_t rows) const override;
+  void copy_slots(int64_t from, int64_t to, int64_t count) override;
+  void export_slots(int64_t first, std::span<std::byte> out) override;
+  void import_slots(int64_t first, std::span<const std::byte> in) override;
 
   void begin_step(const Step& step) override;
-  std::span<const float> read(Rows rows) override;
+  std::span<const std::byte> read(std::span<const std::byte> memory) override;
   bool context_may_exceed(int64_t positions) const override;
 
  protected:
@@ -67,6 +71,7 @@ class HostBackend : public Backend {
 
   const Matrix* keep(std::unique_ptr<HostMatrix> matrix);
 
+  CacheFormat cache_format() const { return cache_format_; }
   const Step& step() const { return *step_; }
   ThreadTeam& team() { return team_; }
   int threads() const { return team_.size(); }

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "backend/step.h"
 #include "checkpoint/model_config.h"
+#include "checkpoint/weight_type.h"
 
 namespace tacit {
 
@@ -34,6 +37,8 @@ struct Vector {
 struct Matrix {
   virtual ~Matrix() = default;
 
+  std::string name;
+  WeightType type = WeightType::kF32;  // as stored in the checkpoint
   int64_t count = 0;
   int64_t outputs = 0;
   int64_t inputs = 0;
@@ -44,6 +49,7 @@ struct CacheStream {
   virtual ~CacheStream() = default;
 
   int64_t width = 0;
+  int64_t row_bytes = 0;
 };
 
 // out = weights * input + bias, or the same added to what `out` holds.
@@ -113,8 +119,15 @@ class Ops {
   // `step` must stay unchanged until its results have been read.
   virtual void begin_step(const Step& step) = 0;
 
-  // Waits for the work enqueued so far. `rows` must be contiguous.
-  virtual std::span<const float> read(Rows rows) = 0;
+  // Waits for the work enqueued so far, and shows some of the back end's memory to the host until
+  // the next call.
+  virtual std::span<const std::byte> read(std::span<const std::byte> memory) = 0;
+
+  template <class T>
+  std::span<const T> read_array(const T* values, int64_t count) {
+    const std::span bytes = read(std::as_bytes(std::span(values, count)));
+    return {reinterpret_cast<const T*>(bytes.data()), static_cast<size_t>(count)};
+  }
 
   // False only if no row of the step sees more than `positions` positions.
   virtual bool context_may_exceed(int64_t positions) const = 0;

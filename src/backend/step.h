@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/token.h"
@@ -33,6 +34,18 @@ struct Step {
   int64_t rows() const { return static_cast<int64_t>(tokens.size()); }
   int64_t sequences() const { return static_cast<int64_t>(row_offsets.size()) - 1; }
 
+  // Adds a sequence with the page table `table`, whose new tokens start at position `first`.
+  void add_sequence(std::span<const int32_t> table, std::span<const TokenId> added, int32_t first) {
+    pages.insert(pages.end(), table.begin(), table.end());
+    for (const TokenId token : added) {
+      tokens.push_back(token);
+      positions.push_back(first);
+      slots.push_back(slot_of(sequences(), first++));
+    }
+    page_offsets.push_back(static_cast<int32_t>(pages.size()));
+    row_offsets.push_back(static_cast<int32_t>(rows()));
+  }
+
   int64_t sequence_of(int64_t row) const {
     return std::upper_bound(row_offsets.begin(), row_offsets.end(), row) - row_offsets.begin() - 1;
   }
@@ -40,6 +53,17 @@ struct Step {
   int32_t slot_of(int64_t sequence, int32_t position) const {
     return pages[page_offsets[sequence] + position / kPageSlots] * kPageSlots +
            position % kPageSlots;
+  }
+
+  // The slots of out.size() positions from `first`.
+  void list_slots(int64_t sequence, int64_t first, std::span<int32_t> out) const {
+    const int32_t* table = &pages[page_offsets[sequence]];
+    auto position = static_cast<uint32_t>(first);
+    for (int32_t& slot : out) {
+      slot =
+          table[position / kPageSlots] * kPageSlots + static_cast<int32_t>(position % kPageSlots);
+      ++position;
+    }
   }
 };
 

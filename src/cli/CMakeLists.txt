@@ -1,5 +1,6 @@
 tacit_library(cli
-  SOURCES bench.cpp serve.cpp startup.cpp stop_signals.cpp throughput.cpp tokenize.cpp
+  SOURCES bench.cpp divergence.cpp eval.cpp profile.cpp profile_report.cpp
+          serve.cpp startup.cpp stop_signals.cpp throughput.cpp tokenize.cpp
   PUBLIC tacit_backend tacit_checkpoint tacit_engine tacit_server
   PRIVATE tacit_hub nlohmann_json::nlohmann_json)
 

@@ -35,4 +35,23 @@ struct BenchOptions {
 
 void run_bench(const BenchOptions& options);
 
+struct ProfileOptions {
+  EngineOptions engine;
+  Workload workload{.decode_tokens = 16};
+  std::optional<std::filesystem::path> trace;
+};
+
+void run_profile(const ProfileOptions& options);
+
+struct EvalOptions {
+  EngineOptions engine;
+  std::filesystem::path file;
+  int64_t window = 512;
+  std::optional<int64_t> skip;  // empty: half of a window
+  int64_t max_windows = INT64_MAX;
+  bool json = false;
+};
+
+void run_eval(const EvalOptions& options);
+
 }  // namespace tacit

@@ -121,27 +121,74 @@ void add_tokenize(CLI::App& app, TokenizeOptions& options) {
   command.callback([&options] { run_tokenize(options); });
 }
 
+void add_count(CLI::App& command, const char* name, int64_t& count, int64_t least,
+               const char* help) {
+  command.add_option(name, count, help)
+      ->check(between(least, kMaxCacheTokens))
+      ->capture_default_str();
+}
+
+void add_workload(CLI::App& command, Workload& workload) {
+  add_count(command, "-p,--prefill", workload.prefill_tokens, 0,
+            "Prompt tokens a stream; 0 skips prefill");
+  add_count(command, "-n,--decode", workload.decode_tokens, 0, "Decode steps; 0 skips decode");
+  add_count(command, "-d,--depth", workload.depth, 0,
+            "Tokens of context that each of the two starts from");
+  add_count(command, "--streams", workload.streams, 1,
+            "Requests that run together; speeds are summed");
+}
+
+void require_work(const Workload& workload) {
+  if (workload.prefill_tokens == 0 && workload.decode_tokens == 0) {
+    throw CLI::ValidationError("-p and -n are both 0, which leaves nothing to measure");
+  }
+}
+
+void add_json_flag(CLI::App& command, bool& json) {
+  command.add_flag("--json", json, "Print one JSON object in place of a table");
+}
+
 void add_bench(CLI::App& app, BenchOptions& options) {
   CLI::App& command = *app.add_subcommand("bench", "Measure prefill and decode speed");
-  const auto add_count = [&](const char* name, int64_t& count, int64_t least, const char* help) {
-    command.add_option(name, count, help)
-        ->check(between(least, kMaxCacheTokens))
-        ->capture_default_str();
-  };
-  Workload& workload = options.workload;
-  add_count("-p,--prefill", workload.prefill_tokens, 0, "Prompt tokens a stream; 0 skips prefill");
-  add_count("-n,--decode", workload.decode_tokens, 0, "Decode steps; 0 skips decode");
-  add_count("-d,--depth", workload.depth, 0, "Tokens of context that each of the two starts from");
-  add_count("--streams", workload.streams, 1, "Requests that run together; speeds are summed");
-  add_count("-r,--repetitions", workload.repetitions, 1, "Runs to take the median of");
-  command.add_flag("--json", options.json, "Print one JSON object in place of a table");
+  add_workload(command, options.workload);
+  add_count(command, "-r,--repetitions", options.workload.repetitions, 1,
+            "Runs to take the median of");
+  add_json_flag(command, options.json);
   add_engine_options(command, options.engine);
   command.callback([&options] {
-    if (options.workload.prefill_tokens == 0 && options.workload.decode_tokens == 0) {
-      throw CLI::ValidationError("-p and -n are both 0, which leaves nothing to measure");
-    }
+    require_work(options.workload);
     run_bench(options);
   });
+}
+
+void add_profile(CLI::App& app, ProfileOptions& options) {
+  CLI::App& command = *app.add_subcommand(
+      "profile", "Show where a step's time goes, against the machine's ceilings");
+  add_workload(command, options.workload);
+  command.add_option("--trace", options.trace, "Also write a trace that Perfetto opens")
+      ->type_name("FILE")
+      ->check(not_empty());
+  add_engine_options(command, options.engine);
+  command.callback([&options] {
+    require_work(options.workload);
+    run_profile(options);
+  });
+}
+
+void add_eval(CLI::App& app, EvalOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("eval", "Measure perplexity, and how far the results are from float32");
+  add_count(command, "--window", options.window, 3, "Tokens that are read in one context");
+  command
+      .add_option("--skip", options.skip,
+                  "Tokens that start each window and are not scored [default: half]")
+      ->check(between(0, kMaxCacheTokens));
+  command.add_option("--max-windows", options.max_windows, "Stop after this many [default: all]")
+      ->check(between(1, kMaxCacheTokens));
+  add_json_flag(command, options.json);
+  add_engine_options(command, options.engine);
+  command.add_option("FILE", options.file, "The text to score")->required()->check(not_empty());
+  command.callback([&options] { run_eval(options); });
 }
 
 std::string version_text() {
@@ -161,9 +208,13 @@ int run(int argc, char** argv) {
   ServeOptions serve;
   TokenizeOptions tokenize;
   BenchOptions bench;
+  ProfileOptions profile;
+  EvalOptions eval;
   add_serve(app, serve);
   add_tokenize(app, tokenize);
   add_bench(app, bench);
+  add_profile(app, profile);
+  add_eval(app, eval);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

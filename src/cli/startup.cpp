@@ -10,19 +10,6 @@
 #include "engine/model_executor.h"
 
 namespace tacit {
-namespace {
-
-void load_weights(ModelRunner& runner, int64_t cache_pages) {
-  const int64_t total = runner.weight_bytes();
-  Progress progress("loading weights", total);
-  int64_t reported = 0;
-  runner.load(cache_pages, [&](double fraction) {
-    const auto done = static_cast<int64_t>(fraction * static_cast<double>(total));
-    progress.advance(done - std::exchange(reported, done));
-  });
-}
-
-}  // namespace
 
 PreparedModel prepare_model(const EngineOptions& options) {
   if (options.device == Device::kCuda) {
@@ -49,6 +36,16 @@ PreparedModel prepare_model(const EngineOptions& options) {
   log::info("cache: {} tokens ({}, taken as it is used), at most {} for a request", slots,
             format_bytes(slots * footprint.cache_bytes_per_slot), limits.max_model_len);
   return {std::move(checkpoint), std::move(description), std::move(runner), limits};
+}
+
+void load_weights(ModelRunner& runner, int64_t cache_pages) {
+  const int64_t total = runner.weight_bytes();
+  Progress progress("loading weights", total);
+  int64_t reported = 0;
+  runner.load(cache_pages, [&](double fraction) {
+    const auto done = static_cast<int64_t>(fraction * static_cast<double>(total));
+    progress.advance(done - std::exchange(reported, done));
+  });
 }
 
 std::unique_ptr<Engine> start_engine(PreparedModel model) {

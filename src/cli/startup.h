@@ -34,6 +34,9 @@ struct PreparedModel {
 PreparedModel prepare_model(const EngineOptions& options);
 
 // Reads the weights, showing progress.
+void load_weights(ModelRunner& runner, int64_t cache_pages);
+
+// Loads the weights, and starts the engine's thread.
 std::unique_ptr<Engine> start_engine(PreparedModel model);
 
 }  // namespace tacit

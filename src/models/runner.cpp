@@ -30,10 +30,15 @@ void ModelRunner::load(int64_t cache_pages, const std::function<void(double)>& p
 }
 
 std::span<const float> ModelRunner::run(const Step& step) {
+  return run(step, *backend_);
+}
+
+std::span<const float> ModelRunner::run(const Step& step, Ops& ops) {
   check(step.rows() > 0 && step.rows() <= limits_.rows &&
             std::ssize(step.output_rows) <= limits_.output_rows,
         "a step is within the runner's limits");
-  return backend_->read(model_->forward(*backend_, step));
+  const Rows logits = model_->forward(ops, step);
+  return ops.read_array(logits.data, logits.count * logits.width);
 }
 
 }  // namespace tacit

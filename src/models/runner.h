@@ -11,6 +11,7 @@ namespace tacit {
 
 class Backend;
 class Checkpoint;
+class Ops;
 class Transformer;
 
 // The most that a Step may hold.
@@ -36,8 +37,14 @@ class ModelRunner {
   // used. Call it once, before run(). `progress` is told the fraction done.
   void load(int64_t cache_pages, const std::function<void(double)>& progress = {});
 
+  // For what needs no model: the cache's slots, and sizes.
+  Backend& backend() const { return *backend_; }
+
   // Returns [step.output_rows.size()][vocabulary] logits, valid until the next call.
   std::span<const float> run(const Step& step);
+
+  // The same through `ops`, which must pass every call on to backend().
+  std::span<const float> run(const Step& step, Ops& ops);
 
  private:
   StepLimits limits_;

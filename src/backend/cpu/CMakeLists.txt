@@ -4,7 +4,8 @@ function(tacit_kernels name)
   string(MAKE_C_IDENTIFIER ${name} identifier)
   set(target tacit_kernels_${identifier})
   add_library(${target} OBJECT
-    kernels/attention.cpp kernels/multiply.cpp kernels/rows.cpp kernels/table.cpp)
+    kernels/attention.cpp kernels/ceilings.cpp kernels/multiply.cpp kernels/rows.cpp
+    kernels/table.cpp)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(${target}
     PRIVATE TACIT_ISA=${identifier} TACIT_ISA_NAME="${name}" ${arg_DEFINITIONS})

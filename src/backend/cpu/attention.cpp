@@ -65,10 +65,10 @@ void Attention::run_by_group() {
     const AttentionPart later = part_at(parts, 1);
     for (int64_t unit = units.begin; unit < units.end; ++unit) {
       const Group& group = groups_[unit];
-      const std::byte* strips = pack_queries(group, scratch);
-      attend(group, strips, 0, whole);
+      pack_queries(group, scratch);
+      attend(group, 0, scratch, whole);
       for (int64_t segment = 1; segment < group.segments(); ++segment) {
-        attend(group, strips, segment, later);
+        attend(group, segment, scratch, later);
         context_.kernels.merge_attention(later, group.queries(), job_.out.width(), whole);
       }
       write_out(group, whole);
@@ -82,9 +82,9 @@ void Attention::run_by_segment() {
   context_.team.for_ranges(count, [&](Range units, int thread) {
     auto group = std::ranges::upper_bound(groups_, units.begin, {}, &Group::first_part) - 1;
     for (int64_t part = units.begin; part < units.end; ++group) {
-      const std::byte* strips = pack_queries(*group, scratch_[thread]);
+      pack_queries(*group, scratch_[thread]);
       for (; part < std::min(units.end, group->first_part + group->segments()); ++part) {
-        attend(*group, strips, part - group->first_part, part_at(parts, part));
+        attend(*group, part - group->first_part, scratch_[thread], part_at(parts, part));
       }
     }
   });
@@ -100,8 +100,8 @@ void Attention::run_by_segment() {
   });
 }
 
-const std::byte* Attention::pack_queries(const Group& group, Scratch& scratch) const {
-  const QueryPacker packer(context_.kernels, *job_.keys, job_.key_dim());
+void Attention::pack_queries(const Group& group, Scratch& scratch) const {
+  const QueryPacker packer(context_, job_.key_dim());
   auto* strips = scratch.query_strips.reserve<std::byte>(packer.packed_bytes(group.queries()));
   const auto query = [&](int64_t index) {
     const int64_t row = group.rows.begin + index / group.heads.size();
@@ -109,10 +109,9 @@ const std::byte* Attention::pack_queries(const Group& group, Scratch& scratch) c
     return Query{job_.queries.values(row, head), job_.query_rests.values(row, head)};
   };
   packer.pack(group.queries(), query, scratch.query_rows, strips);
-  return strips;
 }
 
-void Attention::attend(const Group& group, const std::byte* query_strips, int64_t segment,
+void Attention::attend(const Group& group, int64_t segment, Scratch& scratch,
                        const AttentionPart& out) const {
   const int64_t first = segment * kSegmentKeys;
   const int64_t count = std::min(kSegmentKeys, group.keys - first);
@@ -120,17 +119,20 @@ void Attention::attend(const Group& group, const std::byte* query_strips, int64_
   const Selection& selection = job_.selection;
   const bool selected = selection.limits(step_->positions[last_row]);
 
-  const int64_t value_size = value_bytes(job_.keys->format);
-  const int64_t key_offset = group.key_head * job_.key_dim() * value_size;
-  const int64_t value_offset = group.key_head * job_.out.width() * value_size;
-  std::array<const std::byte*, kSegmentKeys> keys;
-  std::array<const std::byte*, kSegmentKeys> values;
-  for (int64_t i = 0; i < count; ++i) {
-    const int32_t slot = selected ? selection.slots[last_row * selection.top_k + first + i]
-                                  : step_->slot_of(group.sequence, first + i);
-    keys[i] = job_.keys->row(slot) + key_offset;
-    values[i] = job_.values->row(slot) + value_offset;
+  std::array<int32_t, kSegmentKeys> slot_memory;
+  const std::span slots(slot_memory.data(), count);
+  if (selected) {
+    std::copy_n(selection.slots + last_row * selection.top_k + first, count, slots.begin());
+  } else {
+    step_->list_slots(group.sequence, first, slots);
   }
+  const auto find = [&](SegmentRows& rows, const HostCacheStream& stream, int64_t width) {
+    return rows.find(context_, stream, slots,
+                     {group.key_head * width, (group.key_head + 1) * width});
+  };
+  const std::byte* const* keys = find(scratch.keys, *job_.keys, job_.key_dim());
+  const std::byte* const* values =
+      job_.values == job_.keys ? keys : find(scratch.values, *job_.values, job_.out.width());
 
   std::array<int32_t, kGroupQueries> visible{};
   for (int64_t row = 0; row < group.rows.size(); ++row) {
@@ -138,12 +140,12 @@ void Attention::attend(const Group& group, const std::byte* query_strips, int64_
     std::fill_n(&visible[row * group.heads.size()], group.heads.size(),
                 std::min(count, group.keys - later_rows - first));
   }
-  context_.kernels.attend({.query_strips = query_strips,
+  context_.kernels.attend({.query_strips = scratch.query_strips.data(),
                            .queries = group.queries(),
                            .visible = visible.data(),
-                           .cache_form = cache_form(*job_.keys),
-                           .keys = keys.data(),
-                           .values = values.data(),
+                           .cache_form = context_.cache_form(),
+                           .keys = keys,
+                           .values = values,
                            .count = count,
                            .key_dim = job_.key_dim(),
                            .value_dim = job_.out.width(),

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/inputs.h"
 #include "backend/cpu/query_strips.h"
+#include "backend/cpu/segment_rows.h"
 
 namespace tacit::cpu {
 
@@ -47,6 +48,8 @@ class Attention {
   struct Scratch {
     Buffer query_rows;
     Buffer query_strips;
+    SegmentRows keys;
+    SegmentRows values;
     Buffer parts;
   };
 
@@ -54,8 +57,8 @@ class Attention {
   void run_by_group();
   void run_by_segment();
 
-  const std::byte* pack_queries(const Group& group, Scratch& scratch) const;
-  void attend(const Group& group, const std::byte* query_strips, int64_t segment,
+  void pack_queries(const Group& group, Scratch& scratch) const;
+  void attend(const Group& group, int64_t segment, Scratch& scratch,
               const AttentionPart& out) const;
   void write_out(const Group& group, const AttentionPart& whole) const;
   int64_t part_values() const;

@@ -17,11 +17,14 @@ struct Context {
   // The form in which activations multiply a matrix.
   InputForm input_form(const Matrix& matrix) const {
     if (float32 || on_host(matrix).use == MatrixUse::kFloatProduct) return InputForm::kFloat;
-    const WeightType type = on_host(matrix).tensor.type;
+    const WeightType type = matrix.type;
     if (type == WeightType::kF32 || type == WeightType::kF16) return InputForm::kFloat;
     if (type != WeightType::kBF16) return InputForm::kInt8;
     return kernels.has_bf16_dot ? InputForm::kBf16 : InputForm::kFloat;
   }
+
+  // The form in which attention reads the cache.
+  InputForm cache_form() const { return float32 ? InputForm::kFloat : InputForm::kBf16; }
 };
 
 // The bytes of `values` activations in a form, padded to whole runs.

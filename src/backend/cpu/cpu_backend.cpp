@@ -4,23 +4,40 @@
 
 #include <utility>
 
+#include "backend/cpu/ceilings.h"
+#include "backend/fp8.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "base/system_memory.h"
 
 namespace tacit::cpu {
+namespace {
+
+CacheFormat cache_format_for(const BackendOptions& options) {
+  if (options.cache_type == CacheType::kFp8) return CacheFormat::kFp8;
+  return options.precision == Precision::kFloat32 ? CacheFormat::kFloat32 : CacheFormat::kBf16;
+}
+
+}  // namespace
 
 CpuBackend::CpuBackend(const Kernels& kernels, const BackendOptions& options)
-    : ReferenceBackend(options.threads, options.precision == Precision::kFloat32
-                                            ? CacheFormat::kFloat32
-                                            : CacheFormat::kBf16),
+    : ReferenceBackend(options, cache_format_for(options)),
       context_{kernels, team(), options.precision == Precision::kFloat32},
       weight_memory_bytes_(options.weight_memory_bytes) {}
 
 std::string CpuBackend::description() const {
   const int nodes = context_.team.nodes();
-  return fmt::format("CPU, {}, {}{} threads{}", context_.kernels.name,
-                     context_.float32 ? "float32, " : "", threads(),
+  return fmt::format("CPU, {}, {} threads{}", cache_signature(), threads(),
                      nodes > 1 ? fmt::format(" on {} NUMA nodes", nodes) : "");
+}
+
+std::string CpuBackend::cache_signature() const {
+  return fmt::format("{}{}{}", context_.kernels.name, context_.float32 ? ", float32" : "",
+                     cache_format() == CacheFormat::kFp8 ? ", FP8 cache" : "");
+}
+
+Ceilings CpuBackend::measure_ceilings() {
+  return cpu::measure_ceilings(context_);
 }
 
 const Matrix* CpuBackend::declare_matrix(const Tensor& tensor, MatrixUse use) {
@@ -34,11 +51,11 @@ void CpuBackend::load(int64_t cache_slots, const std::function<void(double)>& pr
   ReferenceBackend::load(cache_slots, progress);
   // The rest is for the cache, the scratch and other programs.
   const int64_t budget = weight_memory_bytes_.value_or(available_memory_bytes() / 10 * 9);
-  if (const int64_t mapped = weights_.load(team(), budget, progress); mapped > 0) {
+  if (const int64_t mapped = weights_.load(team(), budget, progress); mapped > 0 && budget > 0) {
     log::warning(
-        "the weights exceed their {:.2f} GB of memory, so {:.2f} GB of them will be read "
-        "from their files as they are needed, which is slower",
-        static_cast<double>(budget) / 1e9, static_cast<double>(mapped) / 1e9);
+        "the weights exceed their {} of memory, so {} will be read from the files as needed, which "
+        "is slower",
+        format_bytes(budget), format_bytes(mapped));
   }
 }
 
@@ -59,7 +76,12 @@ void CpuBackend::cache_write(Rows in, const CacheStream& stream) {
   const HostCacheStream& cache = on_host(stream);
   if (cache.format == CacheFormat::kFloat32) return ReferenceBackend::cache_write(in, stream);
   for_each_row(in, [&](int64_t row) {
-    context_.kernels.to_bf16(in.row(row), in.width, cache.row(step().slots[row]));
+    std::byte* cached = cache.row(step().slots[row]);
+    if (cache.format == CacheFormat::kFp8) {
+      encode_fp8_row(std::span(in.row(row), in.width), cached);
+    } else {
+      context_.kernels.to_bf16(in.row(row), in.width, cached);
+    }
   });
 }
 

@@ -17,6 +17,8 @@ class CpuBackend final : public ReferenceBackend {
   CpuBackend(const Kernels& kernels, const BackendOptions& options);
 
   std::string description() const override;
+  std::string cache_signature() const override;
+  Ceilings measure_ceilings() override;
   const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
 

@@ -36,7 +36,7 @@ void Indexer::score_batch(const Job& job, float* scores) {
   const int64_t heads = job.head_weights.width;
   const int64_t padded_heads = round_up(heads, kStripRows);
   const int64_t dim = job.keys.width;
-  const QueryPacker packer(context_.kernels, job.keys, dim);
+  const QueryPacker packer(context_, dim);
   const int64_t strips_bytes = packer.packed_bytes(heads);
   auto* strips = query_strips_.reserve<std::byte>(rows * strips_bytes);
   auto* weights = head_weights_.reserve<float>(rows * padded_heads);
@@ -54,21 +54,26 @@ void Indexer::score_batch(const Job& job, float* scores) {
 
   // Rows run fastest, so that a segment of keys serves them all while it is in the cache.
   const int64_t longest = std::ranges::max(batch_, {}, &BatchRow::positions).positions;
-  context_.team.for_ranges(divide_up(longest, kSegmentKeys) * rows, [&](Range units, int) {
-    std::array<const std::byte*, kSegmentKeys> keys;
+  context_.team.for_ranges(divide_up(longest, kSegmentKeys) * rows, [&](Range units, int thread) {
+    std::array<int32_t, kSegmentKeys> slot_memory;
+    const std::byte* const* keys = nullptr;
     for (int64_t unit = units.begin; unit < units.end; ++unit) {
       const int64_t i = unit % rows;
       const int64_t first = unit / rows * kSegmentKeys;
       const int64_t count = std::min(kSegmentKeys, batch_[i].positions - first);
       if (count <= 0) continue;
-      for (int64_t key = 0; key < count; ++key) {
-        keys[key] = job.keys.row(job.step.slot_of(batch_[i].sequence, first + key));
+      // The row before, if it saw this whole segment of the same sequence, has found the keys.
+      if (unit == units.begin || i == 0 || batch_[i - 1].sequence != batch_[i].sequence ||
+          batch_[i - 1].positions < first + count) {
+        const std::span slots(slot_memory.data(), count);
+        job.step.list_slots(batch_[i].sequence, first, slots);
+        keys = scratch_[thread].keys.find(context_, job.keys, slots, {0, dim});
       }
       context_.kernels.score_index({.query_strips = strips + i * strips_bytes,
                                     .head_weights = weights + i * padded_heads,
                                     .heads = heads,
-                                    .cache_form = cache_form(job.keys),
-                                    .keys = keys.data(),
+                                    .cache_form = context_.cache_form(),
+                                    .keys = keys,
                                     .count = count,
                                     .key_dim = dim},
                                    scores + batch_[i].first_score + first);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backend/cpu/query_strips.h"
+#include "backend/cpu/segment_rows.h"
 #include "backend/cpu/top_k.h"
 
 namespace tacit::cpu {
@@ -33,6 +34,7 @@ class Indexer {
 
   struct Scratch {
     Buffer query_rows;
+    SegmentRows keys;
     TopK top_k;
   };
 

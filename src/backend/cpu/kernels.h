@@ -110,6 +110,11 @@ struct Kernels {
 
   void (*to_bf16)(const float* values, int64_t count, std::byte* out);
 
+  // Writes scale * each E4M3 code, as kBf16 or kFloat and padded to whole runs, while it prefetches
+  // as many bytes from `ahead`.
+  void (*widen_fp8)(const std::byte* codes, int64_t count, float scale, InputForm form,
+                    const std::byte* ahead, std::byte* out);
+
   void (*scale_row)(const float* values, int64_t count, float factor, float* out);
 
   void (*rms_norm)(const float* in, const float* weight, int64_t count, float epsilon, float* out);
@@ -120,6 +125,10 @@ struct Kernels {
                           const AttentionPart& into);
 
   void (*score_index)(const IndexScoring& scoring, float* scores);
+
+  // For measuring ceilings. The first returns how many multiply-adds it did.
+  int64_t (*repeat_multiply_adds)(InputForm form, int64_t rounds);
+  void (*read_memory)(const std::byte* memory, int64_t bytes);
 };
 
 // Those that this processor can run, best first.

@@ -11,7 +11,7 @@ PackedMatrix::PackedMatrix(Tensor stored, MatrixUse matrix_use, int nodes)
     : HostMatrix(std::move(stored), matrix_use),
       nodes_(nodes),
       strips_(divide_up(outputs, kStripRows)),
-      strip_bytes_(strip_bytes(type(), inputs)) {}
+      strip_bytes_(strip_bytes(type, inputs)) {}
 
 int64_t PackedMatrix::rows_in(int64_t strip) const {
   return std::min(kStripRows, outputs - strip * kStripRows);
@@ -22,7 +22,7 @@ void PackedMatrix::assign_memory(std::vector<std::byte*> shares) {
 }
 
 void PackedMatrix::pack_one(int64_t index, int64_t number, std::byte* out) const {
-  pack_strip(type(), stored_row(index, number * kStripRows), rows_in(number), inputs, out);
+  pack_strip(type, stored_row(index, number * kStripRows), rows_in(number), inputs, out);
 }
 
 void PackedMatrix::pack(int node, Range units) const {

@@ -13,7 +13,6 @@ class PackedMatrix : public HostMatrix {
  public:
   PackedMatrix(Tensor stored, MatrixUse matrix_use, int nodes);
 
-  WeightType type() const { return tensor.type; }
   Range strips_on(int node) const { return even_part(strips_, node, nodes_); }
   int64_t packed_bytes_on(int node) const { return count * strips_on(node).size() * strip_bytes_; }
 

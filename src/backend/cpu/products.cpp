@@ -6,7 +6,7 @@ namespace tacit::cpu {
 
 const StripSums* StripMultiplier::multiply(const Kernels& kernels, const PackedMatrix& matrix,
                                            StripPlace place, Inputs inputs) {
-  kernels.multiply({.type = matrix.type(),
+  kernels.multiply({.type = matrix.type,
                     .strip = matrix.strip(place.index, place.node, place.number, packed_strip_),
                     .width = matrix.inputs,
                     .form = inputs.form,

@@ -6,10 +6,9 @@
 
 namespace tacit::cpu {
 
-QueryPacker::QueryPacker(const Kernels& kernels, const HostCacheStream& keys, int64_t width)
-    : kernels_(kernels),
-      type_(kernels.has_bf16_dot && keys.format == CacheFormat::kBf16 ? WeightType::kBF16
-                                                                      : WeightType::kF32),
+QueryPacker::QueryPacker(const Context& context, int64_t width)
+    : kernels_(context.kernels),
+      type_(kernels_.has_bf16_dot && !context.float32 ? WeightType::kBF16 : WeightType::kF32),
       width_(width) {
   check(width % 2 == 0, "keys have an even width");
 }

@@ -3,13 +3,8 @@
 #include <span>
 
 #include "backend/cpu/context.h"
-#include "backend/host_backend.h"
 
 namespace tacit::cpu {
-
-inline InputForm cache_form(const HostCacheStream& stream) {
-  return stream.format == CacheFormat::kBf16 ? InputForm::kBf16 : InputForm::kFloat;
-}
 
 // A query, which may lie in two pieces.
 struct Query {
@@ -20,7 +15,7 @@ struct Query {
 // Packs queries of `width` values as the strips that the attention kernels multiply keys by.
 class QueryPacker {
  public:
-  QueryPacker(const Kernels& kernels, const HostCacheStream& keys, int64_t width);
+  QueryPacker(const Context& context, int64_t width);
 
   int64_t packed_bytes(int64_t queries) const;
 

@@ -6,6 +6,8 @@
 #include <limits>
 #include <numeric>
 
+#include "base/float16.h"
+
 namespace tacit::reference {
 
 float dot(const float* a, const float* b, int64_t count) {
@@ -31,6 +33,21 @@ void softmax(std::span<float> scores) {
   float total = 0;
   for (float& score : scores) total += score = std::exp(score - largest);
   for (float& score : scores) score /= total;
+}
+
+void round_to_int8(std::span<float> values) {
+  constexpr size_t kRun = 32;
+  for (size_t first = 0; first < values.size(); first += kRun) {
+    const std::span run = values.subspan(first, kRun);
+    float step = 0;
+    for (const float value : run) step = std::max(step, std::abs(value) / 127);
+    if (step == 0) continue;
+    for (float& value : run) value = step * std::nearbyint(value / step);
+  }
+}
+
+void round_to_bf16(std::span<float> values) {
+  for (float& value : values) value = bf16_to_float(float_to_bf16(value));
 }
 
 std::vector<int32_t> best_indices(std::span<const float> scores, int64_t count) {

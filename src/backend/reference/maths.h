@@ -14,6 +14,11 @@ float sigmoid(float x);
 
 void softmax(std::span<float> scores);
 
+// Rounds each run of 32 values to whole multiples of a 127th of its largest magnitude.
+void round_to_int8(std::span<float> values);
+
+void round_to_bf16(std::span<float> values);
+
 // An integer that orders as the score does. Unlike floats these are ordered even with a NaN, which
 // therefore spoils a choice but cannot derail it.
 inline uint32_t score_rank(float score) {

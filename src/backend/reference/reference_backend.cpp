@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "backend/reference/maths.h"
+#include "base/error.h"
 
 namespace tacit {
 namespace {
@@ -40,14 +41,26 @@ void add_scaled(const float* values, float factor, int64_t count, float* sum) {
 
 }  // namespace
 
+ReferenceBackend::ReferenceBackend(const BackendOptions& options, CacheFormat cache_format)
+    : HostBackend(options.threads, cache_format),
+      rounds_inputs_(options.precision == Precision::kAuto) {}
+
 std::string ReferenceBackend::description() const {
-  return fmt::format("CPU, reference ops, float32, {} threads", threads());
+  return fmt::format("CPU, {}, {} threads", ReferenceBackend::cache_signature(), threads());
+}
+
+std::string ReferenceBackend::cache_signature() const {
+  return rounds_inputs_ ? "reference ops with rounded inputs" : "reference ops";
+}
+
+Ceilings ReferenceBackend::measure_ceilings() {
+  fail("the reference ops are not built for speed, so they have no ceilings to measure");
 }
 
 void ReferenceBackend::embed(const Matrix& table, Rows out) {
   const HostMatrix& stored = on_host(table);
   for_each_row(out, [&](int64_t row) {
-    decode_weights(stored.tensor.type, stored.stored_row(0, step().tokens[row]),
+    decode_weights(stored.type, stored.stored_row(0, step().tokens[row]),
                    {out.row(row), static_cast<size_t>(out.width)});
   });
 }
@@ -83,12 +96,29 @@ void ReferenceBackend::layer_norm(Rows in_out, Vector weight, Vector bias, float
 
 void ReferenceBackend::multiply(Rows in, const Matrix& matrix, int64_t index, Rows out) {
   const HostMatrix& stored = on_host(matrix);
+  const WeightType type = stored.type;
+  const int64_t width = matrix.inputs;
+  const Temporary inputs(in.count, width);
+  for (int64_t row = 0; row < in.count; ++row) {
+    std::copy_n(in.row(row), width, inputs->row(row));
+    if (!rounds_inputs_ || stored.use == MatrixUse::kFloatProduct) continue;
+    const std::span values(inputs->row(row), width);
+    if (block_layout(type).values > 1) reference::round_to_int8(values);
+    if (type == WeightType::kBF16) reference::round_to_bf16(values);
+  }
+
+  // A few decoded rows at a time, so that each input is fetched once for them all.
+  constexpr int64_t kDecodedRows = 16;
   team().for_ranges(matrix.outputs, [&](Range outputs, int /*thread*/) {
-    std::vector<float> weights(matrix.inputs);
-    for (int64_t output = outputs.begin; output < outputs.end; ++output) {
-      decode_weights(stored.tensor.type, stored.stored_row(index, output), weights);
+    std::vector<float> weights;
+    for (int64_t first = outputs.begin; first < outputs.end; first += kDecodedRows) {
+      const int64_t count = std::min(kDecodedRows, outputs.end - first);
+      weights.resize(count * width);
+      decode_weights(type, stored.stored_row(index, first), weights);
       for (int64_t row = 0; row < in.count; ++row) {
-        out.row(row)[output] = dot(weights.data(), in.row(row), matrix.inputs);
+        for (int64_t i = 0; i < count; ++i) {
+          out.row(row)[first + i] = dot(&weights[i * width], inputs->row(row), width);
+        }
       }
     }
   });
@@ -139,11 +169,8 @@ std::vector<int32_t> ReferenceBackend::visible_slots(int64_t row, Selection sele
     const int32_t* selected = selection.slots + row * selection.top_k;
     return {selected, selected + selection.top_k};
   }
-  const int64_t sequence = step().sequence_of(row);
   std::vector<int32_t> slots(position + 1);
-  for (int32_t earlier = 0; earlier <= position; ++earlier) {
-    slots[earlier] = step().slot_of(sequence, earlier);
-  }
+  step().list_slots(step().sequence_of(row), 0, slots);
   return slots;
 }
 

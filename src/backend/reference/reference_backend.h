@@ -2,17 +2,24 @@
 
 #include <vector>
 
+#include "backend/create.h"
 #include "backend/host_backend.h"
 
 namespace tacit {
 
 // The plain float32 statement of every op, which the other back ends are tested against. It reads
 // weights from their files, one decoded row at a time.
+//
+// At Precision::kAuto it first rounds each product's input: to int8 in runs of 32 for quantised
+// weights, and to BF16 for BF16 weights. That shows what the rounding alone costs.
 class ReferenceBackend : public HostBackend {
  public:
-  explicit ReferenceBackend(int threads) : HostBackend(threads, CacheFormat::kFloat32) {}
+  explicit ReferenceBackend(const BackendOptions& options,
+                            CacheFormat cache_format = CacheFormat::kFloat32);
 
   std::string description() const override;
+  std::string cache_signature() const override;
+  Ceilings measure_ceilings() override;
 
   void embed(const Matrix& table, Rows out) override;
   void gather_outputs(Rows in, Rows out) override;
@@ -29,14 +36,10 @@ class ReferenceBackend : public HostBackend {
   void start_experts(Rows in, const GatedMlp& experts, Routing routing) override;
   void join_experts(Rows sum) override;
 
- protected:
-  // For a back end that replaces the ops that use the cache.
-  ReferenceBackend(int threads, CacheFormat cache_format) : HostBackend(threads, cache_format) {}
-
-  // out = matrix[index] * in, row by row.
-  virtual void multiply(Rows in, const Matrix& matrix, int64_t index, Rows out);
-
  private:
+  // out = matrix[index] * in, row by row.
+  void multiply(Rows in, const Matrix& matrix, int64_t index, Rows out);
+
   std::vector<int32_t> visible_slots(int64_t row, Selection selection) const;
   void apply_mlp(Rows in, const GatedMlp& mlp, int64_t index, Rows out);
 
@@ -45,6 +48,8 @@ class ReferenceBackend : public HostBackend {
     GatedMlp experts;
     Routing routing;
   };
+
+  bool rounds_inputs_;
   StartedExperts started_;
 };
 

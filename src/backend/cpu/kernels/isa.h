@@ -5,6 +5,7 @@
 //   kInt8TileInputs, kFloatTileInputs   the inputs in a register tile that is two vectors wide
 //   multiply_add(a, b, c)               a * b + c
 //   f16_to_float, widen, low_halves     conversions from and to 16-bit lanes
+//   load_signed_bytes(from)             widens them to 16-bit lanes
 //   store_low_bytes(to, values)         narrows lanes that hold -127 to 127
 //   ByteDot<kBiased>                    exact dot products, four bytes to a lane
 //   bf16_dot_add(a, b, sum)             only where TACIT_BF16_DOT is defined

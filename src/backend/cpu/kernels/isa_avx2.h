@@ -27,6 +27,10 @@ TACIT_INLINE U32 widen(Halves halves) {
   return (U32)_mm256_cvtepu16_epi32((__m128i)halves);
 }
 
+TACIT_INLINE Halves load_signed_bytes(const void* from) {
+  return (Halves)_mm_cvtepi8_epi16(_mm_cvtsi64_si128(load<int64_t>(from)));
+}
+
 TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
                                          _mm256_extracti128_si256((__m256i)values, 1));

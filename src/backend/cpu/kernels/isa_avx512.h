@@ -26,6 +26,10 @@ TACIT_INLINE U32 widen(Halves halves) {
   return (U32)_mm512_cvtepu16_epi32((__m256i)halves);
 }
 
+TACIT_INLINE Halves load_signed_bytes(const void* from) {
+  return (Halves)_mm256_cvtepi8_epi16(load<__m128i>(from));
+}
+
 TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, _mm512_cvtepi32_epi8((__m512i)values));
 }

@@ -26,6 +26,10 @@ TACIT_INLINE U32 widen(Halves halves) {
   return vmovl_u16(halves);
 }
 
+TACIT_INLINE Halves load_signed_bytes(const void* from) {
+  return vreinterpret_u16_s16(vget_low_s16(vmovl_s8(vcreate_s8(load<uint32_t>(from)))));
+}
+
 TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   const int16x4_t halves = vmovn_s32(values);
   store(to, vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(halves, halves))), 0));

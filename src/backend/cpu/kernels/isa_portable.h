@@ -8,6 +8,8 @@ namespace tacit::cpu::TACIT_ISA {
 inline constexpr int kInt8TileInputs = 4;
 inline constexpr int kFloatTileInputs = 4;
 
+using Bytes = int8_t __attribute__((vector_size(kLanes)));
+
 TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
   return a * b + c;
 }
@@ -27,8 +29,11 @@ TACIT_INLINE F32 f16_to_float(Halves halves) {
   return (bits & 0x7c00) == 0x7c00 ? (F32)(shifted | 0x7f800000) : (F32)shifted * 0x1p112F;
 }
 
+TACIT_INLINE Halves load_signed_bytes(const void* from) {
+  return __builtin_convertvector(load<Bytes>(from), Halves);
+}
+
 TACIT_INLINE void store_low_bytes(void* to, I32 values) {
-  using Bytes = int8_t __attribute__((vector_size(kLanes)));
   store(to, __builtin_convertvector(values, Bytes));
 }
 

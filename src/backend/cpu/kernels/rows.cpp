@@ -114,6 +114,23 @@ void to_bf16(const float* values, int64_t count, std::byte* out) {
   }
 }
 
+void widen_fp8(const std::byte* codes, int64_t count, float scale, InputForm form,
+               const std::byte* ahead, std::byte* out) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    __builtin_prefetch(ahead + i);
+    std::byte last[kLanes] = {};
+    if (count - i < kLanes) std::memcpy(last, codes + i, count - i);
+    const Halves bytes = load_signed_bytes(count - i < kLanes ? last : codes + i);
+    // With its exponent's top bit clear, this F16 is the code's value over 256, subnormals too.
+    const F32 values = f16_to_float(bytes << 7 & 0xbfff) * (scale * 256);
+    if (form == InputForm::kBf16) {
+      store(out + 2 * i, low_halves((U32)values >> 16));
+    } else {
+      store(out + 4 * i, values);
+    }
+  }
+}
+
 void scale_row(const float* values, int64_t count, float factor, float* out) {
   for (int64_t i = 0; i < count; i += kLanes) {
     store_up_to(out + i, load_up_to(values + i, count - i) * factor, count - i);

@@ -11,11 +11,14 @@ extern constexpr Kernels kKernels{
     .store_sums = store_sums,
     .gate_sums = gate_sums,
     .to_bf16 = to_bf16,
+    .widen_fp8 = widen_fp8,
     .scale_row = scale_row,
     .rms_norm = rms_norm,
     .attend = attend,
     .merge_attention = merge_attention,
     .score_index = score_index,
+    .repeat_multiply_adds = repeat_multiply_adds,
+    .read_memory = read_memory,
 };
 
 }  // namespace tacit::cpu::TACIT_ISA

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "backend/cpu/context.h"
+
+namespace tacit::cpu {
+
+// Takes about a second, and 1 GB of memory meanwhile.
+Ceilings measure_ceilings(const Context& context);
+
+}  // namespace tacit::cpu

@@ -1,0 +1,113 @@
+#include <algorithm>
+#include <fstream>
+#include <numeric>
+#include <random>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/profile_report.h"
+
+namespace tacit {
+namespace {
+
+// Streams of random tokens, each on its own run of pages. It drives the model directly, so that a
+// step holds exactly the rows asked for.
+class Streams {
+ public:
+  Streams(ModelRunner& runner, const Workload& workload, const PreparedModel& model)
+      : runner_(runner),
+        workload_(workload),
+        step_rows_(model.limits.scheduler.rows),
+        random_token_(0, static_cast<TokenId>(model.limits.vocabulary - 1)),
+        pages_(workload.streams * pages_each(workload)) {
+    std::iota(pages_.begin(), pages_.end(), 0);
+  }
+
+  static int64_t pages_each(const Workload& workload) {
+    const int64_t added = std::max(workload.prefill_tokens, workload.decode_tokens);
+    return divide_up(workload.depth + added, kPageSlots);
+  }
+
+  // The context is computed once, and copied for the other streams.
+  void fill_context() {
+    run(runner_.backend(), 1, {0, workload_.depth}, step_rows_);
+    for (int64_t stream = 1; stream < workload_.streams; ++stream) {
+      runner_.backend().copy_slots(0, stream * pages_each(workload_) * kPageSlots, workload_.depth);
+    }
+  }
+
+  // Runs `tokens` more for each stream, `chunk` in a step, and records all but a first pass over
+  // them, which warms the scratch.
+  ProfiledPhase profile(std::string name, int64_t tokens, int64_t chunk) {
+    const int64_t depth = workload_.depth;
+    run(runner_.backend(), workload_.streams, {depth, depth + std::min(tokens, chunk)}, chunk);
+    Profiler profiler(runner_.backend());
+    const auto start = std::chrono::steady_clock::now();
+    run(profiler, workload_.streams, {depth, depth + tokens}, chunk);
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    return {.name = std::move(name),
+            .steps = divide_up(tokens, chunk),
+            .tokens = tokens * workload_.streams,
+            .seconds = taken.count(),
+            .events = profiler.events()};
+  }
+
+ private:
+  void run(Ops& ops, int64_t streams, Range positions, int64_t chunk) {
+    const int64_t table_size = pages_each(workload_);
+    for (int64_t first = positions.begin; first < positions.end; first += chunk) {
+      std::vector<TokenId> tokens(std::min(chunk, positions.end - first));
+      Step step;
+      for (int64_t stream = 0; stream < streams; ++stream) {
+        for (TokenId& token : tokens) token = random_token_(random_);
+        step.add_sequence(std::span(pages_).subspan(stream * table_size, table_size), tokens,
+                          static_cast<int32_t>(first));
+        step.output_rows.push_back(static_cast<int32_t>(step.rows() - 1));
+      }
+      runner_.run(step, ops);
+    }
+  }
+
+  ModelRunner& runner_;
+  Workload workload_;
+  int64_t step_rows_;
+  std::mt19937 random_;
+  std::uniform_int_distribution<TokenId> random_token_;
+  std::vector<int32_t> pages_;
+};
+
+}  // namespace
+
+void run_profile(const ProfileOptions& options) {
+  std::ofstream trace;
+  if (options.trace) {
+    trace.open(*options.trace);
+    if (!trace) fail("{}: {}", options.trace->string(), errno_text());
+  }
+  const Workload& workload = options.workload;
+  const PreparedModel model = prepare_model(options.engine);
+  require_room(workload, model.limits);
+  ModelRunner& runner = *model.runner;
+  load_weights(runner, workload.streams * Streams::pages_each(workload));
+
+  Streams streams(runner, workload, model);
+  streams.fill_context();
+  const Ceilings ceilings = runner.backend().measure_ceilings();
+  std::vector<ProfiledPhase> phases;
+  if (workload.prefill_tokens > 0) {
+    const int64_t chunk = model.limits.scheduler.rows / workload.streams;
+    phases.push_back(streams.profile("prefill", workload.prefill_tokens, chunk));
+  }
+  if (workload.decode_tokens > 0) {
+    phases.push_back(streams.profile("decode", workload.decode_tokens, 1));
+  }
+
+  fmt::print("{}", format_profile(phases, ceilings));
+  if (options.trace && !(trace << format_trace(phases) << std::flush)) {
+    fail("{}: {}", options.trace->string(), errno_text());
+  }
+}
+
+}  // namespace tacit

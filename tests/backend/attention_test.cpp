@@ -1,0 +1,189 @@
+// The ops that read the cache, held to the reference. Every unused slot holds NaN.
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cpu/top_k.h"
+#include "backend/harness.h"
+#include "backend/reference/maths.h"
+
+namespace tacit::test {
+namespace {
+
+using Shapes = std::vector<SequenceShape>;
+
+// Contexts on both sides of a segment of 256 keys, and of the top-k of 260 used below.
+std::vector<Shapes> step_shapes() {
+  return {{{0, 1}}, {{0, 37}}, {{600, 1}}, {{250, 14}}, {{3, 1}, {255, 2}, {520, 3}, {0, 5}}};
+}
+
+// An op on `rows` rows, from `first` of the step's added rows.
+using RowsOp = std::function<void(int64_t first, int64_t rows)>;
+
+enum class Batching { kTogether, kRowByRow };
+
+void run_rows(Bench& bench, const Sequences& sequences, Batching batching, const RowsOp& op) {
+  if (batching == Batching::kTogether) {
+    bench->begin_step(sequences.added());
+    return op(0, sequences.added().rows());
+  }
+  for (int64_t row = 0; row < sequences.added().rows(); ++row) {
+    const Step step = sequences.alone(row);
+    bench->begin_step(step);
+    op(row, 1);
+  }
+}
+
+struct GroupedShape {
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_dim;
+};
+
+Scenario grouped(GroupedShape shape, const Shapes& shapes,
+                 Batching batching = Batching::kTogether) {
+  return [=](Bench& bench) {
+    const Sequences sequences(shapes);
+    const GroupedAttention attention{bench->declare_cache_stream(shape.kv_heads * shape.head_dim),
+                                     bench->declare_cache_stream(shape.kv_heads * shape.head_dim),
+                                     shape.head_dim, 1 / std::sqrt(1.F * shape.head_dim)};
+    bench->load(sequences.pool_slots(), {});
+    bench.fill_cache(*attention.keys, sequences, Values::kExact);
+    bench.fill_cache(*attention.values, sequences, Values::kExact);
+    const int64_t count = sequences.added().rows();
+    const Rows queries = bench.rows(count, shape.heads * shape.head_dim, Values::kExact);
+    const Rows out = bench.rows(count, queries.width);
+    run_rows(bench, sequences, batching, [&](int64_t first, int64_t rows) {
+      bench->grouped_attention(queries.slice(first, rows), attention, out.slice(first, rows));
+    });
+    return Bench::results(out);
+  };
+}
+
+TEST_P(OpTest, GroupedAttentionMatchesTheReference) {
+  for (const GroupedShape shape : {GroupedShape{9, 3, 64}, {2, 2, 80}, {71, 1, 6}}) {
+    for (const Shapes& shapes : step_shapes()) {
+      SCOPED_TRACE(::testing::Message() << shape.heads << " heads, cached " << shapes[0].cached);
+      expect_matches_reference(grouped(shape, shapes), kBf16Error);  // of the softmax's weights
+    }
+  }
+}
+
+struct LatentShape {
+  int64_t heads;
+  int64_t rank;
+  int64_t nope;
+  int64_t rope;
+  int64_t value;
+  WeightType type;
+};
+
+constexpr LatentShape kGlm5{64, 512, 192, 64, 256, WeightType::kQ8_0};
+constexpr LatentShape kSmall{5, 40, 24, 8, 20, WeightType::kF32};
+
+// The attended latents are rounded to int8, and the queries and the softmax's weights to BF16.
+constexpr double kLatentError = kInt8Error + 2 * kBf16Error;
+
+Scenario latent(LatentShape shape, const Shapes& shapes, int64_t top_k,
+                Batching batching = Batching::kTogether) {
+  return [=](Bench& bench) {
+    const Sequences sequences(shapes);
+    const int64_t count = sequences.added().rows();
+    LatentAttention attention{bench->declare_cache_stream(shape.rank + shape.rope),
+                              bench.matrix(shape.type, {shape.heads, shape.rank, shape.nope}),
+                              bench.matrix(shape.type, {shape.heads, shape.value, shape.rank}),
+                              1 / std::sqrt(1.F * shape.rank)};
+    bench->load(sequences.pool_slots(), {});
+    bench.fill_cache(*attention.latents, sequences, Values::kExact);
+    const Selection selection = top_k > 0 ? bench.selection(sequences.added(), top_k) : Selection{};
+    const Rows queries = bench.rows(count, shape.heads * (shape.nope + shape.rope), Values::kExact);
+    const Rows out = bench.rows(count, shape.heads * shape.value);
+    run_rows(bench, sequences, batching, [&](int64_t first, int64_t rows) {
+      if (top_k > 0) attention.selection = {selection.slots + first * top_k, top_k};
+      bench->latent_attention(queries.slice(first, rows), attention, out.slice(first, rows));
+    });
+    return Bench::results(out);
+  };
+}
+
+TEST_P(OpTest, LatentAttentionMatchesTheReferenceDenseAndPastTopK) {
+  std::vector<Shapes> steps = step_shapes();
+  steps.push_back({{0, 110}});  // more rows than go through the latent space at once
+  for (const int64_t top_k : {0, 15, 260}) {
+    for (const Shapes& shapes : steps) {
+      SCOPED_TRACE(::testing::Message() << "top-k " << top_k << ", cached " << shapes[0].cached);
+      expect_matches_reference(latent(kSmall, shapes, top_k), kLatentError);
+    }
+  }
+}
+
+TEST_P(OpTest, LatentAttentionMatchesTheReferenceAtGlm5Size) {
+  expect_matches_reference(latent(kGlm5, {{2046, 3}, {0, 5}}, 2048), kLatentError);
+}
+
+TEST_P(OpTest, AttentionGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
+  const Shapes shapes{{250, 30}, {700, 2}};
+  EXPECT_EQ(run(options(1), grouped({6, 2, 32}, shapes)),
+            run(options(5), grouped({6, 2, 32}, shapes, Batching::kRowByRow)));
+  constexpr LatentShape kWide{40, 64, 32, 16, 32, WeightType::kQ8_0};
+  for (const LatentShape shape : {kSmall, kWide}) {
+    EXPECT_EQ(run(options(1), latent(shape, shapes, 270)),
+              run(options(5), latent(shape, shapes, 270, Batching::kRowByRow)));
+  }
+}
+
+// With small whole numbers every score is exact, so the choice must be too, ties included.
+Scenario selection(int64_t heads, int64_t dim, const Shapes& shapes, int64_t top_k) {
+  return [=](Bench& bench) {
+    const auto whole_numbers = [&](int64_t count, int64_t width) {
+      const Rows rows = bench.rows(count, width);
+      for (float& value : std::span(rows.data, count * rows.stride)) value = std::round(value);
+      return rows;
+    };
+    const Sequences sequences(shapes);
+    const int64_t count = sequences.added().rows();
+    const CacheStream& keys = *bench->declare_cache_stream(dim);
+    bench->load(sequences.pool_slots(), {});
+    bench.fill_cache(keys, sequences, Values::kExact);
+    bench->cache_write(whole_numbers(sequences.whole().rows(), dim), keys);
+
+    const Selection out = bench.selection(sequences.added(), top_k);
+    const Rows queries = whole_numbers(count, heads * dim);
+    bench->begin_step(sequences.added());
+    bench->select(queries, whole_numbers(count, heads), keys, out);
+    return std::vector<float>(out.slots, out.slots + count * top_k);
+  };
+}
+
+TEST_P(OpTest, SelectChoosesExactlyTheReferencesPositions) {
+  const auto expect_same = [](const Scenario& scenario) {
+    EXPECT_EQ(run(options(), scenario), run(kReference, scenario));
+  };
+  for (const Shapes& shapes : step_shapes()) {
+    expect_same(selection(3, 6, shapes, 15));
+    expect_same(selection(40, 32, shapes, 260));
+  }
+  expect_same(selection(32, 128, {{2046, 4}, {5000, 1}}, 2048));
+  expect_same(selection(1, 2, {{30'000, 40}}, 100));  // more than one batch of scores
+}
+
+TEST(TopK, AgreesWithSortingWhateverTheScores) {
+  const std::vector<float> awkward{0.F, -0.F, 1.F, 1.0001F, -1.F, INFINITY, -INFINITY, NAN, 1e-40F};
+  std::mt19937 random(3);
+  cpu::TopK top_k;
+  for (int trial = 0; trial < 300; ++trial) {
+    std::vector<float> scores(1 + random() % 200);
+    for (float& score : scores) {
+      score = trial % 2 == 0 ? awkward[random() % awkward.size()]
+                             : std::normal_distribution<float>()(random);
+    }
+    std::vector<int32_t> chosen(1 + random() % scores.size());
+    top_k.choose(scores, chosen);
+    std::vector<int32_t> expected = reference::best_indices(scores, std::ssize(chosen));
+    std::ranges::sort(expected);
+    ASSERT_EQ(chosen, expected) << "trial " << trial;
+  }
+}
+
+}  // namespace
+}  // namespace tacit::test

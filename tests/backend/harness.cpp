@@ -1,0 +1,226 @@
+#include "backend/harness.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "base/float16.h"
+
+namespace tacit::test {
+namespace {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+constexpr int64_t kGap = 3;
+
+void add_sequence(Step& step, const std::vector<int32_t>& pages, Range positions) {
+  step.pages.insert(step.pages.end(), pages.begin(), pages.end());
+  step.page_offsets.push_back(static_cast<int32_t>(step.pages.size()));
+  for (auto position = static_cast<int32_t>(positions.begin); position < positions.end;
+       ++position) {
+    step.tokens.push_back(position % 7);
+    step.positions.push_back(position);
+    step.slots.push_back(step.slot_of(step.sequences(), position));
+  }
+  step.row_offsets.push_back(static_cast<int32_t>(step.rows()));
+}
+
+// For values in the normal range. Cuts off the low bits.
+uint16_t float_to_f16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value * 0x1p-112F);
+  return static_cast<uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7fff));
+}
+
+// Where a block has its F16 steps, and the size of its values when those are 1.
+struct BlockSteps {
+  std::vector<int64_t> offsets;
+  float spread = 1;
+};
+
+BlockSteps steps_of(WeightType type) {
+  if (type == WeightType::kQ8_0) return {{0}, 74};
+  if (type == WeightType::kQ5_0) return {{0}, 9};
+  if (type == WeightType::kQ6_K) return {{208}, 1400};
+  return {{0, 2}, type == WeightType::kQ4_K ? 300.0F : 640.0F};
+}
+
+void write_block(WeightType type, float size, std::mt19937& random, std::byte* block) {
+  std::normal_distribution<float> gaussian(0, size);
+  const auto put = [&](int64_t offset, auto value) {
+    std::memcpy(block + offset, &value, sizeof value);
+  };
+  if (type == WeightType::kF32) return put(0, gaussian(random));
+  if (type == WeightType::kF16) return put(0, float_to_f16(gaussian(random)));
+  if (type == WeightType::kBF16) return put(0, float_to_bf16(gaussian(random)));
+  for (int64_t i = 0; i < block_layout(type).bytes; ++i) put(i, static_cast<uint8_t>(random()));
+  const BlockSteps steps = steps_of(type);
+  for (const int64_t offset : steps.offsets) {
+    put(offset, float_to_f16(gaussian(random) / steps.spread));
+  }
+}
+
+}  // namespace
+
+Sequences::Sequences(const std::vector<SequenceShape>& shapes) {
+  int64_t pages = 3;
+  for (const auto [cached, added] : shapes) pages += divide_up(cached + added, kPageSlots);
+  pool_slots_ = pages * kPageSlots;
+  std::vector<int32_t> pool(pages);
+  std::iota(pool.begin(), pool.end(), 0);
+  std::ranges::shuffle(pool, std::mt19937(2));
+
+  auto next = pool.begin();
+  for (const auto [cached, added] : shapes) {
+    const std::vector<int32_t> own(next, next + divide_up(cached + added, kPageSlots));
+    next += std::ssize(own);
+    add_sequence(whole_, own, {0, cached + added});
+    add_sequence(added_, own, {cached, cached + added});
+  }
+}
+
+Step Sequences::alone(int64_t row) const {
+  const int64_t sequence = added_.sequence_of(row);
+  Step step;
+  add_sequence(step,
+               {added_.pages.begin() + added_.page_offsets[sequence],
+                added_.pages.begin() + added_.page_offsets[sequence + 1]},
+               {added_.positions[row], added_.positions[row] + 1});
+  return step;
+}
+
+const Matrix* Bench::matrix(WeightType type, const Shape& shape, MatrixUse use) {
+  const int64_t values = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+  // The odd address is what a safetensors file may give.
+  const std::span data =
+      std::span(tensors_.emplace_back(stored_bytes(type, values) + 1)).subspan(1);
+  const float size = 1 / std::sqrt(static_cast<float>(shape.back()));
+  for (size_t at = 0; at < data.size(); at += block_layout(type).bytes) {
+    write_block(type, size, random_, &data[at]);
+  }
+  return backend_->declare_matrix({"random", type, shape, data}, use);
+}
+
+Rows Bench::rows(int64_t count, int64_t width, Values values) {
+  const Rows padded = backend_->allocate_rows(count, width + kGap);
+  std::normal_distribution<float> gaussian;
+  for (int64_t row = 0; row < count; ++row) {
+    float* out = padded.row(row);
+    for (int64_t i = 0; i < width; ++i) {
+      out[i] = gaussian(random_);
+      if (values == Values::kGaussian) continue;
+      // Whole codes, with the largest in every run, times a power of two that varies by run.
+      const float code =
+          i % 32 == row % 2 ? 127 : std::clamp(std::round(out[i] * 50), -127.F, 127.F);
+      out[i] = std::ldexp(std::copysign(code, out[i]), -5 - static_cast<int>((row + i / 32) % 3));
+    }
+    std::fill_n(out + width, kGap, kNan);
+  }
+  return padded.columns(0, width);
+}
+
+Vector Bench::vector(int64_t size) {
+  return backend_->upload(results(rows(1, size)));
+}
+
+void Bench::fill_cache(const CacheStream& stream, const Sequences& sequences, Values values) {
+  const int64_t slots = sequences.pool_slots();
+  std::vector<int32_t> pages(slots / kPageSlots);
+  std::iota(pages.begin(), pages.end(), 0);
+  Step everywhere;
+  add_sequence(everywhere, pages, {0, slots});
+  const Rows poison = backend_->allocate_rows(slots, stream.width);
+  std::fill_n(poison.data, slots * stream.width, kNan);
+  backend_->begin_step(everywhere);
+  backend_->cache_write(poison, stream);
+
+  backend_->begin_step(sequences.whole());
+  backend_->cache_write(rows(sequences.whole().rows(), stream.width, values), stream);
+}
+
+Selection Bench::selection(const Step& step, int64_t top_k) {
+  const Selection chosen{backend_->allocate_array<int32_t>(step.rows() * top_k), top_k};
+  std::fill_n(chosen.slots, step.rows() * top_k, -1);
+  for (int64_t row = 0; row < step.rows(); ++row) {
+    if (!chosen.limits(step.positions[row])) continue;
+    std::vector<int32_t> visible;
+    for (int32_t position = 0; position <= step.positions[row]; ++position) {
+      visible.push_back(step.slot_of(step.sequence_of(row), position));
+    }
+    std::ranges::sample(visible, chosen.slots + row * top_k, top_k, random_);
+  }
+  return chosen;
+}
+
+std::vector<float> Bench::results(Rows rows) {
+  std::vector<float> values;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    values.insert(values.end(), rows.row(row), rows.row(row) + rows.width);
+    EXPECT_TRUE(std::isnan(rows.row(row)[rows.width])) << "written past the end of row " << row;
+  }
+  return values;
+}
+
+std::vector<float> run(const BackendOptions& options, const Scenario& scenario) {
+  Bench bench(options);
+  return scenario(bench);
+}
+
+Errors relative_errors(const std::vector<float>& got, const std::vector<float>& expected) {
+  if (got.size() != expected.size() || got.empty()) return {kNan, kNan};
+  double signal = 0;
+  double noise = 0;
+  double largest = 0;
+  for (size_t i = 0; i < got.size(); ++i) {
+    const double difference = std::abs(double{got[i]} - expected[i]);
+    if (std::isnan(difference)) return {kNan, kNan};
+    signal += double{expected[i]} * expected[i];
+    noise += difference * difference;
+    largest = std::max(largest, difference);
+  }
+  return {std::sqrt(noise / signal), largest / std::sqrt(signal / static_cast<double>(got.size()))};
+}
+
+void OpTest::expect_rounds_like_reference(const Scenario& scenario) {
+  if (GetParam().precision == Precision::kFloat32) return expect_matches_reference(scenario, 0);
+  const std::vector<float> exact = run(kReference, scenario);
+  const Errors rounding = relative_errors(run({.isa = "reference"}, scenario), exact);
+  const Errors errors = relative_errors(run(options(), scenario), exact);
+  EXPECT_LE(errors.typical, 1.25 * rounding.typical);
+  EXPECT_LE(errors.largest, 1.25 * rounding.largest);
+}
+
+void OpTest::expect_matches_reference(const Scenario& scenario, double rounding) {
+  const double allowed =
+      2 * kFloatError + (GetParam().precision == Precision::kAuto ? rounding : 0);
+  const Errors errors =
+      relative_errors(run(options(), scenario), run(kReference, scenario));
+  EXPECT_LE(errors.typical, allowed);
+  // Rows differ in size, so single errors spread wider than Gaussian noise would.
+  EXPECT_LE(errors.largest, 12 * allowed);
+}
+
+namespace {
+
+std::vector<Variant> all_variants() {
+  std::vector<Variant> variants;
+  for (const std::string& isa : available_isas()) {
+    variants.push_back({isa, Precision::kAuto});
+    variants.push_back({isa, Precision::kFloat32});
+  }
+  return variants;
+}
+
+std::string variant_name(const ::testing::TestParamInfo<Variant>& info) {
+  std::string name = ::testing::PrintToString(info.param);
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, OpTest, ::testing::ValuesIn(all_variants()), variant_name);
+
+}  // namespace
+
+}  // namespace tacit::test

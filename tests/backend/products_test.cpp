@@ -1,0 +1,177 @@
+// The ops that multiply by weights, held to the reference.
+
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "backend/harness.h"
+
+namespace tacit::test {
+namespace {
+
+// One input, a few, whole and partial tiles, and more than one block of inputs.
+constexpr std::array<int64_t, 9> kRowCounts{1, 2, 3, 4, 5, 7, 8, 17, 140};
+
+// Longer than one chunk of decoded weights. The float types also get an odd length.
+int64_t awkward_width(WeightType type) {
+  const int64_t block = block_layout(type).values;
+  return block == 1 ? 651 : (block == 32 ? 608 : 768);
+}
+
+Scenario projection(WeightType type, int64_t rows, Values values,
+                    MatrixUse use = MatrixUse::kProduct) {
+  return [=](Bench& bench) {
+    const Matrix* weights = bench.matrix(type, {70, awkward_width(type)}, use);
+    bench->load(0, {});
+    const Rows out = bench.rows(rows, 70);
+    bench->project(bench.rows(rows, weights->inputs, values), {weights, out});
+    return Bench::results(out);
+  };
+}
+
+TEST_P(OpTest, LinearIsExactOnActivationsThatNeedNoRounding) {
+  for (const WeightType type : all_weight_types()) {
+    for (const int64_t rows : kRowCounts) {
+      SCOPED_TRACE(::testing::Message() << block_layout(type).name << ", rows " << rows);
+      expect_matches_reference(projection(type, rows, Values::kExact), 0);
+    }
+  }
+}
+
+TEST_P(OpTest, LinearRoundsNoWorseThanInt8) {
+  for (const WeightType type : all_weight_types()) {
+    SCOPED_TRACE(block_layout(type).name);
+    expect_matches_reference(projection(type, 40, Values::kGaussian), kInt8Error);
+  }
+}
+
+TEST_P(OpTest, FloatProductNeverRoundsWhateverTheStoredType) {
+  for (const WeightType type : all_weight_types()) {
+    SCOPED_TRACE(block_layout(type).name);
+    expect_matches_reference(projection(type, 3, Values::kGaussian, MatrixUse::kFloatProduct), 0);
+  }
+}
+
+TEST_P(OpTest, LinearSharesAnInputAmongTypesAndAddsBiases) {
+  expect_matches_reference(
+      [](Bench& bench) {
+        const Matrix* first = bench.matrix(WeightType::kQ4_K, {33, 256});
+        const Matrix* second = bench.matrix(WeightType::kBF16, {5, 256});
+        const Matrix* third = bench.matrix(WeightType::kF32, {64, 256});
+        bench->load(0, {});
+        const Rows out = bench.rows(9, 102);
+        bench->linear(bench.rows(9, 256, Values::kExact),
+                      std::array{Projection{first, out.columns(0, 33), bench.vector(33)},
+                                 Projection{second, out.columns(33, 5), bench.vector(5), true},
+                                 Projection{third, out.columns(38, 64), {}, true}});
+        return Bench::results(out);
+      },
+      0);
+}
+
+TEST_P(OpTest, LinearGivesARowTheSameBitsInAnyBatch) {
+  for (const WeightType type : all_weight_types()) {
+    const auto in_batches_of = [&](int64_t size) {
+      return run(options(), [=](Bench& bench) {
+        const Matrix* weights = bench.matrix(type, {40, awkward_width(type)});
+        bench->load(0, {});
+        const Rows in = bench.rows(30, weights->inputs);
+        const Rows out = bench.rows(30, 40);
+        for (int64_t first = 0; first < 30; first += size) {
+          bench->project(in.slice(first, size), {weights, out.slice(first, size)});
+        }
+        return Bench::results(out);
+      });
+    };
+    const std::vector<float> whole = in_batches_of(30);
+    for (const int64_t size : {1, 2, 3, 5}) {
+      EXPECT_EQ(in_batches_of(size), whole) << block_layout(type).name << ", batches of " << size;
+    }
+  }
+}
+
+TEST_P(OpTest, ANanInputSpoilsItsOwnRowOnly) {
+  for (const WeightType type : all_weight_types()) {
+    Bench bench(options());
+    const Matrix* weights = bench.matrix(type, {8, 256});
+    bench->load(0, {});
+    const Rows in = bench.rows(2, 256);
+    const Rows out = bench.rows(2, 8);
+    in.row(1)[100] = std::numeric_limits<float>::quiet_NaN();
+    bench->project(in, {weights, out});
+    EXPECT_TRUE(std::isfinite(out.row(0)[3])) << block_layout(type).name;
+    EXPECT_TRUE(std::isnan(out.row(1)[3])) << block_layout(type).name;
+  }
+}
+
+struct MlpShape {
+  std::array<WeightType, 3> types;  // gate, up, down
+  int64_t hidden;
+  int64_t width;
+};
+
+constexpr std::array kMlpShapes{
+    MlpShape{{WeightType::kQ4_K, WeightType::kQ4_K, WeightType::kQ5_K}, 256, 256},
+    MlpShape{{WeightType::kQ5_0, WeightType::kBF16, WeightType::kQ8_0}, 96, 160},
+    MlpShape{{WeightType::kF16, WeightType::kQ6_K, WeightType::kBF16}, 256, 45}};
+
+Scenario experts(const MlpShape& shape, int64_t rows) {
+  return [=](Bench& bench) {
+    const ExpertsConfig config{.count = 6, .used = 2, .normalise = true, .scale = 2.5F};
+    const auto stack = [&](int which, int64_t outputs, int64_t inputs) {
+      return bench.matrix(shape.types[which], {6, outputs, inputs}, MatrixUse::kExperts);
+    };
+    const GatedMlp routed{stack(0, shape.width, shape.hidden), stack(1, shape.width, shape.hidden),
+                          stack(2, shape.hidden, shape.width)};
+    const GatedMlp shared{bench.matrix(WeightType::kQ8_0, {32, shape.hidden}),
+                          bench.matrix(WeightType::kQ8_0, {32, shape.hidden}),
+                          bench.matrix(WeightType::kQ8_0, {shape.hidden, 32})};
+    bench->load(0, {});
+    const Routing routing{bench->allocate_array<int32_t>(rows * 2),
+                          bench->allocate_array<float>(rows * 2), 2};
+    // Expert 1 gets every row, and expert 4 none.
+    bench->route(bench.rows(rows, 6), bench->upload(std::array{0.F, 9.F, 0.F, 0.F, -9.F, 0.F}),
+                 config, routing);
+    const Rows in = bench.rows(rows, shape.hidden);
+    const Rows sum = bench.rows(rows, shape.hidden);
+    bench->start_experts(in, routed, routing);
+    bench->feed_forward(in, shared, sum);
+    bench->join_experts(sum);
+    return Bench::results(sum);
+  };
+}
+
+TEST_P(OpTest, ExpertsAndASharedMlpMatchTheReference) {
+  for (const MlpShape& shape : kMlpShapes) {
+    for (const int64_t rows : {1, 5, 140}) {
+      SCOPED_TRACE(::testing::Message() << "width " << shape.width << ", rows " << rows);
+      expect_rounds_like_reference(experts(shape, rows));
+    }
+  }
+}
+
+TEST_P(OpTest, ExpertsGiveTheSameBitsOnAnyThreadsAndFromTheFile) {
+  const Scenario scenario = experts(kMlpShapes[0], 20);
+  const std::vector<float> expected = run(options(1), scenario);
+  EXPECT_EQ(run(options(7), scenario), expected);
+  for (const int64_t bytes : {0, 100'000}) {  // nothing packed; all but the routed experts
+    BackendOptions limited = options();
+    limited.weight_memory_bytes = bytes;
+    EXPECT_EQ(run(limited, scenario), expected) << bytes;
+  }
+}
+
+TEST_P(OpTest, RmsNormMatchesTheReference) {
+  for (const int64_t size : {7, 64, 300}) {
+    expect_matches_reference(
+        [=](Bench& bench) {
+          const Rows x = bench.rows(40, 3 * size);
+          bench->rms_norm(x, bench.vector(size), 0.1F, x);
+          return Bench::results(x);
+        },
+        0);
+  }
+}
+
+}  // namespace
+}  // namespace tacit::test

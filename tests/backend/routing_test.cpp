@@ -1,0 +1,53 @@
+// Routing, on cases worked by hand. The CPU back end uses the reference op itself.
+
+#include <gmock/gmock.h>
+
+#include "backend/harness.h"
+#include "support/errors.h"
+
+namespace tacit::test {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::FloatEq;
+
+struct Routed {
+  std::vector<int32_t> experts;
+  std::vector<float> weights;
+};
+
+Routed route(std::vector<float> logits, const std::vector<float>& bias,
+             const ExpertsConfig& config) {
+  Routed routed{std::vector<int32_t>(config.used), std::vector<float>(config.used)};
+  const Bench bench({.threads = 1});
+  bench->route({logits.data(), 1, config.count, config.count}, bench->upload(bias), config,
+               {routed.experts.data(), routed.weights.data(), config.used});
+  return routed;
+}
+
+TEST(Route, TheBiasChoosesButDoesNotWeigh) {
+  const Routed routed = route({9, 0, 0, 1}, {0, 34.6F, 34.5F, 0},
+                              {.count = 4, .used = 2, .normalise = false, .scale = 3});
+  EXPECT_THAT(routed.experts, ElementsAre(1, 2));
+  EXPECT_THAT(routed.weights, ElementsAre(FloatEq(1.5F), FloatEq(1.5F)));
+}
+
+TEST(Route, TiesGoToTheLowerExpert) {
+  const Routed routed =
+      route({0, 1, 1, 1}, {7, 7, 7, 7}, {.count = 4, .used = 2, .normalise = true, .scale = 2.5F});
+  EXPECT_THAT(routed.experts, ElementsAre(1, 2));
+  EXPECT_THAT(routed.weights, ElementsAre(FloatEq(1.25F), FloatEq(1.25F)));
+}
+
+TEST(Route, AGroupCountsItsTwoBest) {
+  const Routed routed = route({0, 0, 0, 0, 0, 0}, {9, 0, 0, 0, 5, 6},
+                              {.count = 6, .used = 2, .groups = 2, .groups_used = 1});
+  EXPECT_THAT(routed.experts, ElementsAre(5, 4));
+}
+
+TEST(CreateBackend, NamesTheInstructionSetsWhenAskedForAnother) {
+  EXPECT_THAT([] { create_backend({.isa = "mmx"}); }, fails_with("mmx", "portable"));
+}
+
+}  // namespace
+}  // namespace tacit::test

@@ -1,0 +1,1 @@
+tacit_test(models SOURCES runner_test.cpp LIBRARIES tacit_models nlohmann_json::nlohmann_json)
