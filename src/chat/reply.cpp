@@ -81,10 +81,10 @@ void Reply::append(Reply part) {
   failure = std::move(part.failure);
 }
 
-RequestId start_reply(Generator& generator, const Tokenizer& tokenizer, ReplyRequest request,
-                      std::function<void(Reply)> receive) {
+Submission make_submission(ReplyRequest request, const Tokenizer& tokenizer,
+                           std::function<void(Reply)> receive) {
   auto listener = std::make_shared<ReplyListener>(tokenizer, request, std::move(receive));
-  return generator.submit(std::move(request.generation), std::move(listener));
+  return {std::move(request.generation), std::move(listener)};
 }
 
 }  // namespace tacit

@@ -39,9 +39,9 @@ struct Reply {
   std::string failure;  // the cause of ReplyEnd::kFailure
 };
 
-// Submits `request`, and passes the parts of its reply to `receive`. That is called on the engine's
-// thread, so it must be quick. Throws what Generator::submit() throws.
-RequestId start_reply(Generator& generator, const Tokenizer& tokenizer, ReplyRequest request,
-                      std::function<void(Reply)> receive);
+// What to submit to a Generator so that the parts of the reply reach `receive`. That is called on
+// the engine's thread, so it must be quick.
+Submission make_submission(ReplyRequest request, const Tokenizer& tokenizer,
+                           std::function<void(Reply)> receive);
 
 }  // namespace tacit

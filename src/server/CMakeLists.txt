@@ -4,3 +4,6 @@ tacit_library(server
           openai/messages.cpp openai/sampling.cpp
   PUBLIC tacit_chat
   PRIVATE Boost::headers OpenSSL::Crypto)
+
+# Asio's mutex already orders its handlers, and ThreadSanitizer does not support the extra fences.
+target_compile_definitions(tacit_server PRIVATE BOOST_ASIO_DISABLE_FENCED_BLOCK)

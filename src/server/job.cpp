@@ -22,15 +22,12 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
         usage_{.prompt_tokens = job_.prompt_tokens} {}
 
   void start(const Tokenizer& tokenizer) {
-    try {
-      for (ReplyRequest& choice : job_.choices) {
-        auto receive = std::bind_front(&RunningJob::receive, shared_from_this(), requests_.size());
-        requests_.push_back(start_reply(generator_, tokenizer, std::move(choice), receive));
-      }
-    } catch (...) {
-      cancel();
-      throw;
+    std::vector<Submission> submissions;
+    for (ReplyRequest& choice : job_.choices) {
+      auto deliver = std::bind_front(&RunningJob::receive, shared_from_this(), submissions.size());
+      submissions.push_back(make_submission(std::move(choice), tokenizer, std::move(deliver)));
     }
+    requests_ = generator_.submit_together(std::move(submissions));
     responder_->set_log_note(fmt::format("{}, {} prompt tokens", job_.id, usage_.prompt_tokens));
     responder_->on_disconnect([self = shared_from_this()] { self->cancel(); });
     if (job_.stream) responder_->open_stream(job_.format->stream_heartbeat());
@@ -124,7 +121,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
 
   std::mutex mutex_;
   std::vector<Part> inbox_;
-  bool write_scheduled_ = true;  // the first write is left to start(), once nothing can be refused
+  bool write_scheduled_ = true;  // the first write is left to start(), which opens the stream
 
   // The writer's own.
   std::vector<Reply> replies_;

@@ -136,6 +136,8 @@ struct Server::Implementation {
       }
     } catch (const ApiError& error) {
       refuse(*responder, error);
+    } catch (const QueueFull& error) {
+      refuse(*responder, {429, error.what(), "rate_limit_exceeded"}, {{"Retry-After", "1"}});
     } catch (const Error& error) {
       refuse(*responder, {400, error.what(), "invalid_request"});
     } catch (const std::exception& error) {

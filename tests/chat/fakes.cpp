@@ -47,7 +47,7 @@ void FakeGenerator::set_script(std::vector<TokenId> script) {
   script_ = std::move(script);
 }
 
-void FakeGenerator::refuse_after(size_t count) {
+void FakeGenerator::set_capacity(size_t count) {
   const std::lock_guard lock(mutex_);
   capacity_ = count;
 }
@@ -69,7 +69,7 @@ std::vector<GenerationRequest> FakeGenerator::requests() {
 
 std::vector<RequestId> FakeGenerator::submit_together(std::vector<Submission> submissions) {
   const std::lock_guard lock(mutex_);
-  if (requests_.size() + submissions.size() > capacity_) fail("the engine has no room");
+  if (paused_.size() + submissions.size() > capacity_) throw QueueFull("the queue is full");
   std::vector<RequestId> ids;
   ids.reserve(submissions.size());
   for (auto& [request, listener] : submissions) {

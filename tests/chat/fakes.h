@@ -31,8 +31,8 @@ class FakeGenerator final : public Generator {
   // For the requests that follow. A reply that outlasts it ends as if at max_tokens.
   void set_script(std::vector<TokenId> script);
 
-  // Makes submit() throw once `count` requests have been accepted.
-  void refuse_after(size_t count);
+  // The queue is full when `count` requests are paused.
+  void set_capacity(size_t count);
 
   void resume();
   void wait_until_paused(size_t count);

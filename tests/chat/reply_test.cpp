@@ -80,10 +80,11 @@ class ReplyTest : public ::testing::Test {
     request.generation = {.prompt = {kBos}, .max_tokens = 20, .stop_tokens = {kEos, '!'}};
     generator.set_script(std::move(script));
     Reply whole;
-    start_reply(generator, tokenizer, std::move(request), [&](Reply part) {
+    const auto receive = [&](Reply part) {
       texts.push_back(part.text);
       whole.append(std::move(part));
-    });
+    };
+    generator.submit_together({make_submission(std::move(request), tokenizer, receive)});
     return whole;
   }
 

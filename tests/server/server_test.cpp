@@ -90,7 +90,7 @@ TEST_F(ApiTest, AnEngineErrorIsA500OrAnEvent) {
   EXPECT_EQ(events[1]["error"]["type"], "server_error");
 }
 
-TEST_F(ApiTest, AChoiceThatIsRefusedOrFailsCancelsTheOthers) {
+TEST_F(ApiTest, AChoiceThatFailsCancelsTheOthers) {
   generator.set_script({kPause});
   Client client(server.url());
   client.send_request(kCompletions, R"({"prompt": "a", "n": 3})");
@@ -98,10 +98,13 @@ TEST_F(ApiTest, AChoiceThatIsRefusedOrFailsCancelsTheOthers) {
   generator.cancel(1);
   EXPECT_EQ(client.read_response().status, 500);
   generator.wait_until_paused(0);
+}
 
-  generator.refuse_after(5);
-  EXPECT_EQ(call(server, kCompletions, R"({"prompt": "a", "n": 3, "stream": true})").status, 400);
-  generator.wait_until_paused(0);
+TEST_F(ApiTest, AFullQueueIsA429BeforeAnyStreamOpens) {
+  generator.set_capacity(0);
+  const Response response = call(server, kCompletions, kStreamed);
+  EXPECT_EQ(response.status, 429);
+  EXPECT_THAT(response.head, HasSubstr("Retry-After: 1"));
 }
 
 TEST_F(ApiTest, AClosedConnectionCancelsItsGeneration) {
