@@ -1,0 +1,110 @@
+"""Runs `tacit serve`, and holds its answers to recorded ones."""
+
+import contextlib
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import openai
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("TACIT_BINARY", ROOT / "build" / "tacit"))
+DATA = ROOT / "tests" / "data"
+MODELS = DATA / "models"
+
+FLOAT32_ERROR = 2e-3
+START_SECONDS = 900  # a first start may download the model
+
+
+class StartError(Exception):
+    """The server exited instead of listening."""
+
+    def __init__(self, status: int, log: str) -> None:
+        super().__init__(f"exit status {status}:\n{log}")
+        self.status = status
+        self.log = log
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen[bytes]
+    url: str
+    client: openai.OpenAI
+
+    @property
+    def model(self) -> str:
+        return self.client.models.list().data[0].id
+
+    def post(self, route: str, **body: Any) -> Any:
+        """For the routes that the client has no method for."""
+        return self.client.post(self.url + route, body=body, cast_to=object)
+
+
+def wait_for_url(process: subprocess.Popen[bytes], log: Path) -> str:
+    deadline = time.monotonic() + START_SECONDS
+    while time.monotonic() < deadline:
+        status = process.poll()
+        text = log.read_text(errors="replace")
+        if status is not None:
+            raise StartError(status, text)
+        if found := re.search(r"listening on (http://\S+)\s", text):
+            return found[1]
+        time.sleep(0.02)
+    raise TimeoutError(log.read_text(errors="replace"))
+
+
+@contextlib.contextmanager
+def serve(model: Path | str, *flags: str, port: int = 0) -> Iterator[Server]:
+    with tempfile.NamedTemporaryFile() as log:
+        command = [str(BINARY), "serve", str(model), "--port", str(port), *flags]
+        process = subprocess.Popen(command, stderr=log)
+        try:
+            url = wait_for_url(process, Path(log.name))
+            with openai.OpenAI(
+                base_url=f"{url}/v1",
+                api_key="unused",
+                max_retries=0,
+                http_client=openai.DefaultHttpxClient(trust_env=False),
+            ) as client:
+                yield Server(process, url, client)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def complete_greedily(server: Server, prompt: list[int], count: int, **fields: Any) -> Any:
+    """The logprobs of a greedy completion, with each token spelled `token_id:N`."""
+    reply = server.client.completions.create(
+        model=server.model,
+        prompt=prompt,
+        max_tokens=count,
+        temperature=0,
+        extra_body={"ignore_eos": True, "return_tokens_as_token_ids": True},
+        **fields,
+    )
+    return reply.choices[0].logprobs
+
+
+def spelled(tokens: list[int]) -> list[str]:
+    return [f"token_id:{token}" for token in tokens]
+
+
+def assert_matches_golden(server: Server, case: dict[str, Any]) -> None:
+    """`server` runs in float32, and `case` is as tests/data/README.md describes."""
+    prompt, greedy = case["prompt"], case["greedy"]
+    got = complete_greedily(server, prompt, len(greedy), echo=True, logprobs=10)
+    assert got.tokens == spelled(prompt + greedy)
+    assert got.token_logprobs[0] is None
+    assert got.token_logprobs[1 : len(prompt)] == pytest.approx(
+        case["prompt_logprobs"], abs=FLOAT32_ERROR
+    )
+    for top, expected in zip(got.top_logprobs[len(prompt) :], case["top_logprobs"], strict=True):
+        for token, logprob in expected:
+            assert top[f"token_id:{token}"] == pytest.approx(logprob, abs=FLOAT32_ERROR)

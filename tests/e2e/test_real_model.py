@@ -1,0 +1,67 @@
+"""SmolLM2, by its hub name. tests/tools/record_real_golden.py wrote the expected results."""
+
+import contextlib
+import json
+import os
+import urllib.request
+
+import pytest
+from serving import DATA, StartError, assert_matches_golden, serve
+
+pytestmark = pytest.mark.real_model
+
+GOLDEN = json.loads((DATA / "smollm2-golden.json").read_text(encoding="utf-8"))
+MODEL = GOLDEN["source"]["model"]
+
+
+def hub_has_the_model():
+    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    try:
+        urllib.request.urlopen(f"{endpoint}/{MODEL}/resolve/main/config.json", timeout=30).close()
+    except OSError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def serve_from_hub(*flags):
+    try:
+        with serve(MODEL, *flags) as server:
+            yield server
+    except StartError:
+        if hub_has_the_model():
+            raise
+        pytest.skip(f"{MODEL} is not in the cache, and the hub cannot be reached")
+
+
+@pytest.fixture(scope="module")
+def float32():
+    with serve_from_hub("--dtype", "float32") as server:
+        yield server
+
+
+def test_streams_a_sensible_answer():
+    with serve_from_hub() as server:
+        stream = server.client.chat.completions.create(
+            model=MODEL,
+            messages=[{"role": "user", "content": "What is the capital of France?"}],
+            temperature=0,
+            max_tokens=200,
+            stream=True,
+        )
+        parts = [chunk.choices[0] for chunk in stream]
+    assert len(parts) > 3
+    assert "".join(part.delta.content for part in parts).startswith(
+        "The capital of France is Paris"
+    )
+    assert parts[-1].finish_reason == "stop"
+
+
+@pytest.mark.parametrize("case", GOLDEN["cases"], ids=lambda case: f"{len(case['prompt'])} tokens")
+def test_float32_matches_transformers(float32, case):
+    if "messages" in case:
+        tokens = float32.post("/tokenize", messages=case["messages"])["tokens"]
+    else:
+        tokens = float32.post("/tokenize", prompt=case["prompt_text"])["tokens"]
+    assert tokens == case["prompt"]
+    assert_matches_golden(float32, case)
