@@ -2,6 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <chrono>
 #include <map>
 #include <memory>
 #include <string>
@@ -29,8 +30,14 @@ class ChatTemplate {
 
   // Renders as transformers' apply_chat_template does. `request` is an object of variables:
   // messages, add_generation_prompt, and any others. Throws an Error if the template raises one or
-  // cannot handle the request.
-  RenderedPrompt render(const nlohmann::ordered_json& request) const;
+  // cannot handle the request. `now` is the time that the template sees, in the local time zone.
+  //
+  // Every string in `request` is user text, keys included, and even if its variable replaces one of
+  // the special tokens. The exception is a message's standard role, from which templates build
+  // control tokens.
+  RenderedPrompt render(
+      const nlohmann::ordered_json& request,
+      std::chrono::system_clock::time_point now = std::chrono::system_clock::now()) const;
 
  private:
   struct Implementation;

@@ -1,0 +1,76 @@
+#include "chat/chat_template.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "chat/jinja/json.h"
+#include "chat/jinja/template.h"
+
+namespace tacit {
+namespace {
+
+using jinja::Dict;
+using jinja::Text;
+using jinja::Value;
+
+constexpr std::string_view kStandardRoles[] = {"system", "developer", "user",   "assistant",
+                                               "tool",   "function",  "ipython"};
+
+Value with_trusted_role(const Value& message) {
+  const Dict* fields = message.as_dict();
+  const Value* role = fields != nullptr ? fields->find("role") : nullptr;
+  if (role == nullptr || !role->is<Text>()) return message;
+  const std::string_view name = role->text().view();
+  if (std::ranges::count(kStandardRoles, name) == 0) return message;
+  Dict trusted;
+  trusted.update(*fields);
+  trusted.set("role", Text(name));
+  return trusted;
+}
+
+void trust_standard_roles(Dict& variables) {
+  const Value* messages = variables.find("messages");
+  if (messages == nullptr || !messages->is<jinja::List>()) return;
+  jinja::List trusted;
+  for (const Value& message : jinja::Sequence(*messages)) {
+    trusted.push_back(with_trusted_role(message));
+  }
+  variables.set("messages", std::move(trusted));
+}
+
+}  // namespace
+
+struct ChatTemplate::Implementation {
+  explicit Implementation(std::string_view source) : program(source) {}
+
+  jinja::Template program;
+  Dict defaults;
+};
+
+ChatTemplate::ChatTemplate(std::string_view source,
+                           std::map<std::string, std::string> special_tokens)
+    : implementation_(std::make_unique<Implementation>(source)) {
+  Dict& defaults = implementation_->defaults;
+  defaults.set("tools", jinja::None{});
+  defaults.set("documents", jinja::None{});
+  defaults.set("add_generation_prompt", false);
+  for (const auto& [name, token] : special_tokens) defaults.set(Text(name), Text(token));
+}
+
+ChatTemplate::~ChatTemplate() = default;
+ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
+ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
+
+RenderedPrompt ChatTemplate::render(const nlohmann::ordered_json& request,
+                                    std::chrono::system_clock::time_point now) const {
+  const Value given = jinja::from_request(request);
+  if (given.as_dict() == nullptr) fail("the chat template's variables must be an object");
+  Dict variables;
+  variables.update(implementation_->defaults);
+  variables.update(given.dict());
+  trust_standard_roles(variables);
+  auto [text, user_text] = implementation_->program.render(variables, now);
+  return {std::move(text), std::move(user_text)};
+}
+
+}  // namespace tacit
