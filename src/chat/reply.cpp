@@ -22,6 +22,8 @@ class ReplyListener final : public GenerationListener {
         skip_control_tokens_(request.skip_control_tokens),
         at_start_of_text_(request.starts_text) {}
 
+  void on_prompt_read(int64_t cached_tokens) override { cached_tokens_ = cached_tokens; }
+
   void on_prompt_scores(std::vector<ScoredToken> scores) override {
     prompt_scores_ = std::move(scores);
   }
@@ -57,6 +59,7 @@ class ReplyListener final : public GenerationListener {
   }
 
   void send(Reply part) {
+    part.cached_tokens = std::exchange(cached_tokens_, 0);
     part.prompt_scores = std::exchange(prompt_scores_, {});
     receive_(std::move(part));
   }
@@ -66,6 +69,7 @@ class ReplyListener final : public GenerationListener {
   std::vector<TokenId> stop_tokens_;
   StopStrings stop_strings_;
   Utf8Decoder decoder_;
+  int64_t cached_tokens_ = 0;
   std::vector<ScoredToken> prompt_scores_;
   bool skip_control_tokens_;
   bool at_start_of_text_;
@@ -74,6 +78,7 @@ class ReplyListener final : public GenerationListener {
 }  // namespace
 
 void Reply::append(Reply part) {
+  cached_tokens += part.cached_tokens;
   std::ranges::move(part.prompt_scores, std::back_inserter(prompt_scores));
   std::ranges::move(part.tokens, std::back_inserter(tokens));
   text += part.text;

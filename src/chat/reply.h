@@ -32,6 +32,7 @@ enum class ReplyEnd { kStop, kLength, kFailure };
 struct Reply {
   void append(Reply part);
 
+  int64_t cached_tokens = 0;               // of the prompt; in the first part
   std::vector<ScoredToken> prompt_scores;  // in the first part, if they were asked for
   std::vector<ReplyToken> tokens;          // those that ended the reply included
   std::string text;                        // valid UTF-8, without stop strings or stop tokens

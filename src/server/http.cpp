@@ -291,7 +291,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void log_request(std::string_view outcome) const {
-    if (call_.path == site_.options.unlogged_path) return;
+    if (site_.options.unlogged_paths.contains(call_.path)) return;
     const std::chrono::duration<double> elapsed = Clock::now() - call_.start;
     log::info("{:.16} {:.100} {} in {:.3f} s{}{}", call_.method, call_.path, outcome,
               elapsed.count(), call_.log_note.empty() ? "" : ": ", call_.log_note);

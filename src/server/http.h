@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -59,7 +60,7 @@ struct HttpHandler {
 struct HttpOptions {
   std::string host;
   uint16_t port = 0;
-  std::string unlogged_path;
+  std::set<std::string> unlogged_paths;  // those that monitors poll
   int64_t max_body_bytes = int64_t{64} << 20;
   // How long a client may take over a request's headers, or pause while it sends a body or reads an
   // answer. Time spent waiting for the handler does not count.

@@ -72,6 +72,8 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     for (auto& [choice, part] : parts) {
       if (part.end == ReplyEnd::kFailure) return abort(part.failure);
       if (part.end) --unfinished_;
+      // A prompt's later choices find it cached because its first has just read it.
+      if (choice % job_.choices_per_prompt == 0) usage_.cached_tokens += part.cached_tokens;
       usage_.completion_tokens += std::ssize(part.tokens);
       if (job_.stream) {
         responder_->write(job_.format->stream_part(choice, part, !begun_[choice]));
@@ -84,8 +86,9 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   }
 
   void finish() {
-    responder_->set_log_note(fmt::format("{}, {} prompt tokens, {} generated", job_.id,
-                                         usage_.prompt_tokens, usage_.completion_tokens));
+    responder_->set_log_note(fmt::format("{}, {} prompt tokens, {} cached, {} generated", job_.id,
+                                         usage_.prompt_tokens, usage_.cached_tokens,
+                                         usage_.completion_tokens));
     if (job_.stream) {
       responder_->write(job_.format->stream_end(usage_));
       responder_->close_stream();

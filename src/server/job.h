@@ -16,6 +16,7 @@ namespace tacit {
 
 struct Usage {
   int64_t prompt_tokens = 0;
+  int64_t cached_tokens = 0;  // the part of prompt_tokens that came from the prefix cache
   int64_t completion_tokens = 0;
 };
 
@@ -36,7 +37,8 @@ class WireFormat {
 // A request for generated text, once it has been read and checked.
 struct Job {
   std::string id;
-  std::vector<ReplyRequest> choices;
+  std::vector<ReplyRequest> choices;  // ordered by prompt
+  int64_t choices_per_prompt = 1;
   int64_t prompt_tokens = 0;  // a prompt that several choices share counts once
   bool stream = false;
   std::unique_ptr<WireFormat> format;

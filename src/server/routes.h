@@ -16,6 +16,7 @@ using Outcome = std::variant<HttpResponse, Job>;
 Outcome completions(const Field& body, const ServedModel& model);
 Outcome chat_completions(const Field& body, const ServedModel& model);
 Outcome models(const Field& body, const ServedModel& model);
+Outcome metrics(const Field& body, const ServedModel& model);
 Outcome tokenize(const Field& body, const ServedModel& model);
 Outcome detokenize(const Field& body, const ServedModel& model);
 

@@ -21,6 +21,7 @@ namespace {
 constexpr int kReaderThreads = 4;
 
 constexpr std::string_view kHealthPath = "/health";
+constexpr std::string_view kMetricsPath = "/metrics";
 
 struct Route {
   std::string_view method;
@@ -28,8 +29,9 @@ struct Route {
   routes::Outcome (*run)(const Field& body, const ServedModel& model);
 };
 
-constexpr std::array<Route, 6> kRoutes = {{
+constexpr std::array<Route, 7> kRoutes = {{
     {"GET", kHealthPath, nullptr},  // answered on the I/O thread, however busy the others are
+    {"GET", kMetricsPath, routes::metrics},
     {"GET", "/v1/models", routes::models},
     {"POST", "/v1/completions", routes::completions},
     {"POST", "/v1/chat/completions", routes::chat_completions},
@@ -92,10 +94,11 @@ void check_model_name(const Field& name, const ServedModel& model) {
 struct Server::Implementation {
   explicit Implementation(ServerOptions options)
       : api_key(std::move(options.api_key)),
-        http(
-            {.host = options.host, .port = options.port, .unlogged_path = std::string(kHealthPath)},
-            {.handle = std::bind_front(&Implementation::admit, this),
-             .refuse = refuse_unreadable}) {}
+        http({.host = options.host,
+              .port = options.port,
+              .unlogged_paths = {std::string(kHealthPath), std::string(kMetricsPath)}},
+             {.handle = std::bind_front(&Implementation::admit, this),
+              .refuse = refuse_unreadable}) {}
 
   void admit(HttpRequest request, const std::shared_ptr<Responder>& responder) {
     if (!api_key.empty() && request.path != kHealthPath && !carries_key(request, api_key)) {

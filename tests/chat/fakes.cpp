@@ -80,6 +80,8 @@ std::vector<RequestId> FakeGenerator::submit_together(std::vector<Submission> su
 
 RequestId FakeGenerator::start(GenerationRequest request,
                                std::shared_ptr<GenerationListener> listener) {
+  const bool seen = std::ranges::count(requests_, request.prompt, &GenerationRequest::prompt) > 0;
+  listener->on_prompt_read(seen ? std::ssize(request.prompt) - 1 : 0);
   if (request.score_prompt) {
     std::vector<ScoredToken> scores;
     for (const TokenId token : std::span(request.prompt).subspan(1)) {

@@ -22,6 +22,7 @@ Tokenizer make_tokenizer();
 std::vector<TokenId> byte_tokens(std::string_view text);
 
 // Recites a script. Token t has the logprob -t, and its alternatives are 'a', 'b' and so on.
+// A prompt that has been seen before is cached, but for its last token.
 class FakeGenerator final : public Generator {
  public:
   static constexpr int64_t kContext = 200;
@@ -34,6 +35,9 @@ class FakeGenerator final : public Generator {
   // The queue is full when `count` requests are paused.
   void set_capacity(size_t count);
 
+  // Before any call to metrics().
+  void set_metrics(const EngineMetrics& metrics) { metrics_ = metrics; }
+
   void resume();
   void wait_until_paused(size_t count);
   std::vector<GenerationRequest> requests();
@@ -42,7 +46,7 @@ class FakeGenerator final : public Generator {
   void cancel(RequestId id) override;
   int64_t max_model_len() const override { return kContext; }
   int64_t vocabulary_size() const override { return kVocabularySize; }
-  EngineMetrics metrics() const override { return {}; }
+  EngineMetrics metrics() const override { return metrics_; }
 
  private:
   struct Recital {
@@ -58,6 +62,7 @@ class FakeGenerator final : public Generator {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<TokenId> script_;
+  EngineMetrics metrics_;
   size_t capacity_ = SIZE_MAX;
   std::vector<GenerationRequest> requests_;  // indexed by id
   std::map<RequestId, Recital> paused_;

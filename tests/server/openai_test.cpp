@@ -28,7 +28,8 @@ TEST_F(ApiTest, CompletesText) {
   EXPECT_EQ(reply.erase("created"), 1);
   EXPECT_EQ(reply, json::parse(R"({"object": "text_completion", "model": "fake",
     "choices": [{"index": 0, "text": " Hello world", "logprobs": null, "finish_reason": "stop"}],
-    "usage": {"prompt_tokens": 4, "completion_tokens": 3, "total_tokens": 7}})"));
+    "usage": {"prompt_tokens": 4, "completion_tokens": 3, "total_tokens": 7,
+              "prompt_tokens_details": {"cached_tokens": 0}}})"));
   EXPECT_THAT(generator.requests()[0].prompt, ElementsAre(kBos, kSpace, 'a', kUser));
   EXPECT_EQ(generator.requests()[0].max_tokens, 16);
 }
@@ -66,6 +67,25 @@ TEST_F(ApiTest, GivesEachPromptOfABatchNChoicesWithSeedsOfTheirOwn) {
                                    Pair("y Hello", 8)));
   EXPECT_EQ(reply["usage"]["prompt_tokens"], 3);
   EXPECT_EQ(reply["usage"]["completion_tokens"], 4);
+}
+
+TEST_F(ApiTest, CachedTokensCountOnceForEachPrompt) {
+  const auto cached = [](const json& reply) {
+    return reply["usage"]["prompt_tokens_details"]["cached_tokens"];
+  };
+  const std::string_view batch = R"({"prompt": [[1, 2, 3], [4, 5, 6, 7]], "n": 3})";
+  EXPECT_EQ(cached(post(kCompletions, batch)), 0);
+  EXPECT_EQ(cached(post(kCompletions, batch)), 2 + 3);
+
+  const std::string streamed =
+      request_with(R"("n": 2, "stream": true, "stream_options": {"include_usage": true})");
+  for (const std::string_view route : {kCompletions, kChat}) {
+    const json cold = events_of(call(server, route, streamed)).back();
+    const int64_t all_but_one = cold["usage"]["prompt_tokens"].get<int64_t>() - 1;
+    EXPECT_EQ(cached(cold), 0);
+    EXPECT_EQ(cached(events_of(call(server, route, streamed)).back()), all_but_one);
+    EXPECT_EQ(cached(post(route, request_with(R"("n": 2)"))), all_but_one);
+  }
 }
 
 TEST_F(ApiTest, SamplingFieldsReachTheEngineAndNullOnesTakeTheModelsDefaults) {

@@ -66,6 +66,7 @@ TEST_F(ApiTest, AKeyGuardsAllButHealth) {
   };
   for (const auto& [headers, status] : cases) {
     EXPECT_EQ(call(guarded, "POST /tokenize", kWhole, headers).status, status) << headers;
+    EXPECT_EQ(call(guarded, "GET /metrics", "", headers).status, status) << headers;
   }
   EXPECT_EQ(call(guarded, "GET /health").status, 200);
 }
@@ -102,9 +103,37 @@ TEST_F(ApiTest, AChoiceThatFailsCancelsTheOthers) {
 
 TEST_F(ApiTest, AFullQueueIsA429BeforeAnyStreamOpens) {
   generator.set_capacity(0);
-  const Response response = call(server, kCompletions, kStreamed);
-  EXPECT_EQ(response.status, 429);
-  EXPECT_THAT(response.head, HasSubstr("Retry-After: 1"));
+  for (const std::string_view body : {kWhole, kStreamed}) {
+    const Response response = call(server, kCompletions, body);
+    EXPECT_EQ(response.status, 429);
+    EXPECT_EQ(error_code(response), "rate_limit_exceeded");
+    EXPECT_THAT(response.head, HasSubstr("Retry-After: 1"));
+  }
+}
+
+TEST_F(ApiTest, MetricsHaveCumulativeBucketsAndEscapedLabels) {
+  EngineMetrics metrics{.cache_usage = 0.25, .generated_tokens = int64_t{1} << 60};
+  for (const double seconds : {0.25, 0.5, 4000.0}) metrics.time_to_first_token.observe(seconds);
+  generator.set_metrics(metrics);
+  Server odd({.port = 0});
+  odd.serve({.name = "\"\\\n\xff", .generator = generator, .tokenizer = tokenizer});
+
+  const Response response = call(odd, "GET /metrics");
+  EXPECT_THAT(response.head, HasSubstr("text/plain; version=0.0.4"));
+  const std::pair<const char*, const char*> samples[] = {
+      {"kv_cache_usage_perc", "} 0.25"},
+      {"generation_tokens_total", "} 1152921504606846976"},
+      {"time_to_first_token_seconds_bucket", R"(,le="0.15"} 0)"},
+      {"time_to_first_token_seconds_bucket", R"(,le="0.25"} 1)"},
+      {"time_to_first_token_seconds_bucket", R"(,le="2560"} 2)"},
+      {"time_to_first_token_seconds_bucket", R"(,le="+Inf"} 3)"},
+      {"time_to_first_token_seconds_sum", "} 4000.75"},
+      {"time_to_first_token_seconds_count", "} 3"},
+  };
+  const std::string_view label = R"({model_name="\"\\\n�")";
+  for (const auto& [name, rest] : samples) {
+    EXPECT_THAT(response.body, HasSubstr(fmt::format("\ntacit:{}{}{}\n", name, label, rest)));
+  }
 }
 
 TEST_F(ApiTest, AClosedConnectionCancelsItsGeneration) {
@@ -158,10 +187,11 @@ TEST_F(ApiTest, LogsOneLineForARequestWithoutItsText) {
   call(server, "POST /v1/completions?key=private", R"({"prompt": "private"})");
   call(server, kCompletions, R"({"model": "private"})");
   call(server, "GET /health");
+  call(server, "GET /metrics");
   server.stop();
   const std::string log = ::testing::internal::GetCapturedStderr();
   EXPECT_EQ(std::ranges::count(log, '\n'), 2);
-  EXPECT_THAT(log, HasSubstr("9 prompt tokens, 3 generated"));
+  EXPECT_THAT(log, HasSubstr("9 prompt tokens, 0 cached, 3 generated"));
   EXPECT_THAT(log, Not(HasSubstr("private")));
 }
 

@@ -123,6 +123,7 @@ void add_choices(Job& job, ReplyRequest options, int64_t count, std::vector<Toke
   GenerationRequest& generation = options.generation;
   generation.prompt = std::move(prompt);
   generation.max_tokens = std::min(generation.max_tokens, limit - length);
+  job.choices_per_prompt = count;
   job.prompt_tokens += length;
   for (int64_t i = 0; i < count; ++i) {
     job.choices.push_back(options);
