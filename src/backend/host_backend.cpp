@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 #include <utility>
 
 #include "backend/fp8.h"
@@ -53,11 +52,8 @@ std::byte* HostBackend::allocate(int64_t bytes) {
 }
 
 int64_t HostBackend::weight_bytes() const {
-  std::set<const std::byte*> counted;  // tied embeddings are declared twice
   int64_t bytes = 0;
-  for (const auto& matrix : matrices_) {
-    if (counted.insert(matrix->tensor.data.data()).second) bytes += std::ssize(matrix->tensor.data);
-  }
+  for (const auto& matrix : matrices_) bytes += std::ssize(matrix->tensor.data);
   return bytes;
 }
 

@@ -4,15 +4,16 @@ namespace tacit {
 
 Transformer::Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits)
     : epsilon_(config.norm_epsilon),
-      embedding_(
-          weights.matrix("token_embd", {config.vocabulary, config.hidden}, MatrixUse::kLookup)),
+      embedding_(weights.matrix("token_embd", {config.vocabulary, config.hidden},
+                                config.tied_embeddings ? MatrixUse::kProduct : MatrixUse::kLookup)),
       attention_(std::holds_alternative<LatentAttentionConfig>(config.attention)
                      ? make_latent_attention(config, weights, limits.rows)
                      : make_grouped_attention(config, weights, limits.rows)),
       feed_forward_(config, weights, limits.rows),
       output_norm_(weights.vector("output_norm", config.hidden)),
-      output_(weights.matrix(config.tied_embeddings ? "token_embd" : "output",
-                             {config.vocabulary, config.hidden})),
+      output_(config.tied_embeddings
+                  ? embedding_
+                  : weights.matrix("output", {config.vocabulary, config.hidden})),
       residual_(weights.backend().allocate_rows(limits.rows, config.hidden)),
       output_residual_(weights.backend().allocate_rows(limits.output_rows, config.hidden)),
       normed_(weights.backend().allocate_rows(limits.rows, config.hidden)),

@@ -48,8 +48,8 @@ Scenario grouped(GroupedShape shape, const Shapes& shapes,
                                      bench->declare_cache_stream(shape.kv_heads * shape.head_dim),
                                      shape.head_dim, 1 / std::sqrt(1.F * shape.head_dim)};
     bench->load(sequences.pool_slots(), {});
-    bench.fill_cache(*attention.keys, sequences, Values::kExact);
-    bench.fill_cache(*attention.values, sequences, Values::kExact);
+    bench.fill_cache(*attention.keys, sequences, Values::kWhole);
+    bench.fill_cache(*attention.values, sequences, Values::kWhole);
     const int64_t count = sequences.added().rows();
     const Rows queries = bench.rows(count, shape.heads * shape.head_dim, Values::kExact);
     const Rows out = bench.rows(count, queries.width);
@@ -94,7 +94,7 @@ Scenario latent(LatentShape shape, const Shapes& shapes, int64_t top_k,
                               bench.matrix(shape.type, {shape.heads, shape.value, shape.rank}),
                               1 / std::sqrt(1.F * shape.rank)};
     bench->load(sequences.pool_slots(), {});
-    bench.fill_cache(*attention.latents, sequences, Values::kExact);
+    bench.fill_cache(*attention.latents, sequences, Values::kWhole);
     const Selection selection = top_k > 0 ? bench.selection(sequences.added(), top_k) : Selection{};
     const Rows queries = bench.rows(count, shape.heads * (shape.nope + shape.rope), Values::kExact);
     const Rows out = bench.rows(count, shape.heads * shape.value);
@@ -135,22 +135,16 @@ TEST_P(OpTest, AttentionGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
 // With small whole numbers every score is exact, so the choice must be too, ties included.
 Scenario selection(int64_t heads, int64_t dim, const Shapes& shapes, int64_t top_k) {
   return [=](Bench& bench) {
-    const auto whole_numbers = [&](int64_t count, int64_t width) {
-      const Rows rows = bench.rows(count, width);
-      for (float& value : std::span(rows.data, count * rows.stride)) value = std::round(value);
-      return rows;
-    };
     const Sequences sequences(shapes);
     const int64_t count = sequences.added().rows();
     const CacheStream& keys = *bench->declare_cache_stream(dim);
     bench->load(sequences.pool_slots(), {});
-    bench.fill_cache(keys, sequences, Values::kExact);
-    bench->cache_write(whole_numbers(sequences.whole().rows(), dim), keys);
+    bench.fill_cache(keys, sequences, Values::kWhole);
 
     const Selection out = bench.selection(sequences.added(), top_k);
-    const Rows queries = whole_numbers(count, heads * dim);
+    const Rows queries = bench.rows(count, heads * dim, Values::kWhole);
     bench->begin_step(sequences.added());
-    bench->select(queries, whole_numbers(count, heads), keys, out);
+    bench->select(queries, bench.rows(count, heads, Values::kWhole), keys, out);
     return std::vector<float>(out.slots, out.slots + count * top_k);
   };
 }
@@ -165,6 +159,16 @@ TEST_P(OpTest, SelectChoosesExactlyTheReferencesPositions) {
   }
   expect_same(selection(32, 128, {{2046, 4}, {5000, 1}}, 2048));
   expect_same(selection(1, 2, {{30'000, 40}}, 100));  // more than one batch of scores
+}
+
+TEST_P(OpTest, AnFp8CacheOfExactValuesChangesNoBit) {
+  BackendOptions fp8 = options();
+  fp8.cache_type = CacheType::kFp8;
+  const Shapes shapes{{250, 14}, {600, 1}};
+  for (const Scenario& scenario : {grouped({4, 2, 80}, shapes), grouped({3, 3, 6}, shapes),
+                                   latent(kSmall, shapes, 260), selection(40, 32, shapes, 260)}) {
+    EXPECT_EQ(run(fp8, scenario), run(options(), scenario));
+  }
 }
 
 TEST(TopK, AgreesWithSortingWhateverTheScores) {

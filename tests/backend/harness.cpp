@@ -17,15 +17,8 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr int64_t kGap = 3;
 
 void add_sequence(Step& step, const std::vector<int32_t>& pages, Range positions) {
-  step.pages.insert(step.pages.end(), pages.begin(), pages.end());
-  step.page_offsets.push_back(static_cast<int32_t>(step.pages.size()));
-  for (auto position = static_cast<int32_t>(positions.begin); position < positions.end;
-       ++position) {
-    step.tokens.push_back(position % 7);
-    step.positions.push_back(position);
-    step.slots.push_back(step.slot_of(step.sequences(), position));
-  }
-  step.row_offsets.push_back(static_cast<int32_t>(step.rows()));
+  step.add_sequence(pages, std::vector<TokenId>(positions.size()),
+                    static_cast<int32_t>(positions.begin));
 }
 
 // For values in the normal range. Cuts off the low bits.
@@ -110,7 +103,8 @@ Rows Bench::rows(int64_t count, int64_t width, Values values) {
     float* out = padded.row(row);
     for (int64_t i = 0; i < width; ++i) {
       out[i] = gaussian(random_);
-      if (values == Values::kGaussian) continue;
+      if (values == Values::kWhole) out[i] = std::round(out[i]);
+      if (values != Values::kExact) continue;
       // Whole codes, with the largest in every run, times a power of two that varies by run.
       const float code =
           i % 32 == row % 2 ? 127 : std::clamp(std::round(out[i] * 50), -127.F, 127.F);
@@ -195,8 +189,7 @@ void OpTest::expect_rounds_like_reference(const Scenario& scenario) {
 void OpTest::expect_matches_reference(const Scenario& scenario, double rounding) {
   const double allowed =
       2 * kFloatError + (GetParam().precision == Precision::kAuto ? rounding : 0);
-  const Errors errors =
-      relative_errors(run(options(), scenario), run(kReference, scenario));
+  const Errors errors = relative_errors(run(options(), scenario), run(kReference, scenario));
   EXPECT_LE(errors.typical, allowed);
   // Rows differ in size, so single errors spread wider than Gaussian noise would.
   EXPECT_LE(errors.largest, 12 * allowed);

@@ -21,6 +21,7 @@ namespace tacit::test {
 enum class Values {
   kGaussian,
   kExact,  // int8 and BF16 both hold them exactly, so only the order of float sums can differ
+  kWhole,  // small whole numbers, which FP8 holds too, and whose sums are exact
 };
 
 // Where a sequence stands: `cached` tokens are in the cache, and the step adds `added` more.

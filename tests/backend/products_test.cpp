@@ -161,6 +161,22 @@ TEST_P(OpTest, ExpertsGiveTheSameBitsOnAnyThreadsAndFromTheFile) {
   }
 }
 
+TEST_P(OpTest, EmbeddingsAreDecodedExactly) {
+  for (const WeightType type : all_weight_types()) {
+    const Scenario scenario = [=](Bench& bench) {
+      const Matrix* table = bench.matrix(type, {70, awkward_width(type)}, MatrixUse::kLookup);
+      bench->load(0, {});
+      Step step;
+      step.add_sequence(std::array{0}, std::array{0, 31, 32, 69, 5}, 0);
+      bench->begin_step(step);
+      const Rows out = bench.rows(step.rows(), table->inputs);
+      bench->embed(*table, out);
+      return Bench::results(out);
+    };
+    EXPECT_EQ(run(options(), scenario), run(kReference, scenario)) << block_layout(type).name;
+  }
+}
+
 TEST_P(OpTest, RmsNormMatchesTheReference) {
   for (const int64_t size : {7, 64, 300}) {
     expect_matches_reference(

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backend/create.h"
 #include "base/files.h"
@@ -56,20 +57,14 @@ std::vector<Logits> run_in_chunks(const Checkpoint& checkpoint, const BackendOpt
       const Tokens& tokens = cases[owner].tokens;
       const int32_t end = std::min(first + chunk, static_cast<int32_t>(tokens.size()));
       if (end <= first) continue;
-      for (int32_t page = 0; page < kSequencePages; ++page) {
-        step.pages.push_back(page * count + owner);
-      }
-      for (int32_t position = first; position < end; ++position) {
-        step.output_rows.push_back(static_cast<int32_t>(step.rows()));
-        step.tokens.push_back(tokens[position]);
-        step.positions.push_back(position);
-        step.slots.push_back(step.slot_of(step.sequences(), position));
-        owners.push_back(owner);
-      }
-      step.row_offsets.push_back(static_cast<int32_t>(step.rows()));
-      step.page_offsets.push_back(static_cast<int32_t>(step.pages.size()));
+      std::vector<int32_t> pages(kSequencePages);
+      for (int32_t page = 0; page < kSequencePages; ++page) pages[page] = page * count + owner;
+      step.add_sequence(pages, std::span(tokens).subspan(first, end - first), first);
+      owners.resize(step.rows(), owner);
     }
     if (owners.empty()) return logits;
+    step.output_rows.resize(step.rows());
+    std::iota(step.output_rows.begin(), step.output_rows.end(), 0);
     const float* row = runner.run(step).data();
     for (const int32_t owner : owners) {
       logits[owner].emplace_back(row, row + checkpoint.config().vocabulary);

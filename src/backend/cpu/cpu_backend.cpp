@@ -41,7 +41,6 @@ Ceilings CpuBackend::measure_ceilings() {
 }
 
 const Matrix* CpuBackend::declare_matrix(const Tensor& tensor, MatrixUse use) {
-  if (use == MatrixUse::kLookup) return ReferenceBackend::declare_matrix(tensor, use);
   auto matrix = std::make_unique<PackedMatrix>(tensor, use, team().nodes());
   weights_.add(*matrix);
   return keep(std::move(matrix));
@@ -57,6 +56,15 @@ void CpuBackend::load(int64_t cache_slots, const std::function<void(double)>& pr
         "is slower",
         format_bytes(budget), format_bytes(mapped));
   }
+}
+
+void CpuBackend::embed(const Matrix& table, Rows out) {
+  team().for_ranges(out.count, [&](Range rows, int thread) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      packed(table).decode_row(step().tokens[row], embedding_rows_[thread],
+                               std::span(out.row(row), out.width));
+    }
+  });
 }
 
 void CpuBackend::rms_norm(Rows in, Vector weight, float epsilon, Rows out) {

@@ -22,6 +22,7 @@ class CpuBackend final : public ReferenceBackend {
   const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
 
+  void embed(const Matrix& table, Rows out) override;
   void rms_norm(Rows in, Vector weight, float epsilon, Rows out) override;
   void linear(Rows in, std::span<const Projection> projections) override;
   void cache_write(Rows in, const CacheStream& stream) override;
@@ -36,6 +37,7 @@ class CpuBackend final : public ReferenceBackend {
   Context context_;
   std::optional<int64_t> weight_memory_bytes_;
   WeightStore weights_;
+  PerThread<Buffer> embedding_rows_{context_.team};
   Products products_{context_};
   FeedForward dense_{context_};
   FeedForward experts_{context_};

@@ -55,6 +55,16 @@ const std::byte* PackedMatrix::strip(int64_t index, int node, int64_t number,
   return out;
 }
 
+void PackedMatrix::decode_row(int64_t output, Buffer& scratch, std::span<float> out) const {
+  if (!is_resident()) return decode_weights(type, stored_row(0, output), out);
+  const int64_t number = output / kStripRows;
+  int node = 0;
+  while (number >= strips_on(node).end) ++node;
+  auto* stored = scratch.reserve<std::byte>(row_bytes);
+  unpack_row(type, strip(0, node, number, scratch), output % kStripRows, inputs, stored);
+  decode_weights(type, stored, out);
+}
+
 void PackedMatrix::prefetch(int64_t index) const {
   if (is_resident() || !tensor.file) return;
   tensor.file->prefetch({stored_row(index, 0), stored_row(index + 1, 0)});

@@ -28,16 +28,34 @@ std::optional<int64_t> lone_half_offset(WeightType type) {
   return std::nullopt;
 }
 
+// Visits a stored row: words(range of bytes) for its words, and half(offset, stride) for each
+// 2-byte field, of which a strip gives each row `stride` bytes.
+template <class Words, class Half>
+void for_each_field(WeightType type, int64_t row_bytes, const Words& words, const Half& half) {
+  const std::optional<int64_t> lone = lone_half_offset(type);
+  if (!lone) {
+    words(Range{0, row_bytes / 4 * 4});
+    if (row_bytes % 4 != 0) half(row_bytes - 2, 4);
+    return;
+  }
+  const int64_t block_bytes = block_layout(type).bytes;
+  for (int64_t block = 0; block < row_bytes; block += block_bytes) {
+    words(Range{block, block + *lone});
+    half(block + *lone, 2);
+    words(Range{block + *lone + 2, block + block_bytes});
+  }
+}
+
 class Packer {
  public:
   Packer(const std::byte* stored, int64_t rows, int64_t row_bytes, std::byte* strip)
       : stored_(stored), rows_(rows), row_bytes_(row_bytes), strip_(strip) {}
 
-  // Interleaves one field of kBytes bytes, giving each row kStride bytes.
-  template <int64_t kBytes, int64_t kStride = kBytes>
-  void field(int64_t offset, int64_t first_row = 0) const {
+  // Interleaves one field of kBytes bytes, giving each row `stride` bytes.
+  template <int64_t kBytes>
+  void field(int64_t offset, int64_t stride, int64_t first_row = 0) const {
     for (int64_t row = first_row; row < rows_; ++row) {
-      std::memcpy(strip_ + offset * kStripRows + row * kStride, stored_ + row * row_bytes_ + offset,
+      std::memcpy(strip_ + offset * kStripRows + row * stride, stored_ + row * row_bytes_ + offset,
                   kBytes);
     }
   }
@@ -48,9 +66,9 @@ class Packer {
     for (; offset + 16 <= bytes.end; offset += 16) {
       for (int64_t row = 0; row < whole_rows; row += 4) transpose(offset, row);
       if (whole_rows == rows_) continue;
-      for (int64_t word = 0; word < 4; ++word) field<4>(offset + 4 * word, whole_rows);
+      for (int64_t word = 0; word < 4; ++word) field<4>(offset + 4 * word, 4, whole_rows);
     }
-    for (; offset < bytes.end; offset += 4) field<4>(offset);
+    for (; offset < bytes.end; offset += 4) field<4>(offset, 4);
   }
 
  private:
@@ -93,18 +111,23 @@ void pack_strip(WeightType type, const std::byte* stored, int64_t rows, int64_t 
   if (rows < kStripRows || inputs % 2 != 0) std::memset(strip, 0, strip_bytes(type, inputs));
   const int64_t row_bytes = stored_bytes(type, inputs);
   const Packer packer(stored, rows, row_bytes, strip);
-  const std::optional<int64_t> half = lone_half_offset(type);
-  if (!half) {
-    packer.words({0, row_bytes / 4 * 4});
-    if (row_bytes % 4 != 0) packer.field<2, 4>(row_bytes - 2);
-    return;
-  }
-  const int64_t block_bytes = block_layout(type).bytes;
-  for (int64_t block = 0; block < row_bytes; block += block_bytes) {
-    packer.words({block, block + *half});
-    packer.field<2>(block + *half);
-    packer.words({block + *half + 2, block + block_bytes});
-  }
+  for_each_field(
+      type, row_bytes, [&](Range bytes) { packer.words(bytes); },
+      [&](int64_t offset, int64_t stride) { packer.field<2>(offset, stride); });
+}
+
+void unpack_row(WeightType type, const std::byte* strip, int64_t row, int64_t inputs,
+                std::byte* stored) {
+  for_each_field(
+      type, stored_bytes(type, inputs),
+      [&](Range bytes) {
+        for (int64_t offset = bytes.begin; offset < bytes.end; offset += 4) {
+          std::memcpy(stored + offset, strip + offset * kStripRows + row * 4, 4);
+        }
+      },
+      [&](int64_t offset, int64_t stride) {
+        std::memcpy(stored + offset, strip + offset * kStripRows + row * stride, 2);
+      });
 }
 
 }  // namespace tacit::cpu

@@ -11,7 +11,9 @@ int64_t stored_size(const std::vector<PackedMatrix*>& matrices) {
 
 std::vector<PackedMatrix*> choose_resident(std::vector<PackedMatrix*> matrices, int64_t budget) {
   if (stored_size(matrices) <= budget) return matrices;
-  std::erase_if(matrices, [](PackedMatrix* matrix) { return matrix->use == MatrixUse::kExperts; });
+  std::erase_if(matrices, [](const PackedMatrix* matrix) {
+    return matrix->use == MatrixUse::kExperts || matrix->use == MatrixUse::kLookup;
+  });
   if (stored_size(matrices) > budget / 2) matrices.clear();
   return matrices;
 }

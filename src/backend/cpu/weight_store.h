@@ -17,6 +17,10 @@ class WeightStore {
   // rest are packed if they leave it half of the budget.
   int64_t load(ThreadTeam& team, int64_t budget_bytes, const std::function<void(double)>& progress);
 
+  std::span<const std::byte> arena(int node) const {
+    return {arenas_[node].data(), static_cast<size_t>(arenas_[node].size())};
+  }
+
  private:
   void assign_memory(const ThreadTeam& team, const std::vector<PackedMatrix*>& matrices);
 

@@ -36,35 +36,36 @@ TACIT_INLINE void repeat_on_floats(int64_t rounds, const Step& step) {
   for (F32& sum : sums) hide(sum);
 }
 
-void repeat_on_bytes(int64_t rounds) {
-  ByteDot<false> dots[kSums];
+// Returns the steps that each lane took.
+int64_t repeat_on_bytes(int64_t rounds) {
+  constexpr int64_t kSteps = 8;
   U32 codes{};
-  const auto weights = ByteDot<false>::prepare(codes + 0x01020304);
-  TACIT_UNROLL
-  for (auto& dot : dots) dot.start(0);
-  for (int64_t round = 0; round < rounds; ++round) {
+  const auto weights = ByteDot<4>::prepare(codes + 0x01020304);
+  for (int64_t round = 0; round < rounds / kSteps; ++round) {
+    ByteDot<4> dots[kSums];
+    TACIT_UNROLL
+    for (int64_t step = 0; step < kSteps; ++step) {
+      TACIT_UNROLL
+      for (auto& dot : dots) {
+        if (step == 0) dot.start(I32{}, I32{});
+        hide(codes);
+        dot.add(weights, codes, step);
+      }
+    }
     TACIT_UNROLL
     for (auto& dot : dots) {
-      hide(codes);
-      dot.add(weights, codes);
+      I32 total = dot.total();
+      hide(total);
     }
   }
-  TACIT_UNROLL
-  for (auto& dot : dots) {
-    dot.carry();
-    I32 total = dot.total();
-    hide(total);
-  }
+  return rounds / kSteps * kSteps * kSums;
 }
 
 }  // namespace
 
 int64_t repeat_multiply_adds(InputForm form, int64_t rounds) {
   const int64_t lane_steps = rounds * kSums * kLanes;
-  if (form == InputForm::kInt8) {
-    repeat_on_bytes(rounds);
-    return 4 * lane_steps;
-  }
+  if (form == InputForm::kInt8) return 4 * kLanes * repeat_on_bytes(rounds);
 #if defined(TACIT_BF16_DOT)
   if (form == InputForm::kBf16) {
     repeat_on_floats(rounds, [](F32 x, F32 sum) { return bf16_dot_add((U32)x, (U32)x, sum); });

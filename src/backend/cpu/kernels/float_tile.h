@@ -49,7 +49,7 @@ struct FloatProduct {
 };
 
 // A tile prefetches once in this many pairs.
-inline constexpr int64_t kPrefetchPairs = 8;
+inline constexpr int64_t kPrefetchPairs = 16;
 
 template <class Weights, class Inputs, int kVectors, int kInputs>
 TACIT_INLINE void add_pair(const std::byte* weights, const TileInputs<kInputs>& inputs,
@@ -84,26 +84,27 @@ TACIT_INLINE void add_pair(const std::byte* weights, const TileInputs<kInputs>& 
 
 template <class Weights, class Inputs, int kVectors, int kInputs>
 [[gnu::noinline]] void float_tile(const FloatProduct& product, int64_t first_vector,
-                                  int64_t first_input, Prefetcher& shared_prefetcher,
+                                  int64_t first_input, Prefetcher& prefetcher,
                                   StripSums* all_sums) {
   const TileInputs<kInputs> inputs(product.inputs + first_input, product.count - first_input);
+  constexpr int64_t kPairBytes = Weights::kPairWords * kWordStride;
   const int64_t stride = product.input_stride;
   const std::byte* weights = product.strip + first_vector * kVectorBytes;
   int64_t offset = product.input_offset;
-  Prefetcher prefetcher = shared_prefetcher;
   TileSums<kVectors, kInputs> sums;
   sums.start(all_sums + first_input, first_vector, product.from_zero);
-  for (int64_t pair = 0, pairs = product.pairs; pair < pairs; ++pair) {
-    if (pair % kPrefetchPairs == 0) {
-      prefetcher.step();
-      inputs.prefetch_next(offset);
-    }
-    add_pair<Weights, Inputs>(weights, inputs, offset, stride, sums);
-    weights += Weights::kPairWords * kWordStride;
-    offset += Inputs::kPairWords * stride;
+  for (int64_t left = product.pairs; left > 0; left -= kPrefetchPairs) {
+    prefetcher.step();
+    inputs.prefetch_next(offset);
+    const std::byte* end = weights + smaller(left, kPrefetchPairs) * kPairBytes;
+    do {
+      add_pair<Weights, Inputs>(weights, inputs, offset, stride, sums);
+      weights += kPairBytes;
+      offset += Inputs::kPairWords * stride;
+      pin(offset);
+    } while (weights != end);
   }
   sums.finish(all_sums + first_input, first_vector);
-  shared_prefetcher = prefetcher;
 }
 
 // Covers a product with tiles, and meanwhile prefetches `bytes` bytes from `ahead`.
@@ -135,7 +136,7 @@ void multiply_floats(const FloatProduct& product, StripSums* sums, const std::by
 inline constexpr int64_t kChunkBytes = 20 << 10;
 
 // How far ahead a single pass over the weights prefetches.
-inline constexpr int64_t kStreamAheadBytes = 4 << 10;
+inline constexpr int64_t kStreamAheadBytes = 8 << 10;
 
 // Multiplies a whole strip by contiguous rows, a chunk at a time. `streaming` says that the strip
 // comes from main memory, and is worth prefetching.

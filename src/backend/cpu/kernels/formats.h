@@ -6,10 +6,11 @@
 // One decoder for each quantised weight type, written for all instruction sets at once.
 //
 // A stored block holds kRuns runs of 32 values, and a run is 8 quads. codes() gives the four bytes
-// of a quad for the row in each lane. A run has kParts scales, for equal shares of it, and then
+// of a quad for the row in each lane, each a code of kCodeBits bits. A run has kParts scales, for
+// equal shares of it, and then
 //
-//   kBiased:    value = scale * (code - 128)
-//   otherwise:  value = scale * code - minimum,  with codes below 32
+//   kCentred:   value = scale * (code - 2^(kCodeBits - 1))
+//   otherwise:  value = scale * code - minimum
 namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int64_t kRunQuads = kRunValues / 4;
@@ -17,14 +18,23 @@ inline constexpr int64_t kStripVectors = kStripRows / kLanes;
 
 // One block of kLanes rows of a strip. Offsets are those of the block as it is stored in a file.
 struct Block {
-  const std::byte* start;
-  int64_t vector;  // which kLanes rows
+  const std::byte* words;
+  const std::byte* halves;
 
-  TACIT_INLINE U32 word(int64_t offset) const {
-    return load<U32>(start + offset * kStripRows + vector * kVectorBytes);
+  // Vector number `vector` of the block that starts at `start`.
+  TACIT_INLINE static Block at(const std::byte* start, int64_t vector) {
+    return Block{start, start}.beside(vector);
   }
+  TACIT_INLINE Block beside(int64_t vectors) const {
+    return {words + vectors * kVectorBytes, halves + vectors * kVectorBytes / 2};
+  }
+  TACIT_INLINE Block after(int64_t block_bytes) const {
+    return {words + block_bytes * kStripRows, halves + block_bytes * kStripRows};
+  }
+
+  TACIT_INLINE U32 word(int64_t offset) const { return load<U32>(words + offset * kStripRows); }
   TACIT_INLINE F32 lone_f16(int64_t offset) const {
-    return f16_to_float(load<Halves>(start + offset * kStripRows + vector * kVectorBytes / 2));
+    return f16_to_float(load<Halves>(halves + offset * kStripRows));
   }
 };
 
@@ -38,8 +48,8 @@ TACIT_INLINE U32 byte_fields(U32 bytes, int64_t from, int64_t to = 0) {
 }
 
 struct Q8_0 {  // NOLINT(readability-identifier-naming): GGUF's name
-  static constexpr int64_t kBytes = 34, kRuns = 1, kParts = 1;
-  static constexpr bool kBiased = true;
+  static constexpr int64_t kBytes = 34, kRuns = 1, kParts = 1, kCodeBits = 8;
+  static constexpr bool kCentred = true;
 
   TACIT_INLINE static U32 codes(Block block, int64_t /*run*/, int64_t quad) {
     return block.word(2 + 4 * quad) ^ 0x80 * kEachByte;
@@ -50,8 +60,8 @@ struct Q8_0 {  // NOLINT(readability-identifier-naming): GGUF's name
 };
 
 struct Q5_0 {  // NOLINT(readability-identifier-naming): GGUF's name
-  static constexpr int64_t kBytes = 22, kRuns = 1, kParts = 1;
-  static constexpr bool kBiased = false;
+  static constexpr int64_t kBytes = 22, kRuns = 1, kParts = 1, kCodeBits = 5;
+  static constexpr bool kCentred = true;
 
   TACIT_INLINE static U32 codes(Block block, int64_t /*run*/, int64_t quad) {
     // The product moves bit i of a nibble to bit 4 of byte i.
@@ -61,13 +71,12 @@ struct Q5_0 {  // NOLINT(readability-identifier-naming): GGUF's name
   TACIT_INLINE static F32 scale(Block block, int64_t /*run*/, int64_t /*part*/) {
     return block.lone_f16(0);
   }
-  TACIT_INLINE static F32 minimum(Block block, int64_t /*run*/) { return block.lone_f16(0) * 16; }
 };
 
 // Q4_K and Q5_K start alike: two F16 steps, then a 6-bit scale and minimum for each run.
 struct SixBitScales {
   static constexpr int64_t kRuns = 8, kParts = 1;
-  static constexpr bool kBiased = false;
+  static constexpr bool kCentred = false;
 
   TACIT_INLINE static F32 scale(Block block, int64_t run, int64_t /*part*/) {
     return field(block, run, 0);
@@ -84,7 +93,7 @@ struct SixBitScales {
 };
 
 struct Q4K : SixBitScales {
-  static constexpr int64_t kBytes = 144;
+  static constexpr int64_t kBytes = 144, kCodeBits = 4;
 
   TACIT_INLINE static U32 codes(Block block, int64_t run, int64_t quad) {
     return byte_fields<4>(block.word(16 + run / 2 * 32 + 4 * quad), run % 2 * 4);
@@ -92,7 +101,7 @@ struct Q4K : SixBitScales {
 };
 
 struct Q5K : SixBitScales {
-  static constexpr int64_t kBytes = 176;
+  static constexpr int64_t kBytes = 176, kCodeBits = 5;
 
   TACIT_INLINE static U32 codes(Block block, int64_t run, int64_t quad) {
     return byte_fields<4>(block.word(48 + run / 2 * 32 + 4 * quad), run % 2 * 4) |
@@ -101,14 +110,13 @@ struct Q5K : SixBitScales {
 };
 
 struct Q6K {
-  static constexpr int64_t kBytes = 210, kRuns = 8, kParts = 2;
-  static constexpr bool kBiased = true;
+  static constexpr int64_t kBytes = 210, kRuns = 8, kParts = 2, kCodeBits = 6;
+  static constexpr bool kCentred = true;
 
   TACIT_INLINE static U32 codes(Block block, int64_t run, int64_t quad) {
     const U32 low = block.word(run / 4 * 64 + run % 2 * 32 + 4 * quad);
     const U32 high = block.word(128 + run / 4 * 32 + 4 * quad);
-    const U32 plus_32 = byte_fields<4>(low, run / 2 % 2 * 4) | byte_fields<2>(high, run % 4 * 2, 4);
-    return plus_32 + 96 * kEachByte;
+    return byte_fields<4>(low, run / 2 % 2 * 4) | byte_fields<2>(high, run % 4 * 2, 4);
   }
   TACIT_INLINE static F32 scale(Block block, int64_t run, int64_t part) {
     const int64_t byte = run % 2 * 2 + part;
@@ -118,12 +126,12 @@ struct Q6K {
 };
 
 // What any of them decodes to when many inputs share the work: whole bytes and float scales.
-template <bool kIsBiased, int64_t kScales>
+template <int64_t kScales, int64_t kBits, bool kIsCentred>
 struct Decoded {
-  static constexpr int64_t kRuns = 1, kParts = kScales;
-  static constexpr bool kBiased = kIsBiased;
+  static constexpr int64_t kRuns = 1, kParts = kScales, kCodeBits = kBits;
+  static constexpr bool kCentred = kIsCentred;
   static constexpr int64_t kMinimumOffset = kRunValues + 4 * kParts;
-  static constexpr int64_t kBytes = kMinimumOffset + (kBiased ? 0 : 4);
+  static constexpr int64_t kBytes = kMinimumOffset + (kCentred ? 0 : 4);
 
   TACIT_INLINE static U32 codes(Block block, int64_t /*run*/, int64_t quad) {
     return block.word(4 * quad);
@@ -135,10 +143,9 @@ struct Decoded {
     return (F32)block.word(kMinimumOffset);
   }
 
-  // Decodes one run of `block` into the block of this format at `to`.
+  // Decodes one run of `block` into the same rows of a block of this format, which start at `to`.
   template <class Format>
   TACIT_INLINE static void write(Block block, int64_t run, std::byte* to) {
-    to += block.vector * kVectorBytes;
     TACIT_UNROLL
     for (int64_t quad = 0; quad < kRunQuads; ++quad) {
       store(to + quad * kWordStride, Format::codes(block, run, quad));
@@ -147,7 +154,7 @@ struct Decoded {
     for (int64_t part = 0; part < kParts; ++part) {
       store(to + (kRunQuads + part) * kWordStride, Format::scale(block, run, part));
     }
-    if constexpr (!kBiased) store(to + kMinimumOffset * kStripRows, Format::minimum(block, run));
+    if constexpr (!kCentred) store(to + kMinimumOffset * kStripRows, Format::minimum(block, run));
   }
 };
 

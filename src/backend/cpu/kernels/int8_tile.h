@@ -24,16 +24,16 @@ class Int8Tile {
     Prefetcher prefetcher = shared_prefetcher;
     Sums sums;
     sums.start(all_sums + first_input, first_vector, product.first_run == 0);
-    Block block{product.strip, first_vector};
+    Block block = Block::at(product.strip, first_vector);
     int64_t offset = product.first_run * kRunBytes;
     for (int64_t left = product.blocks; left > 0; --left) {
       TACIT_UNROLL
       for (int64_t run = 0; run < Format::kRuns; ++run, offset += kRunBytes) {
         prefetcher.step();
-        if constexpr (kInputs > 2) inputs.prefetch_next(offset);
+        pin(offset);
         add_run(block, run, inputs, offset, sums);
       }
-      block.start += Format::kBytes * kStripRows;
+      block = block.after(Format::kBytes);
     }
     sums.finish(all_sums + first_input, first_vector);
     shared_prefetcher = prefetcher;
@@ -42,50 +42,62 @@ class Int8Tile {
  private:
   using Inputs = TileInputs<kInputs>;
   using Sums = TileSums<kVectors, kInputs>;
-  using Dot = ByteDot<Format::kBiased>;
+  using Dot = ByteDot<Format::kCodeBits>;
   using Dots = Dot[kInputs][kVectors];
   static constexpr int64_t kRunBytes = sizeof(Int8Run);
   static constexpr int64_t kPartQuads = kRunQuads / Format::kParts;
-
-  TACIT_INLINE static Block beside(Block block, int vectors) {
-    return {block.start, block.vector + vectors};
-  }
 
   TACIT_INLINE static const Int8Run& run_of(const Inputs& inputs, int input, int64_t offset) {
     return *reinterpret_cast<const Int8Run*>(inputs.rows[input] + offset);
   }
 
-  TACIT_INLINE static int32_t bias_of(const Int8Run& run, int64_t part) {
-    if (Format::kParts == 1) return run.bias;
-    return part == 0 ? run.first_half_bias : run.bias - run.first_half_bias;
+  // What centring the codes adds to a dot product.
+  TACIT_INLINE static I32 bias_of(const Int8Run& run, int64_t part) {
+    if (!Format::kCentred) return I32{};
+    const auto whole = (I32)splat_word(&run.bias);
+    const auto first_half = (I32)splat_word(&run.first_half_bias);
+    const I32 bias = Format::kParts == 1 ? whole : (part == 0 ? first_half : whole - first_half);
+    return bias >> (8 - Format::kCodeBits);
+  }
+
+  // A dot product starts from the bits of kRounder, so its bits read as the float kRounder + total.
+  // `excess` is scale * kRounder, which is exact because a scale has at most 19 significant bits.
+  // So a fused multiply-add gives scale * total, rounded once, and saves a conversion.
+  TACIT_INLINE static F32 scaled_total(const Dot& dot, F32 scale, F32 excess) {
+    const auto shifted = (F32)dot.total();
+    return kFusesMultiplyAdd ? multiply_add(shifted, scale, -excess) : (shifted - kRounder) * scale;
   }
 
   TACIT_INLINE static void add_run(Block block, int64_t run, const Inputs& inputs, int64_t offset,
                                    Sums& sums) {
     TACIT_UNROLL
     for (int64_t part = 0; part < Format::kParts; ++part) {
+      Block code_block = block;
+      pin(code_block.words);
       Dots dots;
       TACIT_UNROLL
       for (int input = 0; input < kInputs; ++input) {
         TACIT_UNROLL
-        for (Dot& dot : dots[input]) dot.start(bias_of(run_of(inputs, input, offset), part));
+        for (Dot& dot : dots[input])
+          dot.start((I32)splat(kRounder), bias_of(run_of(inputs, input, offset), part));
       }
       TACIT_UNROLL
       for (int64_t quad = part * kPartQuads; quad < (part + 1) * kPartQuads; ++quad) {
-        add_quad(block, run, quad, inputs, offset, dots);
+        add_quad(code_block, run, quad, inputs, offset, dots);
       }
       TACIT_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        const F32 scale = Format::scale(beside(block, v), run, part);
+        const F32 scale = Format::scale(block.beside(v), run, part);
+        const F32 excess = scale * kRounder;
         TACIT_UNROLL
         for (int input = 0; input < kInputs; ++input) {
           F32& sum = sums.values[input][v];
-          sum = multiply_add(to_float(dots[input][v].total()),
-                             scale * run_of(inputs, input, offset).scale, sum);
+          sum = multiply_add(scaled_total(dots[input][v], scale, excess),
+                             splat(run_of(inputs, input, offset).scale), sum);
         }
       }
     }
-    if constexpr (!Format::kBiased) subtract_minimums(block, run, inputs, offset, sums);
+    if constexpr (!Format::kCentred) subtract_minimums(block, run, inputs, offset, sums);
   }
 
   TACIT_INLINE static void add_quad(Block block, int64_t run, int64_t quad, const Inputs& inputs,
@@ -93,15 +105,14 @@ class Int8Tile {
     typename Dot::Weights weights[kVectors];
     TACIT_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      weights[v] = Dot::prepare(Format::codes(beside(block, v), run, quad));
+      weights[v] = Dot::prepare(Format::codes(block.beside(v), run, quad));
     }
     TACIT_UNROLL
     for (int input = 0; input < kInputs; ++input) {
       const U32 codes = splat_word(run_of(inputs, input, offset).codes + 4 * quad);
       TACIT_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        dots[input][v].add(weights[v], codes);
-        if (quad % 4 == 3) dots[input][v].carry();
+        dots[input][v].add(weights[v], codes, quad % kPartQuads);
       }
     }
   }
@@ -110,7 +121,7 @@ class Int8Tile {
                                              int64_t offset, Sums& sums) {
     TACIT_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const F32 minimum = Format::minimum(beside(block, v), run);
+      const F32 minimum = Format::minimum(block.beside(v), run);
       TACIT_UNROLL
       for (int input = 0; input < kInputs; ++input) {
         F32& sum = sums.values[input][v];

@@ -3,16 +3,16 @@
 // All that an instruction set has to provide:
 //
 //   kInt8TileInputs, kFloatTileInputs   the inputs in a register tile that is two vectors wide
-//   multiply_add(a, b, c)               a * b + c
+//   multiply_add(a, b, c)               a * b + c, rounded once if kFusesMultiplyAdd
 //   f16_to_float, widen, low_halves     conversions from and to 16-bit lanes
 //   load_signed_bytes(from)             widens them to 16-bit lanes
 //   store_low_bytes(to, values)         narrows lanes that hold -127 to 127
-//   ByteDot<kBiased>                    exact dot products, four bytes to a lane
+//   ByteDot<kCodeBits>                  exact dot products, four bytes to a lane
 //   bf16_dot_add(a, b, sum)             only where TACIT_BF16_DOT is defined
 //
-// ByteDot multiplies weight codes by input codes from -127 to 127. Biased codes are a signed value
-// plus 128, and start() is given -128 * the sum of the inputs for instructions that need it. The
-// other codes are values from 0 to 31. carry() is due after every fourth add().
+// ByteDot multiplies unsigned weight codes by input codes from -127 to 127, in up to 8 steps that
+// count from 0, and adds the two values given to start(). With 8-bit codes the bias is always -128
+// * the sum of the inputs, so instructions that want signed weights may take 128 off those instead.
 
 #if defined(TACIT_AVX512)
 #include "backend/cpu/kernels/isa_avx512.h"

@@ -9,6 +9,7 @@ namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 4;
 inline constexpr int kFloatTileInputs = 6;
+inline constexpr bool kFusesMultiplyAdd = true;
 
 TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
   return _mm256_fmadd_ps(a, b, c);
@@ -41,28 +42,26 @@ TACIT_INLINE I32 add_neighbours(__m256i halves) {
   return (I32)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
 }
 
-template <bool kBiased>
-class ByteDot;
-
-// Small codes: four steps of products fit 16 bits, which saves widening each.
-template <>
-class ByteDot<false> {
+// Several steps of small codes fit 16 bits, which saves widening each.
+template <int kCodeBits>
+class ByteDot {
  public:
   using Weights = U32;
   TACIT_INLINE static Weights prepare(U32 codes) { return codes; }
 
-  TACIT_INLINE void start(int32_t /*bias*/) {
-    sum_ = I32{};
-    pending_ = _mm256_setzero_si256();
+  TACIT_INLINE void start(I32 initial, I32 bias) { sum_ = initial + bias; }
+  TACIT_INLINE void add(Weights weights, U32 inputs, int64_t step) {
+    constexpr int64_t kStepsThatFit = 128 >> kCodeBits;
+    const __m256i products = _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
+    if (step % kStepsThatFit != 0) {
+      pending_ = _mm256_add_epi16(pending_, products);
+    } else {
+      if (step > 0) sum_ += add_neighbours(pending_);
+      pending_ = products;
+    }
+    pin(pending_);
   }
-  TACIT_INLINE void add(Weights weights, U32 inputs) {
-    pending_ = _mm256_add_epi16(pending_, _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs));
-  }
-  TACIT_INLINE void carry() {
-    sum_ += add_neighbours(pending_);
-    pending_ = _mm256_setzero_si256();
-  }
-  TACIT_INLINE I32 total() const { return sum_; }
+  TACIT_INLINE I32 total() const { return sum_ + add_neighbours(pending_); }
 
  private:
   I32 sum_;
@@ -71,7 +70,7 @@ class ByteDot<false> {
 
 // Two products of full bytes would saturate, so the weights' signs move to the inputs.
 template <>
-class ByteDot<true> {
+class ByteDot<8> {
  public:
   struct Weights {
     __m256i values;
@@ -82,12 +81,12 @@ class ByteDot<true> {
     return {values, _mm256_abs_epi8(values)};
   }
 
-  TACIT_INLINE void start(int32_t /*bias*/) { sum_ = I32{}; }
-  TACIT_INLINE void add(const Weights& weights, U32 inputs) {
+  TACIT_INLINE void start(I32 initial, I32 /*bias*/) { sum_ = initial; }
+  TACIT_INLINE void add(const Weights& weights, U32 inputs, int64_t /*step*/) {
     const __m256i signed_inputs = _mm256_sign_epi8((__m256i)inputs, weights.values);
     sum_ += add_neighbours(_mm256_maddubs_epi16(weights.magnitudes, signed_inputs));
+    pin(sum_);
   }
-  TACIT_INLINE void carry() {}
   TACIT_INLINE I32 total() const { return sum_; }
 
  private:

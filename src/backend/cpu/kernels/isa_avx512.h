@@ -9,6 +9,7 @@ namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 6;
 inline constexpr int kFloatTileInputs = 8;
+inline constexpr bool kFusesMultiplyAdd = true;
 
 TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
   return _mm512_fmadd_ps(a, b, c);
@@ -34,17 +35,16 @@ TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, _mm512_cvtepi32_epi8((__m512i)values));
 }
 
-template <bool kBiased>
+template <int kCodeBits>
 class ByteDot {
  public:
   using Weights = U32;
   TACIT_INLINE static Weights prepare(U32 codes) { return codes; }
 
-  TACIT_INLINE void start(int32_t bias) { sum_ = kBiased ? bias - I32{} : I32{}; }
-  TACIT_INLINE void add(Weights weights, U32 inputs) {
+  TACIT_INLINE void start(I32 initial, I32 bias) { sum_ = initial + bias; }
+  TACIT_INLINE void add(Weights weights, U32 inputs, int64_t /*step*/) {
     sum_ = (I32)_mm512_dpbusd_epi32((__m512i)sum_, (__m512i)weights, (__m512i)inputs);
   }
-  TACIT_INLINE void carry() {}
   TACIT_INLINE I32 total() const { return sum_; }
 
  private:

@@ -9,6 +9,7 @@ namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 6;
 inline constexpr int kFloatTileInputs = 8;
+inline constexpr bool kFusesMultiplyAdd = true;
 
 TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
   return vfmaq_f32(c, a, b);
@@ -35,19 +36,20 @@ TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(halves, halves))), 0));
 }
 
-template <bool kBiased>
+template <int kCodeBits>
 class ByteDot {
  public:
   using Weights = int8x16_t;
   TACIT_INLINE static Weights prepare(U32 codes) {
-    return vreinterpretq_s8_u32(kBiased ? codes ^ 0x80808080 : codes);
+    return vreinterpretq_s8_u32(kCodeBits == 8 ? codes ^ 0x80808080 : codes);
   }
 
-  TACIT_INLINE void start(int32_t /*bias*/) { sum_ = I32{}; }
-  TACIT_INLINE void add(Weights weights, U32 inputs) {
+  TACIT_INLINE void start(I32 initial, I32 bias) {
+    sum_ = kCodeBits == 8 ? initial : initial + bias;
+  }
+  TACIT_INLINE void add(Weights weights, U32 inputs, int64_t /*step*/) {
     sum_ = vdotq_s32(sum_, weights, vreinterpretq_s8_u32(inputs));
   }
-  TACIT_INLINE void carry() {}
   TACIT_INLINE I32 total() const { return sum_; }
 
  private:

@@ -7,6 +7,7 @@ namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 4;
 inline constexpr int kFloatTileInputs = 4;
+inline constexpr bool kFusesMultiplyAdd = false;
 
 using Bytes = int8_t __attribute__((vector_size(kLanes)));
 
@@ -37,7 +38,7 @@ TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, __builtin_convertvector(values, Bytes));
 }
 
-template <bool kBiased>
+template <int kCodeBits>
 class ByteDot {
  public:
   using I16 = int16_t __attribute__((vector_size(kVectorBytes)));
@@ -48,16 +49,18 @@ class ByteDot {
     I16 odd;
   };
   TACIT_INLINE static Weights prepare(U32 codes) {
-    return split(kBiased ? codes ^ 0x80808080 : codes);
+    return split(kCodeBits == 8 ? codes ^ 0x80808080 : codes);
   }
 
-  TACIT_INLINE void start(int32_t /*bias*/) { sum_ = I32{}; }
-  TACIT_INLINE void add(const Weights& weights, U32 inputs) {
+  TACIT_INLINE void start(I32 initial, I32 bias) {
+    sum_ = kCodeBits == 8 ? initial : initial + bias;
+  }
+  TACIT_INLINE void add(const Weights& weights, U32 inputs, int64_t /*step*/) {
     const Weights bytes = split(inputs);
     const auto pairs = (U32)(weights.even * bytes.even + weights.odd * bytes.odd);
     sum_ += ((I32)(pairs << 16) >> 16) + ((I32)pairs >> 16);
+    pin(sum_);
   }
-  TACIT_INLINE void carry() {}
   TACIT_INLINE I32 total() const { return sum_; }
 
  private:

@@ -32,11 +32,11 @@ template <class Format, class Target>
 void decode_blocks(const std::byte* blocks, int64_t count, std::byte* out) {
   for (int64_t index = 0; index < count; ++index) {
     for (int64_t vector = 0; vector < kStripVectors; ++vector) {
-      const Block block{blocks + index * kBlockBytes<Format>, vector};
+      const Block block = Block::at(blocks + index * kBlockBytes<Format>, vector);
+      std::byte* to = out + index * Format::kRuns * kBlockBytes<Target> + vector * kVectorBytes;
       TACIT_UNROLL
       for (int64_t run = 0; run < Format::kRuns; ++run) {
-        Target::template write<Format>(block, run,
-                                       out + (index * Format::kRuns + run) * kBlockBytes<Target>);
+        Target::template write<Format>(block, run, to + run * kBlockBytes<Target>);
       }
     }
   }
@@ -59,12 +59,13 @@ template <class Target>
 void expand_runs(const std::byte* decoded, int64_t runs, std::byte* out) {
   for (int64_t run = 0; run < runs; ++run) {
     for (int64_t vector = 0; vector < kStripVectors; ++vector) {
-      const Block block{decoded + run * kBlockBytes<Target>, vector};
+      const Block block = Block::at(decoded + run * kBlockBytes<Target>, vector);
       for (int64_t i = 0; i < kRunValues; ++i) {
         const auto code = (I32)(Target::codes(block, 0, i / 4) >> i % 4 * 8 & 255);
         const F32 scale = Target::scale(block, 0, i * Target::kParts / kRunValues);
-        const F32 value = Target::kBiased ? scale * to_float(code - 128)
-                                          : scale * to_float(code) - Target::minimum(block, 0);
+        F32 value =
+            scale * to_float(Target::kCentred ? code - (1 << (Target::kCodeBits - 1)) : code);
+        if constexpr (!Target::kCentred) value -= Target::minimum(block, 0);
         store(out + (run * kRunValues + i) * kWordStride + vector * kVectorBytes, value);
       }
     }
@@ -96,7 +97,11 @@ void multiply_quantised(const StripProduct& product, StripSums* sums) {
     multiply_directly<Format>(product, sums);
     return;
   }
-  using Target = Decoded<Format::kBiased, Format::kParts>;
+  // Q8_0 is bytes and scales as it stands.
+  constexpr bool kNeedsDecoding = !std::is_same_v<Format, Q8_0>;
+  using Target =
+      std::conditional_t<kNeedsDecoding,
+                         Decoded<Format::kParts, Format::kCodeBits, Format::kCentred>, Format>;
   constexpr int64_t kChunkRuns = 16;
   static_assert(kChunkRuns * kBlockBytes<Target> <= kChunkBytes);
   alignas(kCacheLine) std::byte decoded[kChunkRuns * kBlockBytes<Target>];
@@ -106,10 +111,11 @@ void multiply_quantised(const StripProduct& product, StripSums* sums) {
   for (int64_t first = 0; first < all_runs; first += kChunkRuns) {
     const int64_t runs = smaller(kChunkRuns, all_runs - first);
     const int64_t blocks = runs / Format::kRuns;
-    decode_blocks<Format, Target>(stored, blocks, decoded);
     const int64_t bytes = blocks * kBlockBytes<Format>;
+    if constexpr (kNeedsDecoding) decode_blocks<Format, Target>(stored, blocks, decoded);
+    const Int8Product chunk{kNeedsDecoding ? decoded : stored, runs, product.inputs, product.count,
+                            first};
     stored += bytes;
-    const Int8Product chunk{decoded, runs, product.inputs, product.count, first};
     if (product.form == InputForm::kInt8) {
       multiply_decoded<Target>(chunk, stored, bytes, sums);
     } else {

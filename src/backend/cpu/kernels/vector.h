@@ -44,6 +44,21 @@ TACIT_INLINE void store(void* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+// Makes the optimiser forget where a value came from. It then cannot reorder a chain of sums, or
+// keep an earlier load alive, either of which costs more registers than there are.
+template <class T>
+TACIT_INLINE void pin(T& value) {
+  if constexpr (sizeof(T) <= sizeof(void*)) {
+    asm("" : "+r"(value));
+  } else {
+#if defined(__x86_64__)
+    asm("" : "+v"(value));
+#elif defined(__aarch64__)
+    asm("" : "+w"(value));
+#endif
+  }
+}
+
 // Subtracting zero changes no value, not even -0, so this compiles to a broadcast alone.
 TACIT_INLINE F32 splat(float value) {
   return value - F32{};
