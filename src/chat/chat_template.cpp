@@ -16,6 +16,15 @@ using jinja::Value;
 constexpr std::string_view kStandardRoles[] = {"system", "developer", "user",   "assistant",
                                                "tool",   "function",  "ipython"};
 
+Dict default_variables(const std::map<std::string, std::string>& special_tokens) {
+  Dict variables;
+  variables.set("tools", jinja::None{});
+  variables.set("documents", jinja::None{});
+  variables.set("add_generation_prompt", false);
+  for (const auto& [name, token] : special_tokens) variables.set(Text(name), Text(token));
+  return variables;
+}
+
 Value with_trusted_role(const Value& message) {
   const Dict* fields = message.as_dict();
   const Value* role = fields != nullptr ? fields->find("role") : nullptr;
@@ -41,21 +50,13 @@ void trust_standard_roles(Dict& variables) {
 }  // namespace
 
 struct ChatTemplate::Implementation {
-  explicit Implementation(std::string_view source) : program(source) {}
-
   jinja::Template program;
-  Dict defaults;
+  std::map<std::string, std::string> special_tokens;
 };
 
 ChatTemplate::ChatTemplate(std::string_view source,
                            std::map<std::string, std::string> special_tokens)
-    : implementation_(std::make_unique<Implementation>(source)) {
-  Dict& defaults = implementation_->defaults;
-  defaults.set("tools", jinja::None{});
-  defaults.set("documents", jinja::None{});
-  defaults.set("add_generation_prompt", false);
-  for (const auto& [name, token] : special_tokens) defaults.set(Text(name), Text(token));
-}
+    : implementation_(new Implementation{jinja::Template(source), std::move(special_tokens)}) {}
 
 ChatTemplate::~ChatTemplate() = default;
 ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
@@ -65,8 +66,7 @@ RenderedPrompt ChatTemplate::render(const nlohmann::ordered_json& request,
                                     std::chrono::system_clock::time_point now) const {
   const Value given = jinja::from_request(request);
   if (given.as_dict() == nullptr) fail("the chat template's variables must be an object");
-  Dict variables;
-  variables.update(implementation_->defaults);
+  Dict variables = default_variables(implementation_->special_tokens);
   variables.update(given.dict());
   trust_standard_roles(variables);
   auto [text, user_text] = implementation_->program.render(variables, now);

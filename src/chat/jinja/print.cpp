@@ -1,7 +1,7 @@
 #include "chat/jinja/print.h"
 
-#include <algorithm>
 #include <cmath>
+#include <list>
 #include <string>
 
 #include "base/error.h"
@@ -131,11 +131,10 @@ class JsonWriter {
   }
 
   void write_dict(const Dict& dict, int64_t level) {
-    std::vector<const Dict::Entry*> entries;
-    entries.reserve(dict.size());
+    std::list<const Dict::Entry*> entries;
     for (const Dict::Entry& entry : dict.entries()) entries.push_back(&entry);
     if (style_.sort_keys) {
-      std::ranges::stable_sort(entries, [](const Dict::Entry* a, const Dict::Entry* b) {
+      entries.sort([](const Dict::Entry* a, const Dict::Entry* b) {
         return std::is_lt(compare(a->first, b->first));
       });
     }

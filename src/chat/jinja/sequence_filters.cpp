@@ -1,6 +1,6 @@
 // The filters of lists, dicts and whatever else is iterable.
 
-#include <algorithm>
+#include <list>
 #include <numeric>
 
 #include "base/error.h"
@@ -34,9 +34,10 @@ Value sort_key(const Value& item, const Value& path, const Value& case_sensitive
 }
 
 List sort_by(const Sequence& items, const List& keys, bool descending) {
-  std::vector<int64_t> order(items.size());
+  // A list sorts stably, and stays in bounds even if a NaN leaves the keys without an order.
+  std::list<int64_t> order(items.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+  order.sort([&](int64_t a, int64_t b) {
     return std::is_lt(descending ? compare(keys[b], keys[a]) : compare(keys[a], keys[b]));
   });
   List sorted;

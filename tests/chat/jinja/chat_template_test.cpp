@@ -17,9 +17,9 @@ using test::fails_with;
 // The rendering, with user text between « and ».
 std::string marked(std::string_view source, const Json& request) {
   auto [text, user_text] = ChatTemplate(source, {{"eos_token", "</s>"}}).render(request);
-  for (auto range = user_text.rbegin(); range != user_text.rend(); ++range) {
-    text.insert(range->end, "»");
-    text.insert(range->begin, "«");
+  for (; !user_text.empty(); user_text.pop_back()) {
+    text.insert(user_text.back().end, "»");
+    text.insert(user_text.back().begin, "«");
   }
   return text;
 }
