@@ -8,24 +8,50 @@
 namespace tacit::cpu::TACIT_ISA {
 namespace {
 
-// The most inputs for which a tile as wide as the strip fits the registers.
-constexpr int kDirectInputs = kStripVectors <= 2 ? 4 : (kStripVectors <= 4 ? 2 : 1);
+// The most inputs for which decoding within the tile beats decoding beforehand.
+constexpr int kDirectInputs = kInt8TileInputs - 2;
+
+constexpr int64_t kChunkRuns = 16;
 
 template <class Format>
 constexpr int64_t kBlockBytes = Format::kBytes * kStripRows;
 
-template <class Format>
-void multiply_directly(const StripProduct& product, StripSums* sums) {
-  const Int8Product whole{.strip = product.strip,
-                          .blocks = product.width / kRunValues / Format::kRuns,
-                          .inputs = product.inputs,
-                          .count = product.count,
-                          .first_run = 0};
-  Prefetcher prefetcher =
-      Prefetcher::over(product.strip + kStreamAheadBytes, kBlockBytes<Format>, Format::kRuns);
-  with_constant<kDirectInputs>(product.count, [&](auto inputs) {
-    Int8Tile<Format, kStripVectors, inputs>::multiply(whole, 0, 0, prefetcher, sums);
+// Covers a product with tiles, and meanwhile prefetches `bytes` bytes from `ahead`.
+template <class Format, int kMostInputs>
+void multiply_int8(const Int8Product& product, const std::byte* ahead, int64_t bytes,
+                   StripSums* sums) {
+  const int64_t tiles = (product.count + kMostInputs - 1) / kMostInputs * kStripVectors / 2;
+  Prefetcher prefetcher = Prefetcher::over(ahead, bytes, tiles * product.blocks * Format::kRuns);
+  for_each_tile<kMostInputs>(product.count, [&](int64_t first, auto size) {
+    for (int64_t vector = 0; vector < kStripVectors; vector += 2) {
+      Int8Tile<Format, 2, size>::multiply(product, vector, first, prefetcher, sums);
+    }
   });
+}
+
+// Calls body(chunk, its bytes) along a strip.
+template <class Format, class Body>
+TACIT_INLINE void for_each_chunk(const StripProduct& product, int64_t chunk_runs,
+                                 const Body& body) {
+  const int64_t all_runs = product.width / kRunValues;
+  const std::byte* stored = product.strip;
+  for (int64_t first = 0; first < all_runs; first += chunk_runs) {
+    const int64_t blocks = smaller(chunk_runs, all_runs - first) / Format::kRuns;
+    const int64_t bytes = blocks * kBlockBytes<Format>;
+    body(Int8Product{stored, blocks, product.inputs, product.count, first}, bytes);
+    stored += bytes;
+  }
+}
+
+template <class Format, int kMostInputs>
+void multiply_as_stored(const StripProduct& product, StripSums* sums) {
+  const bool one_tile = product.count <= kMostInputs && kStripVectors == 2;
+  for_each_chunk<Format>(product, one_tile ? product.width / kRunValues : kChunkRuns,
+                         [&](const Int8Product& chunk, int64_t bytes) {
+                           const std::byte* ahead =
+                               chunk.strip + (one_tile ? kStreamAheadBytes : bytes);
+                           multiply_int8<Format, kMostInputs>(chunk, ahead, bytes, sums);
+                         });
 }
 
 template <class Format, class Target>
@@ -40,18 +66,6 @@ void decode_blocks(const std::byte* blocks, int64_t count, std::byte* out) {
       }
     }
   }
-}
-
-template <class Target>
-void multiply_decoded(const Int8Product& chunk, const std::byte* ahead, int64_t bytes,
-                      StripSums* sums) {
-  const int64_t tiles = (chunk.count + kInt8TileInputs - 1) / kInt8TileInputs * kStripVectors / 2;
-  Prefetcher prefetcher = Prefetcher::over(ahead, bytes, tiles * chunk.blocks);
-  for_each_tile<kInt8TileInputs>(chunk.count, [&](int64_t first, auto size) {
-    for (int64_t vector = 0; vector < kStripVectors; vector += 2) {
-      Int8Tile<Target, 2, size>::multiply(chunk, vector, first, prefetcher, sums);
-    }
-  });
 }
 
 // For float32 activations: the exact values of decoded runs, as a strip of F32.
@@ -93,35 +107,25 @@ void multiply_expanded(const Int8Product& chunk, StripSums* sums) {
 
 template <class Format>
 void multiply_quantised(const StripProduct& product, StripSums* sums) {
-  if (product.form == InputForm::kInt8 && product.count <= kDirectInputs) {
-    multiply_directly<Format>(product, sums);
-    return;
+  using Target = Decoded<Format::kParts, Format::kCodeBits, Format::kCentred>;
+  // Q8_0 is bytes and scales as it stands, so decoding it would gain nothing.
+  constexpr bool kIsBytes = std::is_same_v<Format, Q8_0>;
+  const bool int8 = product.form == InputForm::kInt8;
+  if (int8 && (kIsBytes || product.count <= kDirectInputs)) {
+    return multiply_as_stored<Format, kIsBytes ? kInt8TileInputs : kDirectInputs>(product, sums);
   }
-  // Q8_0 is bytes and scales as it stands.
-  constexpr bool kNeedsDecoding = !std::is_same_v<Format, Q8_0>;
-  using Target =
-      std::conditional_t<kNeedsDecoding,
-                         Decoded<Format::kParts, Format::kCodeBits, Format::kCentred>, Format>;
-  constexpr int64_t kChunkRuns = 16;
+
   static_assert(kChunkRuns * kBlockBytes<Target> <= kChunkBytes);
   alignas(kCacheLine) std::byte decoded[kChunkRuns * kBlockBytes<Target>];
-
-  const int64_t all_runs = product.width / kRunValues;
-  const std::byte* stored = product.strip;
-  for (int64_t first = 0; first < all_runs; first += kChunkRuns) {
-    const int64_t runs = smaller(kChunkRuns, all_runs - first);
-    const int64_t blocks = runs / Format::kRuns;
-    const int64_t bytes = blocks * kBlockBytes<Format>;
-    if constexpr (kNeedsDecoding) decode_blocks<Format, Target>(stored, blocks, decoded);
-    const Int8Product chunk{kNeedsDecoding ? decoded : stored, runs, product.inputs, product.count,
-                            first};
-    stored += bytes;
-    if (product.form == InputForm::kInt8) {
-      multiply_decoded<Target>(chunk, stored, bytes, sums);
-    } else {
-      multiply_expanded<Target>(chunk, sums);
+  for_each_chunk<Format>(product, kChunkRuns, [&](const Int8Product& stored, int64_t bytes) {
+    decode_blocks<Format, Target>(stored.strip, stored.blocks, decoded);
+    const Int8Product chunk{decoded, stored.blocks * Format::kRuns, stored.inputs, stored.count,
+                            stored.first_run};
+    if (!int8) return multiply_expanded<Target>(chunk, sums);
+    if constexpr (!kIsBytes) {
+      multiply_int8<Target, kInt8TileInputs>(chunk, stored.strip + bytes, bytes, sums);
     }
-  }
+  });
 }
 
 template <class Weights, class Inputs = F32Values>

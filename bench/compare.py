@@ -1,0 +1,169 @@
+#!/usr/bin/env python3
+"""Compare tacit with ik_llama.cpp and with the machine's ceilings. Run nothing else meanwhile.
+
+  bench/compare.py slice.gguf --peer PATH/TO/ik_llama.cpp/build/bin
+
+If the model does not exist, the GLM-5 slice is written there, which needs gguf and numpy. The
+peer's llama-batched-bench feeds id 0 to every stream, so that all meet the same experts: build it
+with random ids in their place.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from chart import draw_ratios
+from engines import DECODE_TOKENS, Peer, Tacit, first_json, output_of
+from http_load import BenchmarkError
+
+HERE = Path(__file__).resolve().parent
+BUILD = HERE.parent / "build"
+DEPTH = 16384
+GROUPS = ["prefill", "decode", "streams", "depth", "start", "memory"]
+
+# The least work that a token takes on the slice. The last layer's feed-forward is skipped for
+# prompt tokens, as the peer skips it.
+SLICE_BYTES = 6_828_000_000
+PREFILL_MULTIPLY_ADDS = 1.72e9
+DENSE_BYTES, EXPERT_BYTES, EXPERTS, EXPERTS_USED = 913e6, 91.2e6, 64, 8
+
+
+@dataclass
+class Sample:
+    """One round of one row. `ratio` is above 1 where tacit is better."""
+
+    ours: float
+    theirs: float
+    ratio: float
+    share: float | None = None  # of the ceiling
+
+
+def decode_bytes(streams: int) -> float:
+    """A token's share of a step that reads each expert once, under even routing."""
+    experts = EXPERTS * (1 - (1 - EXPERTS_USED / EXPERTS) ** streams)
+    return (DENSE_BYTES + experts * EXPERT_BYTES) / streams
+
+
+class Comparison:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.tacit = Tacit(options.tacit, options.model, options.threads, options.isa)
+        self.peer = Peer(options.peer, options.model, options.threads)
+        self.samples: dict[str, list[Sample]] = defaultdict(list)
+
+    def record(self, row: str, sample: Sample) -> None:
+        self.samples[row].append(sample)
+        print(f"{row}: {json.dumps(asdict(sample))}", file=sys.stderr, flush=True)
+
+    def ceiling(self, kind: str, work: float) -> float | None:
+        """In tokens a second. The work is known only for the slice."""
+        is_slice = abs(self.options.model.stat().st_size / SLICE_BYTES - 1) < 0.01
+        if not is_slice or self.options.isa:
+            return None
+        command = [str(self.options.roofline), str(self.options.threads)]
+        return float(first_json(output_of(command))[kind]) * 1e9 / work
+
+    def speed(
+        self, row: str, measure: Callable[[Tacit | Peer], float], kind: str, work: float
+    ) -> None:
+        ceiling = self.ceiling(kind, work)
+        ours, theirs = measure(self.tacit), measure(self.peer)
+        self.record(row, Sample(ours, theirs, ours / theirs, ours / ceiling if ceiling else None))
+
+    def prefill(self) -> None:
+        row = "Prefill, 512 tokens"
+        self.speed(row, lambda side: side.prefill(), "int8_gmac_per_s", PREFILL_MULTIPLY_ADDS)
+
+    def decode(self, streams: int = 1) -> None:
+        row = f"Decode, {streams} stream{'s' * (streams > 1)}"
+        self.speed(row, lambda side: side.decode(streams), "read_gb_per_s", decode_bytes(streams))
+
+    def streams(self) -> None:
+        self.decode(4)
+        self.decode(16)
+
+    def depth(self) -> None:
+        ours = self.tacit.at_depth(DEPTH)
+        shallow = self.tacit.bench(0, 4 * DECODE_TOKENS, runs=1)["decode_tokens_per_s"]
+        self.record(
+            "Decode after 16k, against depth 0", Sample(ours[1], shallow, ours[1] / shallow)
+        )
+        for name, a, b in zip(("Prefill", "Decode"), ours, self.peer.at_depth(DEPTH), strict=True):
+            self.record(f"{name} after 16k tokens", Sample(a, b, a / b))
+
+    def start(self) -> None:
+        # Each starts twice. A virtual machine may have returned its free memory to the host, and
+        # would otherwise time the host's page faults.
+        ours, theirs = (min(side.start(), side.start()) for side in (self.tacit, self.peer))
+        self.record("Start to first token, s", Sample(ours, theirs, theirs / ours))
+
+    def memory(self) -> None:
+        resident = self.tacit.bench(512, 4, runs=1)["peak_resident_bytes"] / 1e9
+        size = self.options.model.stat().st_size / 1e9
+        self.record("Resident GB, against the file", Sample(resident, size, resident / size))
+
+
+def print_table(samples: dict[str, list[Sample]]) -> None:
+    print("| Work | tacit | Peer | Ratio (range) | Of the ceiling | Rounds |")
+    print("|---|---|---|---|---|---|")
+    for row, runs in samples.items():
+        ratios = [run.ratio for run in runs]
+        shares = [run.share for run in runs if run.share]
+        cells = [
+            row,
+            f"{statistics.median(run.ours for run in runs):.4g}",
+            f"{statistics.median(run.theirs for run in runs):.4g}",
+            f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+            f"{statistics.median(shares):.0%}" if shares else "",
+            str(len(runs)),
+        ]
+        print(f"| {' | '.join(cells)} |")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("model", type=Path, help="a GGUF file")
+    add("--peer", type=Path, required=True, help="the folder of ik_llama.cpp's programs")
+    add("--tacit", type=Path, default=BUILD / "tacit", help="the program")
+    add("--roofline", type=Path, default=BUILD / "roofline", help="built from roofline.cpp")
+    add("--threads", type=int, default=2, help="for every side (default: 2)")
+    add("--rounds", type=int, default=5, help="default: 5")
+    add("--rows", nargs="+", choices=GROUPS, default=GROUPS, help="default: all")
+    add("--isa", default="", help="force tacit's instruction set; build the peer to match")
+    add("--chart", type=Path, help="also draw the ratios to the peer, as SVG")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    if not options.model.exists():
+        subprocess.run([sys.executable, HERE / "make_glm5_slice.py", options.model], check=True)
+    comparison = Comparison(options)
+    try:
+        for _ in range(options.rounds):
+            for group in options.rows:
+                getattr(comparison, group)()
+    except (BenchmarkError, OSError) as error:
+        sys.exit(f"error: {error}")
+    finally:
+        print_table(comparison.samples)
+    if options.chart:
+        ratios = {
+            row: [run.ratio for run in runs]
+            for row, runs in comparison.samples.items()
+            if "against" not in row
+        }
+        options.chart.write_text(draw_ratios(ratios))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+// Stands in for base/topology.cpp, whose hwloc is not at hand for Arm: one node, and no binding.
+
+#include "base/topology.h"
+
+namespace tacit {
+
+Topology::Topology(hwloc_topology* loaded, std::optional<double> processor_quota)
+    : hwloc_(loaded), processor_quota_(processor_quota) {}
+
+Topology::~Topology() = default;
+
+std::shared_ptr<const Topology> Topology::system() {
+  return std::make_shared<const Topology>(nullptr, std::nullopt);
+}
+
+std::shared_ptr<const Topology> Topology::synthetic(const std::string& /*description*/,
+                                                    std::optional<double> /*processor_quota*/) {
+  return system();
+}
+
+int Topology::default_threads() const {
+  return 2;
+}
+
+std::vector<ThreadPlace> Topology::place_threads(int threads) const {
+  return std::vector<ThreadPlace>(threads);
+}
+
+void Topology::bind_this_thread(const ThreadPlace& /*place*/) const {}
+
+void Topology::bind_memory(std::span<std::byte> /*memory*/, int /*node*/) const {}
+
+}  // namespace tacit
