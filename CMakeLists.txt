@@ -15,6 +15,8 @@ foreach(layer IN LISTS TACIT_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()
 
+add_subdirectory(bench)
+
 if(TACIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "checkpoint/config_readers.h"
 #include "checkpoint/family.h"
+#include "checkpoint/fingerprint.h"
 #include "checkpoint/generation_readers.h"
 #include "checkpoint/gguf_shards.h"
 #include "checkpoint/json_file.h"
@@ -83,6 +84,10 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
 
 const Tensor& Checkpoint::tensor(std::string_view name, const Shape& shape) const {
   return tensors_.get(spelling(name), shape);
+}
+
+std::string Checkpoint::fingerprint() const {
+  return model_fingerprint(config_, tensors_);
 }
 
 std::string Checkpoint::spelling(std::string_view gguf_name) const {

@@ -47,6 +47,9 @@ class Checkpoint {
   // the file if it is missing or has another shape.
   const Tensor& tensor(std::string_view name, const Shape& shape) const;
 
+  // Tells this model from others, wherever its files are. It reads a sample of the weights.
+  std::string fingerprint() const;
+
  private:
   enum class Format { kGguf, kSafetensors };
 

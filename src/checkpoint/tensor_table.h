@@ -26,6 +26,10 @@ class TensorTable {
   int64_t size() const { return std::ssize(tensors_); }
   bool has(std::string_view name) const { return tensors_.contains(name); }
 
+  // Pairs of a name and a tensor, sorted by name.
+  auto begin() const { return tensors_.begin(); }
+  auto end() const { return tensors_.end(); }
+
   const Tensor& get(std::string_view name) const;
   const Tensor& get(std::string_view name, const Shape& shape) const;
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <utility>
@@ -66,6 +67,8 @@ void run_bench(const BenchOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   PreparedModel model = prepare_model(options.engine);
   require_room(options.workload, model.limits);
+  if (options.workload.depth > 0) model.policy.prefix_caching = true;  // it holds the contexts
+  model.policy.max_queued = std::max(model.policy.max_queued, options.workload.streams);
   Report report{.backend = model.backend_description};
   const std::unique_ptr<Engine> engine = start_engine(std::move(model));
   report.load_seconds =

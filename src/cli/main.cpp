@@ -7,6 +7,7 @@
 #include <exception>
 #include <map>
 #include <memory>
+#include <sstream>
 #include <string>
 
 #include "base/error.h"
@@ -50,6 +51,52 @@ void add_model(CLI::App& command, std::string& model) {
       ->check(not_empty());
 }
 
+// What only the commands that schedule requests have.
+void add_serving_options(CLI::App& command, EngineOptions& options) {
+  EnginePolicy& policy = options.policy;
+  command
+      .add_option("--decode-share", policy.decode_share,
+                  "Share of their speed that streams keep while prompts are read, up to 0.95")
+      ->check(CLI::Validator(
+          [](const std::string& text) {
+            double share = 0;
+            const bool valid = (std::istringstream(text) >> share) && share >= 0 && share <= 0.95;
+            return valid ? "" : "must be a number from 0 to 0.95";
+          },
+          ""))
+      ->capture_default_str();
+  command
+      .add_option("--max-num-queued-reqs", policy.max_queued,
+                  "Most requests that wait or run; more are refused")
+      ->check(between(1, kMaxCount))
+      ->capture_default_str();
+  command.add_flag("--enable-prefix-caching,!--no-enable-prefix-caching", policy.prefix_caching,
+                   "Reuse the prefixes of earlier requests [default: on]");
+  command
+      .add_option("--kv-cache-dir", options.kv_cache_dir,
+                  "Also keep prefixes in this folder, where they survive a restart")
+      ->type_name("DIR")
+      ->check(not_empty());
+  command
+      .add_option("--kv-cache-dir-size", options.kv_cache_dir_bytes,
+                  "Most bytes in that folder, such as 500MB or 2TiB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->check(between(1, INT64_MAX))
+      ->type_name("SIZE")
+      ->default_str(fmt::format("{}GB", options.kv_cache_dir_bytes / 1'000'000'000));
+  add_choice(command, "--kv-cache-defrag", policy.defrag,
+             {{"off", Defrag::kOff}, {"runs", Defrag::kRuns}, {"move", Defrag::kMove}},
+             "runs hands out adjacent pages; move also gathers scattered ones");
+  command.add_flag("--deterministic")
+      ->description(
+          "Same bits whatever the batch, the chunking or the cache; always so on the CPU");
+  command.parse_complete_callback([&options] {
+    if (options.kv_cache_dir && !options.policy.prefix_caching) {
+      throw CLI::ValidationError("--kv-cache-dir excludes --no-enable-prefix-caching");
+    }
+  });
+}
+
 void add_engine_options(CLI::App& command, EngineOptions& options) {
   add_model(command, options.model);
   command.option_defaults()->group("Engine options");
@@ -63,6 +110,9 @@ void add_engine_options(CLI::App& command, EngineOptions& options) {
   add_choice(command, "--dtype", options.backend.precision,
              {{"auto", Precision::kAuto}, {"float32", Precision::kFloat32}},
              "float32 keeps activations and the cache in float32");
+  add_choice(command, "--kv-cache-dtype", options.backend.cache_type,
+             {{"auto", CacheType::kAuto}, {"fp8", CacheType::kFp8}},
+             "fp8 stores the cache in about half the memory");
 
   CapacityOptions& capacity = options.capacity;
   command
@@ -110,6 +160,7 @@ void add_serve(CLI::App& app, ServeOptions& options) {
       ->type_name("FILE")
       ->check(not_empty());
   add_engine_options(command, options.engine);
+  add_serving_options(command, options.engine);
   command.callback([&options] { run_serve(options); });
 }
 
@@ -155,6 +206,7 @@ void add_bench(CLI::App& app, BenchOptions& options) {
             "Runs to take the median of");
   add_json_flag(command, options.json);
   add_engine_options(command, options.engine);
+  add_serving_options(command, options.engine);
   command.callback([&options] {
     require_work(options.workload);
     run_bench(options);

@@ -61,7 +61,8 @@ void run_serve(const ServeOptions& options) {
   wait_for_stop_signal();
   log::info("stopping");
   server.stop();
-  // The engine has nothing to save, and the step that it is in could take a minute.
+  // The step that the engine is in could take a minute, so it is waited for only to save the cache.
+  if (options.engine.kv_cache_dir) engine->stop();
   std::_Exit(EXIT_SUCCESS);
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "backend/create.h"
@@ -19,15 +21,20 @@ struct EngineOptions {
   Device device = Device::kAuto;
   BackendOptions backend;
   CapacityOptions capacity;
+  EnginePolicy policy;
+  std::optional<std::filesystem::path> kv_cache_dir;
+  int64_t kv_cache_dir_bytes = 32'000'000'000;
 };
 
-// A model whose files have been checked and whose memory has been planned. No weight has been read,
-// so a command can still refuse cheaply.
+// A model whose files have been checked and whose memory has been planned. The weights are not
+// loaded, so a command can still refuse cheaply.
 struct PreparedModel {
   Checkpoint checkpoint;
   std::string backend_description;
   std::unique_ptr<ModelRunner> runner;
   EngineLimits limits;
+  EnginePolicy policy;
+  std::unique_ptr<BlockStore> store;  // null without a disk tier
 };
 
 // Downloads the model if need be.

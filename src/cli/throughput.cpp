@@ -1,7 +1,6 @@
 #include "cli/throughput.h"
 
 #include <algorithm>
-#include <chrono>
 #include <future>
 #include <random>
 #include <string>
@@ -11,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/stopwatch.h"
 
 namespace tacit {
 namespace {
@@ -21,20 +21,29 @@ constexpr int64_t kWarmUpTokens = 32;
 // experts, and look faster than real ones.
 constexpr float kTemperature = 1000;
 
-class EndListener final : public GenerationListener {
- public:
-  std::future<std::optional<std::string>> error() { return error_.get_future(); }
-
-  void on_prompt_scores(std::vector<ScoredToken> /*scores*/) override {}
-  bool on_token(ScoredToken /*token*/) override { return true; }
-  void on_finish(FinishReason /*reason*/) override { error_.set_value(std::nullopt); }
-  void on_error(std::string_view message) override { error_.set_value(std::string(message)); }
-
- private:
-  std::promise<std::optional<std::string>> error_;
+struct Outcome {
+  int64_t cached_tokens = 0;
+  std::optional<std::string> error;
 };
 
-// Streams of random ids. The engine keeps each one's context from one run to the next.
+class EndListener final : public GenerationListener {
+ public:
+  std::future<Outcome> outcome() { return ended_.get_future(); }
+
+  void on_prompt_read(int64_t cached_tokens) override { cached_tokens_ = cached_tokens; }
+  void on_prompt_scores(std::vector<ScoredToken> /*scores*/) override {}
+  bool on_token(ScoredToken /*token*/) override { return true; }
+  void on_finish(FinishReason /*reason*/) override { ended_.set_value({cached_tokens_}); }
+  void on_error(std::string_view message) override {
+    ended_.set_value({.error = std::string(message)});
+  }
+
+ private:
+  int64_t cached_tokens_ = 0;
+  std::promise<Outcome> ended_;
+};
+
+// Streams of random ids. A run takes each one's context from the prefix cache, and nothing else.
 class Streams {
  public:
   Streams(Engine& engine, int64_t count) : engine_(engine), contexts_(count) {}
@@ -42,27 +51,31 @@ class Streams {
   void fill_contexts(int64_t depth) {
     for (std::vector<TokenId>& context : contexts_) append_random(context, depth);
     run(0, 0);
+    depth_ = depth;
   }
 
   // Each stream reads `new_tokens` after its context, and generates `max_tokens`. Returns seconds.
   double run(int64_t new_tokens, int64_t max_tokens) {
     std::vector<Submission> submissions;
-    std::vector<std::future<std::optional<std::string>>> errors;
-    for (ContextKey stream = 0; stream < std::ssize(contexts_); ++stream) {
-      GenerationRequest request{.prompt = contexts_[stream],
+    std::vector<std::future<Outcome>> outcomes;
+    for (const std::vector<TokenId>& context : contexts_) {
+      GenerationRequest request{.prompt = context,
                                 .sampling = {.temperature = kTemperature, .seed = random_()},
-                                .max_tokens = max_tokens};
+                                .max_tokens = max_tokens,
+                                .max_cached_tokens = depth_};
       append_random(request.prompt, new_tokens);
       auto listener = std::make_shared<EndListener>();
-      errors.push_back(listener->error());
+      outcomes.push_back(listener->outcome());
       submissions.push_back({std::move(request), std::move(listener)});
     }
-    const auto start = std::chrono::steady_clock::now();
-    engine_.submit_keeping_contexts(std::move(submissions));
-    for (auto& error : errors) {
-      if (const std::optional<std::string> message = error.get()) fail("{}", *message);
+    const Stopwatch stopwatch;
+    engine_.submit_together(std::move(submissions));
+    for (std::future<Outcome>& outcome : outcomes) {
+      const auto [cached_tokens, error] = outcome.get();
+      if (error) fail("{}", *error);
+      if (cached_tokens != depth_) fail("a context was evicted; raise --kv-cache-tokens");
     }
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return stopwatch.seconds();
   }
 
  private:
@@ -74,6 +87,7 @@ class Streams {
 
   Engine& engine_;
   std::vector<std::vector<TokenId>> contexts_;
+  int64_t depth_ = 0;  // of the contexts, once they are cached
   std::mt19937_64 random_;
 };
 

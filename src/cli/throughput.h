@@ -25,7 +25,7 @@ struct Throughput {
 // Throws an Error unless all the streams can run at once, to their full length.
 void require_room(const Workload& workload, const EngineLimits& limits);
 
-// The engine must have room, and no other work.
+// The engine must have room, no other work, and prefix caching if there is a context.
 Throughput measure_throughput(Engine& engine, const Workload& workload);
 
 }  // namespace tacit

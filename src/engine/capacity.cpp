@@ -5,6 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/progress.h"
 
 namespace tacit {
 namespace {
@@ -15,19 +16,42 @@ constexpr int64_t kLeastOutputRows = 64;
 
 // Three quarters of what the weights leave. Weights that do not fit are read from their mapped
 // files, and then the cache still gets a sixteenth of the memory.
-int64_t default_cache_bytes(int64_t weight_bytes, int64_t available_bytes) {
-  return std::max((available_bytes - weight_bytes) / 4 * 3, available_bytes / 16);
+int64_t affordable_tokens(const ModelFootprint& model, int64_t available_bytes) {
+  const int64_t free_bytes = available_bytes - model.working_bytes;
+  return std::max((free_bytes - model.weight_bytes) / 4 * 3, free_bytes / 16) /
+         model.cache_bytes_per_slot;
+}
+
+// Cached prefixes fill any pool in the end, so a small model must not get a large one. It always
+// gets one whole context.
+int64_t proportionate_tokens(const CapacityOptions& options, const ModelFootprint& model) {
+  constexpr int64_t kLeastBytes = 32 << 20;
+  constexpr int64_t kLeastContexts = 16;
+  const int64_t length = round_up(options.max_model_len.value_or(model.context_length), kPageSlots);
+  const int64_t bytes = std::max(4 * model.weight_bytes, kLeastBytes);
+  return std::clamp(bytes / model.cache_bytes_per_slot, length,
+                    std::max(options.max_num_seqs, kLeastContexts) * length);
 }
 
 int64_t plan_cache_tokens(const CapacityOptions& options, const ModelFootprint& model,
                           int64_t available_bytes) {
   if (options.kv_cache_tokens) return *options.kv_cache_tokens;
-  const int64_t length = options.max_model_len.value_or(model.context_length);
-  const int64_t useful = options.max_num_seqs * round_up(length, kPageSlots);
-  const int64_t affordable =
-      default_cache_bytes(model.weight_bytes, available_bytes) / model.cache_bytes_per_slot;
-  const int64_t tokens = std::min({useful, affordable / kPageSlots * kPageSlots, kMaxCacheTokens});
-  return std::max(tokens, options.max_model_len.value_or(kPageSlots));
+  const int64_t tokens = std::min({proportionate_tokens(options, model),
+                                   affordable_tokens(model, available_bytes), kMaxCacheTokens});
+  return std::max(tokens / kPageSlots * kPageSlots, options.max_model_len.value_or(kPageSlots));
+}
+
+void require_memory(const CapacityOptions& options, const ModelFootprint& model, int64_t tokens,
+                    int64_t available_bytes) {
+  const int64_t cache_bytes = round_up(tokens, kPageSlots) * model.cache_bytes_per_slot;
+  if (cache_bytes + model.working_bytes <= available_bytes) return;
+  const char* cache_flag = options.kv_cache_tokens ? "--kv-cache-tokens" : "--max-model-len";
+  fail(
+      "not enough memory: the plan needs {} bytes, and {} are free. A cache of {} tokens takes {}, "
+      "and working memory {}: lower {}",
+      cache_bytes + model.working_bytes, available_bytes, tokens, format_bytes(cache_bytes),
+      format_bytes(model.working_bytes),
+      cache_bytes > model.working_bytes ? cache_flag : "--max-num-batched-tokens");
 }
 
 }  // namespace
@@ -48,11 +72,7 @@ EngineLimits plan_engine_limits(const CapacityOptions& options, const ModelFootp
   if (options.max_model_len > tokens) {
     fail("--max-model-len {} does not fit --kv-cache-tokens {}", *options.max_model_len, tokens);
   }
-  const int64_t bytes = round_up(tokens, kPageSlots) * model.cache_bytes_per_slot;
-  if (bytes > available_bytes) {
-    fail("a cache of {} tokens needs {} bytes, and {} are free: lower {}", tokens, bytes,
-         available_bytes, options.kv_cache_tokens ? "--kv-cache-tokens" : "--max-model-len");
-  }
+  require_memory(options, model, tokens, available_bytes);
   if (!options.max_model_len && tokens < model.context_length) {
     log::warning("the cache holds {} tokens, so requests are limited to that, not the model's {}",
                  tokens, model.context_length);

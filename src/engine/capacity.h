@@ -25,6 +25,7 @@ struct ModelFootprint {
   int64_t vocabulary = 0;
   int64_t weight_bytes = 0;
   int64_t cache_bytes_per_slot = 0;
+  int64_t working_bytes = 0;  // activations, scratch and buffers
 };
 
 StepLimits plan_step_limits(const CapacityOptions& options);

@@ -1,57 +1,68 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/validation.h"
 
 namespace tacit {
+namespace {
 
-Engine::Engine(std::unique_ptr<Executor> executor, EngineLimits limits)
+// How often an idle engine looks whether the disk has room for more.
+constexpr std::chrono::milliseconds kDiskPollInterval{10};
+
+double fraction(int64_t part, int64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(whole);
+}
+
+}  // namespace
+
+Engine::Engine(std::unique_ptr<Executor> executor, EngineLimits limits, EnginePolicy policy,
+               std::unique_ptr<BlockStore> store)
     : limits_(limits),
+      policy_(policy),
       executor_(std::move(executor)),
-      scheduler_(limits.scheduler),
+      cache_(limits.scheduler.pages, policy, *executor_),
+      disk_(store ? std::make_unique<DiskTier>(std::move(store), cache_, *executor_) : nullptr),
+      scheduler_(limits.scheduler, policy, cache_, disk_.get()),
       seeds_(std::random_device()()),
       thread_([this] { run(); }) {}
 
-Engine::~Engine() {
+void Engine::stop() {
   {
     const std::scoped_lock lock(mutex_);
     inbox_.stopping = true;
   }
   inbox_changed_.notify_one();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 std::vector<RequestId> Engine::submit_together(std::vector<Submission> submissions) {
-  return enqueue(std::move(submissions), false);
-}
-
-std::vector<RequestId> Engine::submit_keeping_contexts(std::vector<Submission> submissions) {
-  return enqueue(std::move(submissions), true);
-}
-
-EngineMetrics Engine::metrics() const {
-  const std::scoped_lock lock(mutex_);
-  return metrics_;
-}
-
-std::vector<RequestId> Engine::enqueue(std::vector<Submission> submissions, bool keep_contexts) {
-  for (Submission& submission : submissions) {
-    GenerationRequest& request = submission.request;
+  const int64_t count = std::ssize(submissions);
+  if (count > policy_.max_queued) {
+    fail("the request has {} choices, but the queue holds {}", count, policy_.max_queued);
+  }
+  for (auto& [request, listener] : submissions) {
     validate(request, limits_.max_model_len, limits_.vocabulary);
     request.max_tokens =
         std::min(request.max_tokens, limits_.max_model_len - std::ssize(request.prompt));
   }
   std::vector<RequestId> ids;
   const std::scoped_lock lock(mutex_);
-  for (Submission& submission : submissions) {
-    if (!submission.request.sampling.seed) submission.request.sampling.seed = seeds_();
-    const auto context = keep_contexts ? std::optional(std::ssize(ids)) : std::nullopt;
+  if (inbox_.stopping) throw QueueFull("the engine is stopping");
+  if (unfinished_ + count > policy_.max_queued) {
+    throw QueueFull(fmt::format("the queue is full: {} requests are unfinished", unfinished_));
+  }
+  unfinished_ += count;
+  for (auto& [request, listener] : submissions) {
+    if (!request.sampling.seed) request.sampling.seed = seeds_();
     ids.push_back(next_id_++);
-    inbox_.arrivals.emplace_back(ids.back(), std::move(submission), context);
+    Client client{.listener = std::move(listener), .prompt_size = std::ssize(request.prompt)};
+    inbox_.arrivals.push_back({ids.back(), std::move(request), std::move(client)});
   }
   inbox_changed_.notify_one();
   return ids;
@@ -63,41 +74,63 @@ void Engine::cancel(RequestId id) {
   inbox_changed_.notify_one();
 }
 
+EngineMetrics Engine::metrics() const {
+  const std::scoped_lock lock(mutex_);
+  EngineMetrics metrics = published_;
+  metrics.waiting += std::ssize(inbox_.arrivals);
+  return metrics;
+}
+
 void Engine::run() {
   for (bool stopping = false; !stopping;) {
+    if (disk_) disk_->catch_up();
+    publish_metrics();
     Inbox inbox = take_inbox();
-    for (auto& [id, submission, context] : inbox.arrivals) {
-      scheduler_.add(id, std::move(submission.request), context);
-      listeners_.emplace(id, std::move(submission.listener));
+    for (auto& [id, request, client] : inbox.arrivals) {
+      scheduler_.add(id, std::move(request));
+      clients_.emplace(id, std::move(client));
     }
     for (const RequestId id : inbox.cancellations) finish(id, FinishReason::kCancelled);
     stopping = inbox.stopping;
     if (!stopping && !scheduler_.idle()) step();
   }
-  while (!listeners_.empty()) finish(listeners_.begin()->first, FinishReason::kCancelled);
-  check(scheduler_.audit(), "no page is lost or held twice");
+  while (!clients_.empty()) finish(clients_.begin()->first, FinishReason::kCancelled);
+  if (disk_) disk_->flush();
 }
 
 Engine::Inbox Engine::take_inbox() {
-  std::unique_lock lock(mutex_);
-  inbox_changed_.wait(lock, [this] {
+  const auto has_work = [this] {
     return !scheduler_.idle() || !inbox_.arrivals.empty() || !inbox_.cancellations.empty() ||
            inbox_.stopping;
-  });
-  return std::exchange(inbox_, {});
+  };
+  std::unique_lock lock(mutex_);
+  if (disk_ && disk_->behind()) {
+    inbox_changed_.wait_for(lock, kDiskPollInterval, has_work);
+  } else {
+    inbox_changed_.wait(lock, has_work);
+  }
+  published_.waiting += std::ssize(inbox_.arrivals);
+  return std::exchange(inbox_, {.stopping = inbox_.stopping});
 }
 
 void Engine::step() {
+  const Stopwatch stopwatch;
   const PlannedStep& planned = scheduler_.plan();
+  metrics_.fragmentation = fragmentation(planned.step);
+  publish_metrics();
   StepResult result;
   try {
-    result = executor_->run(planned.step, planned.tasks);
+    if (planned.step.rows() > 0) result = executor_->run(planned.step, planned.tasks);
   } catch (const std::exception& error) {
     const std::string message = fmt::format("the model failed to run: {}", error.what());
     for (const RequestId id : scheduler_.abandon()) finish_with_error(id, message);
     return;
   }
-  for (RequestUpdate& update : scheduler_.commit(std::move(result))) {
+  const double seconds = stopwatch.seconds();
+  std::vector<RequestUpdate> updates = scheduler_.commit(std::move(result), seconds);
+  for (const RequestUpdate& update : updates) count(update);
+  publish_metrics();
+  for (RequestUpdate& update : updates) {
     const RequestId id = update.id;
     try {
       deliver(std::move(update));
@@ -105,11 +138,41 @@ void Engine::step() {
       finish_with_error(id, error.what());
     }
   }
+  if (policy_.defrag == Defrag::kMove) {
+    metrics_.pages_moved += defragmenter_.run(cache_, scheduler_.tables(), seconds);
+  }
+}
+
+void Engine::count(const RequestUpdate& update) {
+  Client& client = clients_.at(update.id);
+  if (update.cached_tokens) {
+    metrics_.prompt_tokens += client.prompt_size;
+    if (policy_.prefix_caching) metrics_.prefix_query_tokens += client.prompt_size;
+    metrics_.prefix_hit_tokens += *update.cached_tokens;
+  }
+  if (!update.token) return;
+  ++metrics_.generated_tokens;
+  Histogram& times =
+      update.cached_tokens ? metrics_.time_to_first_token : metrics_.time_per_output_token;
+  times.observe(std::exchange(client.since_last_token, {}).seconds());
+}
+
+void Engine::publish_metrics() {
+  metrics_.waiting = scheduler_.waiting();
+  metrics_.running = scheduler_.running();
+  metrics_.preemptions = scheduler_.preemptions();
+  metrics_.cache_usage = 1 - fraction(cache_.available_pages(), cache_.pages());
+  metrics_.cache_fill = 1 - fraction(cache_.free_pages(), cache_.pages());
+  if (metrics_.running == 0) metrics_.fragmentation = 0;
+  if (disk_) disk_->report(metrics_);
+  const std::scoped_lock lock(mutex_);
+  published_ = metrics_;
 }
 
 void Engine::deliver(RequestUpdate update) {
   if (update.non_finite) fail("the model produced logits that are infinite or not a number");
-  GenerationListener& listener = *listeners_.at(update.id);
+  GenerationListener& listener = *clients_.at(update.id).listener;
+  if (update.cached_tokens) listener.on_prompt_read(*update.cached_tokens);
   if (update.prompt_scores) listener.on_prompt_scores(std::move(*update.prompt_scores));
   const bool go_on = !update.token || listener.on_token(std::move(*update.token));
   if (!go_on && update.finish != FinishReason::kStopToken) update.finish = FinishReason::kStopped;
@@ -125,14 +188,19 @@ void Engine::finish_with_error(RequestId id, std::string_view message) {
   end_request(id, [&](GenerationListener& listener) { listener.on_error(message); });
 }
 
-// Does nothing if the request has ended.
+// Does nothing if the request has ended. Its place in the queue is free before its listener hears.
 template <class Call>
 void Engine::end_request(RequestId id, Call last_call) {
-  const auto entry = listeners_.extract(id);
+  const auto entry = clients_.extract(id);
   if (!entry) return;
   scheduler_.remove(id);
+  publish_metrics();
+  {
+    const std::scoped_lock lock(mutex_);
+    --unfinished_;
+  }
   try {
-    last_call(*entry.mapped());
+    last_call(*entry.mapped().listener);
   } catch (const std::exception& error) {
     log::error("request {} could not be told that it ended: {}", id, error.what());
   }

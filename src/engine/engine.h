@@ -4,16 +4,19 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <random>
 #include <thread>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
+#include "engine/defragmenter.h"
+#include "engine/disk/disk_tier.h"
 #include "engine/executor.h"
 #include "engine/generation.h"
+#include "engine/policy.h"
+#include "engine/prefix_cache.h"
 #include "engine/scheduler.h"
+#include "engine/stopwatch.h"
 
 namespace tacit {
 
@@ -26,14 +29,16 @@ struct EngineLimits {
 // Runs the scheduler and the executor on a thread of its own, which sleeps while there is no work.
 class Engine final : public Generator {
  public:
-  Engine(std::unique_ptr<Executor> executor, EngineLimits limits);
-  ~Engine() override;  // waits for the step in progress, and cancels what is left
+  // Without a `store`, there is no disk tier.
+  Engine(std::unique_ptr<Executor> executor, EngineLimits limits, EnginePolicy policy = {},
+         std::unique_ptr<BlockStore> store = nullptr);
+  ~Engine() override { stop(); }
+
+  // Waits for the step in progress, cancels what is left, and finishes writing to the disk.
+  void stop();
 
   // They arrive between the same two steps.
   std::vector<RequestId> submit_together(std::vector<Submission> submissions) override;
-
-  // As submit_together(), with each one's place in the list as its ContextKey.
-  std::vector<RequestId> submit_keeping_contexts(std::vector<Submission> submissions);
 
   void cancel(RequestId id) override;
   int64_t max_model_len() const override { return limits_.max_model_len; }
@@ -42,17 +47,30 @@ class Engine final : public Generator {
   const EngineLimits& limits() const { return limits_; }
 
  private:
+  struct Client {
+    std::shared_ptr<GenerationListener> listener;
+    int64_t prompt_size = 0;
+    Stopwatch since_last_token;  // or since submission
+  };
+
+  struct Arrival {
+    RequestId id = 0;
+    GenerationRequest request;
+    Client client;
+  };
+
   // What other threads have asked for since the last step.
   struct Inbox {
-    std::vector<std::tuple<RequestId, Submission, std::optional<ContextKey>>> arrivals;
+    std::vector<Arrival> arrivals;
     std::vector<RequestId> cancellations;
     bool stopping = false;
   };
 
-  std::vector<RequestId> enqueue(std::vector<Submission> submissions, bool keep_contexts);
   void run();
   Inbox take_inbox();
   void step();
+  void count(const RequestUpdate& update);
+  void publish_metrics();
   void deliver(RequestUpdate update);
   void finish(RequestId id, FinishReason reason);
   void finish_with_error(RequestId id, std::string_view message);
@@ -60,19 +78,25 @@ class Engine final : public Generator {
   void end_request(RequestId id, Call last_call);
 
   const EngineLimits limits_;
+  const EnginePolicy policy_;
 
   // Only the engine's thread uses these.
   std::unique_ptr<Executor> executor_;
+  PrefixCache cache_;
+  std::unique_ptr<DiskTier> disk_;
   Scheduler scheduler_;
-  std::unordered_map<RequestId, std::shared_ptr<GenerationListener>> listeners_;
+  Defragmenter defragmenter_;
+  std::unordered_map<RequestId, Client> clients_;
+  EngineMetrics metrics_;
 
   // The mutex is never held during a step or a call to a listener.
   mutable std::mutex mutex_;
   std::condition_variable inbox_changed_;
   Inbox inbox_;
-  EngineMetrics metrics_;
+  int64_t unfinished_ = 0;
   RequestId next_id_ = 1;
   std::mt19937_64 seeds_;
+  EngineMetrics published_;
 
   std::thread thread_;
 };

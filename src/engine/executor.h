@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/step.h"
+#include "engine/cache_memory.h"
 #include "engine/generation.h"
 
 namespace tacit {
@@ -25,10 +26,8 @@ struct StepResult {
 };
 
 // Turns a Step into tokens. Everything that touches a tensor lies behind it.
-class Executor {
+class Executor : public CacheMemory {
  public:
-  virtual ~Executor() = default;
-
   // `tasks` has an entry for each of step.output_rows.
   virtual StepResult run(const Step& step, std::span<const OutputTask> tasks) = 0;
 };

@@ -33,6 +33,7 @@ struct GenerationRequest {
   std::vector<TokenId> stop_tokens;
   std::optional<int> top_logprobs;  // if set, tokens come with logprobs and this many alternatives
   bool score_prompt = false;        // also give logprobs for the prompt; needs top_logprobs
+  std::optional<int64_t> max_cached_tokens;  // the rest of the prompt is computed, even if cached
 };
 
 struct TokenLogprob {
@@ -92,10 +93,10 @@ class Generator {
  public:
   virtual ~Generator() = default;
 
-  // Takes all the submissions or none, and returns their ids in order. A prompt that several have
-  // in common, as the choices of one request do, is read once: for the first, and as cached tokens
-  // for the others. Throws QueueFull, or another Error if they can never be served, and then tells
-  // the listeners nothing.
+  // Takes all the submissions or none, and returns their ids in order. A prompt of more than a few
+  // tokens that several have in common, as the choices of one request do, is read once: for the
+  // first, and as cached tokens for the others. Throws QueueFull, or another Error if they can
+  // never be served, and then tells the listeners nothing.
   virtual std::vector<RequestId> submit_together(std::vector<Submission> submissions) = 0;
 
   RequestId submit(GenerationRequest request, std::shared_ptr<GenerationListener> listener) {

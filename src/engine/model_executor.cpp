@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backend/backend.h"
 #include "base/error.h"
 
 namespace tacit {
@@ -19,6 +20,22 @@ StepResult ModelExecutor::run(const Step& step, std::span<const OutputTask> task
     logits = logits.subspan(vocabulary_);
   }
   return result;
+}
+
+int64_t ModelExecutor::slot_bytes() const {
+  return runner_->cache_bytes_per_slot();
+}
+
+void ModelExecutor::copy_slots(int64_t from, int64_t to, int64_t count) {
+  runner_->backend().copy_slots(from, to, count);
+}
+
+void ModelExecutor::export_slots(int64_t first, std::span<std::byte> out) {
+  runner_->backend().export_slots(first, out);
+}
+
+void ModelExecutor::import_slots(int64_t first, std::span<const std::byte> in) {
+  runner_->backend().import_slots(first, in);
 }
 
 }  // namespace tacit

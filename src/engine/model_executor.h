@@ -17,6 +17,11 @@ class ModelExecutor final : public Executor {
 
   StepResult run(const Step& step, std::span<const OutputTask> tasks) override;
 
+  int64_t slot_bytes() const override;
+  void copy_slots(int64_t from, int64_t to, int64_t count) override;
+  void export_slots(int64_t first, std::span<std::byte> out) override;
+  void import_slots(int64_t first, std::span<const std::byte> in) override;
+
  private:
   std::unique_ptr<ModelRunner> runner_;
   int64_t vocabulary_;

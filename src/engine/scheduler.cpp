@@ -4,212 +4,259 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/defragmenter.h"
+#include "engine/disk/disk_tier.h"
 
 namespace tacit {
+namespace {
 
-// Scores that were taken before a preemption are kept, so their rows need no logits again.
-std::optional<OutputTask> Scheduler::Sequence::task_at(int64_t position) const {
-  const int64_t next = position + 1;
-  const bool scores =
-      request.score_prompt && next < prompt_size && next > std::ssize(prompt_scores);
-  const bool samples = next == std::ssize(tokens) && reply_room() > 0;
-  if (!scores && !samples) return std::nullopt;
-  return OutputTask{.history = std::span(tokens).first(next),
-                    .prompt_size = prompt_size,
-                    .sampling = &request.sampling,
-                    .top_logprobs = request.top_logprobs,
-                    .known_token = scores ? std::optional(tokens[next]) : std::nullopt};
-}
+// Waiting for another request to compute fewer tokens than this would cost more than it saves.
+constexpr int64_t kTokensWorthWaitingFor = 16;
 
-Scheduler::Scheduler(SchedulerLimits limits) : limits_(limits), allocator_(limits.pages) {
+// Streams wait for reads from the disk as they do for a chunk.
+constexpr int64_t kDiskBytesPerStep = 64 << 20;
+
+}  // namespace
+
+Scheduler::Scheduler(SchedulerLimits limits, const EnginePolicy& policy, PrefixCache& cache,
+                     DiskTier* disk)
+    : limits_(limits), policy_(policy), cache_(cache), disk_(disk) {
   check(limits.sequences > 0 && limits.sequences <= std::min(limits.rows, limits.output_rows),
         "a step has room for every running sequence");
 }
 
-void Scheduler::add(RequestId id, GenerationRequest request, std::optional<ContextKey> context) {
-  std::vector<TokenId> tokens = std::exchange(request.prompt, {});
-  const int64_t prompt_size = std::ssize(tokens);
+void Scheduler::add(RequestId id, GenerationRequest request) {
+  const int64_t prompt_size = std::ssize(request.prompt);
   check(prompt_size > 0 && pages_for(prompt_size + request.max_tokens) <= limits_.pages,
         "a request fits the pool by itself");
-  waiting_.push_back({.id = id,
-                      .request = std::move(request),
-                      .context = context,
-                      .tokens = std::move(tokens),
-                      .prompt_size = prompt_size});
+  waiting_.emplace_back(id, std::move(request));
 }
 
 void Scheduler::remove(RequestId id) {
-  for (std::deque<Sequence>* queue : {&running_, &waiting_}) {
+  for (Queue* queue : {&running_, &waiting_}) {
     const auto found = std::ranges::find(*queue, id, &Sequence::id);
     if (found == queue->end()) continue;
-    release_pages(*found);
+    release(*found);
     queue->erase(found);
     return;
   }
 }
 
+std::vector<const PageTable*> Scheduler::tables() const {
+  std::vector<const PageTable*> tables;
+  tables.reserve(running_.size());
+  for (const Sequence& sequence : running_) tables.push_back(&sequence.table);
+  return tables;
+}
+
 const PlannedStep& Scheduler::plan() {
-  planned_ = {};
   grow_running();
-  for (Sequence& sequence : running_) append_rows(sequence);
-  while (admit_next()) append_rows(running_.back());
-  check(planned_.step.rows() > 0, "the oldest request can always advance");
+  admit_waiting();
+  check(!running_.empty(), "the oldest request can always advance");
+
+  Room room{limits_.rows, limits_.output_rows};
+  for (Sequence& sequence : running_) {
+    sequence.rows = sequence.output_rows = 0;
+    if (sequence.pending() == 1) take_rows(sequence, room);
+  }
+  streams_planned_ = std::ranges::any_of(running_, &Sequence::streaming);
+  if (!streams_planned_) owed_to_streams_ = 0;
+  prefill_planned_ = owed_to_streams_ <= 0 && plan_prefill(room);
+
+  planned_ = {};
+  for (Sequence& sequence : running_) {
+    if (sequence.rows > 0) append_rows(sequence);
+  }
   return planned_;
 }
 
-std::vector<RequestUpdate> Scheduler::commit(StepResult result) {
+std::vector<RequestUpdate> Scheduler::commit(StepResult result, double cost) {
   check(result.outputs.size() == planned_.tasks.size(), "every output row has a result");
+  if (prefill_planned_ && streams_planned_) {
+    owed_to_streams_ += policy_.decode_share * cost;
+  } else if (owed_to_streams_ > 0) {
+    owed_to_streams_ -= (1 - policy_.decode_share) * cost;
+  }
+
   std::vector<RequestUpdate> updates;
   std::span outputs(result.outputs);
-  for (auto sequence = running_.begin(); sequence != running_.end();) {
-    const RequestUpdate& update =
-        updates.emplace_back(advance(*sequence, outputs.first(sequence->output_rows)));
+  for (auto next = running_.begin(); next != running_.end();) {
+    const auto sequence = next++;
+    if (sequence->rows == 0) continue;
+    updates.push_back(commit_rows(*sequence, outputs.first(sequence->output_rows)));
     outputs = outputs.subspan(sequence->output_rows);
-    if (update.non_finite) release_pages(*sequence);
-    if (update.finish) retire(*sequence);
-    sequence = update.finish || update.non_finite ? running_.erase(sequence) : sequence + 1;
+    if (updates.back().finish || updates.back().non_finite) {
+      release(*sequence);
+      running_.erase(sequence);
+    }
   }
   return updates;
 }
 
+// What the step wrote lies past the end of each table, where nothing will read it.
 std::vector<RequestId> Scheduler::abandon() {
   std::vector<RequestId> ids;
-  for (Sequence& sequence : running_) {
-    release_pages(sequence);
-    ids.push_back(sequence.id);
+  for (const Sequence& sequence : running_) {
+    if (sequence.rows > 0) ids.push_back(sequence.id);
   }
-  running_.clear();
+  for (const RequestId id : ids) remove(id);
   return ids;
-}
-
-bool Scheduler::audit() const {
-  std::vector<int32_t> held;
-  const auto count = [&](const Sequence& sequence) {
-    held.insert(held.end(), sequence.pages.begin(), sequence.pages.end());
-  };
-  std::ranges::for_each(running_, count);
-  for (const auto& [key, sequence] : kept_) count(sequence);
-  return allocator_.accounts_for(std::move(held));
 }
 
 // Finds a slot for the newest token of each running sequence, at the expense of the youngest.
 void Scheduler::grow_running() {
-  for (size_t index = 0; index < running_.size();) {
-    if (reserve_pages(running_[index])) {
-      ++index;
+  for (auto sequence = running_.begin(); sequence != running_.end();) {
+    if (std::ssize(sequence->table.pages) >= pages_for(std::ssize(sequence->tokens))) {
+      ++sequence;
       continue;
     }
-    release_pages(running_.back());
-    waiting_.push_front(std::move(running_.back()));
-    running_.pop_back();
+    if (cache_.available_pages() == 0) take_back_spare_pages();
+    if (const int64_t available = cache_.available_pages(); available > 0) {
+      cache_.grow(sequence->table, std::min(1 + spare_pages(*sequence), available));
+      continue;
+    }
+    const auto youngest = std::prev(running_.end());
+    if (youngest == sequence) sequence = running_.end();
+    release(*youngest);
+    waiting_.splice(waiting_.begin(), running_, youngest);
+    ++preemptions_;
   }
 }
 
-// A sequence starts only once all its tokens have pages: a prefill that could not finish would be
-// wasted.
-bool Scheduler::admit_next() {
-  if (waiting_.empty() || std::ssize(running_) == limits_.sequences ||
-      planned_.step.rows() == limits_.rows || std::ssize(planned_.tasks) == limits_.output_rows) {
-    return false;
+// A sequence starts only once all its tokens have pages, since a prefill that could not finish
+// would be wasted. None may pass one that waits for pages, or a long prompt might never start.
+void Scheduler::admit_waiting() {
+  for (auto next = waiting_.begin(); next != waiting_.end() && running() < limits_.sequences;) {
+    const auto sequence = next++;
+    if (follows_leader(*sequence)) continue;
+    if (cache_.available_pages() <= sequence->refused_with) return;
+    PageTable prefix = cache_.find(sequence->reusable());
+    if (find_leader(*sequence, prefix.size)) continue;
+
+    std::optional<PageTable> table =
+        cache_.open(std::move(prefix), sequence->tokens, spare_pages(*sequence));
+    if (!table) {
+      sequence->refused_with = cache_.available_pages();
+      return take_back_spare_pages();
+    }
+    sequence->table = std::move(*table);
+    sequence->refused_with = -1;
+    sequence->loading = disk_ != nullptr;
+    running_.splice(running_.end(), waiting_, sequence);
   }
-  Sequence& sequence = waiting_.front();
-  take_over_context(sequence);
-  if (!reserve_pages(sequence)) {
-    release_pages(sequence);
-    return false;
+}
+
+bool Scheduler::follows_leader(const Sequence& sequence) const {
+  if (sequence.led_tokens == 0) return false;
+  const auto leader = std::ranges::find(running_, sequence.leader, &Sequence::id);
+  return leader != running_.end() && leader->table.size < sequence.led_tokens;
+}
+
+// Looks for a running sequence that is about to compute more of this one than is cached.
+bool Scheduler::find_leader(Sequence& sequence, int64_t cached) const {
+  sequence.led_tokens = 0;
+  if (!policy_.prefix_caching) return false;
+  for (const Sequence& other : running_) {
+    if (other.pending() < kTokensWorthWaitingFor) continue;
+    const int64_t common = common_prefix(other.tokens, sequence.reusable());
+    const int64_t gain = common - std::max(cached, other.table.size);
+    if (gain < kTokensWorthWaitingFor || common <= sequence.led_tokens) continue;
+    sequence.leader = other.id;
+    sequence.led_tokens = common;
   }
-  running_.push_back(std::move(sequence));
-  waiting_.pop_front();
+  return sequence.led_tokens > 0;
+}
+
+// Streams that took a page at a time would interleave them. Pages taken ahead push prefixes out of
+// the cache, so they are limited to a small part of it.
+int64_t Scheduler::spare_pages(const Sequence& sequence) const {
+  if (policy_.defrag == Defrag::kOff) return 0;
+  const int64_t size = std::ssize(sequence.tokens);
+  const int64_t last_size = size + std::max<int64_t>(sequence.reply_room() - 1, 0);
+  const int64_t fair = limits_.pages / (16 * (running() + 1));
+  return std::min({kRunPages - 1, pages_for(last_size) - pages_for(size), fair});
+}
+
+void Scheduler::take_back_spare_pages() {
+  for (Sequence& sequence : running_) {
+    cache_.shrink(sequence.table, pages_for(std::ssize(sequence.tokens)));
+  }
+}
+
+void Scheduler::release(Sequence& sequence) {
+  if (disk_ != nullptr) disk_->save(sequence.computed());
+  cache_.shrink(sequence.table, 0);
+}
+
+// The oldest prompt is sure of half the room, and the rest goes to the shortest first: neither a
+// long prompt nor a short one can be starved. Returns whether there was any prompt to work on.
+bool Scheduler::plan_prefill(Room room) {
+  std::vector<Sequence*> prompts;
+  int64_t disk_bytes = kDiskBytesPerStep;
+  bool any = false;
+  for (Sequence& sequence : running_) {
+    if (sequence.rows > 0) continue;
+    any = true;
+    if (sequence.loading) {
+      sequence.loading = !disk_->load(sequence.reusable(), sequence.table, disk_bytes);
+    }
+    if (!sequence.loading) prompts.push_back(&sequence);
+  }
+  if (prompts.empty()) return any;
+
+  const Room for_others{room.rows / 2, room.output_rows / 2};
+  room = {room.rows - for_others.rows, room.output_rows - for_others.output_rows};
+  take_rows(*prompts.front(), room);
+  room = {room.rows + for_others.rows, room.output_rows + for_others.output_rows};
+  // A prompt that is being scored would take every output row.
+  std::ranges::stable_sort(prompts, {}, [](const Sequence* sequence) {
+    return std::pair(sequence->request.score_prompt, sequence->pending());
+  });
+  for (Sequence* sequence : prompts) take_rows(*sequence, room);
   return true;
 }
 
-void Scheduler::take_over_context(Sequence& sequence) {
-  if (!sequence.context) return;
-  auto entry = kept_.extract(*sequence.context);
-  if (!entry) return;
-  Sequence& kept = entry.mapped();
-  const int64_t common =
-      std::ranges::mismatch(kept.tokens, sequence.tokens).in1 - kept.tokens.begin();
-  // Logits are not cached, so a row that needs them runs again.
-  const int64_t without_logits =
-      sequence.request.score_prompt ? 0 : std::ssize(sequence.tokens) - 1;
-  sequence.cached = std::min({common, kept.cached, without_logits});
-  sequence.pages = std::move(kept.pages);
-  allocator_.resize(sequence.pages, pages_for(sequence.cached));
-}
-
-bool Scheduler::reserve_pages(Sequence& sequence) {
-  const int64_t needed = pages_for(std::ssize(sequence.tokens));
-  while (needed - std::ssize(sequence.pages) > allocator_.free_pages()) {
-    if (kept_.empty()) return false;
-    release_pages(kept_.begin()->second);
-    kept_.erase(kept_.begin());
+void Scheduler::take_rows(Sequence& sequence, Room& room) {
+  for (; sequence.rows < sequence.pending() && room.rows > 0; ++sequence.rows, --room.rows) {
+    if (!sequence.task_at(sequence.table.size + sequence.rows)) continue;
+    if (room.output_rows == 0) return;
+    --room.output_rows;
+    ++sequence.output_rows;
   }
-  allocator_.resize(sequence.pages, needed);
-  return true;
 }
 
-void Scheduler::release_pages(Sequence& sequence) {
-  allocator_.resize(sequence.pages, 0);
-  sequence.cached = 0;
-}
-
-void Scheduler::retire(Sequence& sequence) {
-  if (sequence.context) std::swap(sequence, kept_[*sequence.context]);
-  release_pages(sequence);
-}
-
-// Adds as many of the sequence's uncached tokens as the step has room for.
 void Scheduler::append_rows(Sequence& sequence) {
   auto& [step, tasks] = planned_;
-  const int64_t first_task = std::ssize(tasks);
-  auto position = static_cast<int32_t>(sequence.cached);
-  for (; position < std::ssize(sequence.tokens) && step.rows() < limits_.rows; ++position) {
+  const PageTable& table = sequence.table;
+  if (!sequence.cached_tokens) sequence.cached_tokens = table.size;
+  const int64_t end = table.size + sequence.rows;
+  for (int64_t position = table.size; position < end; ++position) {
     if (const std::optional<OutputTask> task = sequence.task_at(position)) {
-      if (std::ssize(tasks) == limits_.output_rows) break;
       tasks.push_back(*task);
       step.output_rows.push_back(static_cast<int32_t>(step.rows()));
     }
     step.tokens.push_back(sequence.tokens[position]);
-    step.positions.push_back(position);
-    step.slots.push_back(sequence.pages[position / kPageSlots] * kPageSlots +
-                         position % kPageSlots);
+    step.positions.push_back(static_cast<int32_t>(position));
+    step.slots.push_back(static_cast<int32_t>(table.slot(position)));
   }
-  sequence.rows = position - sequence.cached;
-  sequence.output_rows = std::ssize(tasks) - first_task;
-  check(sequence.rows > 0, "every running sequence takes part in every step");
-
-  step.pages.insert(step.pages.end(), sequence.pages.begin(),
-                    sequence.pages.begin() + pages_for(position));
+  for (const CachePage* page : std::span(table.pages).first(pages_for(end))) {
+    step.pages.push_back(page->place);
+  }
   step.row_offsets.push_back(static_cast<int32_t>(step.rows()));
   step.page_offsets.push_back(static_cast<int32_t>(step.pages.size()));
 }
 
-RequestUpdate Scheduler::advance(Sequence& sequence,
-                                 std::span<std::optional<ScoredToken>> outputs) {
-  RequestUpdate update{.id = sequence.id};
+RequestUpdate Scheduler::commit_rows(Sequence& sequence,
+                                     std::span<std::optional<ScoredToken>> outputs) {
   if (!std::ranges::all_of(outputs, [](const auto& output) { return output.has_value(); })) {
-    update.non_finite = true;
-    return update;
+    cache_.forget_unproven(sequence.table);
+    return {.id = sequence.id, .non_finite = true};
   }
-  sequence.cached += sequence.rows;
-  const bool caught_up = sequence.cached == std::ssize(sequence.tokens);
-  if (caught_up && sequence.reply_room() > 0) {
-    update.token = std::move(outputs.back());
-    outputs = outputs.first(outputs.size() - 1);
-  }
-  for (auto& score : outputs) sequence.prompt_scores.push_back(std::move(*score));
-  if (!caught_up) return update;
-
-  if (std::exchange(sequence.request.score_prompt, false)) {
-    update.prompt_scores = std::exchange(sequence.prompt_scores, {});
-  }
-  if (update.token) sequence.tokens.push_back(update.token->token);
-  if (update.token && std::ranges::count(sequence.request.stop_tokens, update.token->token) > 0) {
-    update.finish = FinishReason::kStopToken;
-  } else if (sequence.reply_room() == 0) {
-    update.finish = FinishReason::kLength;
-  }
+  const int64_t end = sequence.table.size + sequence.rows;
+  const bool proven = sequence.task_at(end - 1).has_value();
+  cache_.commit(sequence.table, std::span(sequence.tokens).first(end), proven);
+  RequestUpdate update = sequence.advance(outputs);
+  if (disk_ != nullptr && update.cached_tokens) disk_->save_whole_blocks(sequence.computed());
   return update;
 }
 

@@ -1,17 +1,19 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
-#include <map>
-#include <optional>
+#include <list>
 #include <vector>
 
 #include "backend/step.h"
 #include "engine/executor.h"
 #include "engine/generation.h"
-#include "engine/page_allocator.h"
+#include "engine/policy.h"
+#include "engine/prefix_cache.h"
+#include "engine/sequence.h"
 
 namespace tacit {
+
+class DiskTier;
 
 struct SchedulerLimits {
   int64_t pages = 0;
@@ -20,91 +22,81 @@ struct SchedulerLimits {
   int64_t output_rows = 0;  // likewise
 };
 
-// The cache entries of a request that has a key outlive it, for as long as nothing else needs the
-// pages. The next request with that key takes over those that its prompt starts with.
-using ContextKey = int64_t;
-
 struct PlannedStep {
   Step step;
   std::vector<OutputTask> tasks;  // per output row
 };
 
-// What a step brought one request. After `finish` or `non_finite`, the request is gone.
-struct RequestUpdate {
-  RequestId id = 0;
-  std::optional<std::vector<ScoredToken>> prompt_scores;
-  std::optional<ScoredToken> token;
-  std::optional<FinishReason> finish;
-  bool non_finite = false;
-};
-
 // Decides what each step computes and which pages hold the result. It has no tensors, threads or
 // clocks.
 //
-// Requests are served in order of arrival. Every running sequence takes part in every step, and
-// only the youngest can be part of the way through its prefill, so decoding never skips a step.
-// When pages run out, the youngest gives up its own and is recomputed later.
+// Every stream has a row in every step. Prompts are read in chunks as large as a step allows, since
+// even a small chunk reads nearly all the weights; after each, the streams get steps to themselves
+// until they have had their share of the time. When pages run out, the youngest sequence gives up
+// its own, and later takes back those that are still cached.
 class Scheduler {
  public:
-  explicit Scheduler(SchedulerLimits limits);
+  // `disk` may be null.
+  Scheduler(SchedulerLimits limits, const EnginePolicy& policy, PrefixCache& cache, DiskTier* disk);
 
   // The prompt and max_tokens together must fit the pool.
-  void add(RequestId id, GenerationRequest request, std::optional<ContextKey> context = {});
+  void add(RequestId id, GenerationRequest request);
 
   // Does nothing if the request is gone.
   void remove(RequestId id);
 
   bool idle() const { return running_.empty() && waiting_.empty(); }
+  int64_t waiting() const { return std::ssize(waiting_); }
+  int64_t running() const { return std::ssize(running_); }
+  int64_t preemptions() const { return preemptions_; }
 
-  // The next step, unless idle(). It stays valid until commit() or abandon(), one of which must be
-  // the next call.
+  // Those of the running sequences.
+  std::vector<const PageTable*> tables() const;
+
+  // The next step, unless idle(). It has no rows if all there was to do was to read from the disk.
+  // It stays valid until commit() or abandon(), one of which must be the next call.
   const PlannedStep& plan();
 
-  std::vector<RequestUpdate> commit(StepResult result);
+  // `cost` is what planning and running the step took, in any one unit.
+  std::vector<RequestUpdate> commit(StepResult result, double cost);
 
   // Removes the requests of a step that could not be run, and returns them.
   std::vector<RequestId> abandon();
 
-  // Whether every page is either free or held exactly once.
-  bool audit() const;
-
-  int64_t free_pages() const { return allocator_.free_pages(); }
-
  private:
-  struct Sequence {
-    RequestId id = 0;
-    GenerationRequest request;  // its prompt has moved to `tokens`
-    std::optional<ContextKey> context;
-    std::vector<TokenId> tokens;  // the prompt, then the reply
-    int64_t prompt_size = 0;
-    std::vector<ScoredToken> prompt_scores;
+  using Queue = std::list<Sequence>;
 
-    std::vector<int32_t> pages;
-    int64_t cached = 0;  // leading tokens whose entries are in `pages`
-
-    // In the planned step.
+  // What a step still has room for.
+  struct Room {
     int64_t rows = 0;
     int64_t output_rows = 0;
-
-    std::optional<OutputTask> task_at(int64_t position) const;
-    int64_t reply_room() const { return prompt_size + request.max_tokens - std::ssize(tokens); }
   };
 
   void grow_running();
-  bool admit_next();
-  void take_over_context(Sequence& sequence);
-  bool reserve_pages(Sequence& sequence);
-  void release_pages(Sequence& sequence);
-  void retire(Sequence& sequence);
+  void admit_waiting();
+  bool follows_leader(const Sequence& sequence) const;
+  bool find_leader(Sequence& sequence, int64_t cached) const;
+  int64_t spare_pages(const Sequence& sequence) const;
+  void take_back_spare_pages();
+  void release(Sequence& sequence);
+
+  bool plan_prefill(Room room);
+  static void take_rows(Sequence& sequence, Room& room);
   void append_rows(Sequence& sequence);
-  static RequestUpdate advance(Sequence& sequence, std::span<std::optional<ScoredToken>> outputs);
+  RequestUpdate commit_rows(Sequence& sequence, std::span<std::optional<ScoredToken>> outputs);
 
   SchedulerLimits limits_;
-  PageAllocator allocator_;
-  std::deque<Sequence> running_;  // oldest first
-  std::deque<Sequence> waiting_;  // oldest first, all younger than running_; they hold no pages
-  std::map<ContextKey, Sequence> kept_;
+  EnginePolicy policy_;
+  PrefixCache& cache_;
+  DiskTier* disk_;
+  Queue running_;  // in order of admission
+  Queue waiting_;  // the preempted, then in order of arrival; they hold no pages
+  int64_t preemptions_ = 0;
+
   PlannedStep planned_;
+  bool prefill_planned_ = false;
+  bool streams_planned_ = false;
+  double owed_to_streams_ = 0;  // cost; prefill waits while it is above 0
 };
 
 }  // namespace tacit

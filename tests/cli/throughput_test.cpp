@@ -27,6 +27,11 @@ class RecordingExecutor final : public Executor {
     return {.outputs = std::vector(tasks.size(), output_)};
   }
 
+  int64_t slot_bytes() const override { return 1; }
+  void copy_slots(int64_t /*from*/, int64_t /*to*/, int64_t /*count*/) override {}
+  void export_slots(int64_t /*first*/, std::span<std::byte> /*out*/) override {}
+  void import_slots(int64_t /*first*/, std::span<const std::byte> /*in*/) override {}
+
  private:
   std::vector<Step>& steps_;
   std::optional<ScoredToken> output_;
@@ -58,6 +63,18 @@ TEST_F(ThroughputTest, ReadsTheContextOnceAndStartsBothPhasesFromIt) {
     EXPECT_THAT(steps[first + 1].positions, ElementsAre(44, 44));
     EXPECT_THAT(steps[first + 2].positions, ElementsAre(45, 45));
   }
+}
+
+TEST_F(ThroughputTest, ComputesEveryTimedTokenEvenIfItIsCached) {
+  EngineLimits limits = kLimits;
+  limits.vocabulary = 1;  // so that every prompt is the same
+  {
+    Engine engine(std::make_unique<RecordingExecutor>(steps, ScoredToken()), limits);
+    measure_throughput(
+        engine,
+        {.prefill_tokens = 20, .decode_tokens = 0, .depth = 5, .streams = 2, .repetitions = 2});
+  }
+  EXPECT_EQ(steps.back().rows(), 2 * 20);
 }
 
 TEST_F(ThroughputTest, SkipsAPhaseWithNoTokens) {

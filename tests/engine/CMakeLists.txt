@@ -1,3 +1,6 @@
 tacit_test(engine
-  SOURCES capacity_test.cpp engine_test.cpp fake_executor.cpp sampler_test.cpp scheduler_test.cpp
+  SOURCES cache_test.cpp capacity_test.cpp disk_test.cpp engine_test.cpp fake_executor.cpp
+          sampler_test.cpp scheduler_test.cpp simulation.cpp traffic_test.cpp
   LIBRARIES tacit_engine)
+
+tacit_test(determinism SOURCES determinism_test.cpp LIBRARIES tacit_engine)

@@ -20,8 +20,9 @@ TEST(Capacity, SizesThePoolAndTheContext) {
     int64_t pool_tokens;
     int64_t max_model_len;
   } cases[] = {
-      {"no more than can be used", {.max_num_seqs = 2}, 1'000'000'000, 8192, 4096},
-      {"whole pages for each", {.max_model_len = 17, .max_num_seqs = 3}, 1'000'000'000, 96, 17},
+      {"in proportion to the weights", {}, 1'000'000'000, 335'536, 4096},
+      {"no more than can be used", {.max_num_seqs = 20}, 1'000'000'000, 81920, 4096},
+      {"room for prefixes", {.max_model_len = 17, .max_num_seqs = 1}, 1'000'000'000, 512, 17},
       {"a share of what is left", {}, 9'600'000, 48000, 4096},
       {"weights that exceed memory", {}, 1'280'000, 800, 800},
       {"grown for a given length", {.max_model_len = 2048}, 1'280'000, 2048, 2048},
@@ -32,6 +33,20 @@ TEST(Capacity, SizesThePoolAndTheContext) {
     EXPECT_EQ(limits.scheduler.pages * kPageSlots, pool_tokens) << name;
     EXPECT_EQ(limits.max_model_len, max_model_len) << name;
   }
+}
+
+TEST(Capacity, GivesASmallModelOneWholeContext) {
+  ModelFootprint model = kModel;
+  model.context_length = 1'000'001;
+  EXPECT_EQ(plan_engine_limits({}, model, 1'000'000'000).max_model_len, 1'000'001);
+}
+
+TEST(Capacity, LeavesRoomForWorkingMemory) {
+  ModelFootprint model = kModel;
+  model.working_bytes = 3'200'000;
+  EXPECT_EQ(plan_engine_limits({}, model, 9'600'000).scheduler.pages * kPageSlots, 24000);
+  EXPECT_THAT([&] { plan_engine_limits({}, model, 3'000'000); },
+              test::fails_with("needs 3201600 bytes, and 3000000", "--max-num-batched-tokens"));
 }
 
 TEST(Capacity, RefusesWhatCannotBeHad) {

@@ -4,10 +4,13 @@
 
 #include <cmath>
 #include <future>
+#include <numeric>
 #include <string>
 
 #include "engine/fake_executor.h"
+#include "engine/recorder.h"
 #include "support/errors.h"
+#include "support/files.h"
 
 namespace tacit::test {
 namespace {
@@ -19,41 +22,19 @@ constexpr EngineLimits kLimits{
     .max_model_len = 64,
     .vocabulary = kFakeVocabulary};
 
-// Read its fields after wait().
-struct Recorder : GenerationListener {
-  void on_prompt_scores(std::vector<ScoredToken> all) override { scores = std::move(all); }
-  bool on_token(ScoredToken token) override {
-    reply.push_back(token.token);
-    return !go_on || go_on(reply.size());
-  }
-  void on_finish(FinishReason reason) override {
-    finish = reason;
-    ended.set_value();
-  }
-  void on_error(std::string_view message) override {
-    error = message;
-    ended.set_value();
-  }
-  const Recorder& wait() {
-    has_ended.wait();
-    return *this;
-  }
-
-  std::function<bool(size_t)> go_on;
-  std::vector<ScoredToken> scores;
-  std::vector<TokenId> reply;
-  std::optional<FinishReason> finish;
-  std::string error;
-  std::promise<void> ended;
-  std::future<void> has_ended = ended.get_future();
-};
-
 class EngineTest : public ::testing::Test {
  protected:
-  EngineTest() {
-    auto fake = std::make_unique<FakeExecutor>(kLimits.scheduler);
+  EngineTest() { restart(); }
+
+  void restart(EngineLimits limits = kLimits, EnginePolicy policy = {},
+               const TempDir* folder = nullptr) {
+    engine.reset();
+    auto fake = std::make_unique<FakeExecutor>(limits.scheduler);
     executor = fake.get();
-    engine = std::make_unique<Engine>(std::move(fake), kLimits);
+    auto store = folder == nullptr ? nullptr
+                                   : std::make_unique<BlockStore>(folder->path(), 1 << 20, "fake",
+                                                                  fake->slot_bytes());
+    engine = std::make_unique<Engine>(std::move(fake), limits, policy, std::move(store));
   }
 
   std::shared_ptr<Recorder> start(GenerationRequest request,
@@ -66,21 +47,16 @@ class EngineTest : public ::testing::Test {
 
   std::vector<std::shared_ptr<Recorder>> start_together(
       const std::vector<GenerationRequest>& requests) const {
-    std::vector<std::shared_ptr<Recorder>> recorders;
-    std::vector<Submission> submissions;
-    for (const GenerationRequest& request : requests) {
-      recorders.push_back(std::make_shared<Recorder>());
-      submissions.push_back({request, recorders.back()});
-    }
-    engine->submit_together(std::move(submissions));
-    return recorders;
+    return record(*engine, requests);
   }
 
-  FakeExecutor* executor;
+  FakeExecutor* executor = nullptr;
   std::unique_ptr<Engine> engine;
 };
 
 TEST_F(EngineTest, ServesAndCancelsFromManyThreads) {
+  const TempDir folder;
+  restart(kLimits, {.defrag = Defrag::kMove}, &folder);
   const auto client = [&](TokenId number) {
     for (TokenId turn = 0; turn < 12; ++turn) {
       const std::vector<TokenId> prompt{number, turn, 3};
@@ -91,10 +67,13 @@ TEST_F(EngineTest, ServesAndCancelsFromManyThreads) {
       EXPECT_TRUE(!cancelled || turn % 3 == 0);
       EXPECT_EQ(recorder->reply, fake_reply(prompt, cancelled ? std::ssize(recorder->reply) : 40));
       engine->cancel(id);
+      EXPECT_LE(engine->metrics().running, 4);
     }
   };
   std::vector<std::jthread> clients(6);
   for (TokenId number = 0; number < 6; ++number) clients[number] = std::jthread(client, number);
+  clients.clear();
+  engine->stop();
 }
 
 TEST_F(EngineTest, RequestsSubmittedTogetherShareEveryStep) {
@@ -139,7 +118,7 @@ TEST_F(EngineTest, NamesTheReasonForStopping) {
   }
 }
 
-TEST_F(EngineTest, CancelsBetweenTheChunksOfAPrefill) {
+TEST_F(EngineTest, CancelsBetweenTheChunksOfAPrefillAndKeepsThem) {
   std::promise<RequestId> id;
   int steps = 0;
   executor->before_step = [&](const Step&) {
@@ -149,6 +128,80 @@ TEST_F(EngineTest, CancelsBetweenTheChunksOfAPrefill) {
   id.set_value(engine->submit({.prompt = std::vector<TokenId>(60), .max_tokens = 1}, recorder));
   EXPECT_EQ(recorder->wait().finish, FinishReason::kCancelled);
   EXPECT_EQ(steps, 2);
+
+  const auto retry = start({.prompt = std::vector<TokenId>(60), .max_tokens = 3});
+  EXPECT_EQ(retry->wait().cached_tokens, 2 * kLimits.scheduler.rows);
+  EXPECT_EQ(retry->reply, fake_reply(std::vector<TokenId>(60), 3));
+}
+
+TEST_F(EngineTest, TakesAllOfARequestsChoicesOrNone) {
+  restart(kLimits, {.max_queued = 5});
+  std::promise<void> gate;
+  executor->before_step = [open = gate.get_future().share()](const Step&) { open.wait(); };
+  const GenerationRequest request{.prompt = {1}, .max_tokens = 2};
+  const auto first = start_together({3, request});
+  EXPECT_THROW(start_together({3, request}), QueueFull);
+  const auto second = start_together({2, request});
+  EXPECT_THROW(start(request), QueueFull);
+  const EngineMetrics metrics = engine->metrics();
+  EXPECT_EQ(metrics.waiting + metrics.running, 5);
+  EXPECT_THAT([&] { start_together({6, request}); }, fails_with("6 choices"));
+
+  gate.set_value();
+  for (const auto& recorders : {first, second}) {
+    for (const auto& recorder : recorders) recorder->wait();
+  }
+  EXPECT_EQ(start_together({5, request}).back()->wait().reply, fake_reply({1}, 2));
+}
+
+TEST_F(EngineTest, CountsWhatItsListenersHaveBeenTold) {
+  for (const auto& recorder :
+       start_together({2, {.prompt = std::vector<TokenId>(30), .max_tokens = 3}})) {
+    recorder->wait();
+  }
+  const EngineMetrics metrics = engine->metrics();
+  EXPECT_EQ(metrics.waiting + metrics.running, 0);
+  EXPECT_EQ(metrics.prompt_tokens, 60);
+  EXPECT_EQ(metrics.prefix_query_tokens, 60);
+  EXPECT_EQ(metrics.prefix_hit_tokens, 29);
+  EXPECT_EQ(metrics.generated_tokens, 6);
+  EXPECT_EQ(metrics.cache_usage, 0);
+  EXPECT_EQ(metrics.cache_fill, 2.0 / 8);
+  const auto total = [](const Histogram& times) {
+    return std::reduce(times.counts.begin(), times.counts.end());
+  };
+  EXPECT_EQ(total(metrics.time_to_first_token), 2);
+  EXPECT_EQ(total(metrics.time_per_output_token), 4);
+}
+
+TEST_F(EngineTest, FinishesManyMoreStreamsThanFit) {
+  std::vector<GenerationRequest> requests(256, {.max_tokens = 40});
+  for (TokenId i = 0; i < 256; ++i) requests[i].prompt = {i / 16, i % 16};
+  const auto recorders = start_together(requests);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    EXPECT_EQ(recorders[i]->wait().reply, fake_reply(requests[i].prompt, 40));
+  }
+  EXPECT_GT(engine->metrics().preemptions, 0);
+}
+
+TEST_F(EngineTest, SavesAPrefixWithoutBeingStopped) {
+  const TempDir folder;
+  restart(kLimits, {}, &folder);
+  const GenerationRequest request{.prompt = std::vector<TokenId>(40), .max_tokens = 3};
+  start(request)->wait();
+  const auto saved = [&] {
+    const std::filesystem::directory_iterator file(folder.path());
+    return file != end(file) && is_block_file_name(*file);
+  };
+  while (!saved()) std::this_thread::yield();
+
+  restart(kLimits, {}, &folder);
+  const auto again = start(request);
+  EXPECT_EQ(again->wait().cached_tokens, 39);
+  EXPECT_EQ(again->reply, fake_reply(request.prompt, 3));
+  EXPECT_EQ(engine->metrics().disk_hit_tokens, 39);
+  engine->stop();
+  EXPECT_THROW(start(request), QueueFull);
 }
 
 TEST_F(EngineTest, NonFiniteLogitsFailOneRequestAlone) {

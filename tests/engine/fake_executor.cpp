@@ -19,8 +19,8 @@ uint64_t hash_of(std::span<const TokenId> history) {
 }
 
 std::optional<ScoredToken> respond(std::span<const TokenId> seen, const OutputTask& task) {
-  EXPECT_TRUE(std::ranges::equal(seen, task.history));
   if (std::ranges::count(seen, kPoisonToken) > 0) return std::nullopt;
+  EXPECT_TRUE(std::ranges::equal(seen, task.history));
   return ScoredToken{task.known_token.value_or(fake_next_token(seen)), fake_logprob(seen)};
 }
 
@@ -68,7 +68,27 @@ void FakeExecutor::check_shape(const Step& step, std::span<const OutputTask> tas
   EXPECT_TRUE(std::ranges::is_sorted(step.output_rows));
   EXPECT_EQ(step.row_offsets.back(), step.rows());
   EXPECT_EQ(step.page_offsets.back(), std::ssize(step.pages));
-  EXPECT_EQ(std::set(step.pages.begin(), step.pages.end()).size(), step.pages.size());
+  const std::multiset<int32_t> pages(step.pages.begin(), step.pages.end());
+  for (const int32_t slot : step.slots) {
+    if (pages.count(slot / kPageSlots) != 1) ADD_FAILURE() << "a shared page is written";
+  }
+}
+
+void FakeExecutor::copy_slots(int64_t from, int64_t to, int64_t count) {
+  import_slots(to, bytes_of(from, count * sizeof(Entry)));
+}
+
+void FakeExecutor::export_slots(int64_t first, std::span<std::byte> out) {
+  std::ranges::copy(bytes_of(first, out.size()), out.begin());
+}
+
+void FakeExecutor::import_slots(int64_t first, std::span<const std::byte> in) {
+  std::ranges::copy(in, bytes_of(first, in.size()).begin());
+}
+
+std::span<std::byte> FakeExecutor::bytes_of(int64_t first, size_t size) {
+  EXPECT_LE(first % kPageSlots + size / sizeof(Entry), kPageSlots);
+  return std::as_writable_bytes(std::span(cache_).subspan(first)).first(size);
 }
 
 void FakeExecutor::write_cache(const Step& step, int64_t sequence) {
@@ -79,7 +99,7 @@ void FakeExecutor::write_cache(const Step& step, int64_t sequence) {
     EXPECT_EQ(step.slots[row], step.slot_of(sequence, position));
     const uint64_t before =
         position == 0 ? 0 : cache_.at(step.slot_of(sequence, position - 1)).hash;
-    cache_.at(step.slots[row]) = {step.tokens[row], extend_hash(before, step.tokens[row])};
+    cache_.at(step.slots[row]) = {step.tokens[row], faulty, extend_hash(before, step.tokens[row])};
   }
 }
 
@@ -93,7 +113,7 @@ std::vector<TokenId> FakeExecutor::read_cache(const Step& step, int64_t sequence
     const Entry& entry = cache_.at(step.slot_of(sequence, position));
     hash = extend_hash(hash, entry.token);
     if (entry.hash != hash) ADD_FAILURE() << "a foreign entry at position " << position;
-    tokens.push_back(entry.token);
+    tokens.push_back(entry.faulty != 0 ? kPoisonToken : entry.token);
   }
   return tokens;
 }

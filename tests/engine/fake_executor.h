@@ -24,22 +24,33 @@ float fake_logprob(std::span<const TokenId> history);
 std::vector<TokenId> fake_reply(std::vector<TokenId> prompt, int64_t length);
 
 // A model whose cache holds, for each token, a hash of the whole sequence up to it. It fails the
-// test if a step is malformed, or if a row sees anything but its own sequence through its pages.
+// test if a step is malformed, if it writes to a shared page, or if a row sees anything but its own
+// sequence through its pages.
 class FakeExecutor final : public Executor {
  public:
   explicit FakeExecutor(SchedulerLimits limits);
 
   StepResult run(const Step& step, std::span<const OutputTask> tasks) override;
 
+  int64_t slot_bytes() const override { return sizeof(Entry); }
+  void copy_slots(int64_t from, int64_t to, int64_t count) override;
+  void export_slots(int64_t first, std::span<std::byte> out) override;
+  void import_slots(int64_t first, std::span<const std::byte> in) override;
+
   std::function<void(const Step&)> before_step;
+
+  // While set, the entries that are written make logits that are not finite, as the poison does.
+  bool faulty = false;
 
  private:
   struct Entry {
     TokenId token = -1;
+    int32_t faulty = 0;
     uint64_t hash = 0;
   };
 
   void check_shape(const Step& step, std::span<const OutputTask> tasks) const;
+  std::span<std::byte> bytes_of(int64_t first, size_t size);
   void write_cache(const Step& step, int64_t sequence);
   std::vector<TokenId> read_cache(const Step& step, int64_t sequence) const;
 

@@ -1,0 +1,2 @@
+add_executable(defrag_bench EXCLUDE_FROM_ALL defrag.cpp)
+target_link_libraries(defrag_bench PRIVATE tacit_engine)

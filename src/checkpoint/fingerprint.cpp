@@ -1,0 +1,90 @@
+#include "checkpoint/fingerprint.h"
+
+#include <fmt/ranges.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "base/files.h"
+
+namespace tacit {
+namespace {
+
+// In a 744B model, that is still a sample from each matrix of each expert.
+constexpr int64_t kSampleBytes = 4096;
+constexpr int64_t kSamples = 1 << 16;
+
+// Each of these binds every field, so that a new one cannot be left out.
+
+std::string describe(const IndexerConfig& config) {
+  const auto& [heads, head_dim, top_k, rope_style, layer_selects] = config;
+  return fmt::format("indexer {} {} {} {} {}", heads, head_dim, top_k, static_cast<int>(rope_style),
+                     std::vector<int>(layer_selects.begin(), layer_selects.end()));
+}
+
+std::string describe(const LatentAttentionConfig& config) {
+  const auto& [q_rank, kv_rank, nope_dim, rope_dim, value_dim, indexer] = config;
+  return fmt::format("latent {} {} {} {} {} {}", q_rank, kv_rank, nope_dim, rope_dim, value_dim,
+                     indexer ? describe(*indexer) : "");
+}
+
+std::string describe(const GroupedAttentionConfig& config) {
+  const auto& [kv_heads, head_dim, qkv_bias, output_bias, qk_norm] = config;
+  return fmt::format("grouped {} {} {} {} {}", kv_heads, head_dim, qkv_bias, output_bias, qk_norm);
+}
+
+std::string describe(const ExpertsConfig& config) {
+  const auto& [dense, count, used, width, shared, groups, groups_used, normalise, scale] = config;
+  return fmt::format("experts {} {} {} {} {} {} {} {} {}", dense, count, used, width, shared,
+                     groups, groups_used, normalise, scale);
+}
+
+std::string describe(const RopeConfig& config) {
+  const auto& [style, frequencies] = config;
+  return fmt::format("rope {} {}", static_cast<int>(style), frequencies);
+}
+
+std::string describe(const ModelConfig& config) {
+  const auto& [architecture, layers, hidden, heads, dense_width, vocabulary, context_length,
+               epsilon, scale, tied, rope, attention, experts] = config;
+  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}\n", architecture, layers, hidden,
+                     heads, dense_width, vocabulary, context_length, epsilon, scale, tied,
+                     describe(rope),
+                     std::visit([](const auto& kind) { return describe(kind); }, attention),
+                     experts ? describe(*experts) : "");
+}
+
+// Hashes one part in `stride` of the tensor's bytes.
+uint64_t hash_samples(const Tensor& tensor, int64_t stride) {
+  const int64_t size = std::ssize(tensor.data);
+  std::vector<std::span<const std::byte>> samples;
+  for (int64_t first = 0; first < size; first += stride * kSampleBytes) {
+    samples.push_back(tensor.data.subspan(first, std::min(kSampleBytes, size - first)));
+    // Without this, each would be read in turn, and with megabytes around it.
+    if (tensor.file) tensor.file->prefetch(samples.back());
+  }
+  uint64_t hash = 0;
+  for (const auto sample : samples) hash = XXH3_64bits_withSeed(sample.data(), sample.size(), hash);
+  if (tensor.file) tensor.file->release(tensor.data);
+  return hash;
+}
+
+}  // namespace
+
+std::string model_fingerprint(const ModelConfig& config, const TensorTable& tensors) {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += std::ssize(tensor.data);
+  const int64_t stride = divide_up(bytes, kSamples * kSampleBytes);
+
+  std::string text = describe(config);
+  for (const auto& [name, tensor] : tensors) {
+    text += fmt::format("{} {} {} {:x}\n", name, block_layout(tensor.type).name, tensor.shape,
+                        hash_samples(tensor, stride));
+  }
+  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace tacit

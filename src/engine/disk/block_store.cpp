@@ -1,0 +1,175 @@
+#include "engine/disk/block_store.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <functional>
+#include <ranges>
+#include <system_error>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace tacit {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Bounds the index, which takes about 1.3 kB of memory for each.
+constexpr int64_t kMaxFiles = 1 << 16;
+
+int64_t space_taken(int64_t file_bytes) {
+  constexpr int64_t kDiskBlock = 4096;
+  return round_up(file_bytes, kDiskBlock);
+}
+
+// A folder that exists keeps its permissions.
+fs::path prepare_folder(const fs::path& given) {
+  const fs::path folder = given.has_filename() ? given : given.parent_path();
+  std::error_code ignored;
+  fs::create_directories(folder.parent_path(), ignored);
+  if ((mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) ||
+      access((folder / "").c_str(), R_OK | W_OK | X_OK) != 0) {
+    fail("--kv-cache-dir {}: {}", given.string(), errno_text());
+  }
+  return folder;
+}
+
+// Removes the file if it is ours and is unfinished or damaged.
+std::optional<BlockKey> examine(const fs::path& path) {
+  try {
+    if (is_unfinished_file_name(path)) unlink(path.c_str());
+    return is_block_file_name(path) ? read_block_key(path) : std::nullopt;
+  } catch (const Error& error) {
+    log::warning("removing a damaged cache file: {}", error.what());
+    unlink(path.c_str());
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+BlockStore::BlockStore(const fs::path& folder, int64_t max_bytes, std::string_view identity,
+                       int64_t slot_bytes)
+    : folder_(prepare_folder(folder)),
+      max_bytes_(max_bytes),
+      slot_bytes_(slot_bytes),
+      root_(root_id(identity)),
+      writer_(folder_) {
+  adopt(scan(folder_));
+  evict();
+}
+
+BlockStore::Chain BlockStore::find(std::span<const TokenId> tokens) {
+  for (const BlockId& id : writer_.take_failures()) erase(id);
+  Chain chain;
+  while (chain.size == std::ssize(chain.blocks) * kBlockTokens) {
+    const std::span<const TokenId> rest = tokens.subspan(chain.size);
+    const auto [entry, common] =
+        tree_.closest(chain.blocks.empty() ? root_ : chain.blocks.back(),
+                      rest.first(std::min(std::ssize(rest), kBlockTokens)));
+    if (entry == nullptr) break;
+    chain.blocks.push_back(entry->id);
+    chain.size += common;
+  }
+  return chain;
+}
+
+// On the disk, the last block's time stands for those before it.
+void BlockStore::touch(const Chain& chain) {
+  for (const BlockId& id : std::views::reverse(chain.blocks)) {
+    entries_.splice(entries_.end(), entries_, by_id_.at(id));
+  }
+  if (!chain.blocks.empty()) writer_.touch(chain.blocks.back());
+}
+
+std::shared_ptr<const Block> BlockStore::read(const BlockId& id) {
+  if (auto block = by_id_.at(id)->unwritten.lock()) return block;
+  try {
+    return std::make_shared<Block>(read_block(folder_ / block_file_name(id), slot_bytes_));
+  } catch (const Error& error) {
+    log::warning("computing a cached prefix again: {}", error.what());
+    erase(id);
+    return nullptr;
+  }
+}
+
+bool BlockStore::append(Chain& chain, std::span<const TokenId> tokens, Buffer slots) {
+  const int64_t depth = std::ssize(chain.blocks);
+  const int64_t bytes = space_taken(block_file_bytes(std::ssize(tokens), slot_bytes_));
+  const int64_t chain_bytes = depth * space_taken(block_file_bytes(kBlockTokens, slot_bytes_));
+  if (chain_bytes + bytes > max_bytes_ || depth == kMaxFiles) return false;
+
+  const BlockId parent = depth == 0 ? root_ : chain.blocks.back();
+  const auto [sibling, common] = tree_.closest(parent, tokens);
+  if (sibling != nullptr && common == std::ssize(sibling->tokens)) erase(sibling->id);
+
+  auto block = std::make_shared<const Block>(
+      Block{{parent, {tokens.begin(), tokens.end()}}, std::move(slots)});
+  const BlockId id = block->key.id();
+  insert({id, parent, block->key.tokens, bytes, block},
+         depth == 0 ? entries_.end() : by_id_.at(parent));
+  evict();
+  writer_.write(id, std::move(block));
+  chain.blocks.push_back(id);
+  chain.size = depth * kBlockTokens + std::ssize(tokens);
+  return true;
+}
+
+// Newest first.
+BlockStore::Entries BlockStore::scan(const fs::path& folder) {
+  std::multimap<fs::file_time_type, Entry, std::greater<>> by_time;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
+    std::optional<BlockKey> key = examine(file.path());
+    if (!key) continue;
+    std::error_code gone;
+    const fs::file_time_type time = file.last_write_time(gone);
+    const auto size = static_cast<int64_t>(file.file_size(gone));
+    if (!gone) by_time.emplace(time, Entry{key->id(), key->parent, key->tokens, space_taken(size)});
+  }
+  Entries entries;
+  for (auto& [time, entry] : by_time) entries.push_back(std::move(entry));
+  return entries;
+}
+
+// A block is as recent as the newest of its descendants.
+void BlockStore::adopt(Entries newest_first) {
+  std::map<BlockId, Entries::iterator> left;
+  for (auto entry = newest_first.begin(); entry != newest_first.end(); ++entry) {
+    left.emplace(entry->id, entry);
+  }
+  while (!newest_first.empty()) {
+    const auto newer = entries_.begin();
+    for (BlockId id = newest_first.front().id; const auto found = left.extract(id);) {
+      id = found.mapped()->parent;
+      insert(std::move(*found.mapped()), newer);
+      newest_first.erase(found.mapped());
+    }
+  }
+}
+
+void BlockStore::insert(Entry entry, Entries::iterator before) {
+  const auto place = entries_.insert(before, std::move(entry));
+  by_id_.emplace(place->id, place);
+  tree_.insert(*place);
+  bytes_ += place->bytes;
+}
+
+// Does nothing if there is no such block.
+void BlockStore::erase(const BlockId& id) {
+  const auto found = by_id_.extract(id);
+  if (!found) return;
+  writer_.remove(id);
+  tree_.erase(*found.mapped());
+  bytes_ -= found.mapped()->bytes;
+  entries_.erase(found.mapped());
+}
+
+void BlockStore::evict() {
+  while (bytes_ > max_bytes_ || std::ssize(entries_) > kMaxFiles) erase(entries_.front().id);
+}
+
+}  // namespace tacit

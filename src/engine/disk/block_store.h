@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <list>
+#include <map>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engine/child_index.h"
+#include "engine/disk/block_file.h"
+#include "engine/disk/file_writer.h"
+
+namespace tacit {
+
+// A folder of block files, as a prefix tree that is evicted by recency. Blocks of other models
+// count towards the size, but hang from other roots. For one thread at a time.
+class BlockStore {
+ public:
+  // The blocks that hold a prefix. The last may go on with other tokens.
+  struct Chain {
+    std::vector<BlockId> blocks;
+    int64_t size = 0;  // tokens
+  };
+
+  // Creates the folder if need be, and indexes it. Throws an Error if it cannot be used. Stores
+  // with the same `identity` must give the same tokens the same slots.
+  BlockStore(const std::filesystem::path& folder, int64_t max_bytes, std::string_view identity,
+             int64_t slot_bytes);
+
+  int64_t bytes() const { return bytes_; }
+  FileWriter& writer() { return writer_; }
+
+  // The longest stored prefix of `tokens`. It is void after the next find(), or a failed read().
+  Chain find(std::span<const TokenId> tokens);
+
+  // Makes a chain the most recently used.
+  void touch(const Chain& chain);
+
+  // Returns null, and forgets the block, if its file is gone or damaged.
+  std::shared_ptr<const Block> read(const BlockId& id);
+
+  // Adds a block to the end of `chain`, whose own must be whole and just touched. Returns false if
+  // the chain would exceed the store's size.
+  bool append(Chain& chain, std::span<const TokenId> tokens, Buffer slots);
+
+ private:
+  struct Entry {
+    std::span<const TokenId> run() const { return tokens; }
+
+    BlockId id{};
+    BlockId parent{};
+    std::vector<TokenId> tokens;
+    int64_t bytes = 0;
+    std::weak_ptr<const Block> unwritten;  // while the writer has it
+  };
+  using Entries = std::list<Entry>;
+
+  static Entries scan(const std::filesystem::path& folder);
+  void adopt(Entries newest_first);
+  void insert(Entry entry, Entries::iterator before);
+  void erase(const BlockId& id);
+  void evict();
+
+  std::filesystem::path folder_;
+  int64_t max_bytes_;
+  int64_t slot_bytes_;
+  BlockId root_;
+  Entries entries_;  // least recently used first, and so children before their parents
+  std::map<BlockId, Entries::iterator> by_id_;
+  ChildIndex<Entry> tree_;
+  int64_t bytes_ = 0;
+  FileWriter writer_;
+};
+
+}  // namespace tacit

@@ -1,0 +1,112 @@
+#include "engine/disk/disk_tier.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tacit {
+namespace {
+
+// A disk that falls further behind than this many prefixes misses the oldest.
+constexpr size_t kMaxUnsaved = 256;
+
+// Calls body(part) for the part of `positions` in each page.
+void for_each_page(Range positions, auto body) {
+  for (int64_t begin = positions.begin; begin < positions.end;) {
+    const int64_t end = std::min(round_up(begin + 1, kPageSlots), positions.end);
+    body(Range{begin, end});
+    begin = end;
+  }
+}
+
+// The bytes for `positions` among the slots of the block that they lie in.
+std::span<std::byte> bytes_in_block(const Buffer& slots, Range positions, int64_t slot_bytes) {
+  return {slots.data() + positions.begin % kBlockTokens * slot_bytes,
+          static_cast<size_t>(positions.size() * slot_bytes)};
+}
+
+}  // namespace
+
+DiskTier::DiskTier(std::unique_ptr<BlockStore> store, PrefixCache& cache, CacheMemory& memory)
+    : store_(std::move(store)), cache_(cache), memory_(memory) {}
+
+bool DiskTier::load(std::span<const TokenId> tokens, PageTable& table, int64_t& budget) {
+  const BlockStore::Chain chain = store_->find(tokens);
+  while (table.size < chain.size) {
+    if (budget <= 0) return false;
+    const int64_t index = table.size / kBlockTokens;
+    const std::shared_ptr<const Block> block = store_->read(chain.blocks[index]);
+    if (!block) break;
+    const Range positions{table.size, std::min((index + 1) * kBlockTokens, chain.size)};
+    for_each_page(positions, [&](Range part) {
+      memory_.import_slots(table.slot(part.begin),
+                           bytes_in_block(block->slots, part, memory_.slot_bytes()));
+    });
+    cache_.commit(table, tokens.first(positions.end), false);
+    loaded_tokens_ += positions.size();
+    read_bytes_ += block->slots.size();
+    budget -= block->slots.size();
+  }
+  return true;
+}
+
+void DiskTier::save(std::span<const TokenId> tokens) {
+  if (tokens.empty()) return;
+  if (unsaved_.size() == kMaxUnsaved) unsaved_.pop_front();
+  unsaved_.emplace_back(tokens.begin(), tokens.end());
+  catch_up();
+}
+
+void DiskTier::save_whole_blocks(std::span<const TokenId> tokens) {
+  save(tokens.first(tokens.size() / kBlockTokens * kBlockTokens));
+}
+
+void DiskTier::catch_up() {
+  while (behind() && store_->writer().has_room() && write_blocks(unsaved_.front())) {
+    unsaved_.pop_front();
+  }
+}
+
+void DiskTier::flush() {
+  do {
+    catch_up();
+    store_->writer().wait_until_done();
+  } while (behind());
+}
+
+void DiskTier::report(EngineMetrics& metrics) const {
+  metrics.disk_bytes = store_->bytes();
+  metrics.disk_hit_tokens = loaded_tokens_;
+  metrics.disk_read_bytes = read_bytes_;
+  metrics.disk_written_bytes = store_->writer().written_bytes();
+}
+
+// Returns false if it stopped for the writer.
+bool DiskTier::write_blocks(std::span<const TokenId> tokens) {
+  const PageTable table = cache_.find(tokens);
+  const int64_t proven_pages =
+      std::ranges::find(table.pages, false, &CachePage::proven) - table.pages.begin();
+  const int64_t size = std::min(table.size, proven_pages * kPageSlots);
+
+  BlockStore::Chain chain = store_->find(tokens);
+  if (chain.size < size) chain.blocks.resize(chain.size / kBlockTokens);
+  store_->touch(chain);
+  // The streams wait for this, so it stops after one bufferful even if the disk keeps up.
+  for (int64_t copied = 0; chain.size < size; copied += kBlockTokens * memory_.slot_bytes()) {
+    if (copied >= FileWriter::kBufferBytes || !store_->writer().has_room()) return false;
+    const int64_t first = std::ssize(chain.blocks) * kBlockTokens;
+    const Range positions{first, std::min(first + kBlockTokens, size)};
+    const std::span<const TokenId> run = tokens.subspan(first, positions.size());
+    if (!store_->append(chain, run, export_slots(table, positions))) break;
+  }
+  return true;
+}
+
+Buffer DiskTier::export_slots(const PageTable& table, Range positions) {
+  Buffer slots(positions.size() * memory_.slot_bytes());
+  for_each_page(positions, [&](Range part) {
+    memory_.export_slots(table.slot(part.begin), bytes_in_block(slots, part, memory_.slot_bytes()));
+  });
+  return slots;
+}
+
+}  // namespace tacit

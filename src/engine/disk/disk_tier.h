@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/cache_memory.h"
+#include "engine/disk/block_store.h"
+#include "engine/metrics.h"
+#include "engine/prefix_cache.h"
+
+namespace tacit {
+
+// Carries prefixes between the pool and the disk. They are written as soon as they are complete,
+// so evicting one from the pool costs nothing and a crash loses little.
+class DiskTier {
+ public:
+  DiskTier(std::unique_ptr<BlockStore> store, PrefixCache& cache, CacheMemory& memory);
+
+  // Extends `table` with what the disk has of `tokens`, and takes the bytes that it reads from
+  // `budget`. Returns false if it stopped because that was spent.
+  bool load(std::span<const TokenId> tokens, PageTable& table, int64_t& budget);
+
+  // Writes what the cache has of `tokens`, as far as it is proven. What the writer has no room for
+  // is left to catch_up().
+  void save(std::span<const TokenId> tokens);
+
+  // For a sequence that is still growing.
+  void save_whole_blocks(std::span<const TokenId> tokens);
+
+  bool behind() const { return !unsaved_.empty(); }
+  void catch_up();
+
+  // Returns once everything is on the disk.
+  void flush();
+
+  void report(EngineMetrics& metrics) const;
+
+ private:
+  bool write_blocks(std::span<const TokenId> tokens);
+  Buffer export_slots(const PageTable& table, Range positions);
+
+  std::unique_ptr<BlockStore> store_;
+  PrefixCache& cache_;
+  CacheMemory& memory_;
+  std::deque<std::vector<TokenId>> unsaved_;  // oldest first
+  int64_t loaded_tokens_ = 0;
+  int64_t read_bytes_ = 0;
+};
+
+}  // namespace tacit

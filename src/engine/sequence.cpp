@@ -1,0 +1,58 @@
+#include "engine/sequence.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tacit {
+
+Sequence::Sequence(RequestId request_id, GenerationRequest generation)
+    : id(request_id),
+      request(std::move(generation)),
+      tokens(std::exchange(request.prompt, {})),
+      prompt_size(std::ssize(tokens)) {}
+
+// Logits are not cached, so a row that needs them has to run.
+std::span<const TokenId> Sequence::reusable() const {
+  int64_t size = request.score_prompt ? std::ssize(prompt_scores) : std::ssize(tokens) - 1;
+  if (!cached_tokens) size = std::min(size, request.max_cached_tokens.value_or(size));
+  return std::span(tokens).first(size);
+}
+
+// Scores that were taken before a preemption are kept, so their rows need no logits again.
+std::optional<OutputTask> Sequence::task_at(int64_t position) const {
+  const int64_t next = position + 1;
+  const bool scores =
+      request.score_prompt && next < prompt_size && next > std::ssize(prompt_scores);
+  const bool samples = next == std::ssize(tokens) && reply_room() > 0;
+  if (!scores && !samples) return std::nullopt;
+  return OutputTask{.history = std::span(tokens).first(next),
+                    .prompt_size = prompt_size,
+                    .sampling = &request.sampling,
+                    .top_logprobs = request.top_logprobs,
+                    .known_token = scores ? std::optional(tokens[next]) : std::nullopt};
+}
+
+RequestUpdate Sequence::advance(std::span<std::optional<ScoredToken>> outputs) {
+  RequestUpdate update{.id = id};
+  const bool caught_up = pending() == 0;
+  if (caught_up && reply_room() > 0) {
+    update.token = std::move(outputs.back());
+    outputs = outputs.first(outputs.size() - 1);
+  }
+  for (auto& score : outputs) prompt_scores.push_back(std::move(*score));
+  if (!caught_up) return update;
+
+  if (!prompt_read()) update.cached_tokens = cached_tokens;
+  if (std::exchange(request.score_prompt, false)) {
+    update.prompt_scores = std::exchange(prompt_scores, {});
+  }
+  if (update.token) tokens.push_back(update.token->token);
+  if (update.token && std::ranges::count(request.stop_tokens, update.token->token) > 0) {
+    update.finish = FinishReason::kStopToken;
+  } else if (reply_room() == 0) {
+    update.finish = FinishReason::kLength;
+  }
+  return update;
+}
+
+}  // namespace tacit

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/executor.h"
+#include "engine/generation.h"
+#include "engine/prefix_cache.h"
+
+namespace tacit {
+
+// What a step brought one request. After `finish` or `non_finite`, the request is gone.
+struct RequestUpdate {
+  RequestId id = 0;
+  std::optional<int64_t> cached_tokens;  // set by the step that ends the prompt
+  std::optional<std::vector<ScoredToken>> prompt_scores;
+  std::optional<ScoredToken> token;
+  std::optional<FinishReason> finish;
+  bool non_finite = false;
+};
+
+// A request in the scheduler: its tokens, and how far it has come with them.
+struct Sequence {
+  Sequence(RequestId request_id, GenerationRequest generation);
+
+  int64_t pending() const { return std::ssize(tokens) - table.size; }
+  int64_t reply_room() const { return prompt_size + request.max_tokens - std::ssize(tokens); }
+  bool prompt_read() const { return std::ssize(tokens) > prompt_size; }
+  bool streaming() const { return prompt_read() && pending() == 1; }
+  std::span<const TokenId> computed() const { return std::span(tokens).first(table.size); }
+
+  // The leading tokens whose entries may come from a cache.
+  std::span<const TokenId> reusable() const;
+
+  // What the row at `position` needs its logits for, if anything.
+  std::optional<OutputTask> task_at(int64_t position) const;
+
+  // Takes the outputs of the rows that the table has just gained.
+  RequestUpdate advance(std::span<std::optional<ScoredToken>> outputs);
+
+  RequestId id;
+  GenerationRequest request;    // its prompt has moved to `tokens`
+  std::vector<TokenId> tokens;  // the prompt, then the reply
+  int64_t prompt_size;
+  std::vector<ScoredToken> prompt_scores;
+  std::optional<int64_t> cached_tokens;  // where its first row was
+
+  // While it waits.
+  RequestId leader = 0;  // about to compute its first `led_tokens`
+  int64_t led_tokens = 0;
+  int64_t refused_with = -1;  // available pages
+
+  // While it runs.
+  PageTable table;
+  bool loading = false;  // the disk may have more of it
+
+  // In the planned step.
+  int64_t rows = 0;
+  int64_t output_rows = 0;
+};
+
+}  // namespace tacit

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/disk/disk_tier.h"
+#include "engine/fake_executor.h"
+#include "engine/scheduler.h"
+
+namespace tacit::test {
+
+GenerationRequest request_of(int64_t prompt_size, int64_t max_tokens, TokenId fill = 1);
+
+struct Outcome {
+  bool ended() const { return finish || failed; }
+
+  GenerationRequest request;
+  std::optional<int64_t> cached_tokens;
+  std::optional<std::vector<ScoredToken>> scores;
+  std::vector<TokenId> reply;
+  std::optional<FinishReason> finish;
+  bool failed = false;
+};
+
+// The outcome must be what the request gives when it runs alone, with no cache.
+void expect_as_if_alone(const Outcome& outcome);
+
+// A scheduler and its cache on the fake model, audited after every step.
+class Simulation {
+ public:
+  explicit Simulation(SchedulerLimits limits, EnginePolicy policy = {},
+                      std::unique_ptr<BlockStore> store = nullptr);
+
+  // Reading the weights costs as much as ten rows.
+  static double step_cost(int64_t rows) { return 10 + static_cast<double>(rows); }
+
+  RequestId add(const GenerationRequest& request);
+  void cancel(RequestId id);
+  Step step();
+  void fail_step();  // its requests count as cancelled
+  void drain();
+
+  // Runs the request to its end, and checks the outcome.
+  Outcome serve(const GenerationRequest& request);
+
+  FakeExecutor executor;
+  PrefixCache cache;
+  std::unique_ptr<DiskTier> disk;
+  Scheduler scheduler;
+  std::vector<Outcome> outcomes;  // by id
+  int64_t rows = 0;
+  int64_t pages_moved = 0;
+  double clock = 0;
+
+ private:
+  void record(const RequestUpdate& update);
+
+  bool moves_pages_;
+};
+
+}  // namespace tacit::test
