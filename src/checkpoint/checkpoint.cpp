@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "checkpoint/config_readers.h"
 #include "checkpoint/family.h"
 #include "checkpoint/fingerprint.h"
@@ -57,7 +58,7 @@ Checkpoint Checkpoint::open_gguf(const fs::path& any_shard) {
   Checkpoint model(Format::kGguf, read_gguf_tensors(file));
   model.config_ = read_gguf_config(family, file, model.tensors_);
   model.vocabulary_ = read_gguf_vocabulary(file);
-  model.check_vocabulary_fits();
+  model.fit_vocabulary();
   model.generation_defaults_ =
       read_gguf_generation_defaults(file, family, model.vocabulary_, model.config_.vocabulary);
   model.chat_format_ = read_gguf_chat_format(file, model.vocabulary_);
@@ -75,7 +76,7 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
   if (model.tensors_.has(model.spelling("output.weight"))) config.tied_embeddings = false;
   model.config_ = std::move(config);
   model.vocabulary_ = read_hf_vocabulary(folder);
-  model.check_vocabulary_fits();
+  model.fit_vocabulary();
   model.generation_defaults_ =
       read_hf_generation_defaults(json, model.vocabulary_, model.config_.vocabulary);
   model.chat_format_ = read_hf_chat_format(folder);
@@ -94,13 +95,18 @@ std::string Checkpoint::spelling(std::string_view gguf_name) const {
   return format_ == Format::kGguf ? std::string(gguf_name) : safetensors_name(gguf_name);
 }
 
-void Checkpoint::check_vocabulary_fits() const {
-  const Tensor& embedding = tensor("token_embd.weight", {config_.vocabulary, config_.hidden});
-  if (vocabulary_.size() > config_.vocabulary) {
-    reject_tensor(embedding,
-                  fmt::format("has {} rows, too few for the {} tokens of {}", config_.vocabulary,
-                              vocabulary_.size(), vocabulary_.source));
+// Some copies of Llama 2 add a "<pad>" for which the embedding has no row.
+void Checkpoint::fit_vocabulary() {
+  const int64_t rows = config_.vocabulary;
+  const Tensor& embedding = tensor("token_embd.weight", {rows, config_.hidden});
+  const int64_t tokens = vocabulary_.size();
+  if (tokens <= rows) return;
+  const std::string problem =
+      fmt::format("has {} rows, too few for the {} tokens of {}", rows, tokens, vocabulary_.source);
+  if (!vocabulary_.drop_special_tokens_from(static_cast<TokenId>(rows))) {
+    reject_tensor(embedding, problem);
   }
+  log::warning("the embedding {}; the rest are read as ordinary text", problem);
 }
 
 Vocabulary read_vocabulary(const fs::path& path) {

@@ -59,7 +59,7 @@ class Checkpoint {
   static Checkpoint open_safetensors(const std::filesystem::path& folder);
 
   std::string spelling(std::string_view gguf_name) const;
-  void check_vocabulary_fits() const;
+  void fit_vocabulary();
 
   Format format_;
   TensorTable tensors_;

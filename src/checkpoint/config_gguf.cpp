@@ -73,7 +73,7 @@ float read_linear_rope_scaling(const ModelKeys& keys) {
 
 RopeConfig read_rope(const Family& family, const ModelKeys& keys, const TensorTable& tensors,
                      int64_t dims) {
-  const float theta = read_positive(keys, "rope.freq_base", family.default_rope_theta);
+  const float theta = read_positive(keys, "rope.freq_base", family.gguf_rope_theta);
   RopeConfig rope{.style = family.gguf_rope_style, .frequencies = rope_frequencies(theta, dims)};
 
   // Llama 3's scaling is stored as a divisor for each frequency.

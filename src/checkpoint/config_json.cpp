@@ -13,6 +13,10 @@
 namespace tacit {
 namespace {
 
+// What transformers takes an absent key to mean.
+constexpr float kDefaultRopeTheta = 10000;
+constexpr float kDefaultNormEpsilon = 1e-6F;
+
 void scale_rope(const JsonObject& scaling, const ModelConfig& config,
                 std::vector<float>& frequencies) {
   const std::string_view key = scaling.has("rope_type") ? "rope_type" : "type";
@@ -35,8 +39,7 @@ void scale_rope(const JsonObject& scaling, const ModelConfig& config,
 
 // transformers 5 keeps every setting in rope_parameters. Before it, rope_theta stood at the top
 // level, beside rope_scaling.
-RopeConfig read_rope(const Family& family, const JsonObject& json, const ModelConfig& config,
-                     int64_t dims) {
+RopeConfig read_rope(const JsonObject& json, const ModelConfig& config, int64_t dims) {
   require_setting<float>(json, "partial_rotary_factor", 1);
   require_setting(json, "rope_interleaved", false);
   JsonObject theta_source = json;
@@ -47,7 +50,7 @@ RopeConfig read_rope(const Family& family, const JsonObject& json, const ModelCo
     require_setting<float>(*scaling, "partial_rotary_factor", 1);
     if (scaling->has("rope_theta")) theta_source = *scaling;
   }
-  const float theta = read_positive(theta_source, "rope_theta", family.default_rope_theta);
+  const float theta = read_positive(theta_source, "rope_theta", kDefaultRopeTheta);
   RopeConfig rope{.style = RopeStyle::kHalves, .frequencies = rope_frequencies(theta, dims)};
   if (scaling) scale_rope(*scaling, config, rope.frequencies);
   return rope;
@@ -103,15 +106,16 @@ ModelConfig read_json_config(const JsonObject& json) {
                      .heads = read_size(json, "num_attention_heads", kCount),
                      .dense_width = read_size(json, "intermediate_size", kWidth),
                      .vocabulary = read_size(json, "vocab_size", kWidth),
-                     .context_length = read_size(json, "max_position_embeddings", kPositions),
-                     .norm_epsilon = read_positive(json, "rms_norm_eps"),
+                     .context_length = read_size(json, "max_position_embeddings", kPositions,
+                                                 family.default_context),
+                     .norm_epsilon = read_positive(json, "rms_norm_eps", kDefaultNormEpsilon),
                      .tied_embeddings = json.find<bool>("tie_word_embeddings").value_or(true)};
   reject_unsupported(json, config);
 
   const GroupedAttentionConfig attention = read_grouped_attention(family, json, config);
   config.attention = attention;
   config.attention_scale = 1 / std::sqrt(attention.head_dim);
-  config.rope = read_rope(family, json, config, attention.head_dim);
+  config.rope = read_rope(json, config, attention.head_dim);
   check_consistency(config, json.path());
   return config;
 }

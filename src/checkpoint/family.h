@@ -15,8 +15,9 @@ struct Family {
   std::string_view architecture;  // in GGUF
   std::string_view model_type;    // in config.json; empty if only GGUF is supported
   RopeStyle gguf_rope_style = RopeStyle::kHalves;
-  std::optional<float> default_rope_theta;  // for files from before the setting existed
+  std::optional<float> gguf_rope_theta;     // for files from before the key existed
   std::optional<int64_t> default_head_dim;  // in config.json, in place of hidden / heads
+  std::optional<int64_t> default_context;   // in config.json
   bool latent_attention = false;
   std::optional<RopeStyle> indexer_rope_style;  // empty without an indexer
   bool experts = false;

@@ -9,6 +9,7 @@
 #include "checkpoint/generation_readers.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/json_file.h"
+#include "checkpoint/vocabulary_readers.h"
 
 namespace tacit {
 namespace {
@@ -64,7 +65,7 @@ GenerationDefaults read_gguf_generation_defaults(const GgufFile& file, const Fam
   GenerationDefaults defaults = read_sampling(file, kGgufKeys);
   for (const std::string_view key : {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
                                      "tokenizer.ggml.eom_token_id"}) {
-    if (const std::optional<int64_t> id = file.find<int64_t>(key)) {
+    if (const std::optional<int64_t> id = find_gguf_token_id(file, key)) {
       add_stop_token(checked_id(file, key, *id, id_count), defaults);
     }
   }

@@ -29,18 +29,11 @@ std::vector<fs::path> list_folder(const fs::path& folder, std::error_code& error
   return entries;
 }
 
-// Vision projectors and importance matrices are GGUF files too, and are published beside models.
-bool is_companion(const fs::path& file) {
-  const std::string name = file.filename();
-  return name.starts_with("mmproj") || name.starts_with("imatrix") ||
-         name.ends_with(".imatrix.gguf");
-}
-
 // One file of each model in `folder`.
 std::vector<fs::path> gguf_models_in(const fs::path& folder) {
   std::map<fs::path, fs::path> by_first_shard;
   for (const fs::path& file : files_with_extension(folder, ".gguf")) {
-    if (is_companion(file)) continue;
+    if (is_gguf_companion(file)) continue;
     const std::optional<ShardName> shard = parse_shard_name(file);
     by_first_shard.try_emplace(shard ? shard->sibling(1) : file, file);
   }
@@ -62,9 +55,8 @@ std::vector<fs::path> gguf_models_below(const fs::path& folder) {
 }
 
 bool is_web_page(std::string_view contents) {
-  std::string start(contents.substr(0, 64));
+  std::string start = lower_case(contents.substr(0, 64));
   start.erase(0, start.find_first_not_of(" \t\r\n"));
-  for (char& c : start) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return start.starts_with("<!doctype") || start.starts_with("<html") || start.starts_with("<?xml");
 }
 
@@ -83,6 +75,18 @@ std::vector<fs::path> files_with_extension(const fs::path& folder, std::string_v
     return file.extension() != extension || fs::is_directory(file, error);
   });
   return files;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  std::ranges::transform(result, result.begin(), [](unsigned char c) { return std::tolower(c); });
+  return result;
+}
+
+bool is_gguf_companion(const fs::path& file) {
+  const std::string name = lower_case(file.filename().native());
+  return name.find("mmproj") != std::string::npos || name.starts_with("imatrix") ||
+         name.ends_with(".imatrix.gguf");
 }
 
 std::optional<fs::path> find_gguf_model(const fs::path& folder) {

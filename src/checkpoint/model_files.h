@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,12 @@ bool is_present(const std::filesystem::path& path);
 // In order of name. `extension` includes its dot.
 std::vector<std::filesystem::path> files_with_extension(const std::filesystem::path& folder,
                                                         std::string_view extension);
+
+// Of ASCII letters only, for comparing names.
+std::string lower_case(std::string_view text);
+
+// Vision projectors and importance matrices are GGUF files too, and are published beside models.
+bool is_gguf_companion(const std::filesystem::path& file);
 
 // A file of the only GGUF model in `folder`, or failing that in its subfolders. Several models are
 // an Error that lists them.

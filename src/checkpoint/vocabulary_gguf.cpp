@@ -29,8 +29,8 @@ std::vector<TokenType> read_types(const GgufFile& file) {
 
 std::optional<TokenId> read_token(const GgufFile& file, std::string_view role, int64_t size) {
   const std::string name = key(fmt::format("{}_token_id", role));
-  const std::optional<int64_t> token = file.find<int64_t>(name);
-  if (!token || *token == -1 || *token == UINT32_MAX) return std::nullopt;  // both mean "none"
+  const std::optional<int64_t> token = find_gguf_token_id(file, name);
+  if (!token) return std::nullopt;
   if (*token < 0 || *token >= size) {
     file.reject(name, fmt::format("is {}, but there are {} tokens", *token, size));
   }
@@ -70,6 +70,11 @@ void read_sentencepiece(const GgufFile& file, Vocabulary& vocabulary) {
 }
 
 }  // namespace
+
+std::optional<int64_t> find_gguf_token_id(const GgufFile& file, std::string_view key) {
+  const std::optional<int64_t> id = file.find<int64_t>(key);
+  return id == -1 || id == int64_t{UINT32_MAX} ? std::nullopt : id;
+}
 
 Vocabulary read_gguf_vocabulary(const GgufFile& file) {
   const auto model = file.get<std::string>(key("model"));

@@ -122,20 +122,24 @@ bool looks_like_control(std::string_view token) {
          (token.starts_with("<｜") && token.ends_with("｜>"));
 }
 
+void add_special_token(const json& entry, TokenId id, Vocabulary& vocabulary) {
+  const std::string& content = text(entry, "content");
+  if (flag(entry, "single_word")) fail("single_word is not supported (\"{}\")", content);
+  const bool control = flag(entry, "special") || looks_like_control(content);
+  set_token(vocabulary, id, content, control ? TokenType::kControl : TokenType::kUserDefined);
+  vocabulary.special_rules.push_back({.token = id,
+                                      .strip_left = flag(entry, "lstrip"),
+                                      .strip_right = flag(entry, "rstrip"),
+                                      .normalized = flag(entry, "normalized")});
+}
+
 void read_added_tokens(const json& root, Vocabulary& vocabulary) {
   if (field(root, "added_tokens").is_null()) return;
   const json& added = list(root, "added_tokens");
   const size_t token_count = vocabulary.tokens.size() + added.size();
   for (const json& entry : added) {
-    const std::string& content = text(entry, "content");
-    if (flag(entry, "single_word")) fail("single_word is not supported (\"{}\")", content);
-    const TokenId id = read_id(field(entry, "id"), content, token_count);
-    const bool control = flag(entry, "special") || looks_like_control(content);
-    set_token(vocabulary, id, content, control ? TokenType::kControl : TokenType::kUserDefined);
-    vocabulary.special_rules.push_back({.token = id,
-                                        .strip_left = flag(entry, "lstrip"),
-                                        .strip_right = flag(entry, "rstrip"),
-                                        .normalized = flag(entry, "normalized")});
+    const TokenId id = read_id(field(entry, "id"), text(entry, "content"), token_count);
+    add_special_token(entry, id, vocabulary);
   }
 }
 
@@ -295,7 +299,22 @@ void read_boundary(const json& config, const char* key, std::optional<TokenId> t
   }
 }
 
+// The config may list added tokens that tokenizer.json lacks, each under its id.
+void read_further_tokens(const json& config, Vocabulary& vocabulary) {
+  if (field(config, "added_tokens_decoder").is_null()) return;
+  const json& added = required(config, "added_tokens_decoder", json::value_t::object);
+  const size_t token_count = vocabulary.tokens.size() + added.size();
+  for (const auto& [key, entry] : added.items()) {
+    const json number = json::parse(key, nullptr, /*allow_exceptions=*/false);
+    const TokenId id = read_id(number, text(entry, "content"), token_count);
+    if (id >= vocabulary.size() || vocabulary.types[id] == TokenType::kUnused) {
+      add_special_token(entry, id, vocabulary);
+    }
+  }
+}
+
 void read_config(const json& config, Vocabulary& vocabulary) {
+  read_further_tokens(config, vocabulary);
   vocabulary.bos = read_role(config, "bos_token", vocabulary);
   vocabulary.eos = read_role(config, "eos_token", vocabulary);
   read_boundary(config, "add_bos_token", vocabulary.bos, vocabulary.prompt_prefix);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
+#include <string_view>
 
 #include "tokenizer/vocabulary.h"
 
@@ -10,6 +13,9 @@ namespace tacit {
 class GgufFile;
 
 Vocabulary read_gguf_vocabulary(const GgufFile& file);
+
+// Empty too where the converter wrote -1, signed or not, for a token that the model lacks.
+std::optional<int64_t> find_gguf_token_id(const GgufFile& file, std::string_view key);
 
 // Reads tokenizer.json, and the tokenizer_config.json beside it if there is one.
 Vocabulary read_hf_vocabulary(const std::filesystem::path& folder_or_tokenizer_json);

@@ -42,6 +42,9 @@ std::optional<TokenizerPreset> find_tokenizer_preset(std::string_view name) {
   if (is({"llama-bpe", "llama3", "llama-v3"})) {
     return TokenizerPreset{.split_patterns = {kLlama3}, .ignore_merges = true, .add_bos = true};
   }
+  // The converter's name for Llama 3's tokenizer as many fine-tunes saved it, without
+  // ignore_merges.
+  if (is({"smaug-bpe"})) return TokenizerPreset{.split_patterns = {kLlama3}};
   if (is({"qwen2", "deepseek-r1-qwen"})) {
     return TokenizerPreset{.split_patterns = {kQwen2}, .normalize_nfc = true};
   }

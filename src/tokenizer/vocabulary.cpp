@@ -23,6 +23,21 @@ bool Vocabulary::is_special(TokenId token) const {
          type == TokenType::kUserDefined;
 }
 
+bool Vocabulary::drop_special_tokens_from(TokenId first) {
+  for (TokenId token = first; token < size(); ++token) {
+    if (!is_special(token) && types[token] != TokenType::kUnused) return false;
+    if (token == bos || token == eos || token == unknown ||
+        std::ranges::count(prompt_prefix, token) + std::ranges::count(prompt_suffix, token) > 0) {
+      return false;
+    }
+  }
+  tokens.resize(first);
+  types.resize(first);
+  if (!scores.empty()) scores.resize(first);
+  std::erase_if(special_rules, [&](const SpecialTokenRule& rule) { return rule.token >= first; });
+  return true;
+}
+
 void Vocabulary::validate() const {
   if (tokens.empty()) fail("the vocabulary has no tokens");
   if (types.size() != tokens.size()) fail("{} token types for {} tokens", types.size(), size());

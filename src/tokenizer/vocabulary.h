@@ -74,6 +74,10 @@ struct Vocabulary {
   int64_t size() const { return std::ssize(tokens); }
   bool is_special(TokenId token) const;
 
+  // Removes every id from `first` on. Returns false, and changes nothing, if one of them is an
+  // ordinary token or has a role such as BOS.
+  bool drop_special_tokens_from(TokenId first);
+
   // Throws an Error unless the tables agree in length and every id has a token.
   void validate() const;
 };

@@ -166,6 +166,7 @@ TEST(GgufModel, ReadsHowToGenerate) {
       open(model("qwen3", {{"general.sampling.temp", f32(0.5)},
                            {"general.sampling.top_k", typed<int32_t>(5, 20)},
                            {"general.sampling.penalty_repeat", f32(1.25)},
+                           {"tokenizer.ggml.eot_token_id", u32(UINT32_MAX)},
                            {"tokenizer.ggml.padding_token_id", u32(UINT32_MAX)}}));
   // Token 3 ends a turn only for GLM, and token 4 is not a control token.
   EXPECT_THAT(qwen.generation_defaults(),
@@ -244,7 +245,8 @@ TEST(GgufModel, IsFoundInAFolderOnlyIfItIsTheOneModel) {
   folder.write("Q8_0/a.gguf", model("qwen2").bytes());
   EXPECT_EQ(open_folder().config().architecture, "qwen2");
   folder.write("b.gguf", model("qwen3").bytes());
-  for (const char* other : {"config.json", "mmproj-F16.gguf", "._b.gguf"}) folder.write(other, "");
+  for (const char* other : {"config.json", "mmproj-F16.gguf", "b.MMProj.gguf", "._b.gguf"})
+    folder.write(other, "");
   EXPECT_EQ(open_folder().config().architecture, "qwen3");
   folder.write("c-00001-of-00002.gguf", "");
   folder.write("c-00002-of-00002.gguf", "");

@@ -175,6 +175,29 @@ TEST_F(HfModel, AppliesEachFamilysRules) {
               FieldsAre(4, 128, false, false, true));
 }
 
+TEST_F(HfModel, TakesTransformersDefaultsForAbsentKeys) {
+  for (const auto& [family, context] :
+       {std::pair{"llama", 2048}, {"qwen2", 32768}, {"qwen3", 32768}}) {
+    const Checkpoint model = open(fmt::format(
+        R"({{"model_type": "{}", "max_position_embeddings": null, "rms_norm_eps": null,
+             "rope_theta": null, "rope_scaling": null}})",
+        family));
+    EXPECT_EQ(model.config().context_length, context);
+    EXPECT_EQ(model.config().norm_epsilon, 1e-6F);
+    EXPECT_FLOAT_EQ(model.config().rope.frequencies.at(8), 0.01F);
+  }
+}
+
+TEST_F(HfModel, DropsAnAddedTokenThatHasNoEmbeddingUnlessItHasARole) {
+  const char* pad = R"("added_tokens_decoder": {"640": {"content": "<pad>", "special": true}})";
+  folder.write("tokenizer_config.json", fmt::format(R"({{{}, "pad_token": "<pad>"}})", pad));
+  const Vocabulary vocabulary = open().vocabulary();
+  EXPECT_EQ(vocabulary.size(), 640);
+  EXPECT_NO_THROW(vocabulary.validate());
+  folder.write("tokenizer_config.json", fmt::format(R"({{{}, "eos_token": "<pad>"}})", pad));
+  EXPECT_THAT([&] { open(); }, fails_with("640 rows, too few for the 641 tokens"));
+}
+
 TEST_F(HfModel, TiesEmbeddingsOnlyWithoutAnOutputMatrix) {
   const char* tied = R"({"tie_word_embeddings": true})";
   EXPECT_FALSE(open(tied).config().tied_embeddings);

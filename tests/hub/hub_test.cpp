@@ -58,11 +58,12 @@ class Hub : public ::testing::Test {
   }
 
   void publish_safetensors() {
-    for (const char* path : {"config.json", "tokenizer.json", "tokenizer_config.json", "README.md",
+    for (const char* path : {"tokenizer.json", "tokenizer_config.json", "README.md",
                              "chat_template.jinja", "model-1.safetensors", "model-2.safetensors",
                              "consolidated.safetensors", "onnx/config.json"}) {
       mock.files[path] = fmt::format("contents of {}", path);
     }
+    mock.files["config.json"] = read_text_file(test::data_path("models/llama-tiny/hf/config.json"));
     mock.files["generation_config.json"] = "";
     mock.files["model.safetensors.index.json"] =
         R"({"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}})";
@@ -121,6 +122,13 @@ TEST_F(Hub, DownloadsOnlyWhatIsNeeded) {
   for (const std::string& path : files_in_snapshot(snapshot())) {
     EXPECT_EQ(read_text_file(snapshot() / path), mock.files.at(path));
   }
+}
+
+TEST_F(Hub, RefusesAnUnsupportedModelBeforeItsWeights) {
+  publish_safetensors();
+  mock.files["config.json"] = R"({"model_type": "gemma3"})";
+  EXPECT_THAT([&] { resolve(); }, fails_with("config.json", "model_type is gemma3"));
+  EXPECT_THAT(mock.storage.take_requests(), IsEmpty());
 }
 
 TEST_F(Hub, MatchesAQuantExactly) {

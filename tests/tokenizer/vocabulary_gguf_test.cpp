@@ -38,6 +38,7 @@ TEST(VocabularyGguf, FollowsEachSetting) {
   const std::vector<std::tuple<Changes, std::string, Ids>> cases = {
       {{}, "baz", {2, 1}},
       {{{"pre", text("glm4")}}, "ba", {4}},
+      {{{"pre", text("smaug-bpe")}}, "ba", {2, 1}},
       {{{"pre", text("llama-bpe")}}, "ab", {0, 3}},
       {{{"pre", text("llama-bpe")}, {"add_bos_token", boolean(false)}}, "ab", {3}},
       {{{"add_eos_token", boolean(true)}, {"bos_token_id", u32(UINT32_MAX)}}, "a", {1, 0}},

@@ -97,6 +97,15 @@ TEST(VocabularyJson, TakesBoundaryTokensFromTheTemplateUnlessTheConfigDiffers) {
   }
 }
 
+TEST(VocabularyJson, AddsTheTokensThatOnlyTheConfigLists) {
+  const Tokenizer tokenizer(read("{}", R"({"added_tokens_decoder": {"12": {"content": "<s>"},
+      "14": {"content": "<e>", "special": true}, "100": {"content": "<think>"}}})"));
+  EXPECT_EQ(tokenizer.encode("<s><e><think>"), Ids({12, 14, 100}));
+  EXPECT_TRUE(tokenizer.is_control(12) && tokenizer.is_control(14) && !tokenizer.is_control(100));
+  EXPECT_THAT([] { read("{}", R"({"added_tokens_decoder": {"x": {"content": "<e>"}}})"); },
+              fails_with("tokenizer_config.json", "\"<e>\" has no valid id"));
+}
+
 TEST(VocabularyJson, RefusesByName) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"model": null})", "\"model\""},

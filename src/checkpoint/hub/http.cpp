@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "base/log.h"
+#include "checkpoint/model_files.h"
 
 namespace tacit {
 namespace {
@@ -39,9 +40,7 @@ size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
     response = {.status =
                     std::strtol(line.c_str() + std::min(line.find(' '), line.size()), nullptr, 10)};
   } else if (const size_t colon = line.find(':'); colon != std::string::npos) {
-    std::string name = line.substr(0, colon);
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-    std::string& value = response.headers[name];
+    std::string& value = response.headers[lower_case(line.substr(0, colon))];
     if (!value.empty()) value += ", ";
     value += line.substr(std::min(line.find_first_not_of(" \t", colon + 1), line.size()));
   }

@@ -5,12 +5,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <map>
 
 #include "base/error.h"
+#include "checkpoint/config_readers.h"
 #include "checkpoint/gguf_shards.h"
 #include "checkpoint/json_file.h"
+#include "checkpoint/model_files.h"
 
 namespace tacit {
 namespace {
@@ -21,12 +22,6 @@ using Paths = std::set<std::string>;
 constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr std::array kOptionalFiles = {"generation_config.json", "special_tokens_map.json",
                                        "chat_template.jinja", "chat_template.json"};
-
-std::string lower(std::string_view text) {
-  std::string result(text);
-  std::ranges::transform(result, result.begin(), [](unsigned char c) { return std::tolower(c); });
-  return result;
-}
 
 void require(const Paths& available, const std::string& path, Selection& selection) {
   if (!available.contains(path)) fail("it has no {}", path);
@@ -44,7 +39,7 @@ bool starts_with_type(std::string_view name) {
 
 // "UD-Q4_K_XL" of "GLM-5-UD-Q4_K_XL". A name without a type is its own quant.
 std::string quant_of(const std::string& name) {
-  const std::string folded = lower(name);
+  const std::string folded = lower_case(name);
   for (size_t begin = name.size(); begin-- > 1;) {
     const bool starts_word = name[begin - 1] == '-' || name[begin - 1] == '.';
     if (!starts_word || !starts_with_type(std::string_view(folded).substr(begin))) continue;
@@ -58,10 +53,7 @@ std::map<std::string, std::string> gguf_models(const Paths& available) {
   constexpr std::string_view kExtension = ".gguf";
   std::map<std::string, std::string> models;
   for (const std::string& path : available) {
-    const std::string name = lower(fs::path(path).filename().string());
-    const bool is_accessory = name.find("mmproj") != std::string::npos ||
-                              name.starts_with("imatrix") || name.ends_with(".imatrix.gguf");
-    if (!name.ends_with(kExtension) || is_accessory) continue;
+    if (!lower_case(path).ends_with(kExtension) || is_gguf_companion(path)) continue;
     const std::optional<ShardName> shard = parse_shard_name(path);
     models.emplace(shard ? shard->stem : path.substr(0, path.size() - kExtension.size()), path);
   }
@@ -73,7 +65,8 @@ bool is_called(const fs::path& stem, std::string_view quant) {
   const std::string name = stem.filename();
   const std::array<std::string, 5> names = {quant_of(name), stem.parent_path(), name,
                                             name + ".gguf", stem};
-  return std::ranges::any_of(names, [&](const auto& one) { return lower(one) == lower(quant); });
+  return std::ranges::any_of(names,
+                             [&](const auto& one) { return lower_case(one) == lower_case(quant); });
 }
 
 std::string choose_gguf(const Paths& available, std::string_view quant) {
@@ -119,6 +112,8 @@ Selection select_safetensors(const Paths& available, FetchFile fetch) {
     if (available.contains(path)) selection.files.emplace_back(path);
   }
   require(available, "config.json", selection);
+  // An unsupported model is refused before hours are spent on its weights.
+  read_json_config(JsonObject::read(fetch("config.json")));
   Paths weights;
   if (available.contains(kIndex)) {
     selection.files.emplace_back(kIndex);

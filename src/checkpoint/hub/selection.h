@@ -23,7 +23,7 @@ using FetchFile = FunctionRef<std::filesystem::path(const std::string& path)>;
 
 // Picks from `available` the shards of the GGUF called `quant`. With no quant, picks the
 // safetensors model, or else the only GGUF. Throws an Error that lists the quants if that does not
-// single one out, or that names a missing file.
+// single one out, or that names a missing file or an unsupported setting of config.json.
 Selection select_files(const std::set<std::string>& available, std::string_view quant,
                        ModelPart part, FetchFile fetch);
 
