@@ -1,26 +1,34 @@
 """Runs `tacit serve`, and holds its answers to recorded ones."""
 
 import contextlib
+import http.client
+import json
 import os
+import random
 import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import openai
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TACIT_BINARY", ROOT / "build" / "tacit"))
 DATA = ROOT / "tests" / "data"
 MODELS = DATA / "models"
+LLAMA = MODELS / "llama-tiny" / "model-bf16.gguf"  # dense attention
+GLM52 = MODELS / "glm52-tiny" / "model-bf16.gguf"  # sparse attention, and a context of a million
 
+RAW = {"ignore_eos": True, "return_tokens_as_token_ids": True}
 FLOAT32_ERROR = 2e-3
 START_SECONDS = 900  # a first start may download the model
+PATIENCE_SECONDS = 300  # only a hang takes this long
 
 
 class StartError(Exception):
@@ -45,6 +53,41 @@ class Server:
     def post(self, route: str, **body: Any) -> Any:
         """For the routes that the client has no method for."""
         return self.client.post(self.url + route, body=body, cast_to=object)
+
+    def metric(self, name: str) -> float:
+        page = self.client.get(self.url + "/metrics", cast_to=str)
+        families = text_string_to_metric_families(page)
+        (value,) = (s.value for f in families for s in f.samples if s.name == f"tacit:{name}")
+        return value
+
+    def connect(self) -> contextlib.closing[http.client.HTTPConnection]:
+        address = self.url.removeprefix("http://")
+        return contextlib.closing(http.client.HTTPConnection(address, timeout=PATIENCE_SECONDS))
+
+    @contextlib.contextmanager
+    def open_stream(self, prompt: list[int], count: int) -> Iterator[http.client.HTTPResponse]:
+        """A greedy completion as raw events, which has been submitted when this yields."""
+        body = {"prompt": prompt, "max_tokens": count, "temperature": 0, "logprobs": 0}
+        with self.connect() as connection:
+            connection.request("POST", "/v1/completions", json.dumps(body | RAW | {"stream": True}))
+            with connection.getresponse() as response:
+                yield response
+
+
+@dataclass
+class Generation:
+    """Two are equal if they have the same tokens and logprobs, to the bit."""
+
+    tokens: list[int]
+    top_logprobs: list[dict[str, float]]
+    cached: int = field(compare=False)
+
+
+def wait_until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 def wait_for_url(process: subprocess.Popen[bytes], log: Path) -> str:
@@ -86,10 +129,27 @@ def complete_greedily(server: Server, prompt: list[int], count: int, **fields: A
         prompt=prompt,
         max_tokens=count,
         temperature=0,
-        extra_body={"ignore_eos": True, "return_tokens_as_token_ids": True},
+        extra_body=RAW,
         **fields,
     )
     return reply.choices[0].logprobs
+
+
+def generate(server: Server, prompt: list[int], count: int, **fields: Any) -> Generation:
+    """Greedy, unless `fields` say otherwise."""
+    body = {"prompt": prompt, "max_tokens": count, "temperature": 0, "logprobs": 5}
+    reply = server.post("/v1/completions", **(body | RAW | fields))
+    logprobs = reply["choices"][0]["logprobs"]
+    return Generation(
+        tokens=[int(token.removeprefix("token_id:")) for token in logprobs["tokens"]],
+        top_logprobs=logprobs["top_logprobs"],
+        cached=reply["usage"]["prompt_tokens_details"]["cached_tokens"],
+    )
+
+
+def random_prompt(first: int, length: int) -> list[int]:
+    """For the tiny models. Prompts share a prefix only if `first` is the same."""
+    return [first, *random.Random(first).choices(range(600), k=length - 1)]
 
 
 def spelled(tokens: list[int]) -> list[str]:

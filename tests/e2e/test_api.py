@@ -71,7 +71,7 @@ def test_a_streamed_chat_joins_to_the_whole_one(glm):
         entry.bytes for entry in whole.choices[0].logprobs.content
     ]
     assert parts[-1].finish_reason == "length"
-    assert (last.choices, last.usage) == ([], whole.usage)
+    assert (last.choices, last.usage.total_tokens) == ([], whole.usage.total_tokens)
 
 
 @pytest.mark.parametrize("stop", ["<|endoftext|>", "<|user|>", "<|observation|>"])

@@ -5,9 +5,8 @@ from urllib.parse import urlsplit
 
 import openai
 import pytest
-from serving import MODELS, StartError, serve
+from serving import LLAMA, MODELS, StartError, serve
 
-LLAMA = MODELS / "llama-tiny" / "model-bf16.gguf"
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
