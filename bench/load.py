@@ -120,8 +120,8 @@ def peer_command(options: argparse.Namespace) -> list[str]:
     longest = options.shared_tokens + options.turns * (options.user_tokens + options.reply_tokens)
     # The slots split the context evenly, and each needs a few tokens to spare.
     context = options.streams * 256 * math.ceil((longest + 8) / 256)
-    sizes = ["-np", str(options.streams), "-c", str(context)]
-    return [options.peer, "-m", options.model, *sizes, *shlex.split(options.peer_flags)]
+    flags = ["-np", str(options.streams), "-c", str(context), "--log-disable"]
+    return [options.peer, "-m", options.model, *flags, *shlex.split(options.peer_flags)]
 
 
 def measure_conversations(
