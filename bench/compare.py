@@ -134,7 +134,7 @@ def parse_options() -> argparse.Namespace:
     add("model", type=Path, help="a GGUF file")
     add("--peer", type=Path, required=True, help="the folder of ik_llama.cpp's programs")
     add("--tacit", type=Path, default=BUILD / "tacit", help="the program")
-    add("--roofline", type=Path, default=BUILD / "roofline", help="built from roofline.cpp")
+    add("--roofline", type=Path, default=BUILD / "bench/roofline", help="built from roofline.cpp")
     add("--threads", type=int, default=2, help="for every side (default: 2)")
     add("--rounds", type=int, default=5, help="default: 5")
     add("--rows", nargs="+", choices=GROUPS, default=GROUPS, help="default: all")

@@ -29,7 +29,7 @@ class Backend : public Ops {
   // `tensor` is [outputs][inputs], or a stack of those. Reads nothing yet.
   virtual const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) = 0;
 
-  virtual const CacheStream* declare_cache_stream(int64_t width) = 0;
+  virtual const CacheStream* declare_cache_stream(int64_t heads, int64_t head_dim) = 0;
 
   virtual Vector upload(std::span<const float> values) = 0;
 

@@ -38,18 +38,17 @@ float choose_scale(std::span<const float> values) {
 }  // namespace
 
 void encode_fp8_row(std::span<const float> values, std::byte* row) {
-  const int64_t bytes = fp8_row_bytes(std::ssize(values));
   const float scale = choose_scale(values);
-  std::fill_n(row, bytes, std::byte{0});
-  std::memcpy(row + bytes - sizeof scale, &scale, sizeof scale);
-  if (std::isnan(scale)) return;
   const float inverse = 1 / scale;
-  std::ranges::transform(values, row, [&](float value) { return to_e4m3(value * inverse); });
+  std::memcpy(row + values.size(), &scale, sizeof scale);
+  std::ranges::transform(values, row, [&](float value) {
+    return std::isnan(scale) ? std::byte{0} : to_e4m3(value * inverse);
+  });
 }
 
 float fp8_row_scale(const std::byte* row, int64_t width) {
   float scale = 0;
-  std::memcpy(&scale, row + fp8_row_bytes(width) - sizeof scale, sizeof scale);
+  std::memcpy(&scale, row + width, sizeof scale);
   return scale;
 }
 

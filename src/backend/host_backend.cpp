@@ -32,11 +32,13 @@ const Matrix* HostBackend::keep(std::unique_ptr<HostMatrix> matrix) {
   return matrices_.emplace_back(std::move(matrix)).get();
 }
 
-const CacheStream* HostBackend::declare_cache_stream(int64_t width) {
+const CacheStream* HostBackend::declare_cache_stream(int64_t heads, int64_t head_dim) {
   HostCacheStream& stream = cache_streams_.emplace_back();
-  stream.width = width;
-  stream.row_bytes = cache_format_ == CacheFormat::kFp8 ? fp8_row_bytes(width)
-                                                        : width * value_bytes(cache_format_);
+  stream.width = heads * head_dim;
+  stream.heads = heads;
+  stream.head_bytes = cache_format_ == CacheFormat::kFp8 ? fp8_row_bytes(head_dim)
+                                                         : head_dim * value_bytes(cache_format_);
+  stream.row_bytes = heads * stream.head_bytes;
   stream.format = cache_format_;
   return &stream;
 }
@@ -65,6 +67,7 @@ int64_t HostBackend::cache_bytes_per_slot() const {
 
 void HostBackend::load(int64_t cache_slots, const std::function<void(double)>& /*progress*/) {
   for (HostCacheStream& stream : cache_streams_) {
+    stream.slots = cache_slots;
     stream.memory = Buffer(cache_slots * stream.row_bytes);
   }
 }
@@ -83,26 +86,33 @@ int64_t HostBackend::working_bytes(int64_t rows) const {
 
 void HostBackend::copy_slots(int64_t from, int64_t to, int64_t count) {
   for (const HostCacheStream& stream : cache_streams_) {
-    std::memmove(stream.row(to), stream.row(from), count * stream.row_bytes);
+    for (int64_t head = 0; head < stream.heads; ++head) {
+      std::memmove(stream.at(to, head), stream.at(from, head), count * stream.head_bytes);
+    }
+  }
+}
+
+void HostBackend::for_each_exported_piece(int64_t first_slot, int64_t bytes,
+                                          FunctionRef<void(int64_t, std::span<std::byte>)> body) {
+  for (int64_t slot = first_slot, offset = 0; offset < bytes; ++slot) {
+    for (const HostCacheStream& stream : cache_streams_) {
+      for (int64_t head = 0; head < stream.heads; ++head, offset += stream.head_bytes) {
+        body(offset, std::span(stream.at(slot, head), stream.head_bytes));
+      }
+    }
   }
 }
 
 void HostBackend::export_slots(int64_t first, std::span<std::byte> out) {
-  for (int64_t slot = first; !out.empty(); ++slot) {
-    for (const HostCacheStream& stream : cache_streams_) {
-      std::memcpy(out.data(), stream.row(slot), stream.row_bytes);
-      out = out.subspan(stream.row_bytes);
-    }
-  }
+  for_each_exported_piece(first, std::ssize(out), [&](int64_t offset, std::span<std::byte> piece) {
+    std::memcpy(&out[offset], piece.data(), piece.size());
+  });
 }
 
 void HostBackend::import_slots(int64_t first, std::span<const std::byte> in) {
-  for (int64_t slot = first; !in.empty(); ++slot) {
-    for (const HostCacheStream& stream : cache_streams_) {
-      std::memcpy(stream.row(slot), in.data(), stream.row_bytes);
-      in = in.subspan(stream.row_bytes);
-    }
-  }
+  for_each_exported_piece(first, std::ssize(in), [&](int64_t offset, std::span<std::byte> piece) {
+    std::memcpy(piece.data(), &in[offset], piece.size());
+  });
 }
 
 void HostBackend::begin_step(const Step& step) {

@@ -31,10 +31,15 @@ constexpr int64_t value_bytes(CacheFormat format) {
   return format == CacheFormat::kBf16 ? 2 : 4;
 }
 
+// Laid out as [heads][slots][head_dim], so that a head's adjacent slots are one stream of memory.
 struct HostCacheStream : CacheStream {
-  std::byte* row(int64_t slot) const { return memory.data() + slot * row_bytes; }
+  std::byte* at(int64_t slot, int64_t head = 0) const {
+    return memory.data() + (head * slots + slot) * head_bytes;
+  }
 
   CacheFormat format = CacheFormat::kFloat32;
+  int64_t head_bytes = 0;
+  int64_t slots = 0;
   Buffer memory;
 };
 
@@ -51,7 +56,7 @@ inline const HostCacheStream& on_host(const CacheStream& stream) {
 class HostBackend : public Backend {
  public:
   const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override;
-  const CacheStream* declare_cache_stream(int64_t width) override;
+  const CacheStream* declare_cache_stream(int64_t heads, int64_t head_dim) override;
   Vector upload(std::span<const float> values) override;
   std::byte* allocate(int64_t bytes) override;
   int64_t weight_bytes() const override;
@@ -80,6 +85,10 @@ class HostBackend : public Backend {
   void for_each_row(Rows rows, FunctionRef<void(int64_t)> body);
 
  private:
+  // Calls body(offset, piece) for the pieces of cache that make up `bytes` bytes of exported slots.
+  void for_each_exported_piece(int64_t first_slot, int64_t bytes,
+                               FunctionRef<void(int64_t, std::span<std::byte>)> body);
+
   ThreadTeam team_;
   CacheFormat cache_format_;
   std::vector<std::unique_ptr<HostMatrix>> matrices_;

@@ -48,7 +48,10 @@ struct Matrix {
 struct CacheStream {
   virtual ~CacheStream() = default;
 
+  int64_t head_dim() const { return width / heads; }
+
   int64_t width = 0;
+  int64_t heads = 1;  // equal parts of a row that attention reads separately
   int64_t row_bytes = 0;
 };
 
@@ -80,7 +83,6 @@ struct Selection {
 struct GroupedAttention {
   const CacheStream* keys = nullptr;    // [kv_heads * head_dim]
   const CacheStream* values = nullptr;  // [kv_heads * head_dim]
-  int64_t head_dim = 0;
   float scale = 0;
 };
 
@@ -110,8 +112,8 @@ struct Routing {
 // Tokens, positions, slots and page tables come from the step that was begun last, and an op that
 // uses them takes that step's rows. An output may be its op's input only where that is stated.
 //
-// A row's result never depends on the other rows of its step, or on the number of threads. Ties
-// between scores go to the lower index.
+// A row's result never depends on the other rows of its step, or on the number of threads, except
+// that a NaN may reach earlier rows of its own sequence. Ties between scores go to the lower index.
 class Ops {
  public:
   virtual ~Ops() = default;

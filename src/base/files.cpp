@@ -31,11 +31,18 @@ class OpenFile {
   int descriptor_;
 };
 
+bool is_in_memory(const std::byte& mapped) {
+  const auto page_size = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const std::byte* page = &mapped - reinterpret_cast<uintptr_t>(&mapped) % page_size;
+  unsigned char state = 0;
+  return mincore(const_cast<std::byte*>(page), 1, &state) == 0 && (state & 1) != 0;
+}
+
 }  // namespace
 
 MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   const OpenFile file(path_, O_NONBLOCK);  // opening a pipe must not wait for a writer
-  struct stat status {};
+  struct stat status{};
   if (fstat(file.descriptor(), &status) != 0) fail("{}: {}", path_.string(), errno_text());
   if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path_.string());
   const auto size = static_cast<size_t>(status.st_size);
@@ -54,6 +61,7 @@ void MappedFile::release(std::span<const std::byte> range) const {
 }
 
 void MappedFile::prefetch(std::span<const std::byte> range) const {
+  if (range.empty() || (is_in_memory(range.front()) && is_in_memory(range.back()))) return;
   // The kernel cuts each request down to the device's read-ahead size, which may be this small.
   constexpr size_t kPiece = 128 << 10;
   for (size_t done = 0; done < range.size(); done += kPiece) {

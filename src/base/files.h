@@ -23,7 +23,8 @@ class MappedFile {
   // stay readable, and stay in the page cache.
   void release(std::span<const std::byte> range) const;
 
-  // Starts reading `range`, a part of bytes(), from the disk without waiting for it.
+  // Starts reading `range`, a part of bytes(), from the disk without waiting for it, unless both of
+  // its ends are in memory.
   void prefetch(std::span<const std::byte> range) const;
 
  private:

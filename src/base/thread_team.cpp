@@ -70,6 +70,10 @@ void ThreadTeam::bind_caller() {
   }
 }
 
+void ThreadTeam::bind_memory(std::span<std::byte> memory, int node) const {
+  topology_->bind_memory(memory, *std::ranges::find(places_, node, &ThreadPlace::node));
+}
+
 void ThreadTeam::for_ranges(int64_t units, FunctionRef<void(Range, int)> body, int64_t grain) {
   if (units <= grain || size() == 1) {
     if (units > 0) body({0, units}, 0);

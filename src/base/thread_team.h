@@ -33,13 +33,15 @@ class ThreadTeam {
   int size() const { return static_cast<int>(places_.size()); }
   int nodes() const { return static_cast<int>(queues_.size()); }
   int node_of(int thread) const { return places_[thread].node; }
-  const Topology& topology() const { return *topology_; }
+
+  // Asks for untouched memory to be placed on a node.
+  void bind_memory(std::span<std::byte> memory, int node) const;
 
   // Moves the calling thread to the place kept for it. Threads that it starts later inherit that.
   void bind_caller();
 
-  // Calls body(range, thread) on ranges that cover [0, units), none but the last shorter than
-  // `grain`. `thread` is below size(), and is for picking scratch.
+  // Calls body(range, thread) on ranges that cover [0, units), of `grain` units or more where it
+  // can. `thread` is below size(), and is for picking scratch.
   void for_ranges(int64_t units, FunctionRef<void(Range, int)> body, int64_t grain = 1);
 
   // Calls body(node, range, thread) on ranges that cover [0, units(node)) for each node. Threads

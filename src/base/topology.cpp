@@ -95,16 +95,18 @@ int Topology::default_threads() const {
 
 std::vector<ThreadPlace> Topology::place_threads(int threads) const {
   std::vector<ThreadPlace> places;
-  const int nodes = std::min(threads, static_cast<int>(nodes_.size()));
-  for (int node = 0; node < nodes; ++node) {
-    ThreadPlace anywhere{node, {}};
-    for (const Core& core : nodes_[node].cores) {
-      if (threads == core_count()) places.push_back({node, core});
+  const int cores = core_count();
+  int64_t cores_so_far = 0;
+  for (const Node& node : nodes_) {
+    cores_so_far += std::ssize(node.cores);
+    const auto end = static_cast<size_t>(divide_up(threads * cores_so_far, cores));
+    if (end == places.size()) continue;
+    ThreadPlace anywhere{places.empty() ? 0 : places.back().node + 1, node.memory, {}};
+    for (const Core& core : node.cores) {
+      if (threads == cores) places.push_back({anywhere.node, node.memory, core});
       anywhere.processors.insert(anywhere.processors.end(), core.begin(), core.end());
     }
-    if (threads != core_count()) {
-      places.insert(places.end(), even_part(threads, node, nodes).size(), anywhere);
-    }
+    places.resize(end, anywhere);
   }
   return places;
 }
@@ -113,11 +115,11 @@ void Topology::bind_this_thread(const ThreadPlace& place) const {
   hwloc_set_cpubind(hwloc_, make_bitmap(place.processors).get(), HWLOC_CPUBIND_THREAD);
 }
 
-void Topology::bind_memory(std::span<std::byte> memory, int node) const {
+void Topology::bind_memory(std::span<std::byte> memory, const ThreadPlace& reader) const {
   if (nodes_.size() == 1) return;
   // Without HWLOC_MEMBIND_STRICT a full node spills to the others.
   hwloc_set_area_membind(hwloc_, memory.data(), memory.size(),
-                         make_bitmap({&nodes_[node].memory, 1}).get(), HWLOC_MEMBIND_BIND,
+                         make_bitmap({&reader.memory, 1}).get(), HWLOC_MEMBIND_BIND,
                          HWLOC_MEMBIND_BYNODESET);
 }
 

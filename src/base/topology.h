@@ -14,6 +14,7 @@ namespace tacit {
 // Where one thread of a team runs.
 struct ThreadPlace {
   int node = 0;                 // counts the NUMA nodes in use, from 0
+  int memory = 0;               // the system's number for that node
   std::vector<int> processors;  // the system's numbers for those it may run on
 };
 
@@ -36,14 +37,14 @@ class Topology {
   // One for each physical core, or fewer under a quota of processor time.
   int default_threads() const;
 
-  // Spreads threads evenly over the nodes, lowest node first. When there is one for every core,
+  // Spreads threads over the nodes in proportion to their cores. When there is one for every core,
   // each is pinned to its own. Otherwise they keep to their node but may move within it, since
   // other programs have the remaining cores.
   std::vector<ThreadPlace> place_threads(int threads) const;
 
   // Both are hints: they do nothing where the system does not allow them.
   void bind_this_thread(const ThreadPlace& place) const;
-  void bind_memory(std::span<std::byte> memory, int node) const;
+  void bind_memory(std::span<std::byte> memory, const ThreadPlace& reader) const;
 
  private:
   using Core = std::vector<int>;  // its processors

@@ -32,6 +32,12 @@ void check_attention(const LatentAttentionConfig& attention, const ModelConfig& 
     fail("{}: a query head of {} dimensions must be wider than its {} rope dimensions", file,
          attention.nope_dim + attention.rope_dim, attention.rope_dim);
   }
+  // The kernels take cached keys two values at a time.
+  for (const int64_t width :
+       {attention.kv_rank, attention.indexer ? attention.indexer->head_dim : 0}) {
+    if (width % 2 != 0)
+      fail("{}: cached keys need an even number of dimensions, not {}", file, width);
+  }
   if (!attention.indexer) return;
   if (attention.indexer->head_dim < attention.rope_dim) {
     fail("{}: an indexer head of {} dimensions cannot hold {} rope dimensions", file,

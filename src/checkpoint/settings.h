@@ -12,26 +12,26 @@
 // Reads numbers within a range from any `Settings` that has GgufFile's find(), get() and reject().
 namespace tacit {
 
-struct Range {
+struct Bounds {
   int64_t min = 0;
   int64_t max = 0;
 };
 
 // Far above any real model's sizes, and low enough that no product of them overflows.
-constexpr Range kCount{1, 1 << 14};  // layers, heads, experts, and the dimensions of a head
-constexpr Range kCountOrZero{0, kCount.max};
-constexpr Range kWidth{1, 1 << 22};  // a side of a matrix
-constexpr Range kPositions{1, 1 << 30};
+constexpr Bounds kCount{1, 1 << 14};  // layers, heads, experts, and the dimensions of a head
+constexpr Bounds kCountOrZero{0, kCount.max};
+constexpr Bounds kWidth{1, 1 << 22};  // a side of a matrix
+constexpr Bounds kPositions{1, 1 << 30};
 
 // Without a `fallback`, the key is required.
 template <class Settings>
-int64_t read_size(const Settings& settings, std::string_view key, Range range,
+int64_t read_size(const Settings& settings, std::string_view key, Bounds bounds,
                   std::optional<int64_t> fallback = std::nullopt) {
   const int64_t size = fallback ? settings.template find<int64_t>(key).value_or(*fallback)
                                 : settings.template get<int64_t>(key);
-  if (size < range.min || size > range.max) {
+  if (size < bounds.min || size > bounds.max) {
     settings.reject(key,
-                    fmt::format("is {}, but must be from {} to {}", size, range.min, range.max));
+                    fmt::format("is {}, but must be from {} to {}", size, bounds.min, bounds.max));
   }
   return size;
 }

@@ -58,14 +58,16 @@ class GroupedAttentionLayers final : public AttentionLayers {
   };
 
   Layer declare(const ModelConfig& config, const Weights& weights) const {
-    Layer layer{.query = weights.matrix("attn_q", {query_width_, config.hidden}),
-                .key = weights.matrix("attn_k", {kv_width_, config.hidden}),
-                .value = weights.matrix("attn_v", {kv_width_, config.hidden}),
-                .output = weights.matrix("attn_output", {config.hidden, query_width_}),
-                .attention = {.keys = weights.backend().declare_cache_stream(kv_width_),
-                              .values = weights.backend().declare_cache_stream(kv_width_),
-                              .head_dim = config_.head_dim,
-                              .scale = config.attention_scale}};
+    Layer layer{
+        .query = weights.matrix("attn_q", {query_width_, config.hidden}),
+        .key = weights.matrix("attn_k", {kv_width_, config.hidden}),
+        .value = weights.matrix("attn_v", {kv_width_, config.hidden}),
+        .output = weights.matrix("attn_output", {config.hidden, query_width_}),
+        .attention = {
+            .keys = weights.backend().declare_cache_stream(config_.kv_heads, config_.head_dim),
+            .values = weights.backend().declare_cache_stream(config_.kv_heads, config_.head_dim),
+
+            .scale = config.attention_scale}};
     if (config_.qkv_bias) {
       layer.query_bias = weights.bias("attn_q", query_width_);
       layer.key_bias = weights.bias("attn_k", kv_width_);

@@ -22,7 +22,7 @@ IndexerLayers::IndexerLayers(const ModelConfig& config, const Weights& weights, 
                                                       MatrixUse::kFloatProduct),
                            .key_norm = own.vector("indexer.k_norm", dim),
                            .key_norm_bias = own.bias("indexer.k_norm", dim),
-                           .keys = backend.declare_cache_stream(dim)};
+                           .keys = backend.declare_cache_stream(1, dim)};
   }
   // Attention rotates the end of each head, but the indexer its start.
   rotation_ = {backend.upload(config.rope.frequencies), rope_style, dim, /*offset=*/0};

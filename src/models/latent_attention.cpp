@@ -76,7 +76,7 @@ class LatentAttentionLayers final : public AttentionLayers {
             .latent_down = weights.matrix("attn_kv_a_mqa", {latent_dim(), config.hidden}),
             .latent_norm = weights.vector("attn_kv_a_norm", rank),
             .query_up = weights.matrix("attn_q_b", {heads * head_dim(), config_.q_rank}),
-            .attention = {.latents = weights.backend().declare_cache_stream(latent_dim()),
+            .attention = {.latents = weights.backend().declare_cache_stream(1, latent_dim()),
                           .key_up = weights.matrix("attn_k_b", {heads, rank, config_.nope_dim}),
                           .value_up = weights.matrix("attn_v_b", {heads, config_.value_dim, rank}),
                           .scale = config.attention_scale},

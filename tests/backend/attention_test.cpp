@@ -44,9 +44,9 @@ Scenario grouped(GroupedShape shape, const Shapes& shapes,
                  Batching batching = Batching::kTogether) {
   return [=](Bench& bench) {
     const Sequences sequences(shapes);
-    const GroupedAttention attention{bench->declare_cache_stream(shape.kv_heads * shape.head_dim),
-                                     bench->declare_cache_stream(shape.kv_heads * shape.head_dim),
-                                     shape.head_dim, 1 / std::sqrt(1.F * shape.head_dim)};
+    const GroupedAttention attention{bench->declare_cache_stream(shape.kv_heads, shape.head_dim),
+                                     bench->declare_cache_stream(shape.kv_heads, shape.head_dim),
+                                     1 / std::sqrt(1.F * shape.head_dim)};
     bench->load(sequences.pool_slots(), {});
     bench.fill_cache(*attention.keys, sequences, Values::kWhole);
     bench.fill_cache(*attention.values, sequences, Values::kWhole);
@@ -89,7 +89,7 @@ Scenario latent(LatentShape shape, const Shapes& shapes, int64_t top_k,
   return [=](Bench& bench) {
     const Sequences sequences(shapes);
     const int64_t count = sequences.added().rows();
-    LatentAttention attention{bench->declare_cache_stream(shape.rank + shape.rope),
+    LatentAttention attention{bench->declare_cache_stream(1, shape.rank + shape.rope),
                               bench.matrix(shape.type, {shape.heads, shape.rank, shape.nope}),
                               bench.matrix(shape.type, {shape.heads, shape.value, shape.rank}),
                               1 / std::sqrt(1.F * shape.rank)};
@@ -125,6 +125,9 @@ TEST_P(OpTest, AttentionGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
   const Shapes shapes{{250, 30}, {700, 2}};
   EXPECT_EQ(run(options(1), grouped({6, 2, 32}, shapes)),
             run(options(5), grouped({6, 2, 32}, shapes, Batching::kRowByRow)));
+  // More segments than two threads take in one wave.
+  EXPECT_EQ(run(options(1), grouped({3, 3, 8}, {{5000, 1}})),
+            run(options(2), grouped({3, 3, 8}, {{5000, 1}})));
   constexpr LatentShape kWide{40, 64, 32, 16, 32, WeightType::kQ8_0};
   for (const LatentShape shape : {kSmall, kWide}) {
     EXPECT_EQ(run(options(1), latent(shape, shapes, 270)),
@@ -137,7 +140,7 @@ Scenario selection(int64_t heads, int64_t dim, const Shapes& shapes, int64_t top
   return [=](Bench& bench) {
     const Sequences sequences(shapes);
     const int64_t count = sequences.added().rows();
-    const CacheStream& keys = *bench->declare_cache_stream(dim);
+    const CacheStream& keys = *bench->declare_cache_stream(1, dim);
     bench->load(sequences.pool_slots(), {});
     bench.fill_cache(keys, sequences, Values::kWhole);
 

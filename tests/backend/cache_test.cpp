@@ -8,6 +8,7 @@
 #include "backend/cpu/kernels.h"
 #include "backend/fp8.h"
 #include "backend/harness.h"
+#include "base/arithmetic.h"
 
 namespace tacit::test {
 namespace {
@@ -63,8 +64,8 @@ TEST(CacheSlots, CopyAndImportCarryEveryStream) {
   for (const CacheType type : {CacheType::kAuto, CacheType::kFp8}) {
     Bench bench({.threads = 1, .cache_type = type});
     const Sequences sequences({{0, 96}});
-    const CacheStream* streams[] = {bench->declare_cache_stream(6),
-                                    bench->declare_cache_stream(40)};
+    const CacheStream* streams[] = {bench->declare_cache_stream(3, 6),
+                                    bench->declare_cache_stream(1, 40)};
     bench->load(sequences.pool_slots(), {});
     for (const CacheStream* stream : streams)
       bench.fill_cache(*stream, sequences, Values::kGaussian);

@@ -189,6 +189,7 @@ TEST(GgufModel, RefusesBadSettingsByName) {
       {"llama", {{"attention.head_count", u32(0)}}, "head_count is 0"},
       {"llama", {{"attention.head_count_kv", u32(3)}}, "cannot share 3 key-value heads"},
       {"llama", {{"attention.key_length", u32(5)}}, "even number"},
+      {"glm-dsa", {{"attention.indexer.key_length", u32(63)}}, "even number"},
       {"llama", {{"attention.value_length", u32(8)}}, "value_length is 8"},
       {"llama", {{"attention.layer_norm_rms_epsilon", f32(NAN)}}, "epsilon is nan"},
       {"llama", {{"attention.sliding_window", u32(128)}}, "sliding windows"},

@@ -35,7 +35,7 @@ def test_version_lists_instruction_sets_that_can_be_forced():
     assert "abacus" in unknown.stderr
 
 
-@pytest.mark.parametrize("command", [[], ["serve"], ["tokenize"], ["bench"]])
+@pytest.mark.parametrize("command", [[], ["serve"], ["tokenize"], ["bench"], ["profile"], ["eval"]])
 def test_help_is_a_result(command):
     result = run(*command, "--help")
     assert (result.returncode, result.stderr) == (0, "")
@@ -53,6 +53,11 @@ def test_help_is_a_result(command):
         (["serve", MODEL, "--api-key", ""], 2, "--api-key"),
         (["serve", MODEL, "--dtype", "int3"], 2, "--dtype"),
         (["serve", MODEL, "--max-num-seqs", "0"], 2, "--max-num-seqs"),
+        (["serve", MODEL, "--decode-share", "1"], 2, "--decode-share"),
+        (["serve", MODEL, "--decode-share", "nan"], 2, "--decode-share"),
+        (["serve", MODEL, "--kv-cache-dir-size", "lots"], 2, "--kv-cache-dir-size"),
+        (["serve", MODEL, "--kv-cache-dir", MODEL, "--no-enable-prefix-caching"], 2, "excludes"),
+        (["serve", MODEL, "--port", "0", "--kv-cache-dir", MODEL], 1, "Not a directory"),
         (["bench", MODEL, "--streams", "two"], 2, "--streams"),
         (["bench", MODEL, "-p", "0", "-n", "0"], 2, "nothing to measure"),
         (["tokenize", ROOT / "absent.gguf"], 1, "absent.gguf"),

@@ -28,6 +28,6 @@ std::vector<ThreadPlace> Topology::place_threads(int threads) const {
 
 void Topology::bind_this_thread(const ThreadPlace& /*place*/) const {}
 
-void Topology::bind_memory(std::span<std::byte> /*memory*/, int /*node*/) const {}
+void Topology::bind_memory(std::span<std::byte> /*memory*/, const ThreadPlace& /*reader*/) const {}
 
 }  // namespace tacit

@@ -74,7 +74,8 @@ TEST_F(ApiTest, AKeyGuardsAllButHealth) {
 TEST_F(ApiTest, AModelWithoutATemplateCompletesButDoesNotChat) {
   Server bare({.port = 0});
   bare.serve({.name = "bare", .generator = generator, .tokenizer = tokenizer});
-  const Response response = call(bare, kChat, R"({"messages": [{"role": "user"}]})");
+  const Response response =
+      call(bare, kChat, R"({"messages": [{"role": "user", "content": "a"}]})");
   EXPECT_EQ(response.status, 400);
   EXPECT_EQ(error_code(response), "no_chat_template");
   EXPECT_EQ(call(bare, kCompletions, kWhole).status, 200);

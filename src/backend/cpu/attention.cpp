@@ -25,7 +25,7 @@ void Attention::run(const Step& step, const AttentionJob& job) {
 }
 
 void Attention::plan_groups(int64_t most_queries) {
-  const int64_t key_heads = job_.keys->width / job_.key_dim();
+  const int64_t key_heads = job_.keys->heads;
   const int64_t sharing = job_.queries.heads / key_heads;
   const int64_t group_heads = std::min(sharing, most_queries);
   const int64_t rows = job_.queries.first_head.count;
@@ -76,28 +76,44 @@ void Attention::run_by_group() {
   });
 }
 
+// Segments go in waves, so that the scratch does not grow with the context. A group's first segment
+// starts its whole, and the others wait in `wave` to be merged into that.
 void Attention::run_by_segment() {
-  const int64_t count = groups_.back().first_part + groups_.back().segments();
-  auto* parts = shared_parts_.reserve<float>(count * part_values());
-  context_.team.for_ranges(count, [&](Range units, int thread) {
-    auto group = std::ranges::upper_bound(groups_, units.begin, {}, &Group::first_part) - 1;
-    for (int64_t part = units.begin; part < units.end; ++group) {
-      pack_queries(*group, scratch_[thread]);
-      for (; part < std::min(units.end, group->first_part + group->segments()); ++part) {
-        attend(*group, part - group->first_part, scratch_[thread], part_at(parts, part));
+  const int64_t groups = std::ssize(groups_);
+  const int64_t all_parts = groups_.back().first_part + groups_.back().segments();
+  const int64_t wave_size = std::min(all_parts, 2 * kGroupsPerThread * context_.team.size());
+  auto* wholes = shared_parts_.reserve<float>((groups + wave_size) * part_values());
+  float* wave = wholes + groups * part_values();
+  const auto group_of = [&](int64_t part) {
+    return std::ranges::upper_bound(groups_, part, {}, &Group::first_part) - groups_.begin() - 1;
+  };
+
+  for (int64_t first = 0; first < all_parts; first += wave_size) {
+    const int64_t end = std::min(all_parts, first + wave_size);
+    context_.team.for_ranges(end - first, [&](Range units, int thread) {
+      for (int64_t unit = units.begin; unit < units.end; ++unit) {
+        const int64_t index = group_of(first + unit);
+        const int64_t segment = first + unit - groups_[index].first_part;
+        if (unit == units.begin || segment == 0) pack_queries(groups_[index], scratch_[thread]);
+        attend(groups_[index], segment, scratch_[thread],
+               segment == 0 ? part_at(wholes, index) : part_at(wave, unit));
       }
-    }
-  });
-  context_.team.for_ranges(std::ssize(groups_), [&](Range units, int /*thread*/) {
-    for (const Group& group : std::span(groups_).subspan(units.begin, units.size())) {
-      const AttentionPart whole = part_at(parts, group.first_part);
-      for (int64_t segment = 1; segment < group.segments(); ++segment) {
-        context_.kernels.merge_attention(part_at(parts, group.first_part + segment),
-                                         group.queries(), job_.out.width(), whole);
+    });
+    const int64_t first_group = group_of(first);
+    context_.team.for_ranges(group_of(end - 1) + 1 - first_group, [&](Range units, int /*thread*/) {
+      for (int64_t index = first_group + units.begin; index < first_group + units.end; ++index) {
+        const Group& group = groups_[index];
+        const int64_t group_end = group.first_part + group.segments();
+        const AttentionPart whole = part_at(wholes, index);
+        for (int64_t part = std::max(first, group.first_part + 1); part < std::min(end, group_end);
+             ++part) {
+          context_.kernels.merge_attention(part_at(wave, part - first), group.queries(),
+                                           job_.out.width(), whole);
+        }
+        if (group_end <= end) write_out(group, whole);
       }
-      write_out(group, whole);
-    }
-  });
+    });
+  }
 }
 
 void Attention::pack_queries(const Group& group, Scratch& scratch) const {
@@ -126,13 +142,10 @@ void Attention::attend(const Group& group, int64_t segment, Scratch& scratch,
   } else {
     step_->list_slots(group.sequence, first, slots);
   }
-  const auto find = [&](SegmentRows& rows, const HostCacheStream& stream, int64_t width) {
-    return rows.find(context_, stream, slots,
-                     {group.key_head * width, (group.key_head + 1) * width});
-  };
-  const std::byte* const* keys = find(scratch.keys, *job_.keys, job_.key_dim());
+  const std::byte* const* keys = scratch.keys.find(context_, *job_.keys, slots, group.key_head);
   const std::byte* const* values =
-      job_.values == job_.keys ? keys : find(scratch.values, *job_.values, job_.out.width());
+      job_.values == job_.keys ? keys
+                               : scratch.values.find(context_, *job_.values, slots, group.key_head);
 
   std::array<int32_t, kGroupQueries> visible{};
   for (int64_t row = 0; row < group.rows.size(); ++row) {

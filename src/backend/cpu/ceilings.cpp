@@ -5,6 +5,8 @@
 #include <chrono>
 #include <cstring>
 
+#include "base/system_memory.h"
+
 namespace tacit::cpu {
 namespace {
 
@@ -23,13 +25,13 @@ double best_rate(ThreadTeam& team, int64_t units, FunctionRef<int64_t(Range)> wo
 
 double read_rate(const Context& context) {
   constexpr int64_t kPiece = 2 << 20;
-  constexpr int64_t kPieces = 512;
-  const Buffer memory(kPieces * kPiece);
+  const int64_t count = std::clamp<int64_t>(available_memory_bytes() / 4 / kPiece, 1, 512);
+  const Buffer memory(count * kPiece);
   // Each node touches its own pieces first, which places them there.
-  context.team.for_ranges(kPieces, [&](Range pieces, int /*thread*/) {
+  context.team.for_ranges(count, [&](Range pieces, int /*thread*/) {
     std::memset(memory.data() + pieces.begin * kPiece, 1, pieces.size() * kPiece);
   });
-  return best_rate(context.team, kPieces, [&](Range pieces) {
+  return best_rate(context.team, count, [&](Range pieces) {
     context.kernels.read_memory(memory.data() + pieces.begin * kPiece, pieces.size() * kPiece);
     return pieces.size() * kPiece;
   });

@@ -4,7 +4,7 @@
 
 namespace tacit::cpu {
 
-// Takes about a second, and 1 GB of memory meanwhile.
+// Takes about a second, and up to 1 GB of memory meanwhile.
 Ceilings measure_ceilings(const Context& context);
 
 }  // namespace tacit::cpu

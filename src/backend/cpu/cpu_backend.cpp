@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "backend/cpu/ceilings.h"
@@ -48,9 +49,13 @@ const Matrix* CpuBackend::declare_matrix(const Tensor& tensor, MatrixUse use) {
 
 void CpuBackend::load(int64_t cache_slots, const std::function<void(double)>& progress) {
   ReferenceBackend::load(cache_slots, progress);
-  // The rest is for the cache, the scratch and other programs.
-  const int64_t budget = weight_memory_bytes_.value_or(available_memory_bytes() / 10 * 9);
-  if (const int64_t mapped = weights_.load(team(), budget, progress); mapped > 0 && budget > 0) {
+  // Packed weights cannot be paged out, so they must leave room for a full cache and the scratch.
+  const int64_t available = available_memory_bytes();
+  const int64_t spare =
+      available - available / 50 - working_bytes(0) - cache_slots * cache_bytes_per_slot();
+  const int64_t budget = weight_memory_bytes_.value_or(std::max<int64_t>(0, spare));
+  if (const int64_t mapped = weights_.load(team(), budget, progress);
+      mapped > 0 && !weight_memory_bytes_) {
     log::warning(
         "the weights exceed their {} of memory, so {} will be read from the files as needed, which "
         "is slower",
@@ -84,11 +89,14 @@ void CpuBackend::cache_write(Rows in, const CacheStream& stream) {
   const HostCacheStream& cache = on_host(stream);
   if (cache.format == CacheFormat::kFloat32) return ReferenceBackend::cache_write(in, stream);
   for_each_row(in, [&](int64_t row) {
-    std::byte* cached = cache.row(step().slots[row]);
-    if (cache.format == CacheFormat::kFp8) {
-      encode_fp8_row(std::span(in.row(row), in.width), cached);
-    } else {
-      context_.kernels.to_bf16(in.row(row), in.width, cached);
+    for (int64_t head = 0; head < cache.heads; ++head) {
+      const std::span<const float> values = HeadRows::split(in, cache.heads).values(row, head);
+      std::byte* cached = cache.at(step().slots[row], head);
+      if (cache.format == CacheFormat::kFp8) {
+        encode_fp8_row(values, cached);
+      } else {
+        context_.kernels.to_bf16(values.data(), std::ssize(values), cached);
+      }
     }
   });
 }
@@ -98,7 +106,7 @@ void CpuBackend::select(Rows queries, Rows head_weights, const CacheStream& keys
 }
 
 void CpuBackend::grouped_attention(Rows queries, const GroupedAttention& attention, Rows out) {
-  const int64_t heads = queries.width / attention.head_dim;
+  const int64_t heads = queries.width / attention.keys->head_dim();
   attention_.run(step(), {.queries = HeadRows::split(queries, heads),
                           .keys = &on_host(*attention.keys),
                           .values = &on_host(*attention.values),

@@ -67,7 +67,7 @@ void Indexer::score_batch(const Job& job, float* scores) {
           batch_[i - 1].positions < first + count) {
         const std::span slots(slot_memory.data(), count);
         job.step.list_slots(batch_[i].sequence, first, slots);
-        keys = scratch_[thread].keys.find(context_, job.keys, slots, {0, dim});
+        keys = scratch_[thread].keys.find(context_, job.keys, slots);
       }
       context_.kernels.score_index({.query_strips = strips + i * strips_bytes,
                                     .head_weights = weights + i * padded_heads,

@@ -26,21 +26,22 @@ void PackedMatrix::pack_one(int64_t index, int64_t number, std::byte* out) const
 }
 
 void PackedMatrix::pack(int node, Range units) const {
-  // The file's pages are let go as soon as they are copied, or the weights would be resident twice.
-  constexpr int64_t kReleaseBytes = 16 << 20;
+  // The file is read a piece at a time, and each is let go once it is copied, or the weights would
+  // be resident twice.
+  constexpr int64_t kPieceBytes = 16 << 20;
   const Range own = strips_on(node);
-  const std::byte* unreleased = nullptr;
-  for (int64_t unit = units.begin; unit < units.end; ++unit) {
+  for (int64_t unit = units.begin; unit < units.end;) {
     const int64_t index = unit / own.size();
-    const int64_t number = own.begin + unit % own.size();
-    pack_one(index, number, shares_[node] + unit * strip_bytes_);
-
-    const std::byte* stored = stored_row(index, number * kStripRows);
-    const std::byte* end = stored + rows_in(number) * row_bytes;
-    if (unreleased == nullptr) unreleased = stored;
-    if (tensor.file && (end - unreleased >= kReleaseBytes || unit + 1 == units.end)) {
-      tensor.file->release({std::exchange(unreleased, nullptr), end});
+    const int64_t first = own.begin + unit % own.size();
+    const int64_t end =
+        std::min({own.end, first + units.end - unit, first + divide_up(kPieceBytes, strip_bytes_)});
+    const std::span piece(stored_row(index, first * kStripRows),
+                          stored_row(index, std::min(outputs, end * kStripRows)));
+    if (tensor.file) tensor.file->prefetch(piece);
+    for (int64_t number = first; number < end; ++number, ++unit) {
+      pack_one(index, number, shares_[node] + unit * strip_bytes_);
     }
+    if (tensor.file) tensor.file->release(piece);
   }
 }
 

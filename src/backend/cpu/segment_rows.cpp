@@ -7,21 +7,22 @@
 namespace tacit::cpu {
 
 const std::byte* const* SegmentRows::find(const Context& context, const HostCacheStream& stream,
-                                          std::span<const int32_t> slots, Range columns) {
+                                          std::span<const int32_t> slots, int64_t head) {
   const int64_t count = std::ssize(slots);
-  const int64_t row_bytes = stream.row_bytes;
-  const std::byte* start = stream.row(0) + columns.begin * value_bytes(stream.format);
-  for (int64_t i = 0; i < count; ++i) rows_[i] = start + slots[i] * row_bytes;
+  const std::byte* start = stream.at(0, head);
+  const int64_t head_bytes = stream.head_bytes;
+  for (int64_t i = 0; i < count; ++i) rows_[i] = start + slots[i] * head_bytes;
   if (stream.format != CacheFormat::kFp8) return rows_.data();
 
   constexpr int64_t kRowsAhead = 4;
+  const int64_t width = stream.head_dim();
   const InputForm form = context.cache_form();
-  const int64_t stride = input_bytes(form, columns.size());
+  const int64_t stride = input_bytes(form, width);
   auto* out = widened_.reserve<std::byte>(kSegmentKeys * stride);
   for (int64_t i = 0; i < count; ++i, out += stride) {
-    const float scale = fp8_row_scale(rows_[i] - columns.begin, stream.width);
+    const float scale = fp8_row_scale(rows_[i], width);
     const std::byte* ahead = rows_[std::min(i + kRowsAhead, count - 1)];
-    context.kernels.widen_fp8(rows_[i], columns.size(), scale, form, ahead, out);
+    context.kernels.widen_fp8(rows_[i], width, scale, form, ahead, out);
     rows_[i] = out;
   }
   return rows_.data();

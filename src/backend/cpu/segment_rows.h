@@ -12,9 +12,9 @@ namespace tacit::cpu {
 // core's own cache, so the work depends on the rows attended to and never on the size of the pool.
 class SegmentRows {
  public:
-  // Points at `columns` of the row in each slot, until the next call.
+  // Points at one head of each slot, until the next call.
   const std::byte* const* find(const Context& context, const HostCacheStream& stream,
-                               std::span<const int32_t> slots, Range columns);
+                               std::span<const int32_t> slots, int64_t head = 0);
 
  private:
   std::array<const std::byte*, kSegmentKeys> rows_;

@@ -43,7 +43,7 @@ void WeightStore::assign_memory(const ThreadTeam& team,
     int64_t bytes = 0;
     for (const PackedMatrix* matrix : matrices) bytes += matrix->packed_bytes_on(node);
     const Buffer& arena = arenas_.emplace_back(bytes);
-    team.topology().bind_memory({arena.data(), static_cast<size_t>(bytes)}, node);
+    team.bind_memory({arena.data(), static_cast<size_t>(bytes)}, node);
     next.push_back(arena.data());
   }
   for (PackedMatrix* matrix : matrices) {

@@ -31,8 +31,8 @@ class Temporary {
   Rows rows_;
 };
 
-const float* cached_row(const CacheStream& stream, int32_t slot) {
-  return reinterpret_cast<const float*>(on_host(stream).row(slot));
+float* cached(const CacheStream& stream, int32_t slot, int64_t head = 0) {
+  return reinterpret_cast<float*>(on_host(stream).at(slot, head));
 }
 
 void add_scaled(const float* values, float factor, int64_t count, float* sum) {
@@ -158,8 +158,10 @@ void ReferenceBackend::rope(Rows in_out, const Rotation& rotation) {
 
 void ReferenceBackend::cache_write(Rows in, const CacheStream& stream) {
   for_each_row(in, [&](int64_t row) {
-    std::byte* cached = on_host(stream).row(step().slots[row]);
-    std::copy_n(in.row(row), in.width, reinterpret_cast<float*>(cached));
+    for (int64_t head = 0; head < stream.heads; ++head) {
+      std::copy_n(in.row(row) + head * stream.head_dim(), stream.head_dim(),
+                  cached(stream, step().slots[row], head));
+    }
   });
 }
 
@@ -183,7 +185,7 @@ void ReferenceBackend::select(Rows queries, Rows head_weights, const CacheStream
     for (size_t position = 0; position < slots.size(); ++position) {
       for (int64_t head = 0; head < head_weights.width; ++head) {
         const float* query = queries.row(row) + head * keys.width;
-        const float match = dot(query, cached_row(keys, slots[position]), keys.width);
+        const float match = dot(query, cached(keys, slots[position]), keys.width);
         scores[position] += head_weights.row(row)[head] * std::max(match, 0.0F);
       }
     }
@@ -195,21 +197,20 @@ void ReferenceBackend::select(Rows queries, Rows head_weights, const CacheStream
 
 void ReferenceBackend::grouped_attention(Rows queries, const GroupedAttention& attention,
                                          Rows out) {
-  const int64_t dim = attention.head_dim;
+  const int64_t dim = attention.keys->head_dim();
   const int64_t group = queries.width / attention.keys->width;
   for_each_row(queries, [&](int64_t row) {
     const std::vector<int32_t> slots = visible_slots(row, {});
     std::vector<float> weights(slots.size());
     std::fill_n(out.row(row), out.width, 0.0F);
     for (int64_t head = 0; head < queries.width / dim; ++head) {
-      const int64_t kv_offset = head / group * dim;
       for (size_t i = 0; i < slots.size(); ++i) {
-        const float* key = cached_row(*attention.keys, slots[i]) + kv_offset;
+        const float* key = cached(*attention.keys, slots[i], head / group);
         weights[i] = attention.scale * dot(queries.row(row) + head * dim, key, dim);
       }
       reference::softmax(weights);
       for (size_t i = 0; i < slots.size(); ++i) {
-        const float* value = cached_row(*attention.values, slots[i]) + kv_offset;
+        const float* value = cached(*attention.values, slots[i], head / group);
         add_scaled(value, weights[i], dim, out.row(row) + head * dim);
       }
     }
@@ -232,13 +233,13 @@ void ReferenceBackend::latent_attention(Rows queries, const LatentAttention& att
       const std::vector<int32_t> slots = visible_slots(row, attention.selection);
       std::vector<float> weights(slots.size());
       for (size_t i = 0; i < slots.size(); ++i) {
-        const float* latent = cached_row(*attention.latents, slots[i]);
+        const float* latent = cached(*attention.latents, slots[i]);
         weights[i] = attention.scale * (dot(absorbed->row(row), latent, rank) +
                                         dot(query.row(row) + nope, latent + rank, rope));
       }
       reference::softmax(weights);
       for (size_t i = 0; i < slots.size(); ++i) {
-        add_scaled(cached_row(*attention.latents, slots[i]), weights[i], rank, attended->row(row));
+        add_scaled(cached(*attention.latents, slots[i]), weights[i], rank, attended->row(row));
       }
     });
     multiply(*attended, *attention.value_up, head, out.columns(head * value_dim, value_dim));

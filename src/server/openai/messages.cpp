@@ -53,6 +53,7 @@ ToolCall read_tool_call(const Field& field) {
 Message read_message(const Field& field) {
   Message message;
   message.role = read_role(field["role"]);
+  if (message.role == Role::kUser && !field["content"]) field["content"].reject("is required");
   message.content = read_content(field["content"]);
   message.name = field["name"].optional_string();
   if (message.role == Role::kTool) message.tool_call_id = field["tool_call_id"].optional_string();

@@ -93,10 +93,22 @@ void refuse_structured_output(const Field& body) {
   }
 }
 
+// Each of these changes the reply in vLLM, so it cannot pass as an unknown field.
+void refuse_unimplemented(const Field& body) {
+  for (const char* name : {"continue_final_message", "include_stop_str_in_output"}) {
+    if (const Field flag = body[name]; flag.boolean_or(false))
+      flag.reject_unsupported("is not supported");
+  }
+  if (const Field least = body["min_tokens"]; least && least.integer(0, INT64_MAX) > 0) {
+    least.reject_unsupported("is not supported; ignore_eos gives a reply of a fixed length");
+  }
+}
+
 }  // namespace
 
 ReplyRequest read_reply_options(const Field& body, const ServedModel& model) {
   refuse_structured_output(body);
+  refuse_unimplemented(body);
   ReplyRequest options;
   options.generation.sampling = read_sampling(body, model);
   options.generation.stop_tokens = read_stop_tokens(body, model);

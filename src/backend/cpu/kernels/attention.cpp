@@ -137,8 +137,20 @@ TACIT_INLINE int64_t padded_width(int64_t value_dim) {
   return (value_dim + kStripRows - 1) / kStripRows * kStripRows;
 }
 
+// Values are read a strip of columns at a time, a pattern that the processor does not foresee.
+template <class Cache>
+void prefetch_values(const AttentionSegment& segment) {
+  const int64_t bytes = segment.value_dim * 2 * Cache::kPairWords;
+  for (int64_t key = 0; key < segment.count; ++key) {
+    for (int64_t offset = 0; offset < bytes; offset += kCacheLine) {
+      __builtin_prefetch(segment.values[key] + offset);
+    }
+  }
+}
+
 template <class Cache>
 void attend_to(const AttentionSegment& segment, const AttentionPart& out) {
+  if (segment.values != segment.keys) prefetch_values<Cache>(segment);
   StripSums scores[kGroupStrips][kSegmentKeys];
   for (int64_t query = 0; query < segment.queries; query += kLanes) {
     const int64_t strip = query / kStripRows;
