@@ -92,6 +92,7 @@ void HostBackend::copy_slots(int64_t from, int64_t to, int64_t count) {
   }
 }
 
+// The disk cache stores slots in this order, so it is part of that format.
 void HostBackend::for_each_exported_piece(int64_t first_slot, int64_t bytes,
                                           FunctionRef<void(int64_t, std::span<std::byte>)> body) {
   for (int64_t slot = first_slot, offset = 0; offset < bytes; ++slot) {
