@@ -4,6 +4,6 @@ target_link_libraries(defrag_bench PRIVATE tacit_engine)
 # The ceilings that compare.py measures against. Running it needs AVX-512 VNNI.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_executable(roofline EXCLUDE_FROM_ALL roofline.cpp)
-  target_compile_options(roofline PRIVATE -mavx512f -mavx512vnni)
+  target_compile_options(roofline PRIVATE -mavx512f -mavx512vnni -Wno-uninitialized)
   target_link_libraries(roofline PRIVATE Threads::Threads)
 endif()

@@ -53,8 +53,8 @@ def decode_bytes(streams: int) -> float:
 class Comparison:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.tacit = Tacit(options.tacit, options.model, options.threads, options.isa)
-        self.peer = Peer(options.peer, options.model, options.threads)
+        self.tacit = Tacit(options.tacit.resolve(), options.model, options.threads, options.isa)
+        self.peer = Peer(options.peer.resolve(), options.model, options.threads)
         self.samples: dict[str, list[Sample]] = defaultdict(list)
 
     def record(self, row: str, sample: Sample) -> None:
@@ -66,7 +66,7 @@ class Comparison:
         is_slice = abs(self.options.model.stat().st_size / SLICE_BYTES - 1) < 0.01
         if not is_slice or self.options.isa:
             return None
-        command = [str(self.options.roofline), str(self.options.threads)]
+        command = [str(self.options.roofline.resolve()), str(self.options.threads)]
         return float(first_json(output_of(command))[kind]) * 1e9 / work
 
     def speed(
