@@ -42,7 +42,7 @@ void exponentiate(const AttentionSegment& segment, int64_t query, StripSums* sco
   F32 largest = splat(kLowestScore);
   for (int32_t key = 0; key < segment.count; ++key) {
     const F32 score = load<F32>(scores[key].values + lane) * segment.scale;
-    largest = key < visible ? larger(score, largest) : largest;
+    largest = larger(key < visible ? score : splat(kLowestScore), largest);
   }
   const auto weight_of = [&](int32_t key) {
     if (key == segment.count) return F32{};
