@@ -13,7 +13,13 @@
 // AVX-512 copy, other processors would crash in it.
 
 #define TACIT_INLINE [[gnu::always_inline]] inline
+
+// With a sanitizer's checks in them, unrolled tiles take minutes to compile.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TACIT_UNROLL _Pragma("GCC unroll 1")
+#else
 #define TACIT_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace tacit::cpu::TACIT_ISA {
 
