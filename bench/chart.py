@@ -11,7 +11,8 @@ def text(x: float, y: float, words: str, anchor: str = "start") -> str:
 
 
 def line(x1: float, y1: float, x2: float, y2: float, dashes: str = "none") -> str:
-    return f'<path d="M{x1:.0f} {y1:.0f}L{x2:.0f} {y2:.0f}" stroke="#222" stroke-dasharray="{dashes}"/>'
+    path = f"M{x1:.0f} {y1:.0f}L{x2:.0f} {y2:.0f}"
+    return f'<path d="{path}" stroke="#222" stroke-dasharray="{dashes}"/>'
 
 
 def draw_ratios(rows: dict[str, list[float]]) -> str:

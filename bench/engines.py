@@ -107,7 +107,8 @@ class Peer:
 
     def at_depth(self, depth: int) -> tuple[float, float]:
         batch = DEEP_PREFILL_TOKENS
-        work = f"-c {depth + batch} -b {batch} -ub {batch} -n {DECODE_TOKENS} --sweep-stride {depth // batch}"
+        work = f"-c {depth + batch} -b {batch} -ub {batch} -n {DECODE_TOKENS}"
+        work += f" --sweep-stride {depth // batch}"
         flags = f"{work} -mla 1 --no-mmap -thp --dsa -fidx --output-format jsonl"
         lines = output_of(self.command("llama-sweep-bench", flags)).splitlines()
         results = [json.loads(line) for line in lines if line.startswith('{"n_kv_max"')]
