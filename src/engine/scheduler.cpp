@@ -13,8 +13,9 @@ namespace {
 // Waiting for another request to compute fewer tokens than this would cost more than it saves.
 constexpr int64_t kTokensWorthWaitingFor = 16;
 
-// Streams wait for reads from the disk as they do for a chunk.
-constexpr int64_t kDiskBytesPerStep = 64 << 20;
+// Streams wait for reads from the disk as they do for a chunk. This much takes less time than a
+// large model's chunk, and holds several times as many tokens.
+constexpr int64_t kDiskBytesPerStep = 512 << 20;
 
 }  // namespace
 
@@ -188,6 +189,16 @@ void Scheduler::release(Sequence& sequence) {
   cache_.shrink(sequence.table, 0);
 }
 
+// Until its own prompt is read, or another that waits for its start could be.
+int64_t Scheduler::rows_until_useful(const Sequence& sequence) const {
+  int64_t rows = sequence.pending();
+  for (const Sequence& follower : waiting_) {
+    if (follower.leader != sequence.id || follower.led_tokens <= sequence.table.size) continue;
+    rows = std::min(rows, std::ssize(follower.tokens) - sequence.table.size);
+  }
+  return rows;
+}
+
 // The oldest prompt is sure of half the room, and the rest goes to the shortest first: neither a
 // long prompt nor a short one can be starved. Returns whether there was any prompt to work on.
 bool Scheduler::plan_prefill(Room room) {
@@ -209,8 +220,8 @@ bool Scheduler::plan_prefill(Room room) {
   take_rows(*prompts.front(), room);
   room = {room.rows + for_others.rows, room.output_rows + for_others.output_rows};
   // A prompt that is being scored would take every output row.
-  std::ranges::stable_sort(prompts, {}, [](const Sequence* sequence) {
-    return std::pair(sequence->request.score_prompt, sequence->pending());
+  std::ranges::stable_sort(prompts, {}, [&](const Sequence* sequence) {
+    return std::pair(sequence->request.score_prompt, rows_until_useful(*sequence));
   });
   for (Sequence* sequence : prompts) take_rows(*sequence, room);
   return true;

@@ -80,6 +80,7 @@ class Scheduler {
   void take_back_spare_pages();
   void release(Sequence& sequence);
 
+  int64_t rows_until_useful(const Sequence& sequence) const;
   bool plan_prefill(Room room);
   static void take_rows(Sequence& sequence, Room& room);
   void append_rows(Sequence& sequence);

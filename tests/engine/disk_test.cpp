@@ -146,6 +146,18 @@ TEST_F(DiskTest, AFullDiskCostsARecomputeAndLeavesNothingBehind) {
   EXPECT_EQ(files().size(), 3);
 }
 
+TEST_F(DiskTest, AFailingDiskIsNotOfferedALongPrefixForEver) {
+  Simulation simulation(kLimits);
+  const GenerationRequest request = request_of(760, 1);
+  simulation.serve(request);
+  DiskTier disk(std::make_unique<BlockStore>(folder, 1 << 20, "model", kSlotBytes),
+                simulation.cache, simulation.executor, /*bytes_per_turn=*/1);
+  fs::remove(folder);
+  disk.save(request.prompt);
+  disk.flush();
+  EXPECT_FALSE(disk.behind());
+}
+
 TEST_F(DiskTest, SavesOnlyWhatHasGivenFiniteLogits) {
   Simulation simulation = start();
   const RequestId id = simulation.add(request_of(600, 1));

@@ -63,6 +63,17 @@ TEST(Scheduler, StarvesNeitherShortPromptsNorALongOne) {
   }
 }
 
+TEST(Scheduler, AShortPromptIsNotStarvedThroughTheLongOneThatItFollows) {
+  Simulation simulation(kLimits);
+  const RequestId oldest = simulation.add(request_of(8 * kLimits.rows, 1, 1));
+  simulation.add(request_of(9 * kLimits.rows, 1, 2));
+  const RequestId follower = simulation.add(request_of(60, 1, 2));
+  simulation.step();
+  simulation.step();
+  EXPECT_TRUE(simulation.outcomes[follower].ended());
+  EXPECT_FALSE(simulation.outcomes[oldest].ended());
+}
+
 TEST(Scheduler, ReadsAPrefixOnceForRequestsThatArriveTogether) {
   Simulation simulation(kLimits);
   for (const TokenId last : {2, 2, 3, 4}) {

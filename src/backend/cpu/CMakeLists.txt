@@ -10,6 +10,10 @@ function(tacit_kernels name)
   target_compile_definitions(${target}
     PRIVATE TACIT_ISA=${identifier} TACIT_ISA_NAME="${name}" ${arg_DEFINITIONS})
   target_compile_options(${target} PRIVATE -O2 ${arg_OPTIONS})
+  if(TACIT_SANITIZE STREQUAL "thread")
+    # A kernel starts no thread and takes no lock, and watching its every load costs minutes.
+    target_compile_options(${target} PRIVATE -fno-sanitize=thread)
+  endif()
   target_sources(tacit_backend PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 

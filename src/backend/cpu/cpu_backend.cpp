@@ -51,8 +51,9 @@ void CpuBackend::load(int64_t cache_slots, const std::function<void(double)>& pr
   ReferenceBackend::load(cache_slots, progress);
   // Packed weights cannot be paged out, so they must leave room for a full cache and the scratch.
   const int64_t available = available_memory_bytes();
+  const int64_t margin = std::max<int64_t>(available / 50, 256 << 20);
   const int64_t spare =
-      available - available / 50 - working_bytes(0) - cache_slots * cache_bytes_per_slot();
+      available - margin - working_bytes(0) - cache_slots * cache_bytes_per_slot();
   const int64_t budget = weight_memory_bytes_.value_or(std::max<int64_t>(0, spare));
   if (const int64_t mapped = weights_.load(team(), budget, progress);
       mapped > 0 && !weight_memory_bytes_) {

@@ -41,7 +41,11 @@ fs::path prepare_folder(const fs::path& given) {
 // Removes the file if it is ours and is unfinished or damaged.
 std::optional<BlockKey> examine(const fs::path& path) {
   try {
-    if (is_unfinished_file_name(path)) unlink(path.c_str());
+    struct stat status{};
+    if (is_unfinished_file_name(path) && lstat(path.c_str(), &status) == 0 &&
+        status.st_uid == geteuid()) {
+      unlink(path.c_str());
+    }
     return is_block_file_name(path) ? read_block_key(path) : std::nullopt;
   } catch (const Error& error) {
     log::warning("removing a damaged cache file: {}", error.what());

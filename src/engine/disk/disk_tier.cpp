@@ -26,8 +26,9 @@ std::span<std::byte> bytes_in_block(const Buffer& slots, Range positions, int64_
 
 }  // namespace
 
-DiskTier::DiskTier(std::unique_ptr<BlockStore> store, PrefixCache& cache, CacheMemory& memory)
-    : store_(std::move(store)), cache_(cache), memory_(memory) {}
+DiskTier::DiskTier(std::unique_ptr<BlockStore> store, PrefixCache& cache, CacheMemory& memory,
+                   int64_t bytes_per_turn)
+    : store_(std::move(store)), cache_(cache), memory_(memory), bytes_per_turn_(bytes_per_turn) {}
 
 bool DiskTier::load(std::span<const TokenId> tokens, PageTable& table, int64_t& budget) {
   const BlockStore::Chain chain = store_->find(tokens);
@@ -80,7 +81,8 @@ void DiskTier::report(EngineMetrics& metrics) const {
   metrics.disk_written_bytes = store_->writer().written_bytes();
 }
 
-// Returns false if it stopped for the writer.
+// Returns whether it is done with the prefix. It gives up on one that a failing disk cannot take in
+// one turn, which would otherwise be started again for ever.
 bool DiskTier::write_blocks(std::span<const TokenId> tokens) {
   const PageTable table = cache_.find(tokens);
   const int64_t proven_pages =
@@ -92,7 +94,9 @@ bool DiskTier::write_blocks(std::span<const TokenId> tokens) {
   store_->touch(chain);
   // The streams wait for this, so it stops after one bufferful even if the disk keeps up.
   for (int64_t copied = 0; chain.size < size; copied += kBlockTokens * memory_.slot_bytes()) {
-    if (copied >= FileWriter::kBufferBytes || !store_->writer().has_room()) return false;
+    if (copied >= bytes_per_turn_ || !store_->writer().has_room()) {
+      return store_->writer().failing();
+    }
     const int64_t first = std::ssize(chain.blocks) * kBlockTokens;
     const Range positions{first, std::min(first + kBlockTokens, size)};
     const std::span<const TokenId> run = tokens.subspan(first, positions.size());

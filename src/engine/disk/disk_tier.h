@@ -17,7 +17,8 @@ namespace tacit {
 // so evicting one from the pool costs nothing and a crash loses little.
 class DiskTier {
  public:
-  DiskTier(std::unique_ptr<BlockStore> store, PrefixCache& cache, CacheMemory& memory);
+  DiskTier(std::unique_ptr<BlockStore> store, PrefixCache& cache, CacheMemory& memory,
+           int64_t bytes_per_turn = FileWriter::kBufferBytes);
 
   // Extends `table` with what the disk has of `tokens`, and takes the bytes that it reads from
   // `budget`. Returns false if it stopped because that was spent.
@@ -45,6 +46,7 @@ class DiskTier {
   std::unique_ptr<BlockStore> store_;
   PrefixCache& cache_;
   CacheMemory& memory_;
+  int64_t bytes_per_turn_;  // the most that is copied for the writer between two steps
   std::deque<std::vector<TokenId>> unsaved_;  // oldest first
   int64_t loaded_tokens_ = 0;
   int64_t read_bytes_ = 0;

@@ -103,7 +103,7 @@ void FileWriter::write_now(const BlockId& id, const Block& block) {
     const std::scoped_lock lock(mutex_);
     written_bytes_ += block.slots.size();
   } catch (const Error& error) {
-    if (!std::exchange(failing_, true)) {
+    if (!failing_.exchange(true)) {
       log::warning("prefixes are not being saved to the disk: {}", error.what());
     }
     const std::scoped_lock lock(mutex_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -28,6 +29,7 @@ class FileWriter {
   void touch(const BlockId& id);
 
   bool has_room() const;
+  bool failing() const { return failing_; }  // whether the latest write failed
   void wait_until_done();
   int64_t written_bytes() const;
 
@@ -45,7 +47,7 @@ class FileWriter {
   void write_now(const BlockId& id, const Block& block);
 
   const std::filesystem::path folder_;
-  bool failing_ = false;  // the writing thread's own
+  std::atomic<bool> failing_ = false;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

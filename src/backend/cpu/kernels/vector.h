@@ -15,7 +15,7 @@
 #define TACIT_INLINE [[gnu::always_inline]] inline
 
 // With a sanitizer's checks in them, unrolled tiles take minutes to compile.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__)
 #define TACIT_UNROLL _Pragma("GCC unroll 1")
 #else
 #define TACIT_UNROLL _Pragma("GCC unroll 16")
