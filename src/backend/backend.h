@@ -6,7 +6,9 @@
 #include <string>
 
 #include "backend/ops.h"
+#include "backend/token_drawer.h"
 #include "backend/work.h"
+#include "base/function_ref.h"
 #include "checkpoint/tensor.h"
 
 namespace tacit {
@@ -41,6 +43,27 @@ class Backend : public Ops {
 
   // Reads the matrices and reserves the cache. `progress`, if set, is told the fraction done.
   virtual void load(int64_t cache_slots, const std::function<void(double)>& progress) = 0;
+
+  // Calls the ops of a forward pass. They must depend on nothing but the shape and the answers of
+  // context_may_exceed().
+  using Pass = FunctionRef<void(StepShape)>;
+
+  // Does ahead of time what steps of `pass` up to `limits` would otherwise do on first use.
+  virtual void warm_up(StepShape /*limits*/, Pass /*pass*/) {}
+
+  // Begins `step` and enqueues a pass over it. A back end may pad the shape with rows of its own,
+  // within the limits it was warmed up for, and may replay a recording in place of calling `pass`.
+  virtual void run_step(const Step& step, Pass pass) {
+    begin_step(step);
+    pass(step.shape());
+  }
+
+  // Null if logits are as cheap to sample on the host. A back end that has one runs steps in the
+  // background, and has copied a step by the time that run_step() returns.
+  virtual TokenDrawer* token_drawer() { return nullptr; }
+
+  // Copies from the host into the back end's memory, between steps.
+  virtual void write(std::span<const std::byte> bytes, std::byte* memory) = 0;
 
   // An upper bound on the memory for activations and scratch, in steps of at most `rows` rows.
   virtual int64_t working_bytes(int64_t rows) const = 0;

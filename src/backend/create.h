@@ -30,6 +30,15 @@ struct BackendOptions {
   std::optional<int64_t> weight_memory_bytes;
 
   CacheType cache_type = CacheType::kAuto;
+
+  // Makes a row's result independent of its batch, where that costs speed. The CPU's always is.
+  bool deterministic = false;
+
+  // The most positions that a sequence will have. Empty: as many as the cache has slots.
+  std::optional<int64_t> longest_context;
+
+  // The most GPU memory for routed experts; the others run on the CPU. Empty: all that is spare.
+  std::optional<int64_t> expert_memory_bytes;
 };
 
 // The instruction sets that this processor can run, best first.

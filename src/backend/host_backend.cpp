@@ -53,6 +53,10 @@ std::byte* HostBackend::allocate(int64_t bytes) {
   return buffers_.emplace_back(bytes).data();
 }
 
+void HostBackend::write(std::span<const std::byte> bytes, std::byte* memory) {
+  std::ranges::copy(bytes, memory);
+}
+
 int64_t HostBackend::weight_bytes() const {
   int64_t bytes = 0;
   for (const auto& matrix : matrices_) bytes += std::ssize(matrix->tensor.data);

@@ -59,6 +59,7 @@ class HostBackend : public Backend {
   const CacheStream* declare_cache_stream(int64_t heads, int64_t head_dim) override;
   Vector upload(std::span<const float> values) override;
   std::byte* allocate(int64_t bytes) override;
+  void write(std::span<const std::byte> bytes, std::byte* memory) override;
   int64_t weight_bytes() const override;
   int64_t cache_bytes_per_slot() const override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;

@@ -112,8 +112,9 @@ struct Routing {
 // Tokens, positions, slots and page tables come from the step that was begun last, and an op that
 // uses them takes that step's rows. An output may be its op's input only where that is stated.
 //
-// A row's result never depends on the other rows of its step, or on the number of threads, except
-// that a NaN may reach earlier rows of its own sequence. Ties between scores go to the lower index.
+// On a deterministic back end, a row's result never depends on the other rows of its step or on the
+// number of threads; on others, only its rounding may. A NaN may reach earlier rows of its own
+// sequence, and no other row. Ties between scores go to the lower index.
 class Ops {
  public:
   virtual ~Ops() = default;

@@ -12,6 +12,18 @@ namespace tacit {
 // The cache is handed out in pages of this many slots. A slot holds one token in every stream.
 inline constexpr int32_t kPageSlots = 16;
 
+// In place of a token that the host has not seen yet: the one drawn for an output row of the step
+// before. Only for a back end that draws tokens. The mapping is its own inverse.
+constexpr TokenId drawn_token(int32_t output) {
+  return -1 - output;
+}
+
+// The numbers of rows that a forward pass works on.
+struct StepShape {
+  int64_t rows = 0;
+  int64_t output_rows = 0;
+};
+
 // One forward pass, as flat arrays. It has a row for each new token, and the rows of a sequence
 // are adjacent and in order. Prefill and decode differ only in how many rows a sequence has.
 struct Step {
@@ -19,6 +31,12 @@ struct Step {
   std::vector<TokenId> tokens;
   std::vector<int32_t> positions;  // the row attends to positions [0, position] of its sequence
   std::vector<int32_t> slots;      // where its cache entries are written
+
+  // Per row, or empty if no sequence's rows form a tree. A tree has at most 64 rows, which lie in
+  // adjacent places of the page table from the root's position on, each after its parent. Bit j is
+  // set if row j of the tree is this row or an ancestor of it; 0 marks a row outside any tree. A
+  // row's last popcount(ancestors) positions are those rows, and the others are as usual.
+  std::vector<uint64_t> ancestors;
 
   // Per sequence, and one more at the end.
   std::vector<int32_t> row_offsets{0};
@@ -32,6 +50,7 @@ struct Step {
   std::vector<int32_t> output_rows;
 
   int64_t rows() const { return static_cast<int64_t>(tokens.size()); }
+  StepShape shape() const { return {rows(), std::ssize(output_rows)}; }
   int64_t sequences() const { return static_cast<int64_t>(row_offsets.size()) - 1; }
 
   // Adds a sequence with the page table `table`, whose new tokens start at position `first`.

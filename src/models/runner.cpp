@@ -27,18 +27,32 @@ int64_t ModelRunner::weight_bytes() const {
 
 void ModelRunner::load(int64_t cache_pages, const std::function<void(double)>& progress) {
   backend_->load(cache_pages * kPageSlots, progress);
+  backend_->warm_up(limits_, [&](StepShape shape) { model_->forward(*backend_, shape); });
+}
+
+Rows ModelRunner::start(const Step& step) {
+  check_limits(step);
+  backend_->run_step(step, [&](StepShape shape) { model_->forward(*backend_, shape); });
+  return model_->logits(std::ssize(step.output_rows));
 }
 
 std::span<const float> ModelRunner::run(const Step& step) {
-  return run(step, *backend_);
+  const Rows logits = start(step);
+  return backend_->read_array(logits.data, logits.count * logits.width);
 }
 
 std::span<const float> ModelRunner::run(const Step& step, Ops& ops) {
+  check_limits(step);
+  ops.begin_step(step);
+  model_->forward(ops, step.shape());
+  const Rows logits = model_->logits(std::ssize(step.output_rows));
+  return ops.read_array(logits.data, logits.count * logits.width);
+}
+
+void ModelRunner::check_limits(const Step& step) const {
   check(step.rows() > 0 && step.rows() <= limits_.rows &&
             std::ssize(step.output_rows) <= limits_.output_rows,
         "a step is within the runner's limits");
-  const Rows logits = model_->forward(ops, step);
-  return ops.read_array(logits.data, logits.count * logits.width);
 }
 
 }  // namespace tacit

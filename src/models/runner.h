@@ -13,12 +13,10 @@ class Backend;
 class Checkpoint;
 class Ops;
 class Transformer;
+struct Rows;
 
 // The most that a Step may hold.
-struct StepLimits {
-  int64_t rows = 0;
-  int64_t output_rows = 0;
-};
+using StepLimits = StepShape;
 
 // A model on a back end, with its weights, activations and cache: a Step in, logits out.
 class ModelRunner {
@@ -40,13 +38,18 @@ class ModelRunner {
   // For what needs no model: the cache's slots, and sizes.
   Backend& backend() const { return *backend_; }
 
+  // Enqueues a step, and returns where in the back end's memory its logits will be.
+  Rows start(const Step& step);
+
   // Returns [step.output_rows.size()][vocabulary] logits, valid until the next call.
   std::span<const float> run(const Step& step);
 
-  // The same through `ops`, which must pass every call on to backend().
+  // The same op by op through `ops`, which must pass every call on to backend().
   std::span<const float> run(const Step& step, Ops& ops);
 
  private:
+  void check_limits(const Step& step) const;
+
   StepLimits limits_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Transformer> model_;

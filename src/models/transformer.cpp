@@ -25,28 +25,26 @@ Transformer::Transformer(const ModelConfig& config, const Weights& weights, Step
   }
 }
 
-Rows Transformer::forward(Ops& ops, const Step& step) const {
-  const Rows logits = logits_.first(std::ssize(step.output_rows));
-  Rows x = residual_.first(step.rows());
+void Transformer::forward(Ops& ops, StepShape shape) const {
+  const Rows logits = logits_.first(shape.output_rows);
+  Rows x = residual_.first(shape.rows);
   const auto normed = [&](Vector weight) {
     ops.rms_norm(x, weight, epsilon_, normed_.first(x.count));
     return normed_.first(x.count);
   };
 
-  ops.begin_step(step);
   ops.embed(*embedding_, x);
   for (int64_t layer = 0; layer < std::ssize(norms_); ++layer) {
     attention_->forward(ops, layer, normed(norms_[layer].attention), x);
     if (layer + 1 == std::ssize(norms_)) {
       // Nothing after this reaches the cache, so only the rows that need logits go on.
-      if (logits.count == 0) return logits;
+      if (logits.count == 0) return;
       ops.gather_outputs(x, output_residual_.first(logits.count));
       x = output_residual_.first(logits.count);
     }
     feed_forward_.forward(ops, layer, normed(norms_[layer].feed_forward), x);
   }
   ops.project(normed(output_norm_), {output_, logits});
-  return logits;
 }
 
 }  // namespace tacit

@@ -14,8 +14,11 @@ class Transformer {
  public:
   Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits);
 
-  // Enqueues a step, and returns where its logits will be.
-  Rows forward(Ops& ops, const Step& step) const;
+  // Enqueues a pass over the step that was begun last.
+  void forward(Ops& ops, StepShape shape) const;
+
+  // Where a pass leaves the logits of its first output rows.
+  Rows logits(int64_t rows) const { return logits_.first(rows); }
 
  private:
   struct Norms {
