@@ -10,7 +10,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 # Lowest layer first: a folder uses only those before it.
-set(TACIT_LAYERS base tokenizer checkpoint backend models engine chat server cli)
+set(TACIT_LAYERS base tokenizer grammar checkpoint backend models engine chat server cli)
 foreach(layer IN LISTS TACIT_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()

@@ -18,6 +18,8 @@ struct OutputTask {
   const SamplingParams* sampling = nullptr;
   std::optional<int> top_logprobs;
   std::optional<TokenId> known_token;  // if set, it is scored and nothing is sampled
+  // Unless it is empty, token t may be sampled only if bit t % 32 of word t / 32 is there and set.
+  std::span<const uint32_t> allowed;
 };
 
 struct StepResult {

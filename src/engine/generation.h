@@ -13,6 +13,8 @@
 
 namespace tacit {
 
+class Grammar;
+
 // The fields have vLLM's meanings.
 struct SamplingParams {
   float temperature = 1;  // 0 is greedy
@@ -26,6 +28,18 @@ struct SamplingParams {
   std::optional<uint64_t> seed;
 };
 
+// The reasoning with which a reply begins. It matters only with a grammar or a budget.
+struct ReasoningSpan {
+  // Empty if the prompt has opened the reasoning. Otherwise the model may open it with these
+  // tokens, such as "\n" and "<think>", or with the last alone; or it may answer at once.
+  std::vector<TokenId> opening;
+  TokenId end = 0;  // "</think>"
+
+  // After this many tokens of reasoning, `closing` is forced, and then `end`.
+  std::optional<int64_t> budget;
+  std::vector<TokenId> closing;  // may be empty
+};
+
 struct GenerationRequest {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
@@ -34,6 +48,11 @@ struct GenerationRequest {
   std::optional<int> top_logprobs;  // if set, tokens come with logprobs and this many alternatives
   bool score_prompt = false;        // also give logprobs for the prompt; needs top_logprobs
   std::optional<int64_t> max_cached_tokens;  // the rest of the prompt is computed, even if cached
+
+  // From a GrammarCompiler. It holds from the first token, or from the one after `reasoning` ends.
+  // Stop tokens are allowed only where it is satisfied, and so not within the reasoning.
+  std::shared_ptr<const Grammar> grammar;
+  std::optional<ReasoningSpan> reasoning;
 };
 
 struct TokenLogprob {
@@ -50,7 +69,7 @@ struct ScoredToken {
 
 enum class FinishReason {
   kStopToken,  // the last token passed to on_token() is one of stop_tokens
-  kStopped,    // on_token() returned false
+  kStopped,    // on_token() returned false, or the grammar ended and there is no stop token
   kLength,
   kCancelled,
 };

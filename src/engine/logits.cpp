@@ -92,6 +92,30 @@ std::optional<float> finite_peak(std::span<const float> logits) {
   return std::max({peak[0], peak[1], peak[2], peak[3]});
 }
 
+float keep_allowed(std::span<const float> logits, std::span<const uint32_t> allowed,
+                   std::span<float> kept) {
+  constexpr size_t kWordBits = 32;
+  const Floats none = splat(-kInfinity);
+  Floats peak = none;
+  for (size_t first = 0; first < logits.size(); first += kWordBits) {
+    const uint32_t word = first / kWordBits < allowed.size() ? allowed[first / kWordBits] : 0;
+    const size_t end = std::min(first + kWordBits, logits.size());
+    if (word == 0) {
+      for (size_t i = first; i < end; i += kLanes) store(none, kept, i);
+      continue;
+    }
+    Bits bits{1, 2, 4, 8};
+    Floats word_peak = none;
+    for (size_t i = first; i < end; i += kLanes, bits <<= kLanes) {
+      const Floats lanes = (bits & word) != 0 ? load(logits, i, -kInfinity) : none;
+      store(lanes, kept, i);
+      word_peak = word_peak > lanes ? word_peak : lanes;
+    }
+    peak = peak > word_peak ? peak : word_peak;
+  }
+  return std::max({peak[0], peak[1], peak[2], peak[3]});
+}
+
 double exponentiate(std::span<const float> logits, float peak, float scale,
                     std::span<float> weights) {
   return transform_and_sum(logits, weights,

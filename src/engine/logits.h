@@ -18,6 +18,11 @@ struct Candidate {
 // The largest logit, or nothing if any is infinite or NaN.
 std::optional<float> finite_peak(std::span<const float> logits);
 
+// Copies the logits whose bits are set in `allowed`, sets the others to minus infinity, and returns
+// the largest. The two spans of floats may be the same.
+float keep_allowed(std::span<const float> logits, std::span<const uint32_t> allowed,
+                   std::span<float> kept);
+
 // Sets weights[i] = exp((logits[i] - peak) * scale) and returns their sum. No logit may be above
 // `peak`. The two spans may be the same.
 double exponentiate(std::span<const float> logits, float peak, float scale,

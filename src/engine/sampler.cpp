@@ -83,6 +83,11 @@ TokenId Sampler::choose(std::span<const float> logits, float peak, const OutputT
     logits = apply_bias_and_penalties(logits, task);
     peak = *finite_peak(logits);
   }
+  if (!task.allowed.empty()) {
+    peak = keep_allowed(logits, task.allowed, scratch_);
+    check(std::isfinite(peak), "a mask allows some token");
+    logits = scratch_;
+  }
   if (params.temperature < kGreedyBelow) {
     return static_cast<TokenId>(std::find(logits.begin(), logits.end(), peak) - logits.begin());
   }

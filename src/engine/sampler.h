@@ -11,8 +11,8 @@
 
 namespace tacit {
 
-// Picks a token from a row of logits, in vLLM's order: bias, penalties, temperature, min-p, top-k,
-// top-p. Of two equal logits, that of the lower token ranks higher.
+// Picks a token from a row of logits, in vLLM's order: bias, penalties, the mask, temperature,
+// min-p, top-k, top-p. Of two equal logits, that of the lower token ranks higher.
 //
 // The result depends only on the logits and the task. Random numbers are a function of the seed and
 // the position, so batching and preemption cannot change them.

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "grammar/spec.h"
+
+namespace tacit {
+
+class Grammar;
+class Tokenizer;
+
+// Turns specifications into grammars over one vocabulary, and remembers the latest, since an agent
+// sends the same tools on every turn. Safe to use from several threads at once.
+class GrammarCompiler {
+ public:
+  // Costs nothing: the first compile() indexes the vocabulary. `tokenizer` must outlive this.
+  explicit GrammarCompiler(const Tokenizer& tokenizer);
+  ~GrammarCompiler();
+
+  // For GenerationRequest::grammar; any number of requests may share the result. The work is
+  // bounded, but can take a second: call it from neither the engine's thread nor the sockets'.
+  // Throws an Error that names the cause if `spec` is malformed, asks for what cannot be enforced,
+  // is too large, or allows no reply at all.
+  std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const;
+
+ private:
+  struct Implementation;
+  std::unique_ptr<Implementation> implementation_;
+};
+
+}  // namespace tacit

@@ -1,0 +1,71 @@
+#include "grammar/spec.h"
+
+#include <nlohmann/json.hpp>
+
+#include <utility>
+
+namespace tacit {
+
+GrammarSpec GrammarSpec::json_schema(const nlohmann::ordered_json& schema) {
+  return {.kind = Kind::kJsonSchema, .schema = std::make_shared<nlohmann::ordered_json>(schema)};
+}
+
+GrammarSpec GrammarSpec::json_object() {
+  return json_schema({{"type", "object"}});
+}
+
+GrammarSpec GrammarSpec::tagged_members(const nlohmann::ordered_json& schema, const Tags& tags) {
+  return {.kind = Kind::kTaggedMembers,
+          .texts = {tags.before_key, tags.before_string, tags.before_json, tags.after_value},
+          .schema = std::make_shared<nlohmann::ordered_json>(schema)};
+}
+
+GrammarSpec GrammarSpec::regex(std::string pattern) {
+  return {.kind = Kind::kRegex, .texts = {std::move(pattern)}};
+}
+
+GrammarSpec GrammarSpec::ebnf(std::string rules) {
+  return {.kind = Kind::kEbnf, .texts = {std::move(rules)}};
+}
+
+GrammarSpec GrammarSpec::choice(std::vector<std::string> texts) {
+  return {.kind = Kind::kChoice, .texts = std::move(texts)};
+}
+
+GrammarSpec GrammarSpec::literal(std::string text) {
+  return choice({std::move(text)});
+}
+
+GrammarSpec GrammarSpec::markup(std::string text) {
+  return {.kind = Kind::kMarkup, .texts = {std::move(text)}};
+}
+
+GrammarSpec GrammarSpec::token(TokenId id) {
+  return {.kind = Kind::kToken, .numbers = {id}};
+}
+
+GrammarSpec GrammarSpec::text(std::vector<std::string> excluded, int32_t max_tokens) {
+  return {.kind = Kind::kText, .texts = std::move(excluded), .numbers = {max_tokens}};
+}
+
+GrammarSpec GrammarSpec::sequence(std::vector<GrammarSpec> parts) {
+  return {.kind = Kind::kSequence, .parts = std::move(parts)};
+}
+
+GrammarSpec GrammarSpec::any_of(std::vector<GrammarSpec> parts) {
+  return {.kind = Kind::kAnyOf, .parts = std::move(parts)};
+}
+
+GrammarSpec GrammarSpec::repeat(GrammarSpec part, int32_t min, int32_t max) {
+  return {.kind = Kind::kRepeat, .numbers = {min, max}, .parts = {std::move(part)}};
+}
+
+GrammarSpec GrammarSpec::or_else(GrammarSpec preferred, GrammarSpec fallback) {
+  return {.kind = Kind::kOrElse, .parts = {std::move(preferred), std::move(fallback)}};
+}
+
+GrammarSpec GrammarSpec::named(std::string name, GrammarSpec part) {
+  return {.kind = Kind::kNamed, .texts = {std::move(name)}, .parts = {std::move(part)}};
+}
+
+}  // namespace tacit
