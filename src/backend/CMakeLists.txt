@@ -5,5 +5,5 @@ tacit_library(backend
           cpu/indexer.cpp cpu/segment_rows.cpp
           cpu/inputs.cpp cpu/isa.cpp cpu/latent_attention.cpp cpu/packed_matrix.cpp
           cpu/products.cpp cpu/query_strips.cpp cpu/strip.cpp cpu/top_k.cpp cpu/weight_store.cpp
-  PUBLIC tacit_base tacit_checkpoint)
+  PUBLIC tacit_base tacit_tensor)
 add_subdirectory(cpu)

@@ -59,7 +59,7 @@ void HostBackend::write(std::span<const std::byte> bytes, std::byte* memory) {
 
 int64_t HostBackend::weight_bytes() const {
   int64_t bytes = 0;
-  for (const auto& matrix : matrices_) bytes += std::ssize(matrix->tensor.data);
+  for (const auto& matrix : matrices_) bytes += matrix->tensor.stored_size();
   return bytes;
 }
 

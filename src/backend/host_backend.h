@@ -14,11 +14,6 @@ namespace tacit {
 struct HostMatrix : Matrix {
   HostMatrix(Tensor stored, MatrixUse matrix_use);
 
-  // Row `output` of matrix `index` in the stack. The rows after it follow at once.
-  const std::byte* stored_row(int64_t index, int64_t output) const {
-    return tensor.data.data() + (index * outputs + output) * row_bytes;
-  }
-
   Tensor tensor;
   MatrixUse use;
   int64_t row_bytes;

@@ -69,6 +69,7 @@ struct Rotation {
   RopeStyle style = RopeStyle::kPairs;
   int64_t head_dim = 0;
   int64_t offset = 0;
+  float magnitude = 1;  // multiplies the cosine and the sine
 };
 
 // The cache slots that rows attend to. It applies only to a row that has more than top_k positions
@@ -166,7 +167,8 @@ class Ops {
   // Adds the result to `sum`.
   virtual void feed_forward(Rows in, const GatedMlp& mlp, Rows sum) = 0;
 
-  // `logits` is [config.count].
+  // `logits` is [config.count]. Their gating gives the scores, and the scores plus the optional
+  // `bias` choose the experts. The weights are the chosen scores, without the bias.
   virtual void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) = 0;
 
   // Routed experts start and join apart, so that other ops can overlap them. `in` and the routing

@@ -1,9 +1,12 @@
+# What back ends and models need, without any reader of files.
+tacit_library(tensor SOURCES tensor.cpp weight_type.cpp PUBLIC tacit_base)
+
 tacit_library(checkpoint
   SOURCES chat_format.cpp checkpoint.cpp config_checks.cpp config_gguf.cpp config_json.cpp
           family.cpp fingerprint.cpp generation_defaults.cpp gguf.cpp gguf_shards.cpp json_file.cpp
           model_files.cpp rope.cpp safetensors.cpp stored_tensor.cpp tensor_table.cpp
-          vocabulary_gguf.cpp vocabulary_json.cpp weight_type.cpp
-  PUBLIC tacit_base tacit_tokenizer
+          vocabulary_gguf.cpp vocabulary_json.cpp
+  PUBLIC tacit_base tacit_tensor tacit_tokenizer
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::XXHASH)
 
 add_subdirectory(hub)

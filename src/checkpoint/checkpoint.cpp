@@ -83,7 +83,7 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
   return model;
 }
 
-const Tensor& Checkpoint::tensor(std::string_view name, const Shape& shape) const {
+Tensor Checkpoint::tensor(std::string_view name, const Shape& shape) const {
   return tensors_.get(spelling(name), shape);
 }
 
@@ -98,7 +98,7 @@ std::string Checkpoint::spelling(std::string_view gguf_name) const {
 // Some copies of Llama 2 add a "<pad>" for which the embedding has no row.
 void Checkpoint::fit_vocabulary() {
   const int64_t rows = config_.vocabulary;
-  const Tensor& embedding = tensor("token_embd.weight", {rows, config_.hidden});
+  const Tensor embedding = tensor("token_embd.weight", {rows, config_.hidden});
   const int64_t tokens = vocabulary_.size();
   if (tokens <= rows) return;
   const std::string problem =

@@ -9,8 +9,7 @@
 #include <vector>
 
 #include "base/token.h"
-#include "checkpoint/model_config.h"
-#include "checkpoint/tensor.h"
+#include "checkpoint/model_source.h"
 #include "checkpoint/tensor_table.h"
 #include "tokenizer/vocabulary.h"
 
@@ -32,20 +31,19 @@ struct ChatFormat {
 };
 
 // A model's files, opened in place: one config and named tensors, whatever the format.
-class Checkpoint {
+class Checkpoint final : public ModelSource {
  public:
   // `path` is a GGUF file, any one of its shards, or a folder. Reads headers only. Throws an Error
   // that names the file and the cause.
   static Checkpoint open(const std::filesystem::path& path);
 
-  const ModelConfig& config() const { return config_; }
+  const ModelConfig& config() const override { return config_; }
   const Vocabulary& vocabulary() const { return vocabulary_; }
   const GenerationDefaults& generation_defaults() const { return generation_defaults_; }
   const ChatFormat& chat_format() const { return chat_format_; }
 
-  // The tensor that GGUF calls `name`, such as "blk.0.attn_q.weight". Throws an Error that names
-  // the file if it is missing or has another shape.
-  const Tensor& tensor(std::string_view name, const Shape& shape) const;
+  // Its errors name the file.
+  Tensor tensor(std::string_view name, const Shape& shape) const override;
 
   // Tells this model from others, wherever its files are. It reads a sample of the weights.
   std::string fingerprint() const;

@@ -16,7 +16,8 @@ namespace {
 constexpr int64_t kSampleBytes = 4096;
 constexpr int64_t kSamples = 1 << 16;
 
-// Each of these binds every field, so that a new one cannot be left out.
+// Each of these binds every field, so that a new one cannot be left out. The text is part of the
+// disk cache's format, so a field that it did not always have adds nothing at its default.
 
 std::string describe(const IndexerConfig& config) {
   const auto& [heads, head_dim, top_k, rope_style, layer_selects] = config;
@@ -36,14 +37,18 @@ std::string describe(const GroupedAttentionConfig& config) {
 }
 
 std::string describe(const ExpertsConfig& config) {
-  const auto& [dense, count, used, width, shared, groups, groups_used, normalise, scale] = config;
-  return fmt::format("experts {} {} {} {} {} {} {} {} {}", dense, count, used, width, shared,
-                     groups, groups_used, normalise, scale);
+  const auto& [dense, count, used, width, shared, groups, groups_used, normalise, scale, gating,
+               biased] = config;
+  return fmt::format("experts {} {} {} {} {} {} {} {} {}{}{}", dense, count, used, width, shared,
+                     groups, groups_used, normalise, scale,
+                     gating == ExpertsConfig::Gating::kSoftmax ? " softmax" : "",
+                     biased ? "" : " unbiased");
 }
 
 std::string describe(const RopeConfig& config) {
-  const auto& [style, frequencies] = config;
-  return fmt::format("rope {} {}", static_cast<int>(style), frequencies);
+  const auto& [style, frequencies, magnitude] = config;
+  return fmt::format("rope {} {}{}", static_cast<int>(style), frequencies,
+                     magnitude == 1 ? "" : fmt::format(" times {}", magnitude));
 }
 
 std::string describe(const ModelConfig& config) {

@@ -14,6 +14,7 @@ enum class RopeStyle { kPairs, kHalves };
 struct RopeConfig {
   RopeStyle style = RopeStyle::kPairs;
   std::vector<float> frequencies;  // radians per position for each couple, with any scaling applied
+  float magnitude = 1;             // multiplies the rotated values, under some YaRN settings
 
   bool operator==(const RopeConfig&) const = default;
 };
@@ -51,8 +52,10 @@ struct LatentAttentionConfig {
   bool operator==(const LatentAttentionConfig&) const = default;
 };
 
-// Sigmoid routing, with a bias that takes part only in the choice.
 struct ExpertsConfig {
+  // How the router's logits become scores: each by itself, or over all the experts.
+  enum class Gating { kSigmoid, kSoftmax };
+
   int64_t leading_dense_layers = 0;
   int64_t count = 0;
   int64_t used = 0;  // per token
@@ -62,6 +65,8 @@ struct ExpertsConfig {
   int64_t groups_used = 1;
   bool normalise = false;  // divide the chosen weights by their sum
   float scale = 1;
+  Gating gating = Gating::kSigmoid;
+  bool biased = true;  // a bias takes part in the choice, though not in the weights
 
   bool operator==(const ExpertsConfig&) const = default;
 };

@@ -33,7 +33,7 @@ FeedForwardLayers::FeedForwardLayers(const ModelConfig& config, const Weights& w
     }
     layer.experts = Experts{
         .router = own.matrix("ffn_gate_inp", {config_->count, hidden}, MatrixUse::kFloatProduct),
-        .router_bias = own.bias("exp_probs_b", config_->count),
+        .router_bias = config_->biased ? own.bias("exp_probs_b", config_->count) : Vector{},
         .routed = declare_experts(own, config_->count, hidden, config_->width)};
     if (config_->shared_width > 0) {
       layer.shared = declare_mlp(own, "_shexp", hidden, config_->shared_width);

@@ -19,7 +19,8 @@ class GroupedAttentionLayers final : public AttentionLayers {
       layers_.push_back(declare(config, weights.layer(layer)));
     }
     Backend& backend = weights.backend();
-    rotation_ = {backend.upload(config.rope.frequencies), config.rope.style, config_.head_dim};
+    rotation_ = {backend.upload(config.rope.frequencies), config.rope.style, config_.head_dim,
+                 /*offset=*/0, config.rope.magnitude};
     projected_ = backend.allocate_rows(most_rows, query_width_ + 2 * kv_width_);
     attended_ = backend.allocate_rows(most_rows, query_width_);
   }

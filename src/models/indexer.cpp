@@ -25,7 +25,8 @@ IndexerLayers::IndexerLayers(const ModelConfig& config, const Weights& weights, 
                            .keys = backend.declare_cache_stream(1, dim)};
   }
   // Attention rotates the end of each head, but the indexer its start.
-  rotation_ = {backend.upload(config.rope.frequencies), rope_style, dim, /*offset=*/0};
+  rotation_ = {backend.upload(config.rope.frequencies), rope_style, dim, /*offset=*/0,
+               config.rope.magnitude};
   keys_ = backend.allocate_rows(most_rows, dim);
   queries_ = backend.allocate_rows(most_rows, heads * dim);
   head_weights_ = backend.allocate_rows(most_rows, heads);

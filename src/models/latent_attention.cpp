@@ -22,8 +22,10 @@ class LatentAttentionLayers final : public AttentionLayers {
 
     Backend& backend = weights.backend();
     const Vector frequencies = backend.upload(config.rope.frequencies);
-    query_rotation_ = {frequencies, config.rope.style, head_dim(), config_.nope_dim};
-    key_rotation_ = {frequencies, config.rope.style, latent_dim(), config_.kv_rank};
+    query_rotation_ = {frequencies, config.rope.style, head_dim(), config_.nope_dim,
+                       config.rope.magnitude};
+    key_rotation_ = {frequencies, config.rope.style, latent_dim(), config_.kv_rank,
+                     config.rope.magnitude};
     query_latent_ = backend.allocate_rows(most_rows, config_.q_rank);
     latent_ = backend.allocate_rows(most_rows, latent_dim());
     queries_ = backend.allocate_rows(most_rows, config.heads * head_dim());

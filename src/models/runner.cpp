@@ -3,17 +3,16 @@
 #include <utility>
 
 #include "base/error.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/model_source.h"
 #include "models/transformer.h"
 
 namespace tacit {
 
-ModelRunner::ModelRunner(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend,
+ModelRunner::ModelRunner(const ModelSource& source, std::unique_ptr<Backend> backend,
                          StepLimits limits)
     : limits_(limits),
       backend_(std::move(backend)),
-      model_(std::make_unique<Transformer>(checkpoint.config(), Weights(checkpoint, *backend_),
-                                           limits)) {}
+      model_(std::make_unique<Transformer>(source.config(), Weights(source, *backend_), limits)) {}
 
 ModelRunner::~ModelRunner() = default;
 

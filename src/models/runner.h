@@ -10,7 +10,7 @@
 namespace tacit {
 
 class Backend;
-class Checkpoint;
+class ModelSource;
 class Ops;
 class Transformer;
 struct Rows;
@@ -21,8 +21,8 @@ using StepLimits = StepShape;
 // A model on a back end, with its weights, activations and cache: a Step in, logits out.
 class ModelRunner {
  public:
-  // Checks every tensor's name and shape, and reads no matrix. The checkpoint may be closed after.
-  ModelRunner(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, StepLimits limits);
+  // Checks every tensor's name and shape, and reads no matrix. `source` need not outlive the call.
+  ModelRunner(const ModelSource& source, std::unique_ptr<Backend> backend, StepLimits limits);
   ~ModelRunner();
 
   // Over all layers and streams.

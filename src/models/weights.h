@@ -7,13 +7,13 @@
 
 namespace tacit {
 
-class Checkpoint;
+class ModelSource;
 
 // How a model declares its weights: by GGUF name, without ".weight", and by shape. A tensor that is
 // missing or has another shape throws an Error.
 class Weights {
  public:
-  Weights(const Checkpoint& checkpoint, Backend& backend, std::string prefix = "");
+  Weights(const ModelSource& source, Backend& backend, std::string prefix = "");
 
   // The weights of one layer.
   Weights layer(int64_t index) const;
@@ -28,7 +28,7 @@ class Weights {
  private:
   Vector upload(const std::string& full_name, int64_t size) const;
 
-  const Checkpoint& checkpoint_;
+  const ModelSource& source_;
   Backend& backend_;
   std::string prefix_;
 };

@@ -1,5 +1,6 @@
 tacit_test(backend
   SOURCES attention_test.cpp cache_test.cpp harness.cpp placement_test.cpp products_test.cpp routing_test.cpp
+          tensor_test.cpp
   LIBRARIES tacit_backend)
 # The harness draws millions of random numbers.
 set_source_files_properties(harness.cpp PROPERTIES COMPILE_OPTIONS -O1)

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "backend/harness.h"
 #include "support/errors.h"
 
@@ -20,7 +22,8 @@ Routed route(std::vector<float> logits, const std::vector<float>& bias,
              const ExpertsConfig& config) {
   Routed routed{std::vector<int32_t>(config.used), std::vector<float>(config.used)};
   const Bench bench({.threads = 1});
-  bench->route({logits.data(), 1, config.count, config.count}, bench->upload(bias), config,
+  bench->route({logits.data(), 1, config.count, config.count},
+               bias.empty() ? Vector{} : bench->upload(bias), config,
                {routed.experts.data(), routed.weights.data(), config.used});
   return routed;
 }
@@ -43,6 +46,17 @@ TEST(Route, AGroupCountsItsTwoBest) {
   const Routed routed = route({0, 0, 0, 0, 0, 0}, {9, 0, 0, 0, 5, 6},
                               {.count = 6, .used = 2, .groups = 2, .groups_used = 1});
   EXPECT_THAT(routed.experts, ElementsAre(5, 4));
+}
+
+TEST(Route, SoftmaxSpansAllExpertsAndNeedsNoBias) {
+  const std::vector<float> logits{std::log(1.0F), std::log(4.0F), std::log(2.0F), std::log(1.0F)};
+  ExpertsConfig config{.count = 4, .used = 2, .gating = ExpertsConfig::Gating::kSoftmax};
+  const Routed routed = route(logits, {}, config);
+  EXPECT_THAT(routed.experts, ElementsAre(1, 2));
+  EXPECT_THAT(routed.weights, ElementsAre(FloatEq(0.5F), FloatEq(0.25F)));
+
+  config.normalise = true;
+  EXPECT_THAT(route(logits, {}, config).weights, ElementsAre(FloatEq(2 / 3.0F), FloatEq(1 / 3.0F)));
 }
 
 TEST(CreateBackend, NamesTheInstructionSetsWhenAskedForAnother) {

@@ -91,7 +91,8 @@ TEST(GgufModel, ReadsGlm5FromItsShards) {
       ::testing::FieldsAre(64, 96, 64, 32, 128,
                            ::testing::Optional(::testing::FieldsAre(
                                16, 64, 16, RopeStyle::kPairs, ElementsAre(true, true, true)))));
-  EXPECT_THAT(*config.experts, ::testing::FieldsAre(1, 8, 2, 64, 64, 1, 1, true, 2.5));
+  EXPECT_THAT(*config.experts, ::testing::FieldsAre(1, 8, 2, 64, 64, 1, 1, true, 2.5,
+                                                    ExpertsConfig::Gating::kSigmoid, true));
   EXPECT_THAT(glm.generation_defaults().stop_tokens, ElementsAre(612, 619, 621));
   EXPECT_THAT(*glm.chat_format().template_source, ::testing::StartsWith("[gMASK]<sop>"));
 

@@ -120,7 +120,7 @@ TEST_F(HfModel, AgreesWithItsGguf) {
   for (const Checkpoint* model : {&hf, &gguf}) {
     EXPECT_THAT(model->config(),
                 FieldsAre("llama", 2, 96, 8, 128, 640, 4096, 1e-5F, FloatEq(0.17677669), false,
-                          FieldsAre(::testing::_, Pointwise(FloatEq(), frequencies)),
+                          FieldsAre(::testing::_, Pointwise(FloatEq(), frequencies), 1),
                           ::testing::VariantWith<GroupedAttentionConfig>(
                               FieldsAre(4, 32, false, false, false)),
                           ::testing::IsFalse()));

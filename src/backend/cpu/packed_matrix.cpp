@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/files.h"
-
 namespace tacit::cpu {
 
 PackedMatrix::PackedMatrix(Tensor stored, MatrixUse matrix_use, int nodes)
@@ -22,7 +20,11 @@ void PackedMatrix::assign_memory(std::vector<std::byte*> shares) {
 }
 
 void PackedMatrix::pack_one(int64_t index, int64_t number, std::byte* out) const {
-  pack_strip(type, stored_row(index, number * kStripRows), rows_in(number), inputs, out);
+  thread_local Buffer assembled;
+  const int64_t rows = rows_in(number);
+  const std::byte* stored =
+      tensor.view_rows(index * outputs + number * kStripRows, rows, assembled);
+  pack_strip(type, stored, rows, inputs, out);
 }
 
 void PackedMatrix::pack(int node, Range units) const {
@@ -35,13 +37,13 @@ void PackedMatrix::pack(int node, Range units) const {
     const int64_t first = own.begin + unit % own.size();
     const int64_t end =
         std::min({own.end, first + units.end - unit, first + divide_up(kPieceBytes, strip_bytes_)});
-    const std::span piece(stored_row(index, first * kStripRows),
-                          stored_row(index, std::min(outputs, end * kStripRows)));
-    if (tensor.file) tensor.file->prefetch(piece);
+    const int64_t first_row = index * outputs + first * kStripRows;
+    const int64_t rows = std::min(outputs, end * kStripRows) - first * kStripRows;
+    tensor.advise_rows(first_row, rows, PageAdvice::kPrefetch);
     for (int64_t number = first; number < end; ++number, ++unit) {
       pack_one(index, number, shares_[node] + unit * strip_bytes_);
     }
-    if (tensor.file) tensor.file->release(piece);
+    tensor.advise_rows(first_row, rows, PageAdvice::kRelease);
   }
 }
 
@@ -57,18 +59,19 @@ const std::byte* PackedMatrix::strip(int64_t index, int node, int64_t number,
 }
 
 void PackedMatrix::decode_row(int64_t output, Buffer& scratch, std::span<float> out) const {
-  if (!is_resident()) return decode_weights(type, stored_row(0, output), out);
+  if (!is_resident()) return tensor.decode_rows(output, out);
   const int64_t number = output / kStripRows;
   int node = 0;
   while (number >= strips_on(node).end) ++node;
   auto* stored = scratch.reserve<std::byte>(row_bytes);
   unpack_row(type, strip(0, node, number, scratch), output % kStripRows, inputs, stored);
   decode_weights(type, stored, out);
+  if (tensor.scales.empty()) return;
+  for (float& value : out) value *= tensor.scales[0];
 }
 
 void PackedMatrix::prefetch(int64_t index) const {
-  if (is_resident() || !tensor.file) return;
-  tensor.file->prefetch({stored_row(index, 0), stored_row(index + 1, 0)});
+  if (!is_resident()) tensor.advise_rows(index * outputs, outputs, PageAdvice::kPrefetch);
 }
 
 }  // namespace tacit::cpu

@@ -31,7 +31,7 @@ class PackedMatrix : public HostMatrix {
   // Strip `number`, one of `node`'s, of matrix `index`. It may be written into `scratch`.
   const std::byte* strip(int64_t index, int node, int64_t number, Buffer& scratch) const;
 
-  // Decodes one row of the first matrix in the stack.
+  // Decodes one row of the first matrix in the stack, with its scale.
   void decode_row(int64_t output, Buffer& scratch, std::span<float> out) const;
 
   // Starts reading matrix `index` from the disk, if it may not be in memory.

@@ -13,6 +13,11 @@ const StripSums* StripMultiplier::multiply(const Kernels& kernels, const PackedM
                     .inputs = inputs.rows.data(),
                     .count = inputs.count()},
                    sums_.data());
+  if (const float scale = matrix.tensor.scale(place.index); scale != 1) {
+    for (StripSums& sums : std::span(sums_).first(inputs.count())) {
+      for (float& sum : sums.values) sum *= scale;
+    }
+  }
   return sums_.data();
 }
 

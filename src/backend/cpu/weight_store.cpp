@@ -5,7 +5,7 @@ namespace {
 
 int64_t stored_size(const std::vector<PackedMatrix*>& matrices) {
   int64_t bytes = 0;
-  for (const PackedMatrix* matrix : matrices) bytes += std::ssize(matrix->tensor.data);
+  for (const PackedMatrix* matrix : matrices) bytes += matrix->tensor.stored_size();
   return bytes;
 }
 
@@ -30,7 +30,7 @@ int64_t WeightStore::load(ThreadTeam& team, int64_t budget_bytes,
   for (const PackedMatrix* matrix : resident) {
     team.for_node_ranges([&](int node) { return matrix->count * matrix->strips_on(node).size(); },
                          [&](int node, Range units, int /*thread*/) { matrix->pack(node, units); });
-    done += std::ssize(matrix->tensor.data);
+    done += matrix->tensor.stored_size();
     if (progress) progress(static_cast<double>(done) / static_cast<double>(total));
   }
   return stored_size(matrices_) - total;

@@ -60,8 +60,7 @@ Ceilings ReferenceBackend::measure_ceilings() {
 void ReferenceBackend::embed(const Matrix& table, Rows out) {
   const HostMatrix& stored = on_host(table);
   for_each_row(out, [&](int64_t row) {
-    decode_weights(stored.type, stored.stored_row(0, step().tokens[row]),
-                   {out.row(row), static_cast<size_t>(out.width)});
+    stored.tensor.decode_rows(step().tokens[row], {out.row(row), static_cast<size_t>(out.width)});
   });
 }
 
@@ -114,7 +113,7 @@ void ReferenceBackend::multiply(Rows in, const Matrix& matrix, int64_t index, Ro
     for (int64_t first = outputs.begin; first < outputs.end; first += kDecodedRows) {
       const int64_t count = std::min(kDecodedRows, outputs.end - first);
       weights.resize(count * width);
-      decode_weights(type, stored.stored_row(index, first), weights);
+      stored.tensor.decode_rows(index * matrix.outputs + first, weights);
       for (int64_t row = 0; row < in.count; ++row) {
         for (int64_t i = 0; i < count; ++i) {
           out.row(row)[first + i] = dot(&weights[i * width], inputs->row(row), width);
@@ -142,8 +141,8 @@ void ReferenceBackend::rope(Rows in_out, const Rotation& rotation) {
   for_each_row(in_out, [&](int64_t row) {
     for (int64_t i = 0; i < couples; ++i) {
       const float angle = static_cast<float>(step().positions[row]) * rotation.frequencies.data[i];
-      const float cosine = std::cos(angle);
-      const float sine = std::sin(angle);
+      const float cosine = std::cos(angle) * rotation.magnitude;
+      const float sine = std::sin(angle) * rotation.magnitude;
       for (int64_t head = 0; head < in_out.width; head += rotation.head_dim) {
         float* x = in_out.row(row) + head + rotation.offset;
         float& a = x[pairs ? 2 * i : i];
@@ -267,23 +266,25 @@ void ReferenceBackend::feed_forward(Rows in, const GatedMlp& mlp, Rows sum) {
 
 void ReferenceBackend::route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) {
   for_each_row(logits, [&](int64_t row) {
-    const float* logit = logits.row(row);
-    std::vector<float> biased(config.count);
-    for (int64_t expert = 0; expert < config.count; ++expert) {
-      biased[expert] = reference::sigmoid(logit[expert]) + bias.data[expert];
+    std::vector<float> scores(logits.row(row), logits.row(row) + config.count);
+    if (config.gating == ExpertsConfig::Gating::kSoftmax) {
+      reference::softmax(scores);
+    } else {
+      for (float& score : scores) score = reference::sigmoid(score);
     }
+    std::vector<float> biased = scores;
+    add_scaled(bias.data, 1, bias.size, biased.data());
     if (config.groups_used < config.groups) {
       reference::keep_best_groups(biased, config.groups, config.groups_used);
     }
     const std::vector<int32_t> chosen = best_indices(biased, out.used);
 
     float total = 0;
-    for (const int32_t expert : chosen) total += reference::sigmoid(logit[expert]);
+    for (const int32_t expert : chosen) total += scores[expert];
     const float divisor = config.normalise ? total + 1e-20F : 1;
     for (int64_t i = 0; i < out.used; ++i) {
       out.experts[row * out.used + i] = chosen[i];
-      out.weights[row * out.used + i] =
-          reference::sigmoid(logit[chosen[i]]) / divisor * config.scale;
+      out.weights[row * out.used + i] = scores[chosen[i]] / divisor * config.scale;
     }
   });
 }
