@@ -8,8 +8,40 @@
 
 namespace tacit {
 
-// How a tensor's values are stored. The names are GGUF's.
-enum class WeightType { kF32, kF16, kBF16, kQ5_0, kQ8_0, kQ4_K, kQ5_K, kQ6_K };
+// How a tensor's values are stored. The names are GGUF's, and blocks.h gives the layouts.
+enum class WeightType {
+  kF32,
+  kF16,
+  kBF16,
+  kQ1_0,
+  kTQ1_0,
+  kTQ2_0,
+  kQ4_0,
+  kQ4_1,
+  kQ5_0,
+  kQ5_1,
+  kQ8_0,
+  kQ2_K,
+  kQ3_K,
+  kQ4_K,
+  kQ5_K,
+  kQ6_K,
+  kIQ1_S,
+  kIQ1_M,
+  kIQ2_XXS,
+  kIQ2_XS,
+  kIQ2_S,
+  kIQ3_XXS,
+  kIQ3_S,
+  kIQ4_NL,
+  kIQ4_XS,
+  kMXFP4,
+  kNVFP4,
+  // Not in GGUF: safetensors weights are assembled into these, with their scales.
+  kFP8,
+  kINT4,
+};
+inline constexpr int kWeightTypes = static_cast<int>(WeightType::kINT4) + 1;
 
 // A row is a whole number of blocks. The float types have blocks of one value.
 struct BlockLayout {

@@ -1,9 +1,9 @@
 tacit_test(backend
-  SOURCES attention_test.cpp cache_test.cpp harness.cpp placement_test.cpp products_test.cpp routing_test.cpp
-          tensor_test.cpp
+  SOURCES attention_test.cpp cache_test.cpp harness.cpp placement_test.cpp products_test.cpp
+          random_weights.cpp routing_test.cpp tensor_test.cpp
   LIBRARIES tacit_backend)
 # The harness draws millions of random numbers.
-set_source_files_properties(harness.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(harness.cpp random_weights.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT TACIT_SANITIZE)
   get_target_property(kernel_objects tacit_backend SOURCES)

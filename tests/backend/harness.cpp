@@ -1,14 +1,12 @@
 #include "backend/harness.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <numeric>
 
+#include "backend/random_weights.h"
 #include "base/arithmetic.h"
-#include "base/float16.h"
 
 namespace tacit::test {
 namespace {
@@ -19,40 +17,6 @@ constexpr int64_t kGap = 3;
 void add_sequence(Step& step, const std::vector<int32_t>& pages, Range positions) {
   step.add_sequence(pages, std::vector<TokenId>(positions.size()),
                     static_cast<int32_t>(positions.begin));
-}
-
-// For values in the normal range. Cuts off the low bits.
-uint16_t float_to_f16(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value * 0x1p-112F);
-  return static_cast<uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7fff));
-}
-
-// Where a block has its F16 steps, and the size of its values when those are 1.
-struct BlockSteps {
-  std::vector<int64_t> offsets;
-  float spread = 1;
-};
-
-BlockSteps steps_of(WeightType type) {
-  if (type == WeightType::kQ8_0) return {{0}, 74};
-  if (type == WeightType::kQ5_0) return {{0}, 9};
-  if (type == WeightType::kQ6_K) return {{208}, 1400};
-  return {{0, 2}, type == WeightType::kQ4_K ? 300.0F : 640.0F};
-}
-
-void write_block(WeightType type, float size, std::mt19937& random, std::byte* block) {
-  std::normal_distribution<float> gaussian(0, size);
-  const auto put = [&](int64_t offset, auto value) {
-    std::memcpy(block + offset, &value, sizeof value);
-  };
-  if (type == WeightType::kF32) return put(0, gaussian(random));
-  if (type == WeightType::kF16) return put(0, float_to_f16(gaussian(random)));
-  if (type == WeightType::kBF16) return put(0, float_to_bf16(gaussian(random)));
-  for (int64_t i = 0; i < block_layout(type).bytes; ++i) put(i, static_cast<uint8_t>(random()));
-  const BlockSteps steps = steps_of(type);
-  for (const int64_t offset : steps.offsets) {
-    put(offset, float_to_f16(gaussian(random) / steps.spread));
-  }
 }
 
 }  // namespace
@@ -89,10 +53,7 @@ const Matrix* Bench::matrix(WeightType type, const Shape& shape, MatrixUse use) 
   // The odd address is what a safetensors file may give.
   const std::span data =
       std::span(tensors_.emplace_back(stored_bytes(type, values) + 1)).subspan(1);
-  const float size = 1 / std::sqrt(static_cast<float>(shape.back()));
-  for (size_t at = 0; at < data.size(); at += block_layout(type).bytes) {
-    write_block(type, size, random_, &data[at]);
-  }
+  fill_random_weights(type, 1 / std::sqrt(static_cast<float>(shape.back())), random_, data);
   return backend_->declare_matrix({"random", type, shape, data}, use);
 }
 

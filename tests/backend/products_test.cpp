@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backend/harness.h"
+#include "base/arithmetic.h"
 
 namespace tacit::test {
 namespace {
@@ -15,7 +16,7 @@ constexpr std::array<int64_t, 9> kRowCounts{1, 2, 3, 4, 5, 7, 8, 17, 140};
 // Longer than one chunk of decoded weights. The float types also get an odd length.
 int64_t awkward_width(WeightType type) {
   const int64_t block = block_layout(type).values;
-  return block == 1 ? 651 : (block == 32 ? 608 : 768);
+  return block == 1 ? 651 : round_up(608, block);
 }
 
 Scenario projection(WeightType type, int64_t rows, Values values,

@@ -123,8 +123,8 @@ TEST_F(Gguf, NamesDamagedHeaders) {
 
 TEST_F(Gguf, NamesDamagedTensors) {
   const std::pair<GgufWriter::Entry, const char*> cases[] = {
-      {{"odd", {256}, 17}, "odd has the unsupported type IQ2_XS"},
-      {{"odd", {64}, 40}, "unsupported type NVFP4"},
+      {{"odd", {256}, 15}, "odd has the unsupported type Q8_K"},
+      {{"odd", {64}, 28}, "unsupported type F64"},
       {{"odd", {256}, 139}, "unsupported type id 139"},
       {{"odd", {8, 32}, 12}, "a row of Q4_K is a multiple of 256"},
       {{"odd", {1LL << 32, 1LL << 32}}, "impossible shape"},

@@ -21,8 +21,12 @@ std::vector<float> decode(WeightType type, const std::map<int, uint8_t>& bytes) 
 
 TEST(WeightType, HasGgufsNamesAndSizes) {
   const std::map<std::string_view, int64_t> bytes_per_256 = {
-      {"F32", 1024}, {"F16", 512},  {"BF16", 512}, {"Q5_0", 176},
-      {"Q8_0", 272}, {"Q4_K", 144}, {"Q5_K", 176}, {"Q6_K", 210}};
+      {"F32", 1024},  {"F16", 512},    {"BF16", 512},  {"Q1_0", 36},    {"TQ1_0", 54},
+      {"TQ2_0", 66},  {"Q4_0", 144},   {"Q4_1", 160},  {"Q5_0", 176},   {"Q5_1", 192},
+      {"Q8_0", 272},  {"Q2_K", 84},    {"Q3_K", 110},  {"Q4_K", 144},   {"Q5_K", 176},
+      {"Q6_K", 210},  {"IQ1_S", 50},   {"IQ1_M", 56},  {"IQ2_XXS", 66}, {"IQ2_XS", 74},
+      {"IQ2_S", 82},  {"IQ3_XXS", 98}, {"IQ3_S", 110}, {"IQ4_NL", 144}, {"IQ4_XS", 136},
+      {"MXFP4", 136}, {"NVFP4", 144},  {"FP8", 264},   {"INT4", 144}};
   for (const WeightType type : all_weight_types()) {
     EXPECT_EQ(find_weight_type(block_layout(type).name), type);
     EXPECT_EQ(stored_bytes(type, 256), bytes_per_256.at(block_layout(type).name));
@@ -54,6 +58,16 @@ TEST(WeightType, DecodesBlocksWorkedByHand) {
       {WeightType::kQ6_K,
        {{96, 0x90}, {160, 0xc0}, {206, 0xfd}, {209, kHalf}},
        {{0, 0}, {224, -37.5}, {225, 48}}},
+      // Codes 1.5, the least subnormal and the most negative, times 2.
+      {WeightType::kFP8,
+       {{3, 0x40}, {4, 0x3c}, {5, 1}, {131, 0xfe}},
+       {{0, 3}, {1, 0x1p-8}, {127, -896}}},
+      {WeightType::kINT4, {{0, 0x20}, {1, 0x40}, {3, 0xf9}}, {{0, -20}, {1, 2.5}, {17, 17.5}}},
+      {WeightType::kMXFP4, {{0, 0}, {1, 0xf1}}, {{0, 0x1p-128}, {16, -0x6p-127}}},
+      {WeightType::kMXFP4, {{0, 255}, {1, 1}}, {{0, 0x1p127}, {1, 0}}},
+      {WeightType::kNVFP4,
+       {{0, 0x7f}, {1, 0x40}, {4, 7}, {12, 0xb7}},
+       {{0, 0}, {16, 12}, {24, -3}}},
   };
   for (const auto& [type, bytes, expected] : cases) {
     const std::vector<float> values = decode(type, bytes);

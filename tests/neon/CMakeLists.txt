@@ -26,7 +26,8 @@ tacit_library(base
   SOURCES ${src}/base/buffer.cpp ${src}/base/cgroup.cpp ${src}/base/error.cpp ${src}/base/files.cpp
           ${src}/base/log.cpp ${src}/base/progress.cpp ${src}/base/system_memory.cpp
           ${src}/base/thread_team.cpp flat_topology.cpp)
-tacit_library(tensor SOURCES ${src}/checkpoint/tensor.cpp ${src}/checkpoint/weight_type.cpp)
+tacit_library(tensor
+  SOURCES ${src}/checkpoint/codebooks.cpp ${src}/checkpoint/tensor.cpp ${src}/checkpoint/weight_type.cpp)
 add_subdirectory(${src}/backend backend)
 
 enable_testing()

@@ -1,7 +1,6 @@
 #include "backend/cpu/strip.h"
 
 #include <cstring>
-#include <optional>
 
 #include "base/arithmetic.h"
 
@@ -10,39 +9,30 @@ namespace {
 
 using FourWords = uint32_t __attribute__((vector_size(16)));
 
-// Where a block has a 2-byte field that shares its word with no other.
-std::optional<int64_t> lone_half_offset(WeightType type) {
-  switch (type) {
-    case WeightType::kQ5_0:
-    case WeightType::kQ8_0:
-      return 0;
-    case WeightType::kQ6_K:
-      return 208;
-    case WeightType::kF32:
-    case WeightType::kF16:
-    case WeightType::kBF16:
-    case WeightType::kQ4_K:
-    case WeightType::kQ5_K:
-      break;
-  }
-  return std::nullopt;
+// The bytes of a block's field that shares its word with no other: an empty range if it has none.
+Range lone_field(WeightType type) {
+  const BlockLayout& layout = block_layout(type);
+  const int64_t size = layout.values == 1 ? 0 : layout.bytes % 4;
+  const bool last = type == WeightType::kQ3_K || type == WeightType::kQ6_K ||
+                    type == WeightType::kTQ1_0 || type == WeightType::kTQ2_0;
+  return last ? Range{layout.bytes - size, layout.bytes} : Range{0, size};
 }
 
-// Visits a stored row: words(range of bytes) for its words, and half(offset, stride) for each
-// 2-byte field, of which a strip gives each row `stride` bytes.
-template <class Words, class Half>
-void for_each_field(WeightType type, int64_t row_bytes, const Words& words, const Half& half) {
-  const std::optional<int64_t> lone = lone_half_offset(type);
-  if (!lone) {
+// Visits a stored row: words(range of bytes) for its words, and narrow(offset, size, stride) for
+// each field of 1 or 2 bytes, of which a strip gives each row `stride` bytes.
+template <class Words, class Narrow>
+void for_each_field(WeightType type, int64_t row_bytes, const Words& words, const Narrow& narrow) {
+  const Range lone = lone_field(type);
+  if (lone.size() == 0) {
     words(Range{0, row_bytes / 4 * 4});
-    if (row_bytes % 4 != 0) half(row_bytes - 2, 4);
+    if (row_bytes % 4 != 0) narrow(row_bytes - 2, 2, 4);
     return;
   }
   const int64_t block_bytes = block_layout(type).bytes;
   for (int64_t block = 0; block < row_bytes; block += block_bytes) {
-    words(Range{block, block + *lone});
-    half(block + *lone, 2);
-    words(Range{block + *lone + 2, block + block_bytes});
+    words(Range{block, block + lone.begin});
+    narrow(block + lone.begin, lone.size(), lone.size());
+    words(Range{block + lone.end, block + block_bytes});
   }
 }
 
@@ -113,7 +103,9 @@ void pack_strip(WeightType type, const std::byte* stored, int64_t rows, int64_t 
   const Packer packer(stored, rows, row_bytes, strip);
   for_each_field(
       type, row_bytes, [&](Range bytes) { packer.words(bytes); },
-      [&](int64_t offset, int64_t stride) { packer.field<2>(offset, stride); });
+      [&](int64_t offset, int64_t size, int64_t stride) {
+        size == 1 ? packer.field<1>(offset, stride) : packer.field<2>(offset, stride);
+      });
 }
 
 void unpack_row(WeightType type, const std::byte* strip, int64_t row, int64_t inputs,
@@ -125,9 +117,21 @@ void unpack_row(WeightType type, const std::byte* strip, int64_t row, int64_t in
           std::memcpy(stored + offset, strip + offset * kStripRows + row * 4, 4);
         }
       },
-      [&](int64_t offset, int64_t stride) {
-        std::memcpy(stored + offset, strip + offset * kStripRows + row * stride, 2);
+      [&](int64_t offset, int64_t size, int64_t stride) {
+        std::memcpy(stored + offset, strip + offset * kStripRows + row * stride, size);
       });
+}
+
+void expand_strip(WeightType type, const std::byte* strip, int64_t inputs, std::byte* floats) {
+  std::byte stored[4 * kMostExpanded];
+  float values[kMostExpanded];
+  for (int64_t row = 0; row < kStripRows; ++row) {
+    unpack_row(type, strip, row, inputs, stored);
+    decode_weights(type, stored, std::span(values, inputs));
+    for (int64_t i = 0; i < inputs; ++i) {
+      std::memcpy(floats + i * kWordStride + 4 * row, &values[i], 4);
+    }
+  }
 }
 
 }  // namespace tacit::cpu

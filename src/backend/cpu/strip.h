@@ -9,7 +9,7 @@
 //
 // A strip is 32 rows of a matrix, interleaved field by field: the 4-byte word at offset o of a
 // stored row lies at 32 * o in the strip, followed by the same word of the other 31 rows. A block's
-// lone 2-byte scale is interleaved likewise. So a vector load takes one word of several rows, each
+// lone narrow scale is interleaved likewise. So a vector load takes one word of several rows, each
 // lane works on its own output with no horizontal sums, the kernels read memory as one stream, and
 // the weights keep exactly their stored bits and size.
 namespace tacit::cpu {
@@ -29,5 +29,9 @@ void pack_strip(WeightType type, const std::byte* stored, int64_t rows, int64_t 
 // Restores one row of a strip as it was stored.
 void unpack_row(WeightType type, const std::byte* strip, int64_t row, int64_t inputs,
                 std::byte* stored);
+
+// Decodes the first `inputs` values of each row, at most kMostExpanded, into a strip of F32.
+inline constexpr int64_t kMostExpanded = 256;
+void expand_strip(WeightType type, const std::byte* strip, int64_t inputs, std::byte* floats);
 
 }  // namespace tacit::cpu

@@ -134,6 +134,24 @@ void multiply_unquantised(const StripProduct& product, StripSums* sums) {
                                         product.count, /*streaming=*/true, sums);
 }
 
+// For the types that have no decoder of their own, and take float32 inputs.
+void multiply_any(const StripProduct& product, StripSums* sums) {
+  alignas(kCacheLine) std::byte expanded[kMostExpanded * kWordStride];
+  for (int64_t first = 0; first < product.width; first += kMostExpanded) {
+    const int64_t values = smaller(kMostExpanded, product.width - first);
+    expand_strip(product.type, product.strip + strip_bytes(product.type, first), values, expanded);
+    const FloatProduct chunk{.strip = expanded,
+                             .pairs = values / 2,
+                             .vectors = kStripVectors,
+                             .inputs = product.inputs,
+                             .count = product.count,
+                             .input_offset = first * 4,
+                             .input_stride = 4,
+                             .from_zero = first == 0};
+    multiply_floats<F32Values, F32Values>(chunk, sums);
+  }
+}
+
 }  // namespace
 
 void multiply(const StripProduct& product, StripSums* sums) {
@@ -159,6 +177,8 @@ void multiply(const StripProduct& product, StripSums* sums) {
       return multiply_quantised<Q5K>(product, sums);
     case WeightType::kQ6_K:
       return multiply_quantised<Q6K>(product, sums);
+    default:
+      return multiply_any(product, sums);
   }
 }
 
