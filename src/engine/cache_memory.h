@@ -6,7 +6,7 @@
 
 namespace tacit {
 
-// The pool's slots, between steps. Each call acts on adjacent slots, in every stream together.
+// The pool's slots. Each call acts on adjacent slots, in every stream together.
 class CacheMemory {
  public:
   virtual ~CacheMemory() = default;

@@ -94,6 +94,7 @@ void Engine::run() {
     stopping = inbox.stopping;
     if (!stopping && !scheduler_.idle()) step();
   }
+  executor_->discard();
   while (!clients_.empty()) finish(clients_.begin()->first, FinishReason::kCancelled);
   if (disk_) disk_->flush();
 }
@@ -113,21 +114,29 @@ Engine::Inbox Engine::take_inbox() {
   return std::exchange(inbox_, {.stopping = inbox_.stopping});
 }
 
+// Finishes one step. If the executor overlaps steps, the next one may be left running.
 void Engine::step() {
   const Stopwatch stopwatch;
-  const PlannedStep& planned = scheduler_.plan();
-  metrics_.fragmentation = fragmentation(planned.step);
-  publish_metrics();
-  StepResult result;
+  double seconds = 0;
+  std::vector<RequestUpdate> updates;
   try {
-    if (planned.step.rows() > 0) result = executor_->run(planned.step, planned.tasks);
+    const bool running = scheduler_.has_step_in_flight() || start(scheduler_.plan());
+    if (running && executor_->overlaps()) {
+      if (const PlannedStep* next = scheduler_.plan_ahead()) {
+        start(*next);
+        ++metrics_.overlapped_steps;
+      }
+    }
+    StepResult result = running ? executor_->finish() : StepResult{};
+    seconds = stopwatch.seconds();
+    updates = scheduler_.commit(std::move(result), seconds);
   } catch (const std::exception& error) {
+    if (!scheduler_.has_step_in_flight()) throw;  // planning failed, and would again
+    executor_->discard();
     const std::string message = fmt::format("the model failed to run: {}", error.what());
     for (const RequestId id : scheduler_.abandon()) finish_with_error(id, message);
     return;
   }
-  const double seconds = stopwatch.seconds();
-  std::vector<RequestUpdate> updates = scheduler_.commit(std::move(result), seconds);
   for (const RequestUpdate& update : updates) count(update);
   publish_metrics();
   for (RequestUpdate& update : updates) {
@@ -141,6 +150,15 @@ void Engine::step() {
   if (policy_.defrag == Defrag::kMove) {
     metrics_.pages_moved += defragmenter_.run(cache_, scheduler_.tables(), seconds);
   }
+}
+
+// Returns whether there was anything to run.
+bool Engine::start(const PlannedStep& planned) {
+  metrics_.fragmentation = fragmentation(planned.step);
+  publish_metrics();
+  if (planned.step.rows() == 0) return false;
+  executor_->start(planned.step, planned.tasks);
+  return true;
 }
 
 void Engine::count(const RequestUpdate& update) {
@@ -184,6 +202,7 @@ void Engine::finish(RequestId id, FinishReason reason) {
 }
 
 void Engine::finish_with_error(RequestId id, std::string_view message) {
+  if (!clients_.contains(id)) return;
   log::error("request {} failed: {}", id, message);
   end_request(id, [&](GenerationListener& listener) { listener.on_error(message); });
 }

@@ -69,6 +69,7 @@ class Engine final : public Generator {
   void run();
   Inbox take_inbox();
   void step();
+  bool start(const PlannedStep& planned);
   void count(const RequestUpdate& update);
   void publish_metrics();
   void deliver(RequestUpdate update);

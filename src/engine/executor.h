@@ -13,6 +13,15 @@ namespace tacit {
 
 // What to do with the logits of one output row.
 struct OutputTask {
+  // Whether the row needs no more than a TokenDrawer does.
+  bool plain() const {
+    return !top_logprobs && !known_token && allowed.empty() && sampling->logit_bias.empty() &&
+           !sampling->has_penalties();
+  }
+
+  // Of the token that the row gives.
+  int64_t position() const { return std::ssize(history) + unseen; }
+
   std::span<const TokenId> history;  // the sequence, up to and including the row's own token
   int64_t prompt_size = 0;
   const SamplingParams* sampling = nullptr;
@@ -20,6 +29,7 @@ struct OutputTask {
   std::optional<TokenId> known_token;  // if set, it is scored and nothing is sampled
   // Unless it is empty, token t may be sampled only if bit t % 32 of word t / 32 is there and set.
   std::span<const uint32_t> allowed;
+  int64_t unseen = 0;  // tokens that `history` lacks at its end, since they are not decided yet
 };
 
 struct StepResult {
@@ -30,8 +40,25 @@ struct StepResult {
 // Turns a Step into tokens. Everything that touches a tensor lies behind it.
 class Executor : public CacheMemory {
  public:
-  // `tasks` has an entry for each of step.output_rows.
-  virtual StepResult run(const Step& step, std::span<const OutputTask> tasks) = 0;
+  // Whether a second step may start before the first has finished. Then all tasks of the second
+  // must be plain, and those of the first too; and the second may name tokens by drawn_token().
+  // The calls of CacheMemory take effect after the steps that were started before them.
+  virtual bool overlaps() const { return false; }
+
+  // `tasks` has an entry for each of step.output_rows. What a task points to must last until
+  // finish(), unless it is plain and the executor overlaps.
+  virtual void start(const Step& step, std::span<const OutputTask> tasks) = 0;
+
+  // Waits for the oldest unfinished step.
+  virtual StepResult finish() = 0;
+
+  // Gives up the unfinished steps. Never throws.
+  virtual void discard() = 0;
+
+  StepResult run(const Step& step, std::span<const OutputTask> tasks) {
+    start(step, tasks);
+    return finish();
+  }
 };
 
 }  // namespace tacit

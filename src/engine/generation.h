@@ -17,6 +17,10 @@ class Grammar;
 
 // The fields have vLLM's meanings.
 struct SamplingParams {
+  bool has_penalties() const {
+    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
+  }
+
   float temperature = 1;  // 0 is greedy
   int64_t top_k = 0;      // 0 keeps every token
   float top_p = 1;
@@ -74,8 +78,8 @@ enum class FinishReason {
   kCancelled,
 };
 
-// Receives one request's results. The calls come from the engine's thread, between steps, so they
-// must be quick. The last call is exactly one of on_finish() and on_error().
+// Receives one request's results. The calls come from the engine's thread, so they must be quick.
+// The last call is exactly one of on_finish() and on_error().
 class GenerationListener {
  public:
   virtual ~GenerationListener() = default;

@@ -42,6 +42,7 @@ struct EngineMetrics {
   int64_t disk_written_bytes = 0;
   int64_t preemptions = 0;
   int64_t pages_moved = 0;
+  int64_t overlapped_steps = 0;     // started before the one before had finished
   Histogram time_to_first_token;    // from submission
   Histogram time_per_output_token;  // from one token to the next
 };

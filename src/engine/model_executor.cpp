@@ -1,25 +1,76 @@
 #include "engine/model_executor.h"
 
+#include <exception>
 #include <utility>
 
 #include "backend/backend.h"
 #include "base/error.h"
+#include "base/log.h"
 
 namespace tacit {
 
 ModelExecutor::ModelExecutor(std::unique_ptr<ModelRunner> runner, int64_t vocabulary)
-    : runner_(std::move(runner)), vocabulary_(vocabulary), sampler_(vocabulary) {}
+    : runner_(std::move(runner)),
+      drawer_(runner_->backend().token_drawer()),
+      vocabulary_(vocabulary),
+      sampler_(vocabulary) {}
 
-StepResult ModelExecutor::run(const Step& step, std::span<const OutputTask> tasks) {
-  std::span<const float> logits = runner_->run(step);
-  check(std::ssize(logits) == std::ssize(tasks) * vocabulary_, "each task has a row of logits");
-  StepResult result;
-  result.outputs.reserve(tasks.size());
+void ModelExecutor::start(const Step& step, std::span<const OutputTask> tasks) {
+  Started started{.logits = runner_->start(step)};
+  check(started.logits.count == std::ssize(tasks) && started.logits.width == vocabulary_,
+        "each task has a row of logits");
+  std::vector<Draw> draws;
   for (const OutputTask& task : tasks) {
-    result.outputs.push_back(sampler_.run(logits.first(vocabulary_), task));
-    logits = logits.subspan(vocabulary_);
+    const bool drawn = drawer_ != nullptr && task.plain();
+    draws.push_back(drawn ? draw_of(task, vocabulary_) : Draw{});
+    started.host_tasks.push_back(drawn ? std::nullopt : std::optional(task));
+    started.drawing |= drawn;
   }
+  if (started.drawing) drawer_->start(started.logits, draws);
+  unfinished_.push_back(std::move(started));
+}
+
+StepResult ModelExecutor::finish() {
+  const Started step = std::move(unfinished_.front());
+  unfinished_.pop_front();
+  StepResult result;
+  result.outputs.resize(step.logits.count);
+  if (step.drawing) {
+    const std::span<const TokenId> tokens = drawer_->finish();
+    for (int64_t row = 0; row < step.logits.count; ++row) {
+      if (tokens[row] != TokenDrawer::kNotFinite) result.outputs[row] = ScoredToken{tokens[row]};
+    }
+  }
+  if (step.logits.count == 0) read(step.logits);  // the scheduler needs to know what a chunk took
+  sample_on_host(step, result);
   return result;
+}
+
+void ModelExecutor::discard() {
+  for (const Started& step : std::exchange(unfinished_, {})) {
+    try {
+      if (step.drawing) drawer_->finish();
+    } catch (const std::exception& error) {
+      log::error("a step that was given up has failed too: {}", error.what());
+    }
+  }
+}
+
+std::span<const float> ModelExecutor::read(Rows logits) {
+  return runner_->backend().read_array(logits.data, logits.count * logits.width);
+}
+
+// Adjacent rows are read together.
+void ModelExecutor::sample_on_host(const Started& step, StepResult& result) {
+  for (int64_t row = 0; row < step.logits.count; ++row) {
+    int64_t end = row;
+    while (end < step.logits.count && step.host_tasks[end]) ++end;
+    if (end == row) continue;
+    for (auto logits = read(step.logits.slice(row, end - row)); row < end; ++row) {
+      result.outputs[row] = sampler_.run(logits.first(vocabulary_), *step.host_tasks[row]);
+      logits = logits.subspan(vocabulary_);
+    }
+  }
 }
 
 int64_t ModelExecutor::slot_bytes() const {

@@ -1,21 +1,28 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <span>
+#include <vector>
 
+#include "backend/token_drawer.h"
 #include "engine/executor.h"
 #include "engine/sampler.h"
 #include "models/runner.h"
 
 namespace tacit {
 
-// Runs steps on a loaded model, and samples from its logits.
+// Runs steps on a loaded model, and samples from its logits. If the back end can draw tokens, it
+// does so for every plain task, and only the other rows' logits come to the host.
 class ModelExecutor final : public Executor {
  public:
   ModelExecutor(std::unique_ptr<ModelRunner> runner, int64_t vocabulary);
 
-  StepResult run(const Step& step, std::span<const OutputTask> tasks) override;
+  bool overlaps() const override { return drawer_ != nullptr; }
+  void start(const Step& step, std::span<const OutputTask> tasks) override;
+  StepResult finish() override;
+  void discard() override;
 
   int64_t slot_bytes() const override;
   void copy_slots(int64_t from, int64_t to, int64_t count) override;
@@ -23,9 +30,20 @@ class ModelExecutor final : public Executor {
   void import_slots(int64_t first, std::span<const std::byte> in) override;
 
  private:
+  struct Started {
+    Rows logits;
+    std::vector<std::optional<OutputTask>> host_tasks;  // per output row; empty if it is drawn
+    bool drawing = false;                               // some row is drawn
+  };
+
+  std::span<const float> read(Rows logits);
+  void sample_on_host(const Started& step, StepResult& result);
+
   std::unique_ptr<ModelRunner> runner_;
+  TokenDrawer* drawer_;
   int64_t vocabulary_;
   Sampler sampler_;
+  std::deque<Started> unfinished_;
 };
 
 }  // namespace tacit

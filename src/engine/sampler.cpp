@@ -5,6 +5,8 @@
 #include <limits>
 #include <utility>
 
+#include "backend/token_drawer.h"
+
 namespace tacit {
 namespace {
 
@@ -18,9 +20,13 @@ uint64_t mix(uint64_t bits) {
   return bits ^ bits >> 31;
 }
 
+uint64_t key_of(const OutputTask& task) {
+  return mix(mix(task.sampling->seed.value()) + task.position());
+}
+
 // In [0, 1).
-double uniform(uint64_t seed, uint64_t position, uint64_t attempt) {
-  return static_cast<double>(mix(mix(mix(seed) + position) + attempt) >> 11) * 0x1p-53;
+double uniform(uint64_t key, uint64_t attempt) {
+  return static_cast<double>(mix(key + attempt) >> 11) * 0x1p-53;
 }
 
 // The index at which the running sum of the weights passes `mass`.
@@ -45,7 +51,7 @@ size_t draw(std::span<const float> logits, float peak, const OutputTask& task,
   if (params.min_p > 0) mass = drop_below(weights, params.min_p);  // the peak's weight is 1
   const double nucleus = params.top_p * mass;
   for (uint64_t attempt = 0;; ++attempt) {
-    const double fraction = uniform(params.seed.value(), task.history.size(), attempt);
+    const double fraction = uniform(key_of(task), attempt);
     const size_t index = index_at_mass(weights, fraction * mass);
     if (params.top_p == 1) return index;
     const float weight = weights[index];
@@ -55,17 +61,23 @@ size_t draw(std::span<const float> logits, float peak, const OutputTask& task,
   }
 }
 
-bool has_penalties(const SamplingParams& params) {
-  return params.repetition_penalty != 1 || params.presence_penalty != 0 ||
-         params.frequency_penalty != 0;
-}
-
 // An extreme bias or penalty must not make a logit infinite.
 float saturate(float logit) {
   return std::clamp(logit, std::numeric_limits<float>::lowest(), std::numeric_limits<float>::max());
 }
 
 }  // namespace
+
+Draw draw_of(const OutputTask& task, int64_t vocabulary) {
+  const SamplingParams& params = *task.sampling;
+  if (params.temperature < kGreedyBelow) return {};
+  const bool cuts = params.top_k > 0 && params.top_k < vocabulary;
+  return {.temperature = params.temperature,
+          .min_p = params.min_p,
+          .top_p = params.top_p,
+          .top_k = cuts ? static_cast<int32_t>(params.top_k) : 0,
+          .key = key_of(task)};
+}
 
 Sampler::Sampler(int64_t vocabulary) : scratch_(vocabulary), occurrences_(vocabulary) {}
 
@@ -79,7 +91,7 @@ std::optional<ScoredToken> Sampler::run(std::span<const float> logits, const Out
 
 TokenId Sampler::choose(std::span<const float> logits, float peak, const OutputTask& task) {
   const SamplingParams& params = *task.sampling;
-  if (has_penalties(params) || !params.logit_bias.empty()) {
+  if (params.has_penalties() || !params.logit_bias.empty()) {
     logits = apply_bias_and_penalties(logits, task);
     peak = *finite_peak(logits);
   }
@@ -108,7 +120,7 @@ std::span<const float> Sampler::apply_bias_and_penalties(std::span<const float> 
   for (const auto& [token, bias] : params.logit_bias) {
     scratch_[token] = saturate(scratch_[token] + bias);
   }
-  if (!has_penalties(params)) return scratch_;
+  if (!params.has_penalties()) return scratch_;
 
   // A token's count is 1 for being anywhere in the history, plus its occurrences in the reply.
   const std::span<const TokenId> reply = task.history.subspan(task.prompt_size);

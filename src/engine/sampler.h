@@ -11,6 +11,11 @@
 
 namespace tacit {
 
+struct Draw;
+
+// What a back end needs to draw the token of a plain task.
+Draw draw_of(const OutputTask& task, int64_t vocabulary);
+
 // Picks a token from a row of logits, in vLLM's order: bias, penalties, the mask, temperature,
 // min-p, top-k, top-p. Of two equal logits, that of the lower token ranks higher.
 //

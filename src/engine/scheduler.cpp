@@ -51,6 +51,7 @@ std::vector<const PageTable*> Scheduler::tables() const {
 }
 
 const PlannedStep& Scheduler::plan() {
+  check(flights_.empty(), "only a decode step is planned ahead");
   grow_running();
   admit_waiting();
   check(!running_.empty(), "the oldest request can always advance");
@@ -60,48 +61,103 @@ const PlannedStep& Scheduler::plan() {
     sequence.rows = sequence.output_rows = 0;
     if (sequence.pending() == 1) take_rows(sequence, room);
   }
-  streams_planned_ = std::ranges::any_of(running_, &Sequence::streaming);
-  if (!streams_planned_) owed_to_streams_ = 0;
-  prefill_planned_ = owed_to_streams_ <= 0 && plan_prefill(room);
+  const bool streams = std::ranges::any_of(running_, &Sequence::streaming);
+  if (!streams) owed_to_streams_ = 0;
+  const bool prefill = owed_to_streams_ <= 0 && plan_prefill(room);
 
   planned_ = {};
+  flights_.push_back({.prefill = prefill, .streams = streams});
   for (Sequence& sequence : running_) {
     if (sequence.rows > 0) append_rows(sequence);
   }
   return planned_;
 }
 
+// Its rows lie past the end of each table, like those in flight, so the prefix tree sees neither.
+const PlannedStep* Scheduler::plan_ahead() {
+  check(flights_.size() == 1, "a step is planned ahead of exactly one");
+  if (may_admit()) return nullptr;
+  const auto goes_on = [](const Sequence& sequence) { return sequence.reply_room() > 1; };
+  const auto lacks_page = [&](const Sequence& sequence) {
+    return goes_on(sequence) &&
+           std::ssize(sequence.table.pages) < pages_for(std::ssize(sequence.tokens) + 1);
+  };
+  const auto gets_drawn_token = [](const Sequence& sequence) {
+    return sequence.rows == sequence.pending() && sequence.always_plain();
+  };
+  int64_t lacking = std::ranges::count_if(running_, lacks_page);
+  if (!std::ranges::all_of(running_, gets_drawn_token) || std::ranges::none_of(running_, goes_on) ||
+      lacking > cache_.available_pages()) {
+    return nullptr;
+  }
+
+  planned_ = {};
+  flights_.push_back({.streams = true});
+  auto sequence = running_.begin();
+  int32_t outputs = 0;
+  for (const Share& share : flights_.front().shares) {
+    outputs += static_cast<int32_t>(share.output_rows);
+    if (sequence == running_.end() || sequence->id != share.id) continue;
+    if (lacks_page(*sequence)) {
+      const int64_t available = cache_.available_pages() - --lacking;
+      cache_.grow(sequence->table, std::min(1 + spare_pages(*sequence), available));
+    }
+    sequence->rows = sequence->output_rows = goes_on(*sequence) ? 1 : 0;
+    if (sequence->rows > 0) {
+      const int64_t position = std::ssize(sequence->tokens);
+      std::optional<OutputTask> task = sequence->task_at(position - 1);
+      task->unseen = 1;
+      append_row(*sequence, drawn_token(outputs - 1), position, task);
+      close_rows(*sequence, position + 1);
+    }
+    ++sequence;
+  }
+  return &planned_;
+}
+
 std::vector<RequestUpdate> Scheduler::commit(StepResult result, double cost) {
-  check(result.outputs.size() == planned_.tasks.size(), "every output row has a result");
-  if (prefill_planned_ && streams_planned_) {
+  const Flight& flight = flights_.front();
+  if (flight.prefill && flight.streams) {
     owed_to_streams_ += policy_.decode_share * cost;
   } else if (owed_to_streams_ > 0) {
     owed_to_streams_ -= (1 - policy_.decode_share) * cost;
   }
 
   std::vector<RequestUpdate> updates;
-  std::span outputs(result.outputs);
-  for (auto next = running_.begin(); next != running_.end();) {
-    const auto sequence = next++;
-    if (sequence->rows == 0) continue;
-    updates.push_back(commit_rows(*sequence, outputs.first(sequence->output_rows)));
-    outputs = outputs.subspan(sequence->output_rows);
+  std::span rest(result.outputs);
+  auto next = running_.begin();
+  for (const Share& share : flight.shares) {
+    check(std::ssize(rest) >= share.output_rows, "every output row has a result");
+    const std::span outputs = rest.first(share.output_rows);
+    rest = rest.subspan(share.output_rows);
+    const auto sequence = std::ranges::find(next, running_.end(), share.id, &Sequence::id);
+    if (sequence == running_.end()) continue;
+    next = std::next(sequence);
+    updates.push_back(commit_rows(*sequence, share.rows, outputs));
     if (updates.back().finish || updates.back().non_finite) {
       release(*sequence);
       running_.erase(sequence);
     }
   }
+  flights_.pop_front();
   return updates;
 }
 
-// What the step wrote lies past the end of each table, where nothing will read it.
+// What the steps wrote lies past the end of each table, where nothing will read it.
 std::vector<RequestId> Scheduler::abandon() {
   std::vector<RequestId> ids;
-  for (const Sequence& sequence : running_) {
-    if (sequence.rows > 0) ids.push_back(sequence.id);
+  for (const Flight& flight : std::exchange(flights_, {})) {
+    for (const Share& share : flight.shares) {
+      if (std::ranges::count(ids, share.id) == 0) ids.push_back(share.id);
+    }
   }
   for (const RequestId id : ids) remove(id);
   return ids;
+}
+
+bool Scheduler::may_admit() const {
+  return !waiting_.empty() && running() < limits_.sequences &&
+         cache_.available_pages() > waiting_.front().refused_with;
 }
 
 // Finds a slot for the newest token of each running sequence, at the expense of the youngest.
@@ -237,33 +293,45 @@ void Scheduler::take_rows(Sequence& sequence, Room& room) {
 }
 
 void Scheduler::append_rows(Sequence& sequence) {
-  auto& [step, tasks] = planned_;
-  const PageTable& table = sequence.table;
-  if (!sequence.cached_tokens) sequence.cached_tokens = table.size;
-  const int64_t end = table.size + sequence.rows;
-  for (int64_t position = table.size; position < end; ++position) {
-    if (const std::optional<OutputTask> task = sequence.task_at(position)) {
-      tasks.push_back(*task);
-      step.output_rows.push_back(static_cast<int32_t>(step.rows()));
-    }
-    step.tokens.push_back(sequence.tokens[position]);
-    step.positions.push_back(static_cast<int32_t>(position));
-    step.slots.push_back(static_cast<int32_t>(table.slot(position)));
+  const int64_t first = sequence.table.size;
+  if (!sequence.cached_tokens) sequence.cached_tokens = first;
+  const int64_t end = first + sequence.rows;
+  for (int64_t position = first; position < end; ++position) {
+    append_row(sequence, sequence.tokens[position], position, sequence.task_at(position));
   }
-  for (const CachePage* page : std::span(table.pages).first(pages_for(end))) {
+  close_rows(sequence, end);
+}
+
+void Scheduler::append_row(const Sequence& sequence, TokenId token, int64_t position,
+                           const std::optional<OutputTask>& task) {
+  auto& [step, tasks] = planned_;
+  if (task) {
+    tasks.push_back(*task);
+    step.output_rows.push_back(static_cast<int32_t>(step.rows()));
+  }
+  step.tokens.push_back(token);
+  step.positions.push_back(static_cast<int32_t>(position));
+  step.slots.push_back(static_cast<int32_t>(sequence.table.slot(position)));
+}
+
+// Ends the sequence's part of the step. Its rows lie in the first `end` places of its table.
+void Scheduler::close_rows(const Sequence& sequence, int64_t end) {
+  Step& step = planned_.step;
+  for (const CachePage* page : std::span(sequence.table.pages).first(pages_for(end))) {
     step.pages.push_back(page->place);
   }
   step.row_offsets.push_back(static_cast<int32_t>(step.rows()));
   step.page_offsets.push_back(static_cast<int32_t>(step.pages.size()));
+  flights_.back().shares.push_back({sequence.id, sequence.rows, sequence.output_rows});
 }
 
-RequestUpdate Scheduler::commit_rows(Sequence& sequence,
+RequestUpdate Scheduler::commit_rows(Sequence& sequence, int64_t rows,
                                      std::span<std::optional<ScoredToken>> outputs) {
   if (!std::ranges::all_of(outputs, [](const auto& output) { return output.has_value(); })) {
     cache_.forget_unproven(sequence.table);
     return {.id = sequence.id, .non_finite = true};
   }
-  const int64_t end = sequence.table.size + sequence.rows;
+  const int64_t end = sequence.table.size + rows;
   const bool proven = sequence.task_at(end - 1).has_value();
   cache_.commit(sequence.table, std::span(sequence.tokens).first(end), proven);
   RequestUpdate update = sequence.advance(outputs);

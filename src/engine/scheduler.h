@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <list>
 #include <vector>
 
@@ -45,7 +46,8 @@ class Scheduler {
   // Does nothing if the request is gone.
   void remove(RequestId id);
 
-  bool idle() const { return running_.empty() && waiting_.empty(); }
+  bool idle() const { return running_.empty() && waiting_.empty() && flights_.empty(); }
+  bool has_step_in_flight() const { return !flights_.empty(); }
   int64_t waiting() const { return std::ssize(waiting_); }
   int64_t running() const { return std::ssize(running_); }
   int64_t preemptions() const { return preemptions_; }
@@ -53,14 +55,21 @@ class Scheduler {
   // Those of the running sequences.
   std::vector<const PageTable*> tables() const;
 
-  // The next step, unless idle(). It has no rows if all there was to do was to read from the disk.
-  // It stays valid until commit() or abandon(), one of which must be the next call.
+  // The next step, unless idle() or one is in flight. It has no rows if all there was to do was to
+  // read from the disk. It is in flight until commit() or abandon(), and stays valid until the next
+  // is planned. Only remove() and add() may come between, and only if its tasks are no longer used.
   const PlannedStep& plan();
 
-  // `cost` is what planning and running the step took, in any one unit.
+  // The step after the one in flight, with drawn_token() for the tokens which that one will give.
+  // Null unless it would be a decode step of plain tasks that needs no other decision: nothing to
+  // admit, to preempt or to prefill. A sequence that turns out to have ended loses its row.
+  const PlannedStep* plan_ahead();
+
+  // Takes the result of the oldest step in flight. `cost` is what planning and running it took, in
+  // any one unit.
   std::vector<RequestUpdate> commit(StepResult result, double cost);
 
-  // Removes the requests of a step that could not be run, and returns them.
+  // Removes the requests of the steps in flight, which could not be run, and returns them.
   std::vector<RequestId> abandon();
 
  private:
@@ -72,6 +81,21 @@ class Scheduler {
     int64_t output_rows = 0;
   };
 
+  // A sequence's rows in a step.
+  struct Share {
+    RequestId id = 0;
+    int64_t rows = 0;
+    int64_t output_rows = 0;
+  };
+
+  // A step that has been planned and not committed.
+  struct Flight {
+    std::vector<Share> shares;  // in the order of running_
+    bool prefill = false;
+    bool streams = false;
+  };
+
+  bool may_admit() const;
   void grow_running();
   void admit_waiting();
   bool follows_leader(const Sequence& sequence) const;
@@ -84,7 +108,11 @@ class Scheduler {
   bool plan_prefill(Room room);
   static void take_rows(Sequence& sequence, Room& room);
   void append_rows(Sequence& sequence);
-  RequestUpdate commit_rows(Sequence& sequence, std::span<std::optional<ScoredToken>> outputs);
+  void append_row(const Sequence& sequence, TokenId token, int64_t position,
+                  const std::optional<OutputTask>& task);
+  void close_rows(const Sequence& sequence, int64_t end);
+  RequestUpdate commit_rows(Sequence& sequence, int64_t rows,
+                            std::span<std::optional<ScoredToken>> outputs);
 
   SchedulerLimits limits_;
   EnginePolicy policy_;
@@ -95,8 +123,7 @@ class Scheduler {
   int64_t preemptions_ = 0;
 
   PlannedStep planned_;
-  bool prefill_planned_ = false;
-  bool streams_planned_ = false;
+  std::deque<Flight> flights_;  // oldest first
   double owed_to_streams_ = 0;  // cost; prefill waits while it is above 0
 };
 

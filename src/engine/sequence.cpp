@@ -32,6 +32,12 @@ std::optional<OutputTask> Sequence::task_at(int64_t position) const {
                     .known_token = scores ? std::optional(tokens[next]) : std::nullopt};
 }
 
+bool Sequence::always_plain() const {
+  const bool constrained = request.grammar || (request.reasoning && request.reasoning->budget);
+  return !constrained && !request.score_prompt &&
+         OutputTask{.sampling = &request.sampling, .top_logprobs = request.top_logprobs}.plain();
+}
+
 RequestUpdate Sequence::advance(std::span<std::optional<ScoredToken>> outputs) {
   RequestUpdate update{.id = id};
   const bool caught_up = pending() == 0;

@@ -37,6 +37,9 @@ struct Sequence {
   // What the row at `position` needs its logits for, if anything.
   std::optional<OutputTask> task_at(int64_t position) const;
 
+  // Whether every task of its reply is plain, whichever tokens come.
+  bool always_plain() const;
+
   // Takes the outputs of the rows that the table has just gained.
   RequestUpdate advance(std::span<std::optional<ScoredToken>> outputs);
 
@@ -56,7 +59,7 @@ struct Sequence {
   PageTable table;
   bool loading = false;  // the disk may have more of it
 
-  // In the planned step.
+  // In the step that was planned last.
   int64_t rows = 0;
   int64_t output_rows = 0;
 };

@@ -87,6 +87,8 @@ routes::Outcome routes::metrics(const Field& /*body*/, const ServedModel& model)
   out.counter("disk_cache_written_bytes_total", now.disk_written_bytes, "Bytes written to disk.");
   out.counter("num_preemptions_total", now.preemptions, "Requests sent back to the queue.");
   out.counter("kv_cache_pages_moved_total", now.pages_moved, "Pages moved to defragment the pool.");
+  out.counter("overlapped_steps_total", now.overlapped_steps,
+              "Steps started before the one before had finished.");
 
   out.histogram("time_to_first_token_seconds", now.time_to_first_token,
                 "Time from submission to the first token.");

@@ -22,10 +22,13 @@ class RecordingExecutor final : public Executor {
   RecordingExecutor(std::vector<Step>& steps, std::optional<ScoredToken> output)
       : steps_(steps), output_(std::move(output)) {}
 
-  StepResult run(const Step& step, std::span<const OutputTask> tasks) override {
+  void start(const Step& step, std::span<const OutputTask> /*tasks*/) override {
     steps_.push_back(step);
-    return {.outputs = std::vector(tasks.size(), output_)};
   }
+  StepResult finish() override {
+    return {.outputs = std::vector(steps_.back().output_rows.size(), output_)};
+  }
+  void discard() override {}
 
   int64_t slot_bytes() const override { return 1; }
   void copy_slots(int64_t /*from*/, int64_t /*to*/, int64_t /*count*/) override {}

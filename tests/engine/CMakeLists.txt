@@ -3,4 +3,6 @@ tacit_test(engine
           sampler_test.cpp scheduler_test.cpp simulation.cpp traffic_test.cpp
   LIBRARIES tacit_engine)
 
-tacit_test(determinism SOURCES determinism_test.cpp LIBRARIES tacit_checkpoint tacit_engine)
+tacit_test(determinism
+  SOURCES determinism_test.cpp drawing_backend.cpp drawing_test.cpp
+  LIBRARIES tacit_checkpoint tacit_engine)

@@ -221,6 +221,28 @@ TEST_F(EngineTest, AStepThatThrowsFailsOnlyItsOwnRequests) {
   EXPECT_EQ(recorders[4]->wait().reply, fake_reply({2}, 3));
 }
 
+TEST_F(EngineTest, OverlapsStepsUnlessATaskNeedsTheHost) {
+  executor->draws = true;
+  EXPECT_EQ(start({.prompt = {1}, .max_tokens = 9, .top_logprobs = 0})->wait().reply,
+            fake_reply({1}, 9));
+  EXPECT_EQ(engine->metrics().overlapped_steps, 0);
+  EXPECT_EQ(start({.prompt = {2}, .max_tokens = 9})->wait().reply, fake_reply({2}, 9));
+  EXPECT_EQ(engine->metrics().overlapped_steps, 8);
+  const auto stopped = start({.prompt = {3}, .max_tokens = 9}, [](size_t n) { return n < 4; });
+  EXPECT_EQ(stopped->wait().reply, fake_reply({3}, 4));
+  EXPECT_EQ(engine->metrics().generated_tokens, 9 + 9 + 4);
+}
+
+TEST_F(EngineTest, RecoversFromAStepThatThrowsWhileAnotherRuns) {
+  executor->draws = true;
+  int steps = 0;
+  executor->before_step = [&](const Step&) {
+    if (++steps == 3) throw std::runtime_error("out of luck");
+  };
+  EXPECT_THAT(start({.prompt = {2}, .max_tokens = 9})->wait().error, HasSubstr("out of luck"));
+  EXPECT_EQ(start({.prompt = {2}, .max_tokens = 9})->wait().reply, fake_reply({2}, 9));
+}
+
 TEST_F(EngineTest, AListenerThatThrowsFailsAlone) {
   const auto broken = start({.prompt = {1}, .max_tokens = 9},
                             [](size_t) -> bool { throw std::runtime_error("no room"); });

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <utility>
 
 namespace tacit::test {
 namespace {
@@ -20,7 +21,8 @@ uint64_t hash_of(std::span<const TokenId> history) {
 
 std::optional<ScoredToken> respond(std::span<const TokenId> seen, const OutputTask& task) {
   if (std::ranges::count(seen, kPoisonToken) > 0) return std::nullopt;
-  EXPECT_TRUE(std::ranges::equal(seen, task.history));
+  EXPECT_EQ(std::ssize(seen), task.position());
+  EXPECT_TRUE(std::ranges::equal(seen.first(seen.size() - task.unseen), task.history));
   return ScoredToken{task.known_token.value_or(fake_next_token(seen)), fake_logprob(seen)};
 }
 
@@ -42,9 +44,12 @@ std::vector<TokenId> fake_reply(std::vector<TokenId> prompt, int64_t length) {
 FakeExecutor::FakeExecutor(SchedulerLimits limits)
     : limits_(limits), cache_(limits.pages * kPageSlots) {}
 
-StepResult FakeExecutor::run(const Step& step, std::span<const OutputTask> tasks) {
+void FakeExecutor::start(const Step& step, std::span<const OutputTask> tasks) {
   if (before_step) before_step(step);
   check_shape(step, tasks);
+  const bool after_plain =
+      std::exchange(all_plain_, std::ranges::all_of(tasks, &OutputTask::plain));
+  EXPECT_LE(unfinished_.size(), draws && after_plain && all_plain_ ? 1 : 0);
   for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) write_cache(step, sequence);
 
   StepResult result;
@@ -57,7 +62,18 @@ StepResult FakeExecutor::run(const Step& step, std::span<const OutputTask> tasks
       result.outputs.push_back(respond(std::span(seen).first(position + 1), tasks[output]));
     }
   }
+  unfinished_.push_back(std::move(result));
+}
+
+StepResult FakeExecutor::finish() {
+  StepResult result = std::move(unfinished_.at(0));
+  unfinished_.pop_front();
   return result;
+}
+
+TokenId FakeExecutor::resolve(TokenId token) const {
+  if (token >= 0) return token;
+  return unfinished_.at(0).outputs.at(drawn_token(token)).value_or(ScoredToken{}).token;
 }
 
 void FakeExecutor::check_shape(const Step& step, std::span<const OutputTask> tasks) const {
@@ -99,7 +115,8 @@ void FakeExecutor::write_cache(const Step& step, int64_t sequence) {
     EXPECT_EQ(step.slots[row], step.slot_of(sequence, position));
     const uint64_t before =
         position == 0 ? 0 : cache_.at(step.slot_of(sequence, position - 1)).hash;
-    cache_.at(step.slots[row]) = {step.tokens[row], faulty, extend_hash(before, step.tokens[row])};
+    const TokenId token = resolve(step.tokens[row]);
+    cache_.at(step.slots[row]) = {token, faulty, extend_hash(before, token)};
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <span>
 #include <vector>
@@ -30,7 +31,10 @@ class FakeExecutor final : public Executor {
  public:
   explicit FakeExecutor(SchedulerLimits limits);
 
-  StepResult run(const Step& step, std::span<const OutputTask> tasks) override;
+  bool overlaps() const override { return draws; }
+  void start(const Step& step, std::span<const OutputTask> tasks) override;
+  StepResult finish() override;
+  void discard() override { unfinished_.clear(); }
 
   int64_t slot_bytes() const override { return sizeof(Entry); }
   void copy_slots(int64_t from, int64_t to, int64_t count) override;
@@ -38,6 +42,9 @@ class FakeExecutor final : public Executor {
   void import_slots(int64_t first, std::span<const std::byte> in) override;
 
   std::function<void(const Step&)> before_step;
+
+  // Whether it acts as a back end that draws tokens and runs steps in the background.
+  bool draws = false;
 
   // While set, the entries that are written make logits that are not finite, as the poison does.
   bool faulty = false;
@@ -50,12 +57,15 @@ class FakeExecutor final : public Executor {
   };
 
   void check_shape(const Step& step, std::span<const OutputTask> tasks) const;
+  TokenId resolve(TokenId token) const;
   std::span<std::byte> bytes_of(int64_t first, size_t size);
   void write_cache(const Step& step, int64_t sequence);
   std::vector<TokenId> read_cache(const Step& step, int64_t sequence) const;
 
   SchedulerLimits limits_;
   std::vector<Entry> cache_;
+  std::deque<StepResult> unfinished_;
+  bool all_plain_ = false;  // the tasks of the last step
 };
 
 }  // namespace tacit::test

@@ -116,5 +116,46 @@ TEST(Scheduler, PreemptsTheYoungestAndResumesItFromTheCache) {
   std::ranges::for_each(simulation.outcomes, expect_as_if_alone);
 }
 
+TEST(Scheduler, PlansAheadWithTheTokensThatAreBeingDrawn) {
+  Simulation simulation(kLimits);
+  simulation.executor.draws = true;
+  simulation.add(request_of(3, 1, 1));
+  simulation.add(request_of(4, 9, 2));
+  simulation.add(request_of(5, 9, 3));
+  simulation.step();
+  const Step second = simulation.step();
+  EXPECT_THAT(second.tokens, ElementsAre(drawn_token(1), drawn_token(2)));
+  EXPECT_THAT(second.positions, ElementsAre(4, 5));
+  simulation.cancel(1);
+  simulation.step();
+  EXPECT_THAT(simulation.step().tokens, ElementsAre(drawn_token(1)));
+  simulation.drain();
+  EXPECT_EQ(simulation.overlapped_steps, 8);
+  std::ranges::for_each(simulation.outcomes, expect_as_if_alone);
+}
+
+TEST(Scheduler, TheRowAfterAStopTokenIsNotCached) {
+  Simulation simulation(kLimits);
+  simulation.executor.draws = true;
+  GenerationRequest request = request_of(5, 9);
+  const std::vector<TokenId> reply = fake_reply(request.prompt, 4);
+  request.stop_tokens = {reply[0]};
+  simulation.serve(request);
+  EXPECT_EQ(simulation.rows, 5 + 1);
+  request.prompt.insert(request.prompt.end(), reply.begin(), reply.end());
+  EXPECT_EQ(simulation.serve(request).cached_tokens, 5);
+}
+
+TEST(Scheduler, APageThatMovesKeepsTheRowInFlight) {
+  Simulation simulation(kLimits);
+  simulation.executor.draws = true;
+  simulation.add(request_of(5, 9));
+  simulation.step();
+  ASSERT_TRUE(simulation.scheduler.has_step_in_flight());
+  simulation.cache.move(*simulation.scheduler.tables()[0]->pages[0], 100);
+  simulation.drain();
+  expect_as_if_alone(simulation.outcomes[0]);
+}
+
 }  // namespace
 }  // namespace tacit::test

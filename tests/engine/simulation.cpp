@@ -67,24 +67,34 @@ void Simulation::cancel(RequestId id) {
 }
 
 Step Simulation::step() {
-  const PlannedStep& planned = scheduler.plan();
-  Step step = planned.step;
+  const auto start = [&](const PlannedStep& planned) {
+    in_flight_.push_back(planned.step);
+    executor.start(planned.step, planned.tasks);
+  };
+  if (!scheduler.has_step_in_flight()) start(scheduler.plan());
+  if (const PlannedStep* next = executor.overlaps() ? scheduler.plan_ahead() : nullptr) {
+    start(*next);
+    ++overlapped_steps;
+  }
+  Step step = std::move(in_flight_.front());
+  in_flight_.pop_front();
   rows += step.rows();
   const double cost = step_cost(step.rows());
   clock += cost;
-  for (const RequestUpdate& update : scheduler.commit(executor.run(step, planned.tasks), cost)) {
-    record(update);
-  }
+  for (const RequestUpdate& update : scheduler.commit(executor.finish(), cost)) record(update);
   if (moves_pages_) pages_moved += gather_pages(cache, scheduler.tables());
   EXPECT_TRUE(cache.audit(scheduler.tables()));
   return step;
 }
 
 void Simulation::fail_step() {
-  const PlannedStep& planned = scheduler.plan();
+  const PlannedStep* planned =
+      scheduler.has_step_in_flight() ? scheduler.plan_ahead() : &scheduler.plan();
   executor.faulty = true;
-  executor.run(planned.step, planned.tasks);
+  if (planned != nullptr) executor.start(planned->step, planned->tasks);
   executor.faulty = false;
+  executor.discard();
+  in_flight_.clear();
   for (const RequestId id : scheduler.abandon()) cancel(id);
 }
 

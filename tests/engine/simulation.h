@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -37,7 +38,7 @@ class Simulation {
 
   RequestId add(const GenerationRequest& request);
   void cancel(RequestId id);
-  Step step();
+  Step step();       // returns the one that it commits
   void fail_step();  // its requests count as cancelled
   void drain();
 
@@ -51,12 +52,14 @@ class Simulation {
   std::vector<Outcome> outcomes;  // by id
   int64_t rows = 0;
   int64_t pages_moved = 0;
+  int64_t overlapped_steps = 0;
   double clock = 0;
 
  private:
   void record(const RequestUpdate& update);
 
   bool moves_pages_;
+  std::deque<Step> in_flight_;
 };
 
 }  // namespace tacit::test

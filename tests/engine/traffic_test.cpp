@@ -44,6 +44,7 @@ class RandomTraffic {
     const int64_t room = most_tokens - std::ssize(prompt);
     request.max_tokens = one_in(8) ? 0 : between(0, std::min<int64_t>(room, 50));
     request.score_prompt = one_in(4 * scale_);
+    if (one_in(12)) request.sampling.presence_penalty = 1;
     if (one_in(3)) request.stop_tokens = {token()};
     if (one_in(10)) request.max_cached_tokens = between(0, 40);
     if (prompt.front() == kPoisonToken) prompt.front() = 0;
@@ -68,9 +69,9 @@ class RandomTraffic {
   int64_t scale_;
 };
 
-TEST(RandomTraffic, GivesEachRequestItsSoloResult) {
+void expect_solo_results(bool overlapped) {
   EngineMetrics totals;
-  for (uint32_t seed = 0; seed < 150 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < 150 && !::testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     RandomTraffic traffic(seed, seed % 5 == 0);
     const SchedulerLimits limits = traffic.limits();
@@ -83,6 +84,7 @@ TEST(RandomTraffic, GivesEachRequestItsSoloResult) {
     Simulation simulation(
         limits, policy,
         has_disk ? std::make_unique<BlockStore>(folder.path(), disk_bytes, "", 16) : nullptr);
+    simulation.executor.draws = overlapped;
     traffic.drive(simulation);
 
     for (const Outcome& outcome : simulation.outcomes) {
@@ -99,6 +101,7 @@ TEST(RandomTraffic, GivesEachRequestItsSoloResult) {
     EXPECT_LE(disk.disk_bytes, disk_bytes);
     totals.disk_hit_tokens += disk.disk_hit_tokens;
     totals.preemptions += simulation.scheduler.preemptions();
+    totals.overlapped_steps += simulation.overlapped_steps;
     totals.pages_moved += simulation.pages_moved;
   }
   // The traffic has to reach what it is meant to test.
@@ -106,6 +109,15 @@ TEST(RandomTraffic, GivesEachRequestItsSoloResult) {
   EXPECT_GT(totals.disk_hit_tokens, 1000);
   EXPECT_GT(totals.preemptions, 100);
   EXPECT_GT(totals.pages_moved, 100);
+  EXPECT_EQ(totals.overlapped_steps > 10000, overlapped);
+}
+
+TEST(RandomTraffic, GivesEachRequestItsSoloResult) {
+  expect_solo_results(false);
+}
+
+TEST(RandomTraffic, GivesEachRequestItsSoloResultWhenStepsOverlap) {
+  expect_solo_results(true);
 }
 
 }  // namespace

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "backend/reference/reference_backend.h"
+
+namespace tacit::test {
+
+// The reference ops with a token drawer, which holds its caller to that interface's rules.
+class DrawingBackend final : public ReferenceBackend, public TokenDrawer {
+ public:
+  DrawingBackend() : ReferenceBackend({.precision = Precision::kFloat32, .threads = 1}) {}
+
+  TokenDrawer* token_drawer() override { return this; }
+  void run_step(const Step& step, Pass pass) override;
+  std::span<const std::byte> read(std::span<const std::byte> memory) override;
+
+  void start(Rows logits, std::span<const Draw> draws) override;
+  std::span<const TokenId> finish() override;
+
+  int64_t bytes_read = 0;
+
+ private:
+  Step step_;
+  std::deque<std::vector<TokenId>> unfinished_;
+  std::vector<TokenId> finished_;
+};
+
+}  // namespace tacit::test
