@@ -1,9 +1,13 @@
-tacit_test(backend
-  SOURCES attention_test.cpp cache_test.cpp harness.cpp placement_test.cpp products_test.cpp
-          random_weights.cpp routing_test.cpp tensor_test.cpp
-  LIBRARIES tacit_backend)
+# The op tests, compiled once for every program that has a device to run them on.
+add_library(tacit_op_tests OBJECT
+  attention_test.cpp cache_test.cpp harness.cpp products_test.cpp random_weights.cpp
+  routing_test.cpp tensor_test.cpp)
+target_link_libraries(tacit_op_tests PUBLIC tacit_backend tacit_test_support)
+target_compile_options(tacit_op_tests PRIVATE -O0)
 # The harness draws millions of random numbers.
 set_source_files_properties(harness.cpp random_weights.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+tacit_test(backend SOURCES cpu_variants.cpp placement_test.cpp LIBRARIES tacit_op_tests)
 
 if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT TACIT_SANITIZE)
   get_target_property(kernel_objects tacit_backend SOURCES)

@@ -31,6 +31,7 @@ void run_rows(Bench& bench, const Sequences& sequences, Batching batching, const
     const Step step = sequences.alone(row);
     bench->begin_step(step);
     op(row, 1);
+    bench.read(bench.rows(1, 1).data, 1);  // a step must last until results are read
   }
 }
 
@@ -56,7 +57,7 @@ Scenario grouped(GroupedShape shape, const Shapes& shapes,
     run_rows(bench, sequences, batching, [&](int64_t first, int64_t rows) {
       bench->grouped_attention(queries.slice(first, rows), attention, out.slice(first, rows));
     });
-    return Bench::results(out);
+    return bench.results(out);
   };
 }
 
@@ -102,7 +103,7 @@ Scenario latent(LatentShape shape, const Shapes& shapes, int64_t top_k,
       if (top_k > 0) attention.selection = {selection.slots + first * top_k, top_k};
       bench->latent_attention(queries.slice(first, rows), attention, out.slice(first, rows));
     });
-    return Bench::results(out);
+    return bench.results(out);
   };
 }
 
@@ -123,15 +124,15 @@ TEST_P(OpTest, LatentAttentionMatchesTheReferenceAtGlm5Size) {
 
 TEST_P(OpTest, AttentionGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
   const Shapes shapes{{250, 30}, {700, 2}};
-  EXPECT_EQ(run(options(1), grouped({6, 2, 32}, shapes)),
-            run(options(5), grouped({6, 2, 32}, shapes, Batching::kRowByRow)));
+  EXPECT_EQ(run(deterministic(1), grouped({6, 2, 32}, shapes)),
+            run(deterministic(5), grouped({6, 2, 32}, shapes, Batching::kRowByRow)));
   // More segments than two threads take in one wave.
-  EXPECT_EQ(run(options(1), grouped({3, 3, 8}, {{5000, 1}})),
-            run(options(2), grouped({3, 3, 8}, {{5000, 1}})));
+  EXPECT_EQ(run(deterministic(1), grouped({3, 3, 8}, {{5000, 1}})),
+            run(deterministic(2), grouped({3, 3, 8}, {{5000, 1}})));
   constexpr LatentShape kWide{40, 64, 32, 16, 32, WeightType::kQ8_0};
   for (const LatentShape shape : {kSmall, kWide}) {
-    EXPECT_EQ(run(options(1), latent(shape, shapes, 270)),
-              run(options(5), latent(shape, shapes, 270, Batching::kRowByRow)));
+    EXPECT_EQ(run(deterministic(1), latent(shape, shapes, 270)),
+              run(deterministic(5), latent(shape, shapes, 270, Batching::kRowByRow)));
   }
 }
 
@@ -146,9 +147,11 @@ Scenario selection(int64_t heads, int64_t dim, const Shapes& shapes, int64_t top
 
     const Selection out = bench.selection(sequences.added(), top_k);
     const Rows queries = bench.rows(count, heads * dim, Values::kWhole);
+    const Rows head_weights = bench.rows(count, heads, Values::kWhole);
     bench->begin_step(sequences.added());
-    bench->select(queries, bench.rows(count, heads, Values::kWhole), keys, out);
-    return std::vector<float>(out.slots, out.slots + count * top_k);
+    bench->select(queries, head_weights, keys, out);
+    const std::vector<int32_t> slots = bench.read(out.slots, count * top_k);
+    return std::vector<float>(slots.begin(), slots.end());
   };
 }
 
@@ -165,12 +168,12 @@ TEST_P(OpTest, SelectChoosesExactlyTheReferencesPositions) {
 }
 
 TEST_P(OpTest, AnFp8CacheOfExactValuesChangesNoBit) {
-  BackendOptions fp8 = options();
+  BackendOptions fp8 = deterministic();
   fp8.cache_type = CacheType::kFp8;
   const Shapes shapes{{250, 14}, {600, 1}};
   for (const Scenario& scenario : {grouped({4, 2, 80}, shapes), grouped({3, 3, 6}, shapes),
                                    latent(kSmall, shapes, 260), selection(40, 32, shapes, 260)}) {
-    EXPECT_EQ(run(fp8, scenario), run(options(), scenario));
+    EXPECT_EQ(run(fp8, scenario), run(deterministic(), scenario));
   }
 }
 

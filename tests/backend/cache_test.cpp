@@ -60,9 +60,11 @@ TEST(Fp8, NeverSaturatesAndNeverHidesANan) {
   EXPECT_THAT(round_trip(kernels, {NAN, 1}), ::testing::Each(::testing::IsNan()));
 }
 
-TEST(CacheSlots, CopyAndImportCarryEveryStream) {
+TEST_P(OpTest, CopyingAndImportingSlotsCarryEveryStream) {
   for (const CacheType type : {CacheType::kAuto, CacheType::kFp8}) {
-    Bench bench({.threads = 1, .cache_type = type});
+    BackendOptions chosen = options(1);
+    chosen.cache_type = type;
+    Bench bench(chosen);
     const Sequences sequences({{0, 96}});
     const CacheStream* streams[] = {bench->declare_cache_stream(3, 6),
                                     bench->declare_cache_stream(1, 40)};

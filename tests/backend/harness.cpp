@@ -12,7 +12,8 @@ namespace tacit::test {
 namespace {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-constexpr int64_t kGap = 3;
+// Rows of a width that suits 128-bit accesses keep their alignment, and others have none.
+constexpr int64_t kGap = 4;
 
 void add_sequence(Step& step, const std::vector<int32_t>& pages, Range positions) {
   step.add_sequence(pages, std::vector<TokenId>(positions.size()),
@@ -57,11 +58,11 @@ const Matrix* Bench::matrix(WeightType type, const Shape& shape, MatrixUse use) 
   return backend_->declare_matrix({"random", type, shape, data}, use);
 }
 
-Rows Bench::rows(int64_t count, int64_t width, Values values) {
-  const Rows padded = backend_->allocate_rows(count, width + kGap);
+std::vector<float> Bench::draw(int64_t count, int64_t width, Values values) {
+  std::vector<float> drawn(count * width);
   std::normal_distribution<float> gaussian;
   for (int64_t row = 0; row < count; ++row) {
-    float* out = padded.row(row);
+    float* out = &drawn[row * width];
     for (int64_t i = 0; i < width; ++i) {
       out[i] = gaussian(random_);
       if (values == Values::kWhole) out[i] = std::round(out[i]);
@@ -71,13 +72,26 @@ Rows Bench::rows(int64_t count, int64_t width, Values values) {
           i % 32 == row % 2 ? 127 : std::clamp(std::round(out[i] * 50), -127.F, 127.F);
       out[i] = std::ldexp(std::copysign(code, out[i]), -5 - static_cast<int>((row + i / 32) % 3));
     }
-    std::fill_n(out + width, kGap, kNan);
   }
-  return padded.columns(0, width);
+  return drawn;
+}
+
+Rows Bench::rows(int64_t count, int64_t width, Values values) {
+  return rows_of(draw(count, width, values), width);
+}
+
+Rows Bench::rows_of(const std::vector<float>& values, int64_t width) {
+  const int64_t count = std::ssize(values) / width;
+  const int64_t stride = width + kGap;
+  std::vector<float> padded(count * stride, kNan);
+  for (int64_t row = 0; row < count; ++row) {
+    std::copy_n(&values[row * width], width, &padded[row * stride]);
+  }
+  return {array(padded), count, width, stride};
 }
 
 Vector Bench::vector(int64_t size) {
-  return backend_->upload(results(rows(1, size)));
+  return backend_->upload(draw(1, size, Values::kGaussian));
 }
 
 void Bench::fill_cache(const CacheStream& stream, const Sequences& sequences, Values values) {
@@ -86,18 +100,19 @@ void Bench::fill_cache(const CacheStream& stream, const Sequences& sequences, Va
   std::iota(pages.begin(), pages.end(), 0);
   Step everywhere;
   add_sequence(everywhere, pages, {0, slots});
-  const Rows poison = backend_->allocate_rows(slots, stream.width);
-  std::fill_n(poison.data, slots * stream.width, kNan);
+  const Rows poison = rows_of(std::vector(slots * stream.width, kNan), stream.width);
   backend_->begin_step(everywhere);
   backend_->cache_write(poison, stream);
+  read(poison.data, 1);  // a step must last until results are read
 
+  const Rows cached = rows(sequences.whole().rows(), stream.width, values);
   backend_->begin_step(sequences.whole());
-  backend_->cache_write(rows(sequences.whole().rows(), stream.width, values), stream);
+  backend_->cache_write(cached, stream);
 }
 
 Selection Bench::selection(const Step& step, int64_t top_k) {
-  const Selection chosen{backend_->allocate_array<int32_t>(step.rows() * top_k), top_k};
-  std::fill_n(chosen.slots, step.rows() * top_k, -1);
+  std::vector<int32_t> slots(step.rows() * top_k, -1);
+  const Selection chosen{slots.data(), top_k};
   for (int64_t row = 0; row < step.rows(); ++row) {
     if (!chosen.limits(step.positions[row])) continue;
     std::vector<int32_t> visible;
@@ -106,10 +121,12 @@ Selection Bench::selection(const Step& step, int64_t top_k) {
     }
     std::ranges::sample(visible, chosen.slots + row * top_k, top_k, random_);
   }
-  return chosen;
+  return {array(slots), top_k};
 }
 
 std::vector<float> Bench::results(Rows rows) {
+  std::vector<float> copy = read(rows.data, (rows.count - 1) * rows.stride + rows.width + 1);
+  rows.data = copy.data();
   std::vector<float> values;
   for (int64_t row = 0; row < rows.count; ++row) {
     values.insert(values.end(), rows.row(row), rows.row(row) + rows.width);
@@ -156,25 +173,10 @@ void OpTest::expect_matches_reference(const Scenario& scenario, double rounding)
   EXPECT_LE(errors.largest, 12 * allowed);
 }
 
-namespace {
-
-std::vector<Variant> all_variants() {
-  std::vector<Variant> variants;
-  for (const std::string& isa : available_isas()) {
-    variants.push_back({isa, Precision::kAuto});
-    variants.push_back({isa, Precision::kFloat32});
-  }
-  return variants;
-}
-
 std::string variant_name(const ::testing::TestParamInfo<Variant>& info) {
   std::string name = ::testing::PrintToString(info.param);
   std::ranges::replace(name, '-', '_');
   return name;
 }
-
-INSTANTIATE_TEST_SUITE_P(Cpu, OpTest, ::testing::ValuesIn(all_variants()), variant_name);
-
-}  // namespace
 
 }  // namespace tacit::test

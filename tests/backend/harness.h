@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <random>
 #include <string>
@@ -48,17 +49,37 @@ class Sequences {
   Step added_;
 };
 
+// Each test program defines these two. In its options, `isa` may also name a device of its own.
+std::unique_ptr<Backend> create_tested_backend(const BackendOptions& options);
+std::optional<std::string> why_untestable();
+
 class Bench {
  public:
-  explicit Bench(const BackendOptions& options) : backend_(create_backend(options)) {}
+  explicit Bench(const BackendOptions& options) : backend_(create_tested_backend(options)) {}
 
   Backend* operator->() const { return backend_.get(); }
+  Backend& operator*() const { return *backend_; }
+
+  // A copy of `values` in the back end's memory.
+  template <class T>
+  T* array(const std::vector<T>& values) {
+    T* memory = backend_->allocate_array<T>(std::ssize(values));
+    backend_->write(std::as_bytes(std::span(values)), reinterpret_cast<std::byte*>(memory));
+    return memory;
+  }
+
+  template <class T>
+  std::vector<T> read(const T* memory, int64_t count) {
+    const std::span values = backend_->read_array(memory, count);
+    return {values.begin(), values.end()};
+  }
 
   // Random blocks, scaled so that a product keeps the size of its input.
   const Matrix* matrix(WeightType type, const Shape& shape, MatrixUse use = MatrixUse::kProduct);
 
   // Rows with a gap after each, which holds NaN.
   Rows rows(int64_t count, int64_t width, Values values = Values::kGaussian);
+  Rows rows_of(const std::vector<float>& values, int64_t width);
   Vector vector(int64_t size);
 
   // Puts random rows in the sequences' slots, and NaN in every other slot of the pool.
@@ -68,9 +89,11 @@ class Bench {
   Selection selection(const Step& step, int64_t top_k);
 
   // The values of `rows`. Fails the test if the gap after a row has been written to.
-  static std::vector<float> results(Rows rows);
+  std::vector<float> results(Rows rows);
 
  private:
+  std::vector<float> draw(int64_t count, int64_t width, Values values);
+
   std::mt19937 random_{1};
   std::deque<std::vector<std::byte>> tensors_;
   std::unique_ptr<Backend> backend_;
@@ -95,22 +118,40 @@ inline constexpr double kInt8Error = 0.006;
 inline constexpr double kBf16Error = 0.002;
 inline constexpr double kFloatError = 1e-6;
 
+// A GPU also rounds each weight to BF16, up to twice: its block's step, and then the decoded value.
+// In [1, 2) BF16 values are 2^-7 apart, so a rounding errs by that over the root of 12. Relative to
+// values spread evenly in the logarithm that is 0.0017, and two independent roundings make 0.0024.
+inline constexpr double kBf16WeightError = 0.0025;
+
 inline const BackendOptions kReference{Precision::kFloat32, 1, "reference"};
 
 struct Variant {
-  std::string isa;
+  std::string device;  // an instruction set, or a GPU
   Precision precision = Precision::kAuto;
+  double weight_rounding = 0;  // the typical error that its products add to exact inputs
 
   friend std::ostream& operator<<(std::ostream& out, const Variant& variant) {
-    return out << variant.isa << (variant.precision == Precision::kFloat32 ? "_float32" : "");
+    return out << variant.device << (variant.precision == Precision::kFloat32 ? "_float32" : "");
   }
 };
 
-// Runs for every instruction set of this processor, in both precisions.
+std::string variant_name(const ::testing::TestParamInfo<Variant>& info);
+
+// Runs for every device of the test program, in both precisions.
 class OpTest : public ::testing::TestWithParam<Variant> {
  protected:
+  void SetUp() override {
+    if (const std::optional<std::string> reason = why_untestable()) GTEST_SKIP() << *reason;
+  }
+
   static BackendOptions options(int threads = 2) {
-    return {.precision = GetParam().precision, .threads = threads, .isa = GetParam().isa};
+    return {.precision = GetParam().precision, .threads = threads, .isa = GetParam().device};
+  }
+
+  static BackendOptions deterministic(int threads = 2) {
+    BackendOptions chosen = options(threads);
+    chosen.deterministic = true;
+    return chosen;
   }
 
   // For a chain of products. It may stray from float32 a quarter further than the reference ops do
@@ -120,5 +161,8 @@ class OpTest : public ::testing::TestWithParam<Variant> {
   // `rounding` is the typical error that narrow activations may add; float32 is allowed none.
   static void expect_matches_reference(const Scenario& scenario, double rounding);
 };
+
+// The same, for what only the CPU does.
+class CpuOpTest : public OpTest {};
 
 }  // namespace tacit::test

@@ -26,7 +26,7 @@ Scenario projection(WeightType type, int64_t rows, Values values,
     bench->load(0, {});
     const Rows out = bench.rows(rows, 70);
     bench->project(bench.rows(rows, weights->inputs, values), {weights, out});
-    return Bench::results(out);
+    return bench.results(out);
   };
 }
 
@@ -34,7 +34,7 @@ TEST_P(OpTest, LinearIsExactOnActivationsThatNeedNoRounding) {
   for (const WeightType type : all_weight_types()) {
     for (const int64_t rows : kRowCounts) {
       SCOPED_TRACE(::testing::Message() << block_layout(type).name << ", rows " << rows);
-      expect_matches_reference(projection(type, rows, Values::kExact), 0);
+      expect_matches_reference(projection(type, rows, Values::kExact), GetParam().weight_rounding);
     }
   }
 }
@@ -65,15 +65,15 @@ TEST_P(OpTest, LinearSharesAnInputAmongTypesAndAddsBiases) {
                       std::array{Projection{first, out.columns(0, 33), bench.vector(33)},
                                  Projection{second, out.columns(33, 5), bench.vector(5), true},
                                  Projection{third, out.columns(38, 64), {}, true}});
-        return Bench::results(out);
+        return bench.results(out);
       },
-      0);
+      GetParam().weight_rounding);
 }
 
 TEST_P(OpTest, LinearGivesARowTheSameBitsInAnyBatch) {
   for (const WeightType type : all_weight_types()) {
     const auto in_batches_of = [&](int64_t size) {
-      return run(options(), [=](Bench& bench) {
+      return run(deterministic(), [=](Bench& bench) {
         const Matrix* weights = bench.matrix(type, {40, awkward_width(type)});
         bench->load(0, {});
         const Rows in = bench.rows(30, weights->inputs);
@@ -81,7 +81,7 @@ TEST_P(OpTest, LinearGivesARowTheSameBitsInAnyBatch) {
         for (int64_t first = 0; first < 30; first += size) {
           bench->project(in.slice(first, size), {weights, out.slice(first, size)});
         }
-        return Bench::results(out);
+        return bench.results(out);
       });
     };
     const std::vector<float> whole = in_batches_of(30);
@@ -96,12 +96,13 @@ TEST_P(OpTest, ANanInputSpoilsItsOwnRowOnly) {
     Bench bench(options());
     const Matrix* weights = bench.matrix(type, {8, 256});
     bench->load(0, {});
-    const Rows in = bench.rows(2, 256);
+    std::vector<float> in = bench.results(bench.rows(2, 256));
+    in[256 + 100] = std::numeric_limits<float>::quiet_NaN();
     const Rows out = bench.rows(2, 8);
-    in.row(1)[100] = std::numeric_limits<float>::quiet_NaN();
-    bench->project(in, {weights, out});
-    EXPECT_TRUE(std::isfinite(out.row(0)[3])) << block_layout(type).name;
-    EXPECT_TRUE(std::isnan(out.row(1)[3])) << block_layout(type).name;
+    bench->project(bench.rows_of(in, 256), {weights, out});
+    const std::vector<float> results = bench.results(out);
+    EXPECT_TRUE(std::isfinite(results[3])) << block_layout(type).name;
+    EXPECT_TRUE(std::isnan(results[8 + 3])) << block_layout(type).name;
   }
 }
 
@@ -138,7 +139,7 @@ Scenario experts(const MlpShape& shape, int64_t rows) {
     bench->start_experts(in, routed, routing);
     bench->feed_forward(in, shared, sum);
     bench->join_experts(sum);
-    return Bench::results(sum);
+    return bench.results(sum);
   };
 }
 
@@ -151,7 +152,7 @@ TEST_P(OpTest, ExpertsAndASharedMlpMatchTheReference) {
   }
 }
 
-TEST_P(OpTest, ExpertsGiveTheSameBitsOnAnyThreadsAndFromTheFile) {
+TEST_P(CpuOpTest, ExpertsGiveTheSameBitsOnAnyThreadsAndFromTheFile) {
   const Scenario scenario = experts(kMlpShapes[0], 20);
   const std::vector<float> expected = run(options(1), scenario);
   EXPECT_EQ(run(options(7), scenario), expected);
@@ -169,10 +170,10 @@ TEST_P(OpTest, EmbeddingsAreDecodedExactly) {
       bench->load(0, {});
       Step step;
       step.add_sequence(std::array{0}, std::array{0, 31, 32, 69, 5}, 0);
-      bench->begin_step(step);
       const Rows out = bench.rows(step.rows(), table->inputs);
+      bench->begin_step(step);
       bench->embed(*table, out);
-      return Bench::results(out);
+      return bench.results(out);
     };
     EXPECT_EQ(run(options(), scenario), run(kReference, scenario)) << block_layout(type).name;
   }
@@ -184,7 +185,7 @@ TEST_P(OpTest, RmsNormMatchesTheReference) {
         [=](Bench& bench) {
           const Rows x = bench.rows(40, 3 * size);
           bench->rms_norm(x, bench.vector(size), 0.1F, x);
-          return Bench::results(x);
+          return bench.results(x);
         },
         0);
   }

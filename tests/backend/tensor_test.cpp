@@ -59,13 +59,15 @@ Scenario lookup_then_experts(bool scaled) {
     bench->route(bench.rows(5, kExperts), {}, {.count = kExperts, .used = 2}, routing);
     bench->start_experts(embedded, {experts, experts, experts}, routing);
     bench->join_experts(out);
-    return Bench::results(out);
+    return bench.results(out);
   };
 }
 
 TEST_P(OpTest, ScalesApplyToLookupsAndToEachMatrixOfAStack) {
-  const std::vector<float> expected = run(kReference, lookup_then_experts(false));
+  std::vector<float> expected = run(kReference, lookup_then_experts(false));
   EXPECT_EQ(run(kReference, lookup_then_experts(true)), expected);
+  // A device that rounds weights does so alike under any power of two.
+  if (GetParam().weight_rounding > 0) expected = run(options(), lookup_then_experts(false));
   BackendOptions in_files = options();
   in_files.weight_memory_bytes = 0;
   for (const BackendOptions& chosen : {options(), in_files}) {
