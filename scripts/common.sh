@@ -14,7 +14,10 @@ BUILD_PACKAGES=(
   libfmt-dev libhwloc-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
   nlohmann-json3-dev
 )
-TEST_PACKAGES=(libgmock-dev libgtest-dev python3-venv 'xz-utils|xz')
+TEST_PACKAGES=(
+  'libboost-context1.81-dev|libboost-context-dev|libboost-context1.*-dev'
+  libgmock-dev libgtest-dev python3-venv 'xz-utils|xz'
+)
 
 say() {
   printf '==> %s\n' "$*" >&2

@@ -1,0 +1,101 @@
+#include "cuda/emulator/context.h"
+
+#include <cstdio>
+#include <mutex>
+#include <utility>
+
+#include "cuda/emulator/device.h"
+
+namespace tacit::emulator {
+namespace {
+
+std::mutex runtime_lock;
+thread_local bool in_call = false;
+thread_local cudaError_t last_error = cudaSuccess;
+thread_local std::string last_cause;
+
+Context& context() {
+  static Context instance;
+  return instance;
+}
+
+}  // namespace
+
+Call::Call(const char* name) : name_(name) {
+  if (in_call) fault("a host function called the runtime");
+  runtime_lock.lock();
+  in_call = true;
+}
+
+Call::~Call() {
+  in_call = false;
+  runtime_lock.unlock();
+}
+
+Context* Call::operator->() const {
+  return &context();
+}
+
+cudaError_t Call::fail(cudaError_t error, const std::string& cause) const {
+  last_error = error;
+  last_cause = name_ + (": " + cause);
+  const std::shared_ptr<Capture>& capture = context().capture;
+  if (capture && capture->spoiled_by.empty()) capture->spoiled_by = last_cause;
+  return error;
+}
+
+cudaError_t Call::fail_in_capture() const {
+  return fail(cudaErrorStreamCaptureUnsupported, "not permitted during a capture");
+}
+
+void Call::enqueue(cudaStream_t stream, Work work) const {
+  if (stream->recording) return stream->recording->pending.push_back(std::move(work));
+  submit(stream->queue, std::move(work));
+}
+
+Activity& activity() {
+  return context().activity;
+}
+
+void use_card(const Card& card) {
+  const Call call(__func__);
+  call->card = card;
+  call->raised_shared_bytes.clear();
+}
+
+Activity take_activity() {
+  const Call call(__func__);
+  return std::exchange(call->activity, {});
+}
+
+}  // namespace tacit::emulator
+
+using tacit::emulator::Call;
+
+const char* cudaGetErrorString(cudaError_t error) {
+  return error == cudaSuccess ? "no error" : tacit::emulator::last_cause.c_str();
+}
+
+cudaError_t cudaGetLastError() {
+  return std::exchange(tacit::emulator::last_error, cudaSuccess);
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = 1;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  const Call call(__func__);
+  if (device != 0) return call.fail(cudaErrorInvalidValue, "there is one device");
+  const tacit::emulator::Card& card = call->card;
+  *properties = {.totalGlobalMem = static_cast<size_t>(card.memory_bytes),
+                 .sharedMemPerBlockOptin = static_cast<size_t>(card.block_shared_bytes),
+                 .sharedMemPerMultiprocessor = static_cast<size_t>(card.block_shared_bytes) + 1024,
+                 .major = card.major,
+                 .multiProcessorCount = card.multiprocessors,
+                 .maxThreadsPerMultiProcessor = card.multiprocessor_threads,
+                 .l2CacheSize = 40 << 20};
+  std::snprintf(properties->name, sizeof properties->name, "emulated sm_%d0", card.major);
+  return cudaSuccess;
+}

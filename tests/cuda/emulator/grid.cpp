@@ -1,0 +1,340 @@
+#include "cuda/emulator/grid.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "cuda/emulator/device.h"
+#include "cuda/emulator/fiber.h"
+#include "cuda/emulator/memory.h"
+
+namespace tacit::emulator {
+
+constinit Running running;
+
+namespace {
+
+constexpr int64_t kStackBytes = 256 << 10;
+constexpr int64_t kMostSharedBytes = 256 << 10;
+constexpr int64_t kCopyBytes = 16;
+
+struct AsyncCopy {
+  void* shared;
+  const void* global;  // null for zeros
+  int64_t group;
+};
+
+struct Warp;
+
+struct Thread {
+  Fiber fiber;
+  Thread* next = nullptr;  // in its warp's ring
+  Thread* previous = nullptr;
+  Warp* warp = nullptr;
+  Lane* lane = nullptr;
+  uint3 index{};
+  uint32_t lane_index = 0;
+  int64_t committed_groups = 0;
+  std::vector<AsyncCopy> copies;  // that have not landed, oldest first
+};
+
+// The threads that wait at one barrier or collective.
+struct Meeting {
+  int arrived = 0;
+  Site site;
+};
+
+// Its live threads form a ring, and each passes control to the next when it must wait. So when a
+// thread's turn comes, what it was waiting for has happened, or else never will.
+struct Warp {
+  std::array<Lane, kWarpLanes> lanes;
+  Thread* first = nullptr;  // where the ring resumes after a barrier
+  int live = 0;
+  int at_barrier = 0;
+  Meeting meeting;
+  Collective collective = nullptr;
+};
+
+std::string describe(Site site) {
+  return fmt::format("{}:{}", site.file_name(), site.line());
+}
+
+void join(Meeting& meeting, Site site) {
+  if (meeting.arrived++ == 0) meeting.site = site;
+  if (site.line() != meeting.site.line() || site.column() != meeting.site.column()) {
+    fault(fmt::format("threads diverge: some wait at {}, and this one at {}",
+                      describe(meeting.site), describe(site))
+              .c_str());
+  }
+}
+
+uint3 coordinates(uint64_t index, dim3 size) {
+  return {static_cast<unsigned>(index % size.x), static_cast<unsigned>(index / size.x % size.y),
+          static_cast<unsigned>(index / size.x / size.y)};
+}
+
+// Runs one block at a time.
+class Multiprocessor {
+ public:
+  Multiprocessor();
+
+  KernelRun run(const Kernel& kernel);
+  const Kernel* kernel() const { return kernel_; }
+  Thread& current() { return *current_; }
+
+  void meet_warp(Collective collective, Site site);
+  bool meet_block(bool predicate, Site site);
+  void note_wait() { waited_ = true; }
+
+ private:
+  [[noreturn]] void serve_blocks();
+  void arrange_threads();
+  void run_block();
+  void exit_thread();
+  void pass_on();
+  void resume(Fiber& from, Thread& thread);
+
+  std::vector<Thread> threads_{kMostBlockThreads};
+  std::vector<Warp> warps_{kMostBlockThreads / kWarpLanes};
+  std::span<std::byte> shared_ = map_guarded(kMostSharedBytes);
+  Fiber scheduler_;
+
+  const Kernel* kernel_ = nullptr;
+  std::vector<Thread*> lane_order_;  // shuffled within each warp
+  std::vector<Warp*> warp_order_;
+  Thread* current_ = nullptr;
+  Meeting barrier_;
+  bool any_so_far_ = false;
+  bool any_ = false;  // of the last barrier's predicates
+  bool waited_ = false;
+};
+
+Multiprocessor* active = nullptr;
+
+Multiprocessor::Multiprocessor() {
+  for (int64_t i = 0; i < std::ssize(threads_); ++i) {
+    Thread& thread = threads_[i];
+    thread.warp = &warps_[i / kWarpLanes];
+    thread.lane_index = i % kWarpLanes;
+    thread.lane = &thread.warp->lanes[thread.lane_index];
+    // Stacks end at different offsets, or their tops would all contend for the same cache sets.
+    thread.fiber.prepare(map_guarded(kStackBytes).first(kStackBytes - i % 64 * 320),
+                         [] { active->serve_blocks(); });
+  }
+}
+
+void Multiprocessor::serve_blocks() {
+  while (true) {
+    kernel_->thread();
+    exit_thread();
+  }
+}
+
+KernelRun Multiprocessor::run(const Kernel& kernel) {
+  kernel_ = &kernel;
+  running.block_size = kernel.block;
+  running.grid_size = kernel.grid;
+  const int64_t padded = round_up(static_cast<int64_t>(kernel.shared_bytes), 16);
+  running.shared = shared_.last(padded).first(kernel.shared_bytes);
+  forbid(shared_);
+  permit(running.shared);
+  arrange_threads();
+
+  std::vector<uint64_t> blocks(uint64_t{kernel.grid.x} * kernel.grid.y * kernel.grid.z);
+  std::iota(blocks.begin(), blocks.end(), 0);
+  std::ranges::shuffle(blocks, random_order());
+  KernelRun record{kernel.name, std::ssize(blocks)};
+  for (const uint64_t block : blocks) {
+    running.block = coordinates(block, kernel.grid);
+    run_block();
+    record.weight_bytes += running.weight_bytes;
+    record.multiplying_blocks += running.tile_products > 0 ? 1 : 0;
+  }
+  return record;
+}
+
+void Multiprocessor::arrange_threads() {
+  const dim3 size = kernel_->block;
+  lane_order_.clear();
+  for (unsigned i = 0; i < size.x * size.y * size.z; ++i) {
+    threads_[i].index = coordinates(i, size);
+    lane_order_.push_back(&threads_[i]);
+  }
+}
+
+void Multiprocessor::run_block() {
+  running.weight_bytes = 0;
+  running.tile_products = 0;
+  std::ranges::fill(running.shared, kPoison);
+  waited_ = false;
+
+  warp_order_.clear();
+  for (std::span rest(lane_order_); !rest.empty();) {
+    const std::span ring = rest.first(std::min<size_t>(rest.size(), kWarpLanes));
+    rest = rest.subspan(ring.size());
+    std::ranges::shuffle(ring, random_order());
+    Warp& warp = *warp_order_.emplace_back(ring[0]->warp);
+    warp.first = ring[0];
+    warp.live = static_cast<int>(ring.size());
+    for (size_t i = 0; i < kWarpLanes; ++i) warp.lanes[i].exited = i >= ring.size();
+    Thread* previous = ring.back();
+    for (Thread* thread : ring) {
+      previous->next = thread;
+      thread->previous = std::exchange(previous, thread);
+    }
+  }
+
+  while (!warp_order_.empty()) {
+    std::ranges::shuffle(warp_order_, random_order());
+    for (Warp* warp : warp_order_) {
+      warp->at_barrier = 0;
+      resume(scheduler_, *warp->first);
+    }
+    std::erase_if(warp_order_, [](const Warp* warp) { return warp->live == 0; });
+    barrier_ = {};
+    any_ = std::exchange(any_so_far_, false);
+  }
+  if (kernel_->starts_early && !waited_) fault("the block never waited for earlier kernels");
+}
+
+void Multiprocessor::resume(Fiber& from, Thread& thread) {
+  current_ = &thread;
+  running.thread = thread.index;
+  running.lane_index = thread.lane_index;
+  running.lane = thread.lane;
+  from.switch_to(thread.fiber);
+}
+
+// For a thread that has just exited, or arrived where it must wait.
+void Multiprocessor::pass_on() {
+  Thread& thread = *current_;
+  Warp& warp = *thread.warp;
+  if (warp.meeting.arrived + warp.at_barrier < warp.live) return resume(thread.fiber, *thread.next);
+  if (warp.meeting.arrived == 0) {
+    warp.first = thread.next;
+    return thread.fiber.switch_to(scheduler_);
+  }
+  if (warp.at_barrier > 0) {
+    fault(fmt::format(
+              "deadlock: some lanes wait for their warp at {}, and others for the block at {}",
+              describe(warp.meeting.site), describe(barrier_.site))
+              .c_str());
+  }
+  warp.collective(warp.lanes);
+  warp.meeting.arrived = 0;
+  if (thread.lane->exited) resume(thread.fiber, *thread.next);
+}
+
+void Multiprocessor::meet_warp(Collective collective, Site site) {
+  Warp& warp = *current_->warp;
+  if (warp.meeting.arrived > 0 && warp.collective != collective) fault("lanes diverge");
+  warp.collective = collective;
+  join(warp.meeting, site);
+  pass_on();
+}
+
+bool Multiprocessor::meet_block(bool predicate, Site site) {
+  join(barrier_, site);
+  any_so_far_ = any_so_far_ || predicate;
+  ++current_->warp->at_barrier;
+  pass_on();
+  return any_;
+}
+
+void Multiprocessor::exit_thread() {
+  Thread& thread = *current_;
+  thread.copies.clear();
+  thread.lane->exited = true;
+  --thread.warp->live;
+  thread.previous->next = thread.next;
+  thread.next->previous = thread.previous;
+  pass_on();
+}
+
+}  // namespace
+
+std::minstd_rand& random_order() {
+  static std::minstd_rand random = [] {
+    const char* seed = std::getenv("TACIT_EMULATOR_SEED");
+    return std::minstd_rand(seed == nullptr ? 1 : std::strtoul(seed, nullptr, 10));
+  }();
+  return random;
+}
+
+KernelRun run_grid(const Kernel& kernel) {
+  static Multiprocessor multiprocessor;
+  active = &multiprocessor;
+  KernelRun record = multiprocessor.run(kernel);
+  active = nullptr;
+  return record;
+}
+
+std::string whereabouts() {
+  if (active == nullptr) return "host code";
+  const auto text = [](auto at) { return fmt::format("({}, {}, {})", at.x, at.y, at.z); };
+  return fmt::format("the kernel of {}, block {} of {}, thread {} of {}", active->kernel()->name,
+                     text(running.block), text(running.grid_size), text(running.thread),
+                     text(running.block_size));
+}
+
+void fault(const char* what) {
+  std::fprintf(stderr, "emulated GPU: %s\n  in %s\n", what, whereabouts().c_str());
+  std::abort();
+}
+
+void meet_warp(Collective collective, Site site, unsigned mask) {
+  if (mask != ~0U) fault("only collectives of a whole warp are emulated");
+  active->meet_warp(collective, site);
+}
+
+bool meet_block(bool predicate, Site site) {
+  return active->meet_block(predicate, site);
+}
+
+void wait_for_earlier_kernels() {
+  active->note_wait();
+}
+
+void require_shared_row(const void* address) {
+  const uintptr_t offset =
+      reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(running.shared.data());
+  if (offset >= running.shared.size() || offset + kCopyBytes > running.shared.size()) {
+    fault("an address is outside shared memory");
+  }
+  if (offset % kCopyBytes != 0) fault("an address in shared memory is misaligned");
+}
+
+// Until the wait, the data may or may not have landed, so no read of it can be right.
+void start_copy(void* shared, const void* global, bool present) {
+  require_shared_row(shared);
+  if (reinterpret_cast<uintptr_t>(global) % kCopyBytes != 0) fault("a copy's source is misaligned");
+  if (present && !in_arena(global)) fault("a copy's source is not in global memory");
+  std::fill_n(static_cast<std::byte*>(shared), kCopyBytes, kPoison);
+  Thread& thread = active->current();
+  thread.copies.push_back({shared, present ? global : nullptr, thread.committed_groups});
+}
+
+void commit_copies() {
+  ++active->current().committed_groups;
+}
+
+void wait_for_copies(int pending_groups) {
+  static constexpr std::array<std::byte, kCopyBytes> kZeros{};
+  Thread& thread = active->current();
+  auto copy = thread.copies.begin();
+  for (; copy != thread.copies.end() && copy->group < thread.committed_groups - pending_groups;
+       ++copy) {
+    std::memcpy(copy->shared, copy->global == nullptr ? kZeros.data() : copy->global, kCopyBytes);
+  }
+  thread.copies.erase(thread.copies.begin(), copy);
+}
+
+}  // namespace tacit::emulator

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/float16.h"
+
+// Takes the place of src/backend/cuda/kernels/ptx.cuh, which says what each function does.
+namespace tacit::cuda {
+
+inline std::byte* shared_memory() {
+  return emulator::running.shared.data();
+}
+
+inline void allow_next_kernel() {}
+
+inline void wait_for_earlier_kernels() {
+  emulator::wait_for_earlier_kernels();
+}
+
+inline uint4 load_weights(const uint4* address) {
+  emulator::running.weight_bytes += sizeof *address;
+  return *address;
+}
+
+inline uint32_t load_weights(const uint32_t* address) {
+  emulator::running.weight_bytes += sizeof *address;
+  return *address;
+}
+
+inline void prefetch(const void* /*address*/) {}
+
+inline void start_copy(void* shared, const void* global, bool present) {
+  emulator::start_copy(shared, global, present);
+}
+
+inline void commit_copies() {
+  emulator::commit_copies();
+}
+
+template <int kPending>
+void wait_for_copies() {
+  emulator::wait_for_copies(kPending);
+}
+
+inline uint4 load_matrices(const void* shared_row,
+                           emulator::Site site = emulator::Site::current()) {
+  emulator::Lane& lane = *emulator::running.lane;
+  lane.address = static_cast<const std::byte*>(shared_row);
+  emulator::meet_warp(emulator::load_matrices, site);
+  return lane.matrices;
+}
+
+inline uint4 load_transposed_matrices(const void* shared_row,
+                                      emulator::Site site = emulator::Site::current()) {
+  emulator::Lane& lane = *emulator::running.lane;
+  lane.address = static_cast<const std::byte*>(shared_row);
+  emulator::meet_warp(emulator::load_transposed_matrices, site);
+  return lane.matrices;
+}
+
+inline void multiply_tiles(float4& sums, uint4 a, uint2 b,
+                           emulator::Site site = emulator::Site::current()) {
+  emulator::Lane& lane = *emulator::running.lane;
+  lane.a = a;
+  lane.b = b;
+  lane.sums = sums;
+  emulator::meet_warp(emulator::multiply_tiles, site);
+  sums = lane.sums;
+}
+
+inline uint32_t make_pair(float first, float second) {
+  const auto narrow = [](float value) -> uint32_t {
+    return std::isnan(value) ? 0x7fff : float_to_bf16(value);
+  };
+  return narrow(first) | narrow(second) << 16;
+}
+
+inline uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  // A double holds the product exactly. Moving an inexact float to its odd neighbour makes the
+  // second rounding give what a single one would.
+  const auto half = [&](int shift) {
+    const auto wide = [&](uint32_t pair) -> double { return bf16_to_float(pair >> shift); };
+    const double exact = wide(a) * wide(b) + wide(c);
+    const auto near = static_cast<float>(exact);
+    if (near == exact || !std::isfinite(near)) return near;
+    const uint32_t beyond = std::abs(near) > std::abs(exact) ? 1 : 0;
+    return std::bit_cast<float>((std::bit_cast<uint32_t>(near) - beyond) | 1);
+  };
+  return make_pair(half(0), half(16));
+}
+
+inline uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t set) {
+  return (bits & mask) | set;
+}
+
+inline float low_f16(uint32_t bits) {
+  return f16_to_float(static_cast<uint16_t>(bits));
+}
+
+}  // namespace tacit::cuda
