@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -63,6 +64,20 @@ struct Step {
     }
     page_offsets.push_back(static_cast<int32_t>(pages.size()));
     row_offsets.push_back(static_cast<int32_t>(rows()));
+    if (!ancestors.empty()) ancestors.resize(rows());
+  }
+
+  // Makes a tree of the last parents.size() + 1 rows, which have been added as a chain. Row j + 1
+  // of the tree becomes a child of its row parents[j].
+  void branch(std::span<const int32_t> parents) {
+    ancestors.resize(rows());
+    const int64_t root = rows() - std::ssize(parents) - 1;
+    ancestors[root] = 1;
+    for (int64_t node = 1; node <= std::ssize(parents); ++node) {
+      const int64_t parent = root + parents[node - 1];
+      positions[root + node] = positions[parent] + 1;
+      ancestors[root + node] = ancestors[parent] | uint64_t{1} << node;
+    }
   }
 
   int64_t sequence_of(int64_t row) const {
@@ -82,6 +97,38 @@ struct Step {
       slot =
           table[position / kPageSlots] * kPageSlots + static_cast<int32_t>(position % kPageSlots);
       ++position;
+    }
+  }
+
+  uint64_t ancestors_of(int64_t row) const { return ancestors.empty() ? 0 : ancestors[row]; }
+
+  // How many of the row's leading positions lie at their own places in the page table.
+  int32_t positions_in_place(int64_t row) const {
+    const uint64_t path = ancestors_of(row);
+    return positions[row] + 1 - std::popcount(path) + std::countr_one(path);
+  }
+
+  // Whether a row sees what the row before it in its sequence does, and itself.
+  bool extends_previous(int64_t row) const {
+    const uint64_t path = ancestors_of(row);
+    return path - std::bit_floor(path) == ancestors_of(row - 1);
+  }
+
+  // The place in the page table of what the row sees at `position`.
+  int32_t place_seen(int64_t row, int32_t position) const {
+    uint64_t path = ancestors_of(row);
+    const int32_t root = positions[row] + 1 - std::popcount(path);
+    if (position < root) return position;
+    for (int32_t depth = root; depth < position; ++depth) path &= path - 1;
+    return root + std::countr_zero(path);
+  }
+
+  // The slots that the row sees at out.size() positions from `first`.
+  void list_seen_slots(int64_t row, int64_t first, std::span<int32_t> out) const {
+    const int64_t sequence = sequence_of(row);
+    list_slots(sequence, first, out);
+    for (auto i = std::max<int64_t>(positions_in_place(row) - first, 0); i < std::ssize(out); ++i) {
+      out[i] = slot_of(sequence, place_seen(row, static_cast<int32_t>(first + i)));
     }
   }
 };

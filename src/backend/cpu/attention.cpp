@@ -40,7 +40,10 @@ void Attention::plan_groups(int64_t most_queries) {
     const int64_t most = std::min({rows, step_->row_offsets[sequence + 1] - job_.first_row,
                                    first + most_queries / group_heads});
     end = first + 1;
-    while (end < most && !job_.selection.limits(positions[end])) ++end;
+    while (end < most && !job_.selection.limits(positions[end]) &&
+           step_->extends_previous(job_.first_row + end)) {
+      ++end;
+    }
     const int32_t last = positions[end - 1];
     const int64_t keys = job_.selection.limits(last) ? job_.selection.top_k : last + 1;
 
@@ -49,7 +52,7 @@ void Attention::plan_groups(int64_t most_queries) {
       for (int64_t head = key_head * sharing; head < heads_end; head += group_heads) {
         const Range heads{head, std::min(head + group_heads, heads_end)};
         const Group& group =
-            groups_.emplace_back(Group{sequence, {first, end}, heads, key_head, keys, parts});
+            groups_.emplace_back(Group{{first, end}, heads, key_head, keys, parts});
         parts += group.segments();
         most_queries_ = std::max(most_queries_, group.queries());
       }
@@ -140,7 +143,7 @@ void Attention::attend(const Group& group, int64_t segment, Scratch& scratch,
   if (selected) {
     std::copy_n(selection.slots + last_row * selection.top_k + first, count, slots.begin());
   } else {
-    step_->list_slots(group.sequence, first, slots);
+    step_->list_seen_slots(last_row, first, slots);
   }
   const std::byte* const* keys = scratch.keys.find(context_, *job_.keys, slots, group.key_head);
   const std::byte* const* values =

@@ -34,7 +34,6 @@ class Attention {
  private:
   // Every one of `heads` in every one of `rows`, which belong to one sequence.
   struct Group {
-    int64_t sequence = 0;
     Range rows;  // counted from the job's first
     Range heads;
     int64_t key_head = 0;

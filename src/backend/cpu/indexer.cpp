@@ -21,7 +21,8 @@ void Indexer::select(const Step& step, Rows queries, Rows head_weights, const Ho
          row < queries.count && (count < kBatchScores || std::ssize(batch_) < context_.team.size());
          ++row) {
       if (!out.limits(step.positions[row])) continue;
-      batch_.push_back({row, step.sequence_of(row), step.positions[row] + 1, count});
+      batch_.push_back({row, step.sequence_of(row), step.positions[row] + 1,
+                        step.positions_in_place(row), count});
       count += batch_.back().positions;
     }
     if (batch_.empty()) return;
@@ -64,9 +65,9 @@ void Indexer::score_batch(const Job& job, float* scores) {
       if (count <= 0) continue;
       // The row before, if it saw this whole segment of the same sequence, has found the keys.
       if (unit == units.begin || i == 0 || batch_[i - 1].sequence != batch_[i].sequence ||
-          batch_[i - 1].positions < first + count) {
+          std::min(batch_[i - 1].in_place, batch_[i].in_place) < first + count) {
         const std::span slots(slot_memory.data(), count);
-        job.step.list_slots(batch_[i].sequence, first, slots);
+        job.step.list_seen_slots(batch_[i].row, first, slots);
         keys = scratch_[thread].keys.find(context_, job.keys, slots);
       }
       context_.kernels.score_index({.query_strips = strips + i * strips_bytes,
@@ -86,7 +87,10 @@ void Indexer::choose_batch(const Job& job, const float* scores) {
     for (const BatchRow& row : std::span(batch_).subspan(range.begin, range.size())) {
       const std::span chosen(job.out.slots + row.row * job.out.top_k, job.out.top_k);
       scratch_[thread].top_k.choose(std::span(scores + row.first_score, row.positions), chosen);
-      for (int32_t& position : chosen) position = job.step.slot_of(row.sequence, position);
+      for (int32_t& position : chosen) {
+        if (position >= row.in_place) position = job.step.place_seen(row.row, position);
+        position = job.step.slot_of(row.sequence, position);
+      }
     }
   });
 }

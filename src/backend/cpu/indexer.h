@@ -29,6 +29,7 @@ class Indexer {
     int64_t row = 0;
     int64_t sequence = 0;
     int64_t positions = 0;    // that it may choose from
+    int64_t in_place = 0;     // of those, how many lead and lie where the page table says
     int64_t first_score = 0;  // in the batch's scores
   };
 

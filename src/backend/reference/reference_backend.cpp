@@ -171,7 +171,7 @@ std::vector<int32_t> ReferenceBackend::visible_slots(int64_t row, Selection sele
     return {selected, selected + selection.top_k};
   }
   std::vector<int32_t> slots(position + 1);
-  step().list_slots(step().sequence_of(row), 0, slots);
+  step().list_seen_slots(row, 0, slots);
   return slots;
 }
 
