@@ -34,22 +34,15 @@ fs::path folder_of(const fs::path& file) {
   return file.has_parent_path() ? file.parent_path() : ".";
 }
 
-// The GGUF model that `folder` stands for. Safetensors with a config.json come first.
-std::optional<fs::path> chosen_gguf(const fs::path& folder) {
-  if (has_safetensors(folder) && is_present(folder / "config.json")) return std::nullopt;
-  return find_gguf_model(folder);
-}
-
 }  // namespace
 
 Checkpoint::Checkpoint(Format format, TensorTable tensors)
     : format_(format), tensors_(std::move(tensors)) {}
 
 Checkpoint Checkpoint::open(const fs::path& path) {
-  if (!is_folder(path))
-    return is_hf_file(path) ? open_safetensors(folder_of(path)) : open_gguf(path);
-  const std::optional<fs::path> gguf = chosen_gguf(path);
-  return gguf ? open_gguf(*gguf) : open_safetensors(path);
+  const fs::path model = locate_model(path);
+  if (is_folder(model)) return open_safetensors(model);
+  return is_hf_file(model) ? open_safetensors(folder_of(model)) : open_gguf(model);
 }
 
 Checkpoint Checkpoint::open_gguf(const fs::path& any_shard) {
@@ -112,8 +105,8 @@ void Checkpoint::fit_vocabulary() {
 Vocabulary read_vocabulary(const fs::path& path) {
   if (is_folder(path)) {
     // Several quantisations of one model may lie beside its tokenizer.json.
-    const auto gguf = is_present(path / "tokenizer.json") ? std::nullopt : chosen_gguf(path);
-    return gguf ? read_vocabulary(*gguf) : read_hf_vocabulary(path);
+    const fs::path model = is_present(path / "tokenizer.json") ? path : locate_model(path);
+    return is_folder(model) ? read_hf_vocabulary(model) : read_vocabulary(model);
   }
   if (path.extension() == ".json" && path.filename() != "config.json")
     return read_hf_vocabulary(path);

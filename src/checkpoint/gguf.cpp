@@ -26,21 +26,7 @@ constexpr int kMaxArrayDepth = 8;
 constexpr uint32_t kMaxRank = 4;
 constexpr int64_t kDefaultAlignment = 32;
 
-enum class ValueType : uint32_t {
-  kU8,
-  kI8,
-  kU16,
-  kI16,
-  kU32,
-  kI32,
-  kF32,
-  kBool,
-  kString,
-  kArray,
-  kU64,
-  kI64,
-  kF64
-};
+using ValueType = GgufValueType;
 
 // Indexed by ValueType. A string and an array have no fixed size.
 constexpr std::array<uint64_t, 13> kValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
@@ -57,6 +43,10 @@ constexpr auto kTensorTypeNames = std::to_array<std::string_view>({
 std::string tensor_type_name(uint32_t id) {
   const bool known = id < kTensorTypeNames.size() && !kTensorTypeNames[id].empty();
   return known ? std::string(kTensorTypeNames[id]) : fmt::format("id {}", id);
+}
+
+std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
 // Reads the fields of a header in order, never past its end.
@@ -89,8 +79,14 @@ class Cursor {
   }
 
   std::string_view read_string(uint64_t limit = kMaxStringBytes) {
-    const std::span<const std::byte> bytes = take(read_count(limit, "bytes in a string"));
-    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+    return as_text(take(read_count(limit, "bytes in a string")));
+  }
+
+  // A run of zeros would otherwise pass for any number of entries.
+  std::string_view read_name(std::string_view of_what) {
+    const std::string_view name = read_string(kMaxNameBytes);
+    if (name.empty()) fail("{}: damaged: the header has a {} without a name", path_, of_what);
+    return name;
   }
 
   ValueType read_value_type() {
@@ -132,7 +128,7 @@ void read_signature(Cursor& cursor, const std::filesystem::path& path) {
 
 StoredTensor read_tensor_entry(Cursor& cursor) {
   StoredTensor tensor;
-  tensor.name = cursor.read_string(kMaxNameBytes);
+  tensor.name = cursor.read_name("tensor");
   tensor.shape.resize(cursor.read_count<uint32_t>(kMaxRank, "dimensions in a tensor"));
   for (int64_t& extent : tensor.shape) extent = cursor.read<int64_t>();
   std::ranges::reverse(tensor.shape);  // the file has the innermost first
@@ -193,16 +189,23 @@ std::optional<T> read_value(Cursor& cursor, ValueType type) {
 
 }  // namespace
 
+uint32_t gguf_type_id(std::string_view type_name) {
+  const auto* found = std::ranges::find(kTensorTypeNames, type_name);
+  check(found != kTensorTypeNames.end(), "GGUF has the type");
+  return found - kTensorTypeNames.begin();
+}
+
 GgufFile::GgufFile(const std::filesystem::path& path) : file_(std::make_shared<MappedFile>(path)) {
   reject_failed_download(*file_);
   Cursor cursor(file_->bytes(), path);
   read_signature(cursor, path);
   const uint64_t tensor_count = cursor.read_count(kMaxEntries, "tensors");
   for (uint64_t left = cursor.read_count(kMaxEntries, "metadata keys"); left > 0; --left) {
-    const std::string_view key = cursor.read_string(kMaxNameBytes);
+    const std::string_view key = cursor.read_name("key");
     const std::byte* value = cursor.position();
     cursor.skip_values(cursor.read_value_type(), 1);
     if (!metadata_.try_emplace(key, value, cursor.position()).second) reject(key, "occurs twice");
+    entries_.push_back({key, as_text({value, cursor.position()})});
   }
   while (tensors_.size() < tensor_count) tensors_.push_back(read_tensor_entry(cursor));
   header_bytes_ = cursor.position() - file_->bytes().data();
@@ -235,15 +238,22 @@ void GgufFile::reject(std::string_view key, std::string_view problem) const {
   fail("{}: {} {}", path().string(), key, problem);
 }
 
-Tensor GgufFile::map(const StoredTensor& stored) const {
-  const auto alignment =
-      static_cast<uint64_t>(find<int64_t>("general.alignment").value_or(kDefaultAlignment));
-  if (!std::has_single_bit(alignment)) reject("general.alignment", "must be a power of two");
-  if (stored.offset % alignment != 0) {
-    fail("{}: damaged: the offset of tensor {} is not a multiple of {}", path().string(),
-         stored.name, alignment);
+uint64_t GgufFile::alignment() const {
+  constexpr std::string_view kKey = "general.alignment";
+  const auto bytes = static_cast<uint64_t>(find<int64_t>(kKey).value_or(kDefaultAlignment));
+  if (!std::has_single_bit(bytes) || bytes > UINT32_MAX) {
+    reject(kKey, "must be a power of two that fits 32 bits");
   }
-  return map_tensor(stored, file_, (header_bytes_ + alignment - 1) / alignment * alignment);
+  return bytes;
+}
+
+Tensor GgufFile::map(const StoredTensor& stored) const {
+  const uint64_t unit = alignment();
+  if (stored.offset % unit != 0) {
+    fail("{}: damaged: the offset of tensor {} is not a multiple of {}", path().string(),
+         stored.name, unit);
+  }
+  return map_tensor(stored, file_, (header_bytes_ + unit - 1) / unit * unit);
 }
 
 std::vector<Tensor> GgufFile::tensors() const {

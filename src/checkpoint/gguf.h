@@ -16,6 +16,26 @@
 
 namespace tacit {
 
+// The number that a metadata value starts with.
+enum class GgufValueType : uint32_t {
+  kU8,
+  kI8,
+  kU16,
+  kI16,
+  kU32,
+  kI32,
+  kF32,
+  kBool,
+  kString,
+  kArray,
+  kU64,
+  kI64,
+  kF64
+};
+
+// GGML's number for the type that StoredTensor calls `type_name`.
+uint32_t gguf_type_id(std::string_view type_name);
+
 // One GGUF file, mapped in place. Every failure is an Error that names the file.
 class GgufFile {
  public:
@@ -42,6 +62,16 @@ class GgufFile {
   // Throws an Error that reads "FILE: KEY PROBLEM".
   [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
 
+  // Each key and its value, as the header states them and in its order.
+  struct StoredEntry {
+    std::string_view key;
+    std::string_view value;  // starts with its type
+  };
+  const std::vector<StoredEntry>& stored_metadata() const { return entries_; }
+
+  // What the offset of every tensor, and of the data as a whole, is a multiple of.
+  uint64_t alignment() const;
+
   // The tensor table as the header states it.
   const std::vector<StoredTensor>& stored_tensors() const { return tensors_; }
 
@@ -55,6 +85,7 @@ class GgufFile {
   std::shared_ptr<const MappedFile> file_;
   // Each value as stored, starting with its type.
   std::map<std::string_view, std::span<const std::byte>> metadata_;
+  std::vector<StoredEntry> entries_;
   std::vector<StoredTensor> tensors_;
   uint64_t header_bytes_ = 0;
 };

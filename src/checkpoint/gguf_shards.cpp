@@ -95,23 +95,29 @@ GgufFile open_first_shard(const fs::path& any_shard) {
   return given;
 }
 
+std::vector<GgufFile> open_shards(const GgufFile& first) {
+  std::vector<GgufFile> shards = {first};
+  const std::optional<ShardName> name = parse_shard_name(first.path());
+  for (int64_t number = 2; name && number <= name->count; ++number) {
+    const GgufFile& shard = shards.emplace_back(open_shard(*name, number));
+    check_agreement<int64_t>(first, shard, kTotalTensors);
+    check_agreement<std::string>(first, shard, "general.architecture");
+    check_agreement<std::string>(first, shard, "general.name");
+  }
+  return shards;
+}
+
 TensorTable read_gguf_tensors(const GgufFile& first) {
+  const std::vector<GgufFile> shards = open_shards(first);
   TensorTable tensors(first.path());
-  tensors.add(first.tensors());
-  if (const std::optional<ShardName> name = parse_shard_name(first.path())) {
-    for (int64_t number = 2; number <= name->count; ++number) {
-      const GgufFile shard = open_shard(*name, number);
-      check_agreement<int64_t>(first, shard, kTotalTensors);
-      check_agreement<std::string>(first, shard, "general.architecture");
-      check_agreement<std::string>(first, shard, "general.name");
-      tensors.add(shard.tensors());
-    }
+  for (const GgufFile& shard : shards) tensors.add(shard.tensors());
+  if (parse_shard_name(first.path())) {
     const int64_t total = first.find<int64_t>(kTotalTensors).value_or(tensors.size());
     if (total != tensors.size()) {
-      first.reject(kTotalTensors, fmt::format("is {}, but the shards up to {} hold {}; one of them "
-                                              "is damaged or belongs to another model",
-                                              total, name->sibling(name->count).filename().string(),
-                                              tensors.size()));
+      first.reject(kTotalTensors,
+                   fmt::format("is {}, but the shards up to {} hold {}; one of them "
+                               "is damaged or belongs to another model",
+                               total, shards.back().path().filename().string(), tensors.size()));
     }
   }
   if (tensors.size() == 0) fail("{}: the file holds no tensors", first.path().string());

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "checkpoint/gguf.h"
 #include "checkpoint/tensor_table.h"
@@ -24,6 +25,9 @@ std::optional<ShardName> parse_shard_name(const std::filesystem::path& path);
 
 // The first shard has the model's metadata, and may have no tensors.
 GgufFile open_first_shard(const std::filesystem::path& any_shard);
+
+// `first` and the shards beside it, in order.
+std::vector<GgufFile> open_shards(const GgufFile& first);
 
 // The tensors of `first` and of the shards beside it. Throws an Error that names any shard that is
 // missing, damaged or part of another model.

@@ -4,8 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
+#include <fstream>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <system_error>
@@ -13,6 +16,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/gguf_shards.h"
+#include "checkpoint/safetensors.h"
 
 namespace tacit {
 namespace {
@@ -43,21 +47,46 @@ std::vector<fs::path> gguf_models_in(const fs::path& folder) {
   return models;
 }
 
+// Safetensors with a config.json come first: a GGUF beside them is usually made from them.
+std::vector<fs::path> models_in(const fs::path& folder) {
+  if (has_safetensors(folder) && is_present(folder / "config.json")) return {folder};
+  return gguf_models_in(folder);
+}
+
 // Repositories give each large quantisation a folder of its own.
-std::vector<fs::path> gguf_models_below(const fs::path& folder) {
+std::vector<fs::path> models_below(const fs::path& folder) {
   std::vector<fs::path> models;
   std::error_code error;
   for (const fs::path& entry : list_folder(folder, error)) {
-    if (!fs::is_directory(entry, error)) continue;
-    for (const fs::path& model : gguf_models_in(entry)) models.push_back(model);
+    // A disk's lost+found, for one, cannot be read.
+    if (!fs::is_directory(entry, error) || list_folder(entry, error).empty()) continue;
+    for (const fs::path& model : models_in(entry)) models.push_back(model);
   }
   return models;
 }
 
+// The hub's cache keeps each commit of a repository in a folder of its own.
+fs::path main_snapshot_or_itself(const fs::path& folder) {
+  std::string commit;
+  std::ifstream(folder / "refs" / "main") >> commit;
+  const fs::path snapshot = folder / "snapshots" / commit;
+  std::error_code error;
+  return fs::is_directory(snapshot, error) ? snapshot : folder;
+}
+
 bool is_web_page(std::string_view contents) {
-  std::string start = lower_case(contents.substr(0, 64));
-  start.erase(0, start.find_first_not_of(" \t\r\n"));
-  return start.starts_with("<!doctype") || start.starts_with("<html") || start.starts_with("<?xml");
+  std::string start = lower_case(contents.substr(0, 256));
+  start.erase(0, start.find_first_not_of(" \t\r\n\xEF\xBB\xBF"));  // and a byte-order mark
+  return std::ranges::any_of(std::array{"<!doctype", "<!--", "<html", "<head", "<?xml"},
+                             [&](const char* tag) { return start.starts_with(tag); });
+}
+
+// A server's refusal, such as "Entry not found", saved under the name of a binary file.
+bool is_short_message(std::string_view contents) {
+  return contents.size() >= 8 && contents.size() <= 512 &&
+         std::ranges::all_of(contents, [](unsigned char c) {
+           return std::isprint(c) != 0 || std::isspace(c) != 0;
+         });
 }
 
 }  // namespace
@@ -67,12 +96,16 @@ bool is_present(const fs::path& path) {
   return fs::symlink_status(path, error).type() != fs::file_type::not_found;
 }
 
+bool has_extension(const fs::path& path, std::string_view extension) {
+  return lower_case(path.extension().native()) == extension;
+}
+
 std::vector<fs::path> files_with_extension(const fs::path& folder, std::string_view extension) {
   std::error_code error;
   std::vector<fs::path> files = list_folder(folder, error);
   if (error) fail("{}: {}", folder.string(), error.message());
   std::erase_if(files, [&](const fs::path& file) {
-    return file.extension() != extension || fs::is_directory(file, error);
+    return !has_extension(file, extension) || fs::is_directory(file, error);
   });
   return files;
 }
@@ -89,10 +122,13 @@ bool is_gguf_companion(const fs::path& file) {
          name.ends_with(".imatrix.gguf");
 }
 
-std::optional<fs::path> find_gguf_model(const fs::path& folder) {
-  std::vector<fs::path> models = gguf_models_in(folder);
-  if (models.empty()) models = gguf_models_below(folder);
-  if (models.empty()) return std::nullopt;
+fs::path locate_model(const fs::path& path) {
+  std::error_code error;
+  if (!fs::is_directory(path, error)) return path;
+  fs::path folder = main_snapshot_or_itself(path);
+  std::vector<fs::path> models = models_in(folder);
+  if (models.empty()) models = models_below(folder);
+  if (models.empty()) return folder;
   if (models.size() == 1) return models.front();
   std::vector<std::string> names;
   names.reserve(models.size());
@@ -109,11 +145,19 @@ void reject_failed_download(std::string_view contents, const fs::path& path) {
   if (is_web_page(contents)) {
     fail("{}: this is an HTML or XML page, not the file itself; download it again", path.string());
   }
+  if (contents.starts_with(std::string(64, '\0'))) {
+    fail("{}: the file starts with zeros, as an unfinished download does", path.string());
+  }
 }
 
 void reject_failed_download(const MappedFile& file) {
   const std::span<const std::byte> bytes = file.bytes();
-  reject_failed_download({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, file.path());
+  const std::string_view contents(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  reject_failed_download(contents, file.path());
+  if (is_short_message(contents)) {
+    fail("{}: this is a message, not the file itself; it reads: {}", file.path().string(),
+         contents.substr(0, contents.find_last_not_of("\r\n") + 1));
+  }
 }
 
 }  // namespace tacit

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +13,10 @@ class MappedFile;
 // True for a broken link and an unreadable file too, so that opening them reports the cause.
 bool is_present(const std::filesystem::path& path);
 
-// In order of name. `extension` includes its dot.
+// In any case. `extension` is in lower case, and includes its dot.
+bool has_extension(const std::filesystem::path& path, std::string_view extension);
+
+// In order of name.
 std::vector<std::filesystem::path> files_with_extension(const std::filesystem::path& folder,
                                                         std::string_view extension);
 
@@ -24,13 +26,16 @@ std::string lower_case(std::string_view text);
 // Vision projectors and importance matrices are GGUF files too, and are published beside models.
 bool is_gguf_companion(const std::filesystem::path& file);
 
-// A file of the only GGUF model in `folder`, or failing that in its subfolders. Several models are
-// an Error that lists them.
-std::optional<std::filesystem::path> find_gguf_model(const std::filesystem::path& folder);
+// The model in the folder `path`: the folder of its safetensors, or one of its GGUF files.
+// Subfolders count if the folder itself has none, and a repository in the hub's cache stands for
+// its main branch. Several models are an Error that lists them. Any other path comes back as it is.
+std::filesystem::path locate_model(const std::filesystem::path& path);
 
-// Recognises what a failed download leaves in place of a file: nothing, a Git LFS pointer or a web
-// page.
+// Recognises what a failed download leaves in place of a file: nothing, a Git LFS pointer, a web
+// page or the zeros of reserved space.
 void reject_failed_download(std::string_view contents, const std::filesystem::path& path);
+
+// For a binary file, it also quotes a short text in its place.
 void reject_failed_download(const MappedFile& file);
 
 }  // namespace tacit
