@@ -21,16 +21,16 @@ std::string between(const std::string& text, std::string_view before, char end) 
 
 }  // namespace
 
-HttpServer::HttpServer(std::function<Reply(const Request&)> handler)
+HttpServer::HttpServer(std::function<Reply(const Request&)> handler, int host)
     : handler_(std::move(handler)), listener_(socket(AF_INET, SOCK_STREAM, 0)) {
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK - 1 + host)}};
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t size = sizeof address;
   if (bind(listener_, generic, size) != 0 || listen(listener_, 16) != 0 ||
       getsockname(listener_, generic, &size) != 0) {
     fail("cannot listen on loopback: {}", errno_text());
   }
-  url_ = fmt::format("http://127.0.0.1:{}", ntohs(address.sin_port));
+  url_ = fmt::format("http://127.0.0.{}:{}", host, ntohs(address.sin_port));
   thread_ = std::thread([this] {
     for (int connection = 0; (connection = accept(listener_, nullptr, nullptr)) >= 0;) {
       answer(connection);

@@ -24,7 +24,8 @@ struct Reply {
 // Answers GET requests on a free loopback port, one at a time.
 class HttpServer {
  public:
-  explicit HttpServer(std::function<Reply(const Request&)> handler);
+  // The address is 127.0.0.`host`.
+  explicit HttpServer(std::function<Reply(const Request&)> handler, int host = 1);
   ~HttpServer();
 
   const std::string& url() const { return url_; }

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cstdlib>
+#include <semaphore>
 #include <thread>
 
 #include "base/files.h"
@@ -143,6 +144,84 @@ TEST_F(Hub, MatchesAQuantExactly) {
   EXPECT_EQ(resolve("owner/repo:b-Q8_0"), snapshot() / "b-Q8_0.gguf");
 }
 
+TEST_F(Hub, FindsAQuantHoweverTheRepositoryIsLaidOut) {
+  const std::vector<std::pair<std::string, std::string>> quants_and_files = {
+      {"Q4_K_M", "Q4_K_M/model-00001-of-00001.gguf"},
+      {"Q5_K_M", "gguf/Q5_K_M/model.gguf"},
+      {"IQ2_KS", "IQ2_KS/M-IQ2_KS.gguf"},
+      {"smol-IQ2_KS", "smol-IQ2_KS/M-smol-IQ2_KS.gguf"},
+      {"UD-Q2_K_XL", "M-UD-Q2_K_XL/M-UD-Q2_K_XL-00001-of-00001.gguf"},
+      {"Q6_K", "my_model_Q6_K.GGUF"},
+      {"Q3_K", "Q3_K.gguf"},
+      {"MXFP4_MOE", "all/M-FP8-MXFP4_MOE.gguf"},
+      {"Q8_0_F16", "all/M.Q8_0_F16.gguf"},
+  };
+  mock.files.clear();
+  for (const auto& [quant, file] : quants_and_files) mock.files[file] = quant;
+  for (const auto& [quant, file] : quants_and_files) {
+    EXPECT_EQ(resolve("owner/repo:" + quant), snapshot() / file);
+    EXPECT_EQ(resolve("owner/repo:" + file), snapshot() / file);
+    EXPECT_THAT([&] { resolve(); }, fails_with("name a quant", quant));
+  }
+  EXPECT_THAT(mock.storage.take_requests(), SizeIs(quants_and_files.size() - 1));  // all but .GGUF
+}
+
+TEST_F(Hub, TakesATiktokenVocabularyAndAQuantConfig) {
+  publish_safetensors();
+  mock.files.erase("tokenizer.json");
+  mock.files.insert({{"tiktoken.model", "IQ== 0"}, {"hf_quant_config.json", "{}"}});
+  EXPECT_EQ(resolve("owner/repo", ModelPart::kVocabulary), snapshot() / "tiktoken.model");
+  EXPECT_THAT(files_in_snapshot(resolve()),
+              ::testing::IsSupersetOf({"tiktoken.model", "hf_quant_config.json"}));
+}
+
+TEST_F(Hub, PullTakesOnlyHubNames) {
+  const fs::path before = fs::current_path();
+  fs::current_path(cache.path());
+  cache.write("owner/repo", "");
+  EXPECT_EQ(pull_model("owner/repo", settings), snapshot() / "m-Q8_0.gguf");
+  EXPECT_THAT([&] { pull_model("./owner/repo", settings); }, fails_with("not a hub name"));
+  fs::current_path(before);
+}
+
+TEST_F(Hub, DownloadsShardsAtOnce) {
+  mock.files = {{"m-00001-of-00002.gguf", "first"}, {"m-00002-of-00002.gguf", "second"}};
+  std::counting_semaphore<> second_asked(0);
+  const test::HttpServer other([&](const Request&) {
+    second_asked.release();
+    return Reply{200, "second"};
+  });
+  mock.tamper_hub = [&](const Request& request, Reply& reply) {
+    if (request.target.ends_with("2-of-00002.gguf")) {
+      replace(reply.headers, mock.storage.url(), other.url());
+    }
+  };
+  mock.tamper_storage = [&](const Request&, Reply& reply) {
+    if (!second_asked.try_acquire_for(std::chrono::seconds(20))) reply = {404};
+  };
+  EXPECT_EQ(read_text_file(resolve()), "first");
+  EXPECT_EQ(read_text_file(snapshot() / "m-00002-of-00002.gguf"), "second");
+}
+
+TEST_F(Hub, NamesTheShardThatFailedAndKeepsTheOthers) {
+  mock.files.clear();
+  for (int number = 1; number <= 9; ++number) {
+    mock.files[fmt::format("m-{:05}-of-00009.gguf", number)] = fmt::format("shard {}", number);
+  }
+  mock.tamper_storage = [](const Request&, Reply& reply) {
+    if (reply.body == "shard 9") reply = {404};
+  };
+  EXPECT_THAT([&] { resolve(); }, fails_with("m-00009-of-00009.gguf", "HTTP 404"));
+  EXPECT_FALSE(exists(repository() / "refs/main"));
+  mock.storage.take_requests();
+  mock.tamper_storage = [](const Request&, Reply&) {};
+  resolve();
+  EXPECT_THAT(mock.storage.take_requests(), SizeIs(1));
+  for (const auto& [path, contents] : mock.files) {
+    EXPECT_EQ(read_text_file(snapshot() / path), contents);
+  }
+}
+
 TEST_F(Hub, ListsTheQuantsWhenNoneIsSingledOut) {
   publish_quants();
   const char* quants = "IQ4_XS, Q2_K, Q4_K, Q4_K_M, Q8_0, UD-Q4_K_XL, f16";
@@ -168,6 +247,29 @@ TEST_F(Hub, SendsTheTokenOnlyToTheHub) {
   const std::vector<Request> elsewhere = mock.storage.take_requests();
   EXPECT_THAT(elsewhere, SizeIs(3));  // two shards and a page
   EXPECT_THAT(elsewhere, Each(Field(&Request::authorization, "")));
+}
+
+TEST_F(Hub, FollowsARedirectToAnotherHostWithoutTheTokenAndNeverToAFile) {
+  settings.token = "secret";
+  std::string target = "file://" + cache.write("private", kWeights).string();
+  mock.tamper_hub = [&](const Request&, Reply& reply) {
+    replace(reply.headers, mock.storage.url() + "/signed/m-Q8_0.gguf", target);
+  };
+  EXPECT_THAT([&] { resolve(); }, fails_with("m-Q8_0.gguf", "\"file\""));
+
+  test::HttpServer other_host([](const Request&) { return Reply{200, kWeights}; }, 2);
+  target = other_host.url() + "/signed";
+  EXPECT_EQ(read_text_file(resolve()), kWeights);
+  EXPECT_THAT(other_host.take_requests(), ElementsAre(Field(&Request::authorization, "")));
+}
+
+TEST_F(Hub, AnIndexCannotNameAFileOutsideTheRepository) {
+  publish_safetensors();
+  for (const std::string name : {"../../escape.safetensors", "/escape.safetensors"}) {
+    fs::remove_all(repository());
+    mock.files["model.safetensors.index.json"] = R"({"weight_map": {"a": ")" + name + "\"}}";
+    EXPECT_THAT([&] { resolve(); }, fails_with("it has no " + name));
+  }
 }
 
 TEST_F(Hub, ResumesForAsLongAsThereIsProgress) {
@@ -235,6 +337,8 @@ TEST_F(Hub, RefusesABadListingBeforeDownloading) {
       {"m-Q8_0", "../../m-Q8_0", "refusing the file name"},
       {"m-Q8_0", cache.path() / "m-Q8_0", "refusing the file name"},
       {"m-Q8_0", "a\\u0000b", "refusing the file name"},
+      {"m-Q8_0", "a/../../m-Q8_0", "refusing the file name"},
+      {"m-Q8_0", "a\\n\\u001b[2J", "no safetensors or GGUF"},
       {hash, "../escape", "refusing the etag"},
       {hash, std::string(64, '*'), "gated"},
       {mock.commit, "../escape", "not a commit"},

@@ -121,7 +121,7 @@ class PartialBlob {
 
 // Each request starts from the hub's own URL, since the signed one that it redirects to expires.
 void request_rest(const HubSettings& settings, const std::string& url, int64_t size,
-                  PartialBlob& blob) {
+                  PartialBlob& blob, const std::stop_token& stop) {
   bool started = false;
   const auto sink = [&](const HttpResponse& response, std::string_view bytes) {
     if (!std::exchange(started, true)) {
@@ -138,6 +138,7 @@ void request_rest(const HubSettings& settings, const std::string& url, int64_t s
       fail("{}: the file is longer than the {} bytes listed", url, size);
     }
     blob.append(bytes);
+    if (stop.stop_requested() && blob.size() < size) fail("{}: stopped", url);
   };
   http_get(settings, {url, settings.download_timeout, blob.size()}, sink);
   if (blob.size() < size) {
@@ -147,12 +148,13 @@ void request_rest(const HubSettings& settings, const std::string& url, int64_t s
 
 // Returns whether the checksum is right.
 bool complete(const HubSettings& settings, const std::string& url, const HubFile& file,
-              PartialBlob& blob) {
+              PartialBlob& blob, const std::stop_token& stop) {
   Backoff backoff(settings);
   for (int64_t furthest = blob.size(); blob.size() < file.size;) {
     try {
-      request_rest(settings, url, file.size, blob);
+      request_rest(settings, url, file.size, blob, stop);
     } catch (const TransientError& error) {
+      if (stop.stop_requested()) throw;
       if (blob.size() > furthest) backoff.reset();
       furthest = std::max(furthest, blob.size());
       backoff.wait_after(error);
@@ -170,7 +172,8 @@ int64_t cached_bytes(const RepositoryCache& cache, const HubFile& file) {
 }
 
 void download_blob(const HubSettings& settings, const RepositoryCache& cache,
-                   const std::string& url, const HubFile& file, Progress& progress) {
+                   const std::string& url, const HubFile& file, Progress& progress,
+                   const std::stop_token& stop) {
   const WritableFile lock_file(cache.lock_file(file.etag));
   lock(lock_file, url);
   const fs::path path = cache.blobs() / file.etag;
@@ -183,7 +186,7 @@ void download_blob(const HubSettings& settings, const RepositoryCache& cache,
   // Without a checksum, nothing would vouch for bytes left by an earlier run.
   if (blob.size() > file.size || file.etag.size() != 64) blob.clear();
   bool inherited = blob.size() > 0;
-  while (!complete(settings, url, file, blob)) {
+  while (!complete(settings, url, file, blob, stop)) {
     blob.clear();
     if (!std::exchange(inherited, false)) fail("{}: the download has the wrong checksum", url);
     log::warning("{}: the resumed download has the wrong checksum; starting again", url);

@@ -1,9 +1,13 @@
 #include "checkpoint/hub/hub.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cctype>
+#include <exception>
 #include <optional>
+#include <stop_token>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "base/error.h"
@@ -39,25 +43,57 @@ bool has_file_extension(const fs::path& path) {
          extension == ".json" || extension == ".bin";
 }
 
+// Nothing unless `model` has the form owner/repo[:quant].
+std::optional<HubName> split_hub_name(std::string_view model) {
+  const size_t colon = model.find(':');
+  const std::string_view repository = model.substr(0, colon);
+  const size_t slash = repository.find('/');
+  if (slash == std::string_view::npos || !is_name(repository.substr(0, slash)) ||
+      !is_name(repository.substr(slash + 1)) || model.ends_with(':')) {
+    return std::nullopt;
+  }
+  return HubName{std::string(repository),
+                 std::string(colon == std::string_view::npos ? "" : model.substr(colon + 1))};
+}
+
 // Nothing for a path that exists. A mistyped path is an Error, and is not shown to the hub.
 std::optional<HubName> parse_hub_name(std::string_view model) {
   std::error_code cause;
   if (fs::exists(model, cause)) return std::nullopt;
-  const size_t colon = model.find(':');
-  const bool has_quant = colon != std::string_view::npos;
-  const std::string_view repository = model.substr(0, colon);
-  const size_t slash = repository.find('/');
-  const std::string_view owner = repository.substr(0, slash);
-  if (slash == std::string_view::npos || !is_name(owner) ||
-      !is_name(repository.substr(slash + 1)) || model.ends_with(':') ||
-      (!has_quant && has_file_extension(model))) {
+  std::optional<HubName> name = split_hub_name(model);
+  if (!name || (name->quant.empty() && has_file_extension(model))) {
     fail("{}: {}", model, cause ? cause.message() : "no such file or folder");
   }
-  if (!has_quant && fs::is_directory(owner, cause)) {
+  const std::string_view owner = model.substr(0, model.find('/'));
+  if (name->quant.empty() && fs::is_directory(owner, cause)) {
     fail("{}: no such file or folder (not taken for a hub name, as {} is a folder here)", model,
          owner);
   }
-  return HubName{std::string(repository), std::string(has_quant ? model.substr(colon + 1) : "")};
+  return name;
+}
+
+// Runs `job` for each of `paths`, on up to `threads` threads. The first failure stops the others.
+void for_each_at_once(const std::vector<std::string>& paths, int threads,
+                      FunctionRef<void(const std::string&, const std::stop_token&)> job) {
+  std::atomic<size_t> next = 0;
+  std::stop_source stop;
+  std::exception_ptr failure;
+  const auto work = [&] {
+    try {
+      for (size_t index = next++; index < paths.size() && !stop.stop_requested(); index = next++) {
+        job(paths[index], stop.get_token());
+      }
+    } catch (...) {
+      if (stop.request_stop()) failure = std::current_exception();
+    }
+  };
+  std::vector<std::jthread> others;
+  while (std::ssize(others) + 1 < std::min<int64_t>(threads, std::ssize(paths))) {
+    others.emplace_back(work);
+  }
+  work();
+  others.clear();
+  if (failure) std::rethrow_exception(failure);
 }
 
 fs::path entry_path(const fs::path& snapshot, const Selection& selection) {
@@ -70,7 +106,7 @@ class Resolver {
       : name_(name), part_(part), settings_(settings), cache_(settings.cache, name.repository) {}
 
   fs::path resolve() {
-    std::string why_not_cached = "nothing of it is cached";
+    std::string why_not_cached;
     const std::optional<fs::path> cached = find_cached(why_not_cached);
     if (settings_.offline) {
       if (cached) return *cached;
@@ -87,16 +123,8 @@ class Resolver {
     return update();
   }
 
- private:
-  // With a copy at hand, an absent hub should not hold up the start.
-  HubSettings impatient_settings() const {
-    HubSettings settings = settings_;
-    settings.attempts = 1;
-    settings.listing_timeout = std::min(settings.listing_timeout, std::chrono::seconds(10));
-    return settings;
-  }
-
   std::optional<fs::path> find_cached(std::string& why_not) const {
+    why_not = "nothing of it is cached";
     for (const fs::path& snapshot : cache_.snapshots()) {
       try {
         const auto fetch = [&](const std::string& path) { return snapshot / path; };
@@ -109,16 +137,25 @@ class Resolver {
     return std::nullopt;
   }
 
+ private:
+  // With a copy at hand, an absent hub should not hold up the start.
+  HubSettings impatient_settings() const {
+    HubSettings settings = settings_;
+    settings.attempts = 1;
+    settings.listing_timeout = std::min(settings.listing_timeout, std::chrono::seconds(10));
+    return settings;
+  }
+
   fs::path update() const {
     const fs::path snapshot = cache_.snapshot(listing_.commit);
     std::set<std::string> available;
     for (const auto& [path, file] : listing_.files) available.insert(path);
     const auto fetch = [&](const std::string& path) {
-      download({path});
+      download({.files = {path}});
       return snapshot / path;
     };
     const Selection selection = select_files(available, name_.quant, part_, fetch);
-    download(selection.files);
+    download(selection);
     cache_.set_main(listing_.commit);
     return entry_path(snapshot, selection);
   }
@@ -148,8 +185,12 @@ class Resolver {
     }
   }
 
-  void download(std::vector<std::string> paths) const {
-    std::erase_if(paths, [&](const std::string& path) { return in_snapshot(path); });
+  void download(Selection wanted) const {
+    const auto is_cached = [&](const std::string& path) { return in_snapshot(path); };
+    std::erase_if(wanted.files, is_cached);
+    std::erase_if(wanted.weights, is_cached);
+    std::vector<std::string> paths = wanted.files;
+    paths.insert(paths.end(), wanted.weights.begin(), wanted.weights.end());
     if (paths.empty()) return;
     int64_t total = 0;
     int64_t missing = 0;
@@ -162,13 +203,15 @@ class Resolver {
     log::info("downloading {} of {} into {}", format_bytes(missing), name_.repository,
               settings_.cache.string());
     Progress progress("Downloading " + name_.repository, total);
-    for (const std::string& path : paths) {
+    const auto download_file = [&](const std::string& path, const std::stop_token& stop) {
       const HubFile& file = listing_.files.at(path);
       const std::string url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint,
                                           name_.repository, listing_.commit, escape_url_path(path));
-      download_blob(settings_, cache_, url, file, progress);
+      download_blob(settings_, cache_, url, file, progress, stop);
       cache_.link(listing_.commit, path, file.etag);
-    }
+    };
+    for_each_at_once(wanted.files, 1, download_file);
+    for_each_at_once(wanted.weights, settings_.connections, download_file);
   }
 
   const HubName& name_;
@@ -187,6 +230,25 @@ fs::path resolve_on_hub(const HubName& name, ModelPart part, const HubSettings& 
 }
 
 }  // namespace
+
+fs::path resolve_local_model(std::string_view model) {
+  const std::optional<HubName> name = parse_hub_name(model);
+  if (!name) return model;
+  const HubSettings settings = HubSettings::from_environment();
+  std::string why_not;
+  const auto cached = Resolver(*name, ModelPart::kWhole, settings).find_cached(why_not);
+  if (!cached) {
+    fail("{}: {} has no complete copy: {}; `tacit pull` downloads one", model,
+         settings.cache.string(), why_not);
+  }
+  return *cached;
+}
+
+fs::path pull_model(std::string_view model, const HubSettings& settings) {
+  const std::optional<HubName> name = split_hub_name(model);
+  if (!name) fail("{}: not a hub name, which looks like owner/repo or owner/repo:QUANT", model);
+  return resolve_on_hub(*name, ModelPart::kWhole, settings);
+}
 
 fs::path resolve_model(std::string_view model, ModelPart part) {
   const std::optional<HubName> name = parse_hub_name(model);

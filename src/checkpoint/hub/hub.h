@@ -22,4 +22,10 @@ std::filesystem::path resolve_model(std::string_view model, ModelPart part = Mod
 std::filesystem::path resolve_model(std::string_view model, ModelPart part,
                                     const HubSettings& settings);
 
+// The same, but a hub name must be in the cache already.
+std::filesystem::path resolve_local_model(std::string_view model);
+
+// The same for the whole of a model that must be on the hub, whatever the working folder holds.
+std::filesystem::path pull_model(std::string_view model, const HubSettings& settings);
+
 }  // namespace tacit

@@ -1,5 +1,6 @@
 #include "checkpoint/hub/listing.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "checkpoint/hub/http.h"
@@ -46,6 +47,11 @@ bool stays_inside(const std::string& path) {
          enclosed.find("/./") == std::string::npos && enclosed.find("/../") == std::string::npos;
 }
 
+// No model's file has one, and a path is printed for other programs to read.
+bool has_control_character(const std::string& path) {
+  return std::ranges::any_of(path, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; });
+}
+
 void add_files(const Page& page, const std::string& url, HubListing& listing) {
   // The reply is an array, and JsonObject reads objects.
   const JsonObject reply = JsonObject::parse("{\"entries\":" + page.body + "}", url);
@@ -53,6 +59,7 @@ void add_files(const Page& page, const std::string& url, HubListing& listing) {
     if (entry.get<std::string>("type") != "file") continue;
     const auto path = entry.get<std::string>("path");
     if (!stays_inside(path)) fail("{}: refusing the file name \"{}\"", url, path);
+    if (has_control_character(path)) continue;
     const auto size = entry.get<int64_t>("size");
     if (size < 0 || size > kMaxFileBytes) fail("{}: {} has the size {}", url, path, size);
     listing.files[path] = {size,

@@ -22,10 +22,11 @@ using Paths = std::set<std::string>;
 constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr std::array kOptionalFiles = {"generation_config.json", "special_tokens_map.json",
                                        "chat_template.jinja", "chat_template.json"};
+constexpr const char* kQuantConfig = "hf_quant_config.json";
 
-void require(const Paths& available, const std::string& path, Selection& selection) {
+void require(const Paths& available, const std::string& path, std::vector<std::string>& list) {
   if (!available.contains(path)) fail("it has no {}", path);
-  selection.files.push_back(path);
+  list.push_back(path);
 }
 
 // Such as "q4_k_m", "iq2_xxs" or "bf16", but not "qwen3".
@@ -37,15 +38,28 @@ bool starts_with_type(std::string_view name) {
          std::ranges::find(kPrefixes, name.substr(0, digit)) != kPrefixes.end();
 }
 
-// "UD-Q4_K_XL" of "GLM-5-UD-Q4_K_XL". A name without a type is its own quant.
-std::string quant_of(const std::string& name) {
-  const std::string folded = lower_case(name);
-  for (size_t begin = name.size(); begin-- > 1;) {
-    const bool starts_word = name[begin - 1] == '-' || name[begin - 1] == '.';
-    if (!starts_word || !starts_with_type(std::string_view(folded).substr(begin))) continue;
-    return name.substr(folded.substr(0, begin).ends_with("-ud-") ? begin - 3 : begin);
+// "UD-Q4_K_XL" of "GLM-5-UD-Q4_K_XL", and "Q8_0" of "model_Q8_0". Empty without a type.
+std::string type_suffix(const std::string& name) {
+  const std::string folded = '-' + lower_case(name);  // folded[i] precedes name[i]
+  // An underscore comes last, since it also joins the parts of a quant such as Q8_0_F16.
+  for (const std::string_view separators : {"-. ", "_"}) {
+    for (size_t begin = name.size(); begin-- > 0;) {
+      if (separators.find(folded[begin]) == std::string_view::npos ||
+          !starts_with_type(std::string_view(folded).substr(begin + 1))) {
+        continue;
+      }
+      return name.substr(folded.substr(0, begin + 1).ends_with("-ud-") ? begin - 3 : begin);
+    }
   }
-  return name;
+  return "";
+}
+
+// Where a file's name has no type, its folder's may. A name without any is its own quant.
+std::string quant_of(const fs::path& stem) {
+  for (const fs::path& name : {stem.filename(), stem.parent_path().filename()}) {
+    if (std::string quant = type_suffix(name); !quant.empty()) return quant;
+  }
+  return stem.filename();
 }
 
 // One file of each model, by its path less the shard number and the extension.
@@ -60,13 +74,26 @@ std::map<std::string, std::string> gguf_models(const Paths& available) {
   return models;
 }
 
-// A model goes by its quant, its folder, its name or its path.
-bool is_called(const fs::path& stem, std::string_view quant) {
-  const std::string name = stem.filename();
-  const std::array<std::string, 5> names = {quant_of(name), stem.parent_path(), name,
-                                            name + ".gguf", stem};
-  return std::ranges::any_of(names,
-                             [&](const auto& one) { return lower_case(one) == lower_case(quant); });
+// What a model goes by, from the most exact name to the least. A folder outranks a quant, since
+// "smol-IQ2_KS/M-smol-IQ2_KS" may lie beside "IQ2_KS/M-IQ2_KS".
+constexpr size_t kNames = 7;
+std::array<std::string, kNames> names_of(const fs::path& stem, const fs::path& file) {
+  const fs::path folder = stem.parent_path();
+  return {file, stem, folder, file.filename(), stem.filename(), folder.filename(), quant_of(stem)};
+}
+
+// The stems of the models that go by `quant` in the most exact way that any does.
+std::vector<std::string> find_matches(const std::map<std::string, std::string>& models,
+                                      std::string_view quant) {
+  std::vector<std::string> matches;
+  for (size_t rank = 0; rank < kNames && matches.empty(); ++rank) {
+    for (const auto& [stem, file] : models) {
+      if (quant.empty() || lower_case(names_of(stem, file)[rank]) == lower_case(quant)) {
+        matches.push_back(stem);
+      }
+    }
+  }
+  return matches;
 }
 
 std::string choose_gguf(const Paths& available, std::string_view quant) {
@@ -75,13 +102,14 @@ std::string choose_gguf(const Paths& available, std::string_view quant) {
     fail("it has no {}",
          quant.empty() ? "safetensors or GGUF model" : "GGUF file, and so no quants");
   }
-  std::vector<std::string> matches;
-  Paths quants;
-  for (const auto& [stem, path] : models) {
-    if (quant.empty() || is_called(stem, quant)) matches.push_back(stem);
-    quants.insert(quant_of(fs::path(stem).filename()));
-  }
+  const std::vector<std::string> matches = find_matches(models, quant);
   if (matches.size() == 1) return models.at(matches[0]);
+  Paths quants;
+  for (const auto& [stem, file] : models) {
+    const std::string folder = fs::path(stem).parent_path();
+    const bool has_own_folder = !folder.empty() && find_matches(models, folder).size() == 1;
+    quants.insert(has_own_folder ? folder : quant_of(stem));
+  }
   if (quant.empty()) fail("name a quant, as owner/repo:QUANT, out of {}", fmt::join(quants, ", "));
   if (matches.empty()) fail("it has no quant {}, only {}", quant, fmt::join(quants, ", "));
   fail("{} is ambiguous; in its place, give one of {}", quant, fmt::join(matches, ", "));
@@ -90,19 +118,26 @@ std::string choose_gguf(const Paths& available, std::string_view quant) {
 Selection select_gguf(const Paths& available, std::string_view quant, ModelPart part) {
   const std::string path = choose_gguf(available, quant);
   const std::optional<ShardName> shard = parse_shard_name(path);
-  if (!shard) return {{path}, path};
+  if (!shard) return {.weights = {path}, .entry = path};
   Selection selection{.entry = shard->sibling(1)};
-  require(available, selection.entry, selection);
+  require(available, selection.entry, selection.weights);
   for (int64_t number = 2; part == ModelPart::kWhole && number <= shard->count; ++number) {
-    require(available, shard->sibling(number), selection);
+    require(available, shard->sibling(number), selection.weights);
   }
   return selection;
 }
 
+// Kimi's repositories have only a tiktoken file.
+const char* vocabulary_file(const Paths& available) {
+  const bool tiktoken =
+      !available.contains("tokenizer.json") && available.contains("tiktoken.model");
+  return tiktoken ? "tiktoken.model" : "tokenizer.json";
+}
+
 Selection select_tokenizer(const Paths& available) {
-  Selection selection{.entry = "tokenizer.json"};
+  Selection selection{.entry = vocabulary_file(available)};
   if (available.contains("tokenizer_config.json")) selection.files = {"tokenizer_config.json"};
-  require(available, "tokenizer.json", selection);
+  require(available, selection.entry, selection.files);
   return selection;
 }
 
@@ -111,7 +146,11 @@ Selection select_safetensors(const Paths& available, FetchFile fetch) {
   for (const char* path : kOptionalFiles) {
     if (available.contains(path)) selection.files.emplace_back(path);
   }
-  require(available, "config.json", selection);
+  if (available.contains(kQuantConfig)) {
+    selection.files.emplace_back(kQuantConfig);
+    fetch(kQuantConfig);  // it is read together with config.json
+  }
+  require(available, "config.json", selection.files);
   // An unsupported model is refused before hours are spent on its weights.
   read_json_config(JsonObject::read(fetch("config.json")));
   Paths weights;
@@ -122,7 +161,7 @@ Selection select_safetensors(const Paths& available, FetchFile fetch) {
   } else {
     weights = {"model.safetensors"};
   }
-  for (const std::string& path : weights) require(available, path, selection);
+  for (const std::string& path : weights) require(available, path, selection.weights);
   return selection;
 }
 
@@ -130,7 +169,8 @@ Selection select_safetensors(const Paths& available, FetchFile fetch) {
 
 Selection select_files(const Paths& available, std::string_view quant, ModelPart part,
                        FetchFile fetch) {
-  if (quant.empty() && part == ModelPart::kVocabulary && available.contains("tokenizer.json")) {
+  if (quant.empty() && part == ModelPart::kVocabulary &&
+      available.contains(vocabulary_file(available))) {
     return select_tokenizer(available);
   }
   if (quant.empty() && (available.contains(kIndex) || available.contains("model.safetensors"))) {

@@ -13,8 +13,10 @@ namespace tacit {
 
 // Paths are within the repository.
 struct Selection {
-  // Optional files come first, so that a download that has all the others is complete.
+  // The download of `files` goes in order, optional ones first, and ends before that of `weights`
+  // begins. So a copy that has everything else has the optional files too.
   std::vector<std::string> files;
+  std::vector<std::string> weights;
   std::string entry;  // what to open; empty for the whole folder
 };
 

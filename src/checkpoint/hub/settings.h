@@ -20,6 +20,8 @@ struct HubSettings {
   std::chrono::seconds listing_timeout{10};
   std::chrono::seconds download_timeout{30};
 
+  int connections = 4;  // files that download at once
+
   int attempts = 6;                                  // in a row without progress
   std::chrono::milliseconds first_retry_delay{500};  // doubles each time
 
