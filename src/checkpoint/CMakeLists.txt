@@ -10,3 +10,4 @@ tacit_library(checkpoint
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::XXHASH)
 
 add_subdirectory(hub)
+add_subdirectory(rewrite)
