@@ -45,6 +45,10 @@ class Checkpoint final : public ModelSource {
   // Its errors name the file.
   Tensor tensor(std::string_view name, const Shape& shape) const override;
 
+  // Every tensor of the files, by the names that they use.
+  TensorTable& stored_tensors() { return tensors_; }
+  bool is_gguf() const { return format_ == Format::kGguf; }
+
   // Tells this model from others, wherever its files are. It reads a sample of the weights.
   std::string fingerprint() const;
 

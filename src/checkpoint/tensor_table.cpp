@@ -22,6 +22,7 @@ void TensorTable::add(std::vector<Tensor> tensors) {
 const Tensor& TensorTable::get(std::string_view name) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) fail("{}: tensor {} is missing", model_.string(), name);
+  if (watcher_) watcher_(found->second);
   return found->second;
 }
 

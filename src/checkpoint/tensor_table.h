@@ -33,9 +33,13 @@ class TensorTable {
   const Tensor& get(std::string_view name) const;
   const Tensor& get(std::string_view name, const Shape& shape) const;
 
+  // From now on, `watcher` is told of each tensor that get() finds.
+  void watch(std::function<void(const Tensor&)> watcher) { watcher_ = std::move(watcher); }
+
  private:
   std::filesystem::path model_;
   std::map<std::string, Tensor, std::less<>> tensors_;
+  std::function<void(const Tensor&)> watcher_;
 };
 
 // Throws an Error that reads "FILE: tensor NAME PROBLEM".

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/hub/settings.h"
+#include "checkpoint/rewrite/rewrite.h"
 #include "cli/startup.h"
 #include "cli/throughput.h"
 #include "server/server.h"
@@ -53,5 +55,30 @@ struct EvalOptions {
 };
 
 void run_eval(const EvalOptions& options);
+
+struct InspectOptions {
+  std::string model;
+  bool json = false;
+};
+
+// Fails, after its report, if a tensor is missing.
+void run_inspect(const InspectOptions& options);
+
+struct PullOptions {
+  std::string model;
+  int connections = HubSettings().connections;
+};
+
+void run_pull(const PullOptions& options);
+
+struct GgufOptions {
+  std::string model;
+  std::filesystem::path output;  // for split, the start of the shards' names
+  ShardLimits limits;
+  bool force = false;
+};
+
+void run_gguf_merge(const GgufOptions& options);
+void run_gguf_split(const GgufOptions& options);
 
 }  // namespace tacit

@@ -243,6 +243,54 @@ void add_eval(CLI::App& app, EvalOptions& options) {
   command.callback([&options] { run_eval(options); });
 }
 
+void add_inspect(CLI::App& app, InspectOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Show what a model's files hold, and what they lack");
+  add_model(command, options.model);
+  add_json_flag(command, options.json);
+  command.footer("It reads no weights and downloads nothing. A missing tensor gives status 1.");
+  command.callback([&options] { run_inspect(options); });
+}
+
+void add_pull(CLI::App& app, PullOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("pull", "Download a model from the hub, and print its path");
+  command.add_option("MODEL", options.model, "A hub name, owner/repo[:quant]")
+      ->required()
+      ->check(not_empty());
+  command.add_option("--connections", options.connections, "Most shards that download at once")
+      ->check(between(1, 64))
+      ->capture_default_str();
+  command.footer(
+      "Run it again to resume. HF_HOME, HF_ENDPOINT and HF_TOKEN give the cache folder, the "
+      "address\nand the token.");
+  command.callback([&options] { run_pull(options); });
+}
+
+void add_gguf(CLI::App& app, GgufOptions& options) {
+  CLI::App& gguf = *app.add_subcommand("gguf", "Merge or split GGUF shards, for other tools");
+  gguf.require_subcommand(1);
+  CLI::App& merge = *gguf.add_subcommand("merge", "Write a model's shards as one file");
+  CLI::App& split = *gguf.add_subcommand("split", "Write a model as shards");
+  for (CLI::App* command : {&merge, &split}) {
+    add_model(*command, options.model);
+    command->add_flag("--force", options.force, "Replace files that exist");
+  }
+  merge.add_option("OUTPUT", options.output, "The file to write")->required()->check(not_empty());
+  split.add_option("PREFIX", options.output, "Shards are named like PREFIX-00001-of-00009.gguf")
+      ->required()
+      ->check(not_empty());
+  split.add_option("--max-size", options.limits.bytes, "Most bytes in a shard, such as 500MB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->check(between(1, INT64_MAX))
+      ->type_name("SIZE")
+      ->default_str(fmt::format("{}GB", options.limits.bytes / 1'000'000'000));
+  split.add_option("--max-tensors", options.limits.tensors, "Most tensors in a shard")
+      ->check(between(1, kMaxCount));
+  merge.callback([&options] { run_gguf_merge(options); });
+  split.callback([&options] { run_gguf_split(options); });
+}
+
 std::string version_text() {
   return fmt::format("tacit {}\ninstruction sets: {}", TACIT_VERSION,
                      fmt::join(available_isas(), " "));
@@ -262,11 +310,17 @@ int run(int argc, char** argv) {
   BenchOptions bench;
   ProfileOptions profile;
   EvalOptions eval;
+  InspectOptions inspect;
+  PullOptions pull;
+  GgufOptions gguf;
   add_serve(app, serve);
   add_tokenize(app, tokenize);
   add_bench(app, bench);
   add_profile(app, profile);
   add_eval(app, eval);
+  add_inspect(app, inspect);
+  add_pull(app, pull);
+  add_gguf(app, gguf);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

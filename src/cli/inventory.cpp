@@ -1,0 +1,194 @@
+#include "cli/inventory.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "backend/create.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/gguf_shards.h"
+#include "models/runner.h"
+
+namespace tacit {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Each is well above what a whole real model has.
+constexpr size_t kMaxMissing = 4096;
+constexpr int64_t kMaxMissingVector = 1 << 15;
+
+// A part of a name, in GGUF or in transformers, and the role that it marks. The first match wins.
+constexpr auto kRoles = std::to_array<std::pair<std::string_view, const char*>>({
+    {"indexer", "indexer"},
+    {"norm", "norms"},
+    {"token_embd", "embedding"},
+    {"embed_tokens", "embedding"},
+    {"attn", "attention"},
+    {"rope_freqs", "attention"},
+    {"_shexp", "shared experts"},
+    {"shared_expert", "shared experts"},
+    {"_exps", "routed experts"},
+    {".experts.", "routed experts"},
+    {"ffn_gate_inp", "router"},
+    {"exp_probs_b", "router"},
+    {"mlp.gate.", "router"},
+    {"ffn_", "dense feed-forward"},
+    {"mlp.", "dense feed-forward"},
+    {"output", "output"},
+    {"lm_head", "output"},
+});
+
+std::string role_of(std::string_view name, int64_t layers) {
+  for (const std::string_view prefix : {"blk.", "model.layers."}) {
+    if (!name.starts_with(prefix)) continue;
+    int64_t layer = 0;
+    std::from_chars(name.data() + prefix.size(), name.data() + name.size(), layer);
+    if (layer >= layers) return kPredictionRole;
+  }
+  for (const auto& [part, role] : kRoles) {
+    if (name.find(part) != std::string_view::npos) return role;
+  }
+  return "other";
+}
+
+// How safetensors stores a quantised matrix: its values, packed into elements of an ordinary type,
+// beside other tensors of the same module that hold its scales.
+struct Packing {
+  std::string_view stored_type;
+  std::string_view name;
+  int64_t weights_per_element = 1;
+};
+constexpr std::array kPackings = {Packing{"F8_E4M3", "FP8", 1}, Packing{"U8", "NVFP4", 2},
+                                  Packing{"I32", "INT4", 8}};
+
+std::string_view stored_type(const Tensor& tensor) {
+  return tensor.foreign_type.empty() ? block_layout(tensor.type).name : tensor.foreign_type;
+}
+
+// The matrix whose scales `tensor` holds, or else `tensor` itself.
+const Tensor& owner_of(const Tensor& tensor, const TensorTable& tensors) {
+  const std::string module = tensor.name.substr(0, tensor.name.rfind('.') + 1);
+  if (tensor.name.ends_with(".bias") || tensor.name.ends_with("_bias")) return tensor;
+  for (const char* leaf : {"weight", "weight_packed"}) {
+    if (tensors.has(module + leaf)) return tensors.get(module + leaf);
+  }
+  return tensor;
+}
+
+void count_tensor(const Tensor& tensor, const TensorTable& tensors, Inventory& inventory) {
+  const Tensor& owner = owner_of(tensor, tensors);
+  Packing packing{.name = stored_type(owner)};
+  for (const Packing& known : kPackings) {
+    if (inventory.format != "GGUF" && known.stored_type == stored_type(owner)) packing = known;
+  }
+  // A type that is not known has no size either, so nothing vouches for its shape.
+  int64_t weights = &owner == &tensor && !tensor.data.empty() ? packing.weights_per_element : 0;
+  for (const int64_t extent : tensor.shape) weights *= extent;
+  for (TensorTotals* totals : {&inventory.total, &inventory.by_type[std::string(packing.name)],
+                               &inventory.by_role[role_of(tensor.name, inventory.config.layers)]}) {
+    ++totals->tensors;
+    totals->weights += weights;
+    totals->bytes += std::ssize(tensor.data);
+  }
+}
+
+std::vector<Inventory::Shard> list_shards(const TensorTable& tensors) {
+  std::map<std::string, int64_t> counts;
+  for (const auto& [name, tensor] : tensors) ++counts[tensor.file->path().native()];
+  if (const std::optional<ShardName> name = parse_shard_name(counts.begin()->first)) {
+    for (int64_t number = 1; number <= name->count; ++number) {
+      counts.try_emplace(name->sibling(number), 0);  // the first often has only the metadata
+    }
+  }
+  std::vector<Inventory::Shard> shards;
+  shards.reserve(counts.size());
+  for (const auto& [path, count] : counts) {
+    shards.push_back({path, static_cast<int64_t>(fs::file_size(path)), count});
+  }
+  return shards;
+}
+
+class ZeroRows final : public RowSource {
+ public:
+  explicit ZeroRows(int64_t row_bytes) : row_bytes_(row_bytes) {}
+
+  void read(int64_t /*first*/, int64_t count, std::byte* out) const override {
+    std::memset(out, 0, count * row_bytes_);
+  }
+  void advise(int64_t /*first*/, int64_t /*count*/, PageAdvice /*advice*/) const override {}
+
+ private:
+  int64_t row_bytes_;
+};
+
+// Asks the checkpoint for each tensor that a model declares, notes those that fail, and gives the
+// model zeros either way. So the model's own code says what it needs, and no weight is read.
+class Survey final : public ModelSource {
+ public:
+  Survey(const Checkpoint& checkpoint, std::vector<Inventory::Missing>& missing)
+      : checkpoint_(checkpoint), missing_(missing) {}
+
+  const ModelConfig& config() const override { return checkpoint_.config(); }
+
+  Tensor tensor(std::string_view name, const Shape& shape) const override {
+    Tensor zeros{.name = std::string(name), .shape = shape};
+    zeros.source = std::make_shared<ZeroRows>(zeros.row_bytes());
+    try {
+      if (asked_.insert(zeros.name).second) checkpoint_.tensor(name, shape);
+    } catch (const Error& error) {
+      // A model's vectors take memory even here, so absurd settings must not get far.
+      const bool vast = shape.size() == 1 && shape[0] > kMaxMissingVector;
+      if (vast || missing_.size() == kMaxMissing) throw;
+      missing_.push_back({zeros.name, shape, error.what()});
+    }
+    return zeros;
+  }
+
+ private:
+  const Checkpoint& checkpoint_;
+  std::vector<Inventory::Missing>& missing_;
+  mutable std::set<std::string> asked_;
+};
+
+int64_t cache_bytes_per_token(const ModelSource& source, CacheType type) {
+  BackendOptions options;
+  options.threads = 1;
+  options.cache_type = type;
+  return ModelRunner(source, create_backend(options), {.rows = 1, .output_rows = 1})
+      .cache_bytes_per_slot();
+}
+
+}  // namespace
+
+Inventory take_inventory(const fs::path& path) {
+  Checkpoint checkpoint = Checkpoint::open(path);
+  TensorTable& tensors = checkpoint.stored_tensors();
+  Inventory inventory{.format = checkpoint.is_gguf() ? "GGUF" : "safetensors",
+                      .config = checkpoint.config(),
+                      .has_chat_template = checkpoint.chat_format().template_source.has_value(),
+                      .shards = list_shards(tensors)};
+  for (const auto& [name, tensor] : tensors) count_tensor(tensor, tensors, inventory);
+
+  std::set<std::string_view> used = {"rope_freqs.weight"};  // which the config has taken in
+  tensors.watch([&](const Tensor& tensor) { used.insert(tensor.name); });
+  const Survey survey(checkpoint, inventory.missing);
+  inventory.cache_bytes_per_token = cache_bytes_per_token(survey, CacheType::kAuto);
+  inventory.fp8_cache_bytes_per_token = cache_bytes_per_token(survey, CacheType::kFp8);
+  for (const auto& [name, tensor] : tensors) {
+    if (used.contains(name)) continue;
+    inventory.unused.push_back(
+        {name, role_of(name, inventory.config.layers), std::ssize(tensor.data)});
+  }
+  return inventory;
+}
+
+}  // namespace tacit

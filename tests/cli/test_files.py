@@ -1,0 +1,119 @@
+"""inspect, gguf and pull as a shell sees them."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from test_command_line import MODEL, ROOT, run
+
+SHARDS = ROOT / "tests" / "data" / "models" / "glm5-tiny" / "split"
+
+
+def inspect(model, **environment):
+    result = run("inspect", model, "--json", **environment)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_inspect_adds_up():
+    report = inspect(SHARDS)
+    assert (report["architecture"], report["missing"]) == ("glm-dsa", [])
+    assert [(Path(shard["path"]), shard["bytes"]) for shard in report["shards"]] == [
+        (path, path.stat().st_size) for path in sorted(SHARDS.iterdir())
+    ]
+    for table in (report["by_type"], report["by_role"]):
+        for key in ("tensors", "weights", "bytes"):
+            assert sum(row[key] for row in table.values()) == report[key]
+    assert report["by_type"]["BF16"]["bits_per_weight"] == 16
+    text = run("inspect", SHARDS).stdout
+    for part in ("glm-dsa", "routed experts", f"{report['cache_bytes_per_token']} bytes a token"):
+        assert part in text
+
+
+def test_inspect_reports_a_missing_tensor_and_fails(tmp_path):
+    damaged = tmp_path / "damaged.gguf"
+    damaged.write_bytes(MODEL.read_bytes().replace(b"blk.1.ffn_up.", b"blk.1.\x1b[2J\xffp."))
+    text = run("inspect", damaged, "--json")
+    report = json.loads(text.stdout)
+    assert text.returncode == 1
+    assert [tensor["name"] for tensor in report["missing"]] == ["blk.1.ffn_up.weight"]
+    assert len(report["unused"]) == 1
+
+    damaged.write_bytes(MODEL.read_bytes().replace(b"blk.1.ffn_up.", b"blk.1.\x1b[2Jup."))
+    text = run("inspect", damaged).stdout
+    assert "blk.1.ffn_up.weight is missing" in text
+    assert "blk.1.?[2Jup.weight" in text
+
+
+def test_split_then_merge_gives_the_file_back(tmp_path):
+    split = run("gguf", "split", MODEL, tmp_path / "part", "--max-size", "200KB")
+    shards = [Path(line) for line in split.stdout.splitlines()]
+    assert shards == sorted(tmp_path.iterdir())
+    assert len(shards) > 1
+    assert max(shard.stat().st_size for shard in shards) <= 200_000
+
+    merged = tmp_path / "merged.gguf"
+    merged.write_text("mine")
+    refused = run("gguf", "merge", shards[1], merged)
+    assert (refused.returncode, merged.read_text()) == (1, "mine")
+    assert run("gguf", "merge", shards[1], merged, "--force").stdout == f"{merged}\n"
+    assert merged.read_bytes() == MODEL.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["gguf"], ["gguf", "merge", MODEL], ["gguf", "split", MODEL, "x", "--max-size=0"], ["pull"]],
+)
+def test_wrong_calls(words):
+    assert run(*words).returncode == 2
+
+
+class Hub(BaseHTTPRequestHandler):
+    """The repository owner/repo, with the tiny model's shards as its quant BF16."""
+
+    def do_GET(self):
+        if "/revision/" in self.path:
+            body = json.dumps({"sha": "a" * 40}).encode()
+        elif "/tree/" in self.path:
+            body = json.dumps([self.describe(path) for path in SHARDS.iterdir()]).encode()
+        else:
+            body = (SHARDS / Path(self.path).name).read_bytes()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    @staticmethod
+    def describe(path):
+        lfs = {"oid": hashlib.sha256(path.read_bytes()).hexdigest()}
+        size = path.stat().st_size
+        return {"type": "file", "path": f"BF16/{path.name}", "size": size, "lfs": lfs}
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """The environment that points at it."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_CACHE": str(tmp_path / "hub"),
+            "HF_HUB_OFFLINE": "",
+            "HF_TOKEN": "",
+            "no_proxy": "*",
+        }
+        server.shutdown()
+
+
+def test_pull_prints_a_path_and_inspect_never_downloads(hub):
+    absent = run("inspect", "owner/repo:BF16", **hub)
+    assert absent.returncode == 1
+    assert "tacit pull" in absent.stderr
+    first_shard = Path(run("pull", "owner/repo:BF16", **hub).stdout.removesuffix("\n"))
+    for shard in SHARDS.iterdir():
+        assert first_shard.with_name(shard.name).read_bytes() == shard.read_bytes()
+    assert inspect("owner/repo:BF16", **hub)["shards"][0]["path"] == str(first_shard)
