@@ -18,8 +18,8 @@ std::string role_of(const Matrix& matrix) {
 }
 
 Operands operands_of(WeightType type) {
-  if (block_layout(type).values > 1) return Operands::kQuantised;
-  return type == WeightType::kBF16 ? Operands::kBf16 : Operands::kFloat;
+  if (type == WeightType::kBF16 || type == WeightType::kFP8) return Operands::kBf16;
+  return block_layout(type).values > 1 ? Operands::kQuantised : Operands::kFloat;
 }
 
 // Reading `matrices` of a stack, and multiplying `inputs` rows by one matrix each.

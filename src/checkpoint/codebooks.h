@@ -5,15 +5,17 @@
 
 namespace tacit {
 
-// A list of vectors. Each is packed as one index into `levels` for each of its values, lowest
-// first, in kBits bits.
+// A list of vectors, each packed as one index into `levels` for each of its values, in kBits bits.
+// The low byte has the even positions and the high byte the odd ones, so that shifts and masks
+// alone spread them into a byte each.
 template <int kEntries, int kBits>
 struct Grid {
-  std::array<int8_t, 1 << kBits> levels;
   std::array<uint16_t, kEntries> entries;
+  std::array<int8_t, 16> levels;
 
   constexpr int at(int entry, int position) const {
-    return levels[entries[entry] >> position * kBits & ((1 << kBits) - 1)];
+    const int shift = position % 2 * 8 + position / 2 * kBits;
+    return levels[entries[entry] >> shift & ((1 << kBits) - 1)];
   }
 };
 
@@ -25,10 +27,14 @@ struct Codebooks {
   Grid<256, 2> iq2_xxs;
   Grid<512, 2> iq2_xs;
   Grid<1024, 2> iq2_s;
-  Grid<256, 3> iq3_xxs;  // vectors of 4 values
-  Grid<512, 3> iq3_s;
+  Grid<256, 4> iq3_xxs;  // vectors of 4 values
+  Grid<512, 4> iq3_s;
 };
 
-const Codebooks& codebooks();
+extern const Codebooks kCodebooks;
+
+inline const Codebooks& codebooks() {
+  return kCodebooks;
+}
 
 }  // namespace tacit

@@ -6,6 +6,9 @@ function(tacit_kernels name)
   add_library(${target} OBJECT
     kernels/attention.cpp kernels/ceilings.cpp kernels/multiply.cpp kernels/rows.cpp
     kernels/table.cpp)
+  if(NOT TACIT_BF16_DOT IN_LIST arg_DEFINITIONS)  # which shares these with avx512
+    target_sources(${target} PRIVATE kernels/quantised.cpp)
+  endif()
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(${target}
     PRIVATE TACIT_ISA=${identifier} TACIT_ISA_NAME="${name}" ${arg_DEFINITIONS})

@@ -18,11 +18,9 @@ struct Context {
   InputForm input_form(const Matrix& matrix) const {
     if (float32 || on_host(matrix).use == MatrixUse::kFloatProduct) return InputForm::kFloat;
     const WeightType type = matrix.type;
-    using enum WeightType;
-    for (const WeightType quantised : {kQ5_0, kQ8_0, kQ4_K, kQ5_K, kQ6_K}) {
-      if (type == quantised) return InputForm::kInt8;
-    }
-    return type == kBF16 && kernels.has_bf16_dot ? InputForm::kBf16 : InputForm::kFloat;
+    if (type == WeightType::kF32 || type == WeightType::kF16) return InputForm::kFloat;
+    if (type != WeightType::kBF16 && type != WeightType::kFP8) return InputForm::kInt8;
+    return kernels.has_bf16_dot ? InputForm::kBf16 : InputForm::kFloat;
   }
 
   // The form in which attention reads the cache.

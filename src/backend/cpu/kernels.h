@@ -93,13 +93,13 @@ struct IndexScoring {
 
 struct Kernels {
   const char* name;
-  bool has_bf16_dot;  // whether multiply() takes kBf16 inputs for BF16 weights
+  bool has_bf16_dot;  // whether multiply() takes kBf16 inputs for BF16 and FP8 weights
 
   // Converts `count` values, padding them to whole runs.
   void (*prepare_input)(const float* values, int64_t count, InputForm form, std::byte* out);
 
-  // Quantised weights take kInt8 inputs, and all weights take kFloat. Each input's sums have the
-  // same bits whatever the other inputs are, and however many.
+  // Quantised weights but FP8 take kInt8 inputs, and all weights take kFloat. Each input's sums
+  // have the same bits whatever the other inputs are, and however many.
   void (*multiply)(const StripProduct& product, StripSums* sums);
 
   void (*store_sums)(const StripSums* sums, int64_t count, const SumsTarget& target);

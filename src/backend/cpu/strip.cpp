@@ -122,16 +122,4 @@ void unpack_row(WeightType type, const std::byte* strip, int64_t row, int64_t in
       });
 }
 
-void expand_strip(WeightType type, const std::byte* strip, int64_t inputs, std::byte* floats) {
-  std::byte stored[4 * kMostExpanded];
-  float values[kMostExpanded];
-  for (int64_t row = 0; row < kStripRows; ++row) {
-    unpack_row(type, strip, row, inputs, stored);
-    decode_weights(type, stored, std::span(values, inputs));
-    for (int64_t i = 0; i < inputs; ++i) {
-      std::memcpy(floats + i * kWordStride + 4 * row, &values[i], 4);
-    }
-  }
-}
-
 }  // namespace tacit::cpu

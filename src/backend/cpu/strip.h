@@ -30,8 +30,4 @@ void pack_strip(WeightType type, const std::byte* stored, int64_t rows, int64_t 
 void unpack_row(WeightType type, const std::byte* strip, int64_t row, int64_t inputs,
                 std::byte* stored);
 
-// Decodes the first `inputs` values of each row, at most kMostExpanded, into a strip of F32.
-inline constexpr int64_t kMostExpanded = 256;
-void expand_strip(WeightType type, const std::byte* strip, int64_t inputs, std::byte* floats);
-
 }  // namespace tacit::cpu

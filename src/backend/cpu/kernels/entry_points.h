@@ -22,4 +22,9 @@ void score_index(const IndexScoring& scoring, float* scores);
 int64_t repeat_multiply_adds(InputForm form, int64_t rounds);
 void read_memory(const std::byte* memory, int64_t bytes);
 
+// Between the sources of this folder.
+struct FloatProduct;
+void multiply_f32(const FloatProduct& product, StripSums* sums);
+void multiply_quantised(const StripProduct& product, StripSums* sums);
+
 }  // namespace tacit::cpu::TACIT_ISA

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/tiling.h"
+#include "backend/cpu/kernels/formats/format.h"
 
 // Products of a strip of quantised weights with rows of int8 activations. Dot products within a run
 // are exact integers; each is then scaled and added to a float sum, in order along the row.
@@ -14,7 +14,7 @@ struct Int8Product {
   int64_t first_run;  // of the inputs; the sums start from zero when it is 0
 };
 
-template <class Format, int kVectors, int kInputs>
+template <class Stored, int kVectors, int kInputs>
 class Int8Tile {
  public:
   [[gnu::noinline]] static void multiply(const Int8Product& product, int64_t first_vector,
@@ -27,13 +27,13 @@ class Int8Tile {
     Block block = Block::at(product.strip, first_vector);
     int64_t offset = product.first_run * kRunBytes;
     for (int64_t left = product.blocks; left > 0; --left) {
-      TACIT_UNROLL
-      for (int64_t run = 0; run < Format::kRuns; ++run, offset += kRunBytes) {
+      for_each_run<Stored>([&](int64_t run) TACIT_INLINE_LAMBDA {
         prefetcher.step();
         pin(offset);
         add_run(block, run, inputs, offset, sums);
-      }
-      block = block.after(Format::kBytes);
+        offset += kRunBytes;
+      });
+      block = block.after(Stored::kBytes);
     }
     sums.finish(all_sums + first_input, first_vector);
     shared_prefetcher = prefetcher;
@@ -42,26 +42,35 @@ class Int8Tile {
  private:
   using Inputs = TileInputs<kInputs>;
   using Sums = TileSums<kVectors, kInputs>;
-  using Dot = ByteDot<Format::kCodeBits>;
+  using Dot = ByteDot<Stored::kCodeBits>;
   using Dots = Dot[kInputs][kVectors];
   static constexpr int64_t kRunBytes = sizeof(Int8Run);
-  static constexpr int64_t kPartQuads = kRunQuads / Format::kParts;
+  static constexpr int64_t kPartQuads = kRunQuads / Stored::kParts;
 
   TACIT_INLINE static const Int8Run& run_of(const Inputs& inputs, int input, int64_t offset) {
     return *reinterpret_cast<const Int8Run*>(inputs.rows[input] + offset);
   }
 
-  // What centring the codes adds to a dot product.
-  TACIT_INLINE static I32 bias_of(const Int8Run& run, int64_t part) {
-    if (!Format::kCentred) return I32{};
+  // -128 * the sum of a part's codes.
+  TACIT_INLINE static I32 part_bias(const Int8Run& run, int64_t part) {
     const auto whole = (I32)splat_word(&run.bias);
     const auto first_half = (I32)splat_word(&run.first_half_bias);
-    const I32 bias = Format::kParts == 1 ? whole : (part == 0 ? first_half : whole - first_half);
-    return bias >> (8 - Format::kCodeBits);
+    return Stored::kParts == 1 ? whole : (part == 0 ? first_half : whole - first_half);
+  }
+
+  // What centring the codes adds to a dot product.
+  TACIT_INLINE static I32 bias_of(const Int8Run& run, int64_t part) {
+    return Stored::kCentred ? part_bias(run, part) >> (8 - Stored::kCodeBits) : I32{};
+  }
+
+  // The sum of a part's values.
+  TACIT_INLINE static F32 sum_of(const Int8Run& run, int64_t part) {
+    if (Stored::kParts == 1) return splat(run.sum);
+    return to_float(part_bias(run, part)) * (run.scale / -128);
   }
 
   // A dot product starts from the bits of kRounder, so its bits read as the float kRounder + total.
-  // `excess` is scale * kRounder, which is exact because a scale has at most 19 significant bits.
+  // `excess` is scale * kRounder, which is exact because a scale has at most 22 significant bits.
   // So a fused multiply-add gives scale * total, rounded once, and saves a conversion.
   TACIT_INLINE static F32 scaled_total(const Dot& dot, F32 scale, F32 excess) {
     const auto shifted = (F32)dot.total();
@@ -71,7 +80,7 @@ class Int8Tile {
   TACIT_INLINE static void add_run(Block block, int64_t run, const Inputs& inputs, int64_t offset,
                                    Sums& sums) {
     TACIT_UNROLL
-    for (int64_t part = 0; part < Format::kParts; ++part) {
+    for (int64_t part = 0; part < Stored::kParts; ++part) {
       Block code_block = block;
       pin(code_block.words);
       Dots dots;
@@ -87,7 +96,7 @@ class Int8Tile {
       }
       TACIT_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        const F32 scale = Format::scale(block.beside(v), run, part);
+        const F32 scale = Stored::scale(block.beside(v), run, part);
         const F32 excess = scale * kRounder;
         TACIT_UNROLL
         for (int input = 0; input < kInputs; ++input) {
@@ -96,8 +105,8 @@ class Int8Tile {
                              splat(run_of(inputs, input, offset).scale), sum);
         }
       }
+      if constexpr (!Stored::kCentred) subtract_minimums(block, run, part, inputs, offset, sums);
     }
-    if constexpr (!Format::kCentred) subtract_minimums(block, run, inputs, offset, sums);
   }
 
   TACIT_INLINE static void add_quad(Block block, int64_t run, int64_t quad, const Inputs& inputs,
@@ -105,7 +114,7 @@ class Int8Tile {
     typename Dot::Weights weights[kVectors];
     TACIT_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      weights[v] = Dot::prepare(Format::codes(block.beside(v), run, quad));
+      weights[v] = Dot::prepare(Stored::codes(block.beside(v), run, quad));
     }
     TACIT_UNROLL
     for (int input = 0; input < kInputs; ++input) {
@@ -117,15 +126,15 @@ class Int8Tile {
     }
   }
 
-  TACIT_INLINE static void subtract_minimums(Block block, int64_t run, const Inputs& inputs,
-                                             int64_t offset, Sums& sums) {
+  TACIT_INLINE static void subtract_minimums(Block block, int64_t run, int64_t part,
+                                             const Inputs& inputs, int64_t offset, Sums& sums) {
     TACIT_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const F32 minimum = Format::minimum(block.beside(v), run);
+      const F32 minimum = Stored::minimum(block.beside(v), run, part);
       TACIT_UNROLL
       for (int input = 0; input < kInputs; ++input) {
         F32& sum = sums.values[input][v];
-        sum = multiply_add(-minimum, splat(run_of(inputs, input, offset).sum), sum);
+        sum = multiply_add(-minimum, sum_of(run_of(inputs, input, offset), part), sum);
       }
     }
   }

@@ -7,6 +7,12 @@
 //   f16_to_float, widen, low_halves     conversions from and to 16-bit lanes
 //   load_signed_bytes(from)             widens them to 16-bit lanes
 //   store_low_bytes(to, values)         narrows lanes that hold -127 to 127
+//   splat_table(from)                   the same 16 bytes throughout a vector
+//   look_up_bytes(table, indices)       each byte, below 16, picks from its own 16 bytes of `table`
+//   look_up_halves<kEntries>(table, i)  each 16 bits of i, modulo kEntries, pick 16 bits from
+//   memory;
+//                                       2 bytes after the table may be read
+//   kFreeCodeBits                       codes of fewer bits than this are no faster to multiply
 //   ByteDot<kCodeBits>                  exact dot products, four bytes to a lane
 //   bf16_dot_add(a, b, sum)             only where TACIT_BF16_DOT is defined
 //
@@ -35,6 +41,13 @@ inline constexpr bool kHasBf16Dot = false;
 // Half 0 or 1 of each lane, as an F16.
 TACIT_INLINE F32 f16_half(U32 pairs, int64_t half) {
   return f16_to_float(low_halves(half == 0 ? pairs : pairs >> 16));
+}
+
+// Bytes a, b, c and d of each lane.
+TACIT_INLINE U32 pick_bytes(U32 words, int64_t a, int64_t b, int64_t c, int64_t d) {
+  const auto picks = static_cast<uint32_t>(a | b << 8 | c << 16 | d << 24);
+  return look_up_bytes(
+      words, repeat_four({picks, picks + 0x04040404, picks + 0x08080808, picks + 0x0c0c0c0c}));
 }
 
 // Adding this to a float of magnitude below 2^22 leaves the nearest integer in its low bits.

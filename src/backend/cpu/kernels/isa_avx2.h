@@ -9,6 +9,7 @@ namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 4;
 inline constexpr int kFloatTileInputs = 6;
+inline constexpr int64_t kFreeCodeBits = 4;
 inline constexpr bool kFusesMultiplyAdd = true;
 
 TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
@@ -36,6 +37,22 @@ TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
                                          _mm256_extracti128_si256((__m256i)values, 1));
   store(to, _mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
+}
+
+TACIT_INLINE U32 splat_table(const void* from) {
+  return (U32)_mm256_broadcastsi128_si256(load<__m128i>(from));
+}
+
+TACIT_INLINE U32 look_up_bytes(U32 table, U32 indices) {
+  return (U32)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
+}
+
+template <int kEntries>
+TACIT_INLINE U32 look_up_halves(const void* table, U32 indices) {
+  const auto* entries = static_cast<const int*>(table);
+  const __m256i low = _mm256_i32gather_epi32(entries, (__m256i)(indices % kEntries), 2);
+  const __m256i high = _mm256_i32gather_epi32(entries, (__m256i)((indices >> 16) % kEntries), 2);
+  return (U32)_mm256_blend_epi16(low, _mm256_slli_epi32(high, 16), 0xaa);
 }
 
 TACIT_INLINE I32 add_neighbours(__m256i halves) {

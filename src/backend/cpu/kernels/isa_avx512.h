@@ -9,6 +9,7 @@ namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 6;
 inline constexpr int kFloatTileInputs = 8;
+inline constexpr int64_t kFreeCodeBits = 8;
 inline constexpr bool kFusesMultiplyAdd = true;
 
 TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
@@ -33,6 +34,31 @@ TACIT_INLINE Halves load_signed_bytes(const void* from) {
 
 TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, _mm512_cvtepi32_epi8((__m512i)values));
+}
+
+TACIT_INLINE U32 splat_table(const void* from) {
+  return (U32)_mm512_maskz_broadcast_i32x4(0xffff, load<__m128i>(from));
+}
+
+TACIT_INLINE U32 look_up_bytes(U32 table, U32 indices) {
+  return (U32)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
+}
+
+// A permute picks from 64 entries, and a tree of them is still several times faster than a gather.
+template <int kEntries>
+TACIT_INLINE U32 look_up_halves(const void* table, U32 indices) {
+  const auto* vectors = static_cast<const __m512i_u*>(table);
+  const __mmask32 upper = _mm512_test_epi16_mask((__m512i)indices, _mm512_set1_epi16(kEntries / 2));
+  if constexpr (kEntries == 128) {
+    // Where its mask is clear, the first permute leaves the indices for the second.
+    const __m512i partial =
+        _mm512_mask2_permutex2var_epi16(vectors[2], (__m512i)indices, upper, vectors[3]);
+    return (U32)_mm512_mask2_permutex2var_epi16(vectors[0], partial, ~upper, vectors[1]);
+  } else {
+    return (U32)_mm512_mask_blend_epi16(
+        upper, (__m512i)look_up_halves<kEntries / 2>(vectors, indices),
+        (__m512i)look_up_halves<kEntries / 2>(vectors + kEntries / 64, indices));
+  }
 }
 
 template <int kCodeBits>

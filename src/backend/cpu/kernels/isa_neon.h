@@ -9,6 +9,7 @@ namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 6;
 inline constexpr int kFloatTileInputs = 8;
+inline constexpr int64_t kFreeCodeBits = 7;
 inline constexpr bool kFusesMultiplyAdd = true;
 
 TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
@@ -34,6 +35,22 @@ TACIT_INLINE Halves load_signed_bytes(const void* from) {
 TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   const int16x4_t halves = vmovn_s32(values);
   store(to, vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(halves, halves))), 0));
+}
+
+TACIT_INLINE U32 splat_table(const void* from) {
+  return load<U32>(from);
+}
+
+TACIT_INLINE U32 look_up_bytes(U32 table, U32 indices) {
+  return (U32)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
+}
+
+template <int kEntries>
+TACIT_INLINE U32 look_up_halves(const void* table, U32 indices) {
+  const auto* entries = static_cast<const uint16_t*>(table);
+  const U16 at = (U16)indices % uint16_t{kEntries};
+  return (U32)U16{entries[at[0]], entries[at[1]], entries[at[2]], entries[at[3]],
+                  entries[at[4]], entries[at[5]], entries[at[6]], entries[at[7]]};
 }
 
 template <int kCodeBits>

@@ -7,6 +7,7 @@ namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 4;
 inline constexpr int kFloatTileInputs = 4;
+inline constexpr int64_t kFreeCodeBits = 7;
 inline constexpr bool kFusesMultiplyAdd = false;
 
 using Bytes = int8_t __attribute__((vector_size(kLanes)));
@@ -36,6 +37,26 @@ TACIT_INLINE Halves load_signed_bytes(const void* from) {
 
 TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, __builtin_convertvector(values, Bytes));
+}
+
+TACIT_INLINE U32 splat_table(const void* from) {
+  return load<U32>(from);
+}
+
+// Not inlined, since it is long wherever the processor has no such instruction.
+[[gnu::noinline, gnu::const]] inline U32 look_up_bytes(U32 table, U32 indices) {
+  const auto t = (U8)table;
+  const auto i = (U8)indices;
+  return (U32)U8{t[i[0]], t[i[1]], t[i[2]],  t[i[3]],  t[i[4]],  t[i[5]],  t[i[6]],  t[i[7]],
+                 t[i[8]], t[i[9]], t[i[10]], t[i[11]], t[i[12]], t[i[13]], t[i[14]], t[i[15]]};
+}
+
+template <int kEntries>
+TACIT_INLINE U32 look_up_halves(const void* table, U32 indices) {
+  const auto* entries = static_cast<const uint16_t*>(table);
+  const U16 at = (U16)indices % uint16_t{kEntries};
+  return (U32)U16{entries[at[0]], entries[at[1]], entries[at[2]], entries[at[3]],
+                  entries[at[4]], entries[at[5]], entries[at[6]], entries[at[7]]};
 }
 
 template <int kCodeBits>

@@ -1,7 +1,7 @@
 // Kernels that work along one row of activations: what comes before and after a product.
 
 #include "backend/cpu/kernels/entry_points.h"
-#include "backend/cpu/kernels/formats.h"
+#include "backend/cpu/kernels/isa.h"
 
 namespace tacit::cpu::TACIT_ISA {
 namespace {

@@ -2,13 +2,15 @@
 
 #include <type_traits>
 
-#include "backend/cpu/kernels/formats.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/kernels/isa.h"
 
 // What the int8 and float tiles have in common. A tile keeps the sums of a few vectors of rows and
 // a few inputs in registers while it runs along the rows.
 namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int64_t kCacheLine = 64;
+inline constexpr int64_t kStripVectors = kStripRows / kLanes;
 
 // Fetches weights ahead of their use, a little at every step of a tile, so that the wait for memory
 // overlaps arithmetic. It may run past the end of the weights, which is harmless.

@@ -13,6 +13,7 @@
 // AVX-512 copy, other processors would crash in it.
 
 #define TACIT_INLINE [[gnu::always_inline]] inline
+#define TACIT_INLINE_LAMBDA __attribute__((always_inline))
 
 // With a sanitizer's checks in them, unrolled tiles take minutes to compile.
 #if defined(__SANITIZE_ADDRESS__)
@@ -36,6 +37,8 @@ inline constexpr int64_t kVectorBytes = 4 * kLanes;
 using F32 = float __attribute__((vector_size(kVectorBytes)));
 using I32 = int32_t __attribute__((vector_size(kVectorBytes)));
 using U32 = uint32_t __attribute__((vector_size(kVectorBytes)));
+using U16 = uint16_t __attribute__((vector_size(kVectorBytes)));
+using U8 = uint8_t __attribute__((vector_size(kVectorBytes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
 
 template <class T>
@@ -72,6 +75,16 @@ TACIT_INLINE F32 splat(float value) {
 
 TACIT_INLINE U32 splat_word(const void* from) {
   return load<uint32_t>(from) - U32{};
+}
+
+template <size_t... kLane>
+TACIT_INLINE U32 repeat_four(const uint32_t (&words)[4], std::index_sequence<kLane...> /*lanes*/) {
+  return U32{words[kLane % 4]...};
+}
+
+// The same four words in each 16 bytes of a vector.
+TACIT_INLINE U32 repeat_four(const uint32_t (&words)[4]) {
+  return repeat_four(words, std::make_index_sequence<kLanes>());
 }
 
 TACIT_INLINE F32 to_float(I32 values) {
