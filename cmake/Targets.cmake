@@ -7,11 +7,10 @@ function(tacit_library name)
   target_link_libraries(tacit_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
-# tacit_test(NAME SOURCES ... LIBRARIES ... [LABEL label] [FILTER pattern])
-# Adds the GoogleTest program NAME_test. The label is "unit" unless given. CTest runs the tests
-# that match the filter, or else all.
+# tacit_test(NAME SOURCES ... LIBRARIES ... [LABEL label])
+# Adds the GoogleTest program NAME_test. The label is "unit" unless given.
 function(tacit_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL;FILTER" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;LIBRARIES")
   if(NOT arg_LABEL)
     set(arg_LABEL unit)
   endif()
@@ -20,5 +19,5 @@ function(tacit_test name)
   # Test bodies take far longer to optimise than to run.
   target_compile_options(${name}_test PRIVATE -O0)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       TEST_FILTER "${arg_FILTER}" PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600)
+                       PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600)
 endfunction()

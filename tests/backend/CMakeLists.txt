@@ -7,7 +7,9 @@ target_compile_options(tacit_op_tests PRIVATE -O0)
 # The harness draws millions of random numbers.
 set_source_files_properties(harness.cpp random_weights.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-tacit_test(backend SOURCES cpu_variants.cpp placement_test.cpp LIBRARIES tacit_op_tests)
+tacit_test(backend
+  SOURCES cpu_variants.cpp fp8_test.cpp placement_test.cpp top_k_test.cpp
+  LIBRARIES tacit_op_tests)
 
 if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT TACIT_SANITIZE)
   get_target_property(kernel_objects tacit_backend SOURCES)

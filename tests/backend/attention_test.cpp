@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/top_k.h"
 #include "backend/harness.h"
-#include "backend/reference/maths.h"
 
 namespace tacit::test {
 namespace {
@@ -174,24 +172,6 @@ TEST_P(OpTest, AnFp8CacheOfExactValuesChangesNoBit) {
   for (const Scenario& scenario : {grouped({4, 2, 80}, shapes), grouped({3, 3, 6}, shapes),
                                    latent(kSmall, shapes, 260), selection(40, 32, shapes, 260)}) {
     EXPECT_EQ(run(fp8, scenario), run(deterministic(), scenario));
-  }
-}
-
-TEST(TopK, AgreesWithSortingWhateverTheScores) {
-  const std::vector<float> awkward{0.F, -0.F, 1.F, 1.0001F, -1.F, INFINITY, -INFINITY, NAN, 1e-40F};
-  std::mt19937 random(3);
-  cpu::TopK top_k;
-  for (int trial = 0; trial < 300; ++trial) {
-    std::vector<float> scores(1 + random() % 200);
-    for (float& score : scores) {
-      score = trial % 2 == 0 ? awkward[random() % awkward.size()]
-                             : std::normal_distribution<float>()(random);
-    }
-    std::vector<int32_t> chosen(1 + random() % scores.size());
-    top_k.choose(scores, chosen);
-    std::vector<int32_t> expected = reference::best_indices(scores, std::ssize(chosen));
-    std::ranges::sort(expected);
-    ASSERT_EQ(chosen, expected) << "trial " << trial;
   }
 }
 

@@ -1,6 +1,7 @@
 // Runs the op tests on every instruction set of this processor.
 
 #include "backend/harness.h"
+#include "support/errors.h"
 
 namespace tacit::test {
 
@@ -25,6 +26,10 @@ std::vector<Variant> all_variants() {
 
 INSTANTIATE_TEST_SUITE_P(Cpu, OpTest, ::testing::ValuesIn(all_variants()), variant_name);
 INSTANTIATE_TEST_SUITE_P(Cpu, CpuOpTest, ::testing::ValuesIn(all_variants()), variant_name);
+
+TEST(CreateBackend, NamesTheInstructionSetsWhenAskedForAnother) {
+  EXPECT_THAT([] { create_backend({.isa = "mmx"}); }, fails_with("mmx", "portable"));
+}
 
 }  // namespace
 }  // namespace tacit::test

@@ -1,17 +1,11 @@
-// Routing, on cases worked by hand.
-
-#include <gmock/gmock.h>
+// Routing, on cases worked by hand and against the reference.
 
 #include <cmath>
 
 #include "backend/harness.h"
-#include "support/errors.h"
 
 namespace tacit::test {
 namespace {
-
-using ::testing::ElementsAre;
-using ::testing::FloatEq;
 
 struct Routed {
   std::vector<int32_t> experts;
@@ -30,40 +24,55 @@ Routed route(const BackendOptions& options, const std::vector<float>& logits,
   return {bench.read(out.experts, chosen), bench.read(out.weights, chosen)};
 }
 
+void expect_routed(const Routed& routed, const Routed& expected) {
+  EXPECT_EQ(routed.experts, expected.experts);
+  EXPECT_LT(relative_errors(routed.weights, expected.weights).largest, kFloatError / 2);
+}
+
 TEST_P(OpTest, InRoutingTheBiasChoosesButDoesNotWeigh) {
-  const Routed routed = route(options(), {9, 0, 0, 1}, {0, 34.6F, 34.5F, 0},
-                              {.count = 4, .used = 2, .normalise = false, .scale = 3});
-  EXPECT_THAT(routed.experts, ElementsAre(1, 2));
-  EXPECT_THAT(routed.weights, ElementsAre(FloatEq(1.5F), FloatEq(1.5F)));
+  const ExpertsConfig config{.count = 4, .used = 2, .normalise = false, .scale = 3};
+  expect_routed(route(options(), {9, 0, 0, 1}, {0, 34.6F, 34.5F, 0}, config),
+                {{1, 2}, {1.5F, 1.5F}});
 }
 
 TEST_P(OpTest, InRoutingTiesGoToTheLowerExpert) {
-  const Routed routed = route(options(), {0, 1, 1, 1}, {7, 7, 7, 7},
-                              {.count = 4, .used = 2, .normalise = true, .scale = 2.5F});
-  EXPECT_THAT(routed.experts, ElementsAre(1, 2));
-  EXPECT_THAT(routed.weights, ElementsAre(FloatEq(1.25F), FloatEq(1.25F)));
+  const ExpertsConfig config{.count = 4, .used = 2, .normalise = true, .scale = 2.5F};
+  expect_routed(route(options(), {0, 1, 1, 1}, {7, 7, 7, 7}, config), {{1, 2}, {1.25F, 1.25F}});
 }
 
 TEST_P(OpTest, InRoutingAGroupCountsItsTwoBest) {
-  const Routed routed = route(options(), {0, 0, 0, 0, 0, 0}, {9, 0, 0, 0, 5, 6},
-                              {.count = 6, .used = 2, .groups = 2, .groups_used = 1});
-  EXPECT_THAT(routed.experts, ElementsAre(5, 4));
+  const ExpertsConfig config{.count = 6, .used = 2, .groups = 2, .groups_used = 1};
+  expect_routed(route(options(), {0, 0, 0, 0, 0, 0}, {9, 0, 0, 0, 5, 6}, config),
+                {{5, 4}, {0.5F, 0.5F}});
 }
 
 TEST_P(OpTest, InRoutingSoftmaxSpansAllExpertsAndNeedsNoBias) {
   const std::vector<float> logits{std::log(1.0F), std::log(4.0F), std::log(2.0F), std::log(1.0F)};
   ExpertsConfig config{.count = 4, .used = 2, .gating = ExpertsConfig::Gating::kSoftmax};
-  const Routed routed = route(options(), logits, {}, config);
-  EXPECT_THAT(routed.experts, ElementsAre(1, 2));
-  EXPECT_THAT(routed.weights, ElementsAre(FloatEq(0.5F), FloatEq(0.25F)));
-
+  expect_routed(route(options(), logits, {}, config), {{1, 2}, {0.5F, 0.25F}});
   config.normalise = true;
-  EXPECT_THAT(route(options(), logits, {}, config).weights,
-              ElementsAre(FloatEq(2 / 3.0F), FloatEq(1 / 3.0F)));
+  expect_routed(route(options(), logits, {}, config), {{1, 2}, {2 / 3.0F, 1 / 3.0F}});
 }
 
-TEST(CreateBackend, NamesTheInstructionSetsWhenAskedForAnother) {
-  EXPECT_THAT([] { create_backend({.isa = "mmx"}); }, fails_with("mmx", "portable"));
+TEST_P(OpTest, RoutingMatchesTheReferenceAtRealSizes) {
+  constexpr auto kSoftmax = ExpertsConfig::Gating::kSoftmax;
+  for (const ExpertsConfig& config :
+       {ExpertsConfig{.count = 256, .used = 8, .normalise = true, .scale = 2.5F},
+        {.count = 256, .used = 8, .groups = 8, .groups_used = 4, .normalise = true},
+        {.count = 384, .used = 8},
+        {.count = 128, .used = 8, .normalise = true, .gating = kSoftmax, .biased = false},
+        {.count = 45, .used = 6, .groups = 3, .groups_used = 2}}) {
+    SCOPED_TRACE(::testing::Message() << config.count << " experts, groups " << config.groups);
+    Bench source(kReference);
+    const std::vector<float> logits = source.results(source.rows(21, config.count));
+    std::vector<float> bias = source.results(source.rows(1, config.count));
+    for (float& value : bias) value /= 10;
+    if (!config.biased) bias.clear();
+    const Routed routed = route(options(), logits, bias, config);
+    const Routed expected = route(kReference, logits, bias, config);
+    EXPECT_EQ(routed.experts, expected.experts);
+    EXPECT_LT(relative_errors(routed.weights, expected.weights).typical, kFloatError);
+  }
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 // Runs the op tests on the CUDA back end, over the emulator.
 
+#include <cstdlib>
+
 #include "backend/cuda/create.h"
 #include "backend/harness.h"
 #include "cuda/emulator/emulator.h"

@@ -2,12 +2,13 @@ find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS context)
 
 tacit_library(emulator
   SOURCES collectives.cpp context.cpp grid.cpp launch_calls.cpp memory.cpp memory_calls.cpp
-          queues.cpp stream_calls.cpp
+          pairs.cpp queues.cpp stream_calls.cpp
   PUBLIC tacit_base
   PRIVATE Boost::context)
 target_include_directories(tacit_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 # These touch only the emulator's own memory, or check what they touch.
-set_source_files_properties(collectives.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+set_source_files_properties(collectives.cpp pairs.cpp
+                            PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
 # Compiles a target's sources against the emulator, in place of the toolkit.
 function(tacit_emulate target)

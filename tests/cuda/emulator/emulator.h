@@ -34,14 +34,15 @@ struct KernelRun {
 
 struct Activity {
   // Calls that the host made, outside any capture.
-  int64_t allocations = 0;  // and releases
-  int64_t copies = 0;       // and fills
-  int64_t synchronisations = 0;
+  int64_t allocations = 0;       // and releases
+  int64_t copies = 0;            // and fills
+  int64_t synchronisations = 0;  // that had to wait
   int64_t kernel_launches = 0;
   int64_t captures = 0;
   int64_t graph_launches = 0;
 
-  // What graphs did when they were replayed.
+  // Work that has run.
+  int64_t uploaded_bytes = 0;
   int64_t replayed_copies = 0;
   int64_t replayed_host_functions = 0;
 

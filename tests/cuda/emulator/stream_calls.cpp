@@ -36,7 +36,7 @@ bool all_are_joined(const Capture& capture) {
 
 cudaError_t wait_for(const Call& call, const Mark& mark) {
   if (call->capture) return call.fail_in_capture();
-  ++call->activity.synchronisations;
+  if (!is_reached(mark)) ++call->activity.synchronisations;
   run_until(mark);
   return cudaSuccess;
 }

@@ -2,12 +2,11 @@
 
 #include <cuda_runtime.h>
 
-#include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
 #include "base/float16.h"
+#include "cuda/emulator/pairs.h"
 
 // Takes the place of src/backend/cuda/kernels/ptx.cuh, which says what each function does.
 namespace tacit::cuda {
@@ -74,24 +73,11 @@ inline void multiply_tiles(float4& sums, uint4 a, uint2 b,
 }
 
 inline uint32_t make_pair(float first, float second) {
-  const auto narrow = [](float value) -> uint32_t {
-    return std::isnan(value) ? 0x7fff : float_to_bf16(value);
-  };
-  return narrow(first) | narrow(second) << 16;
+  return emulator::make_pair(first, second);
 }
 
 inline uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
-  // A double holds the product exactly. Moving an inexact float to its odd neighbour makes the
-  // second rounding give what a single one would.
-  const auto half = [&](int shift) {
-    const auto wide = [&](uint32_t pair) -> double { return bf16_to_float(pair >> shift); };
-    const double exact = wide(a) * wide(b) + wide(c);
-    const auto near = static_cast<float>(exact);
-    if (near == exact || !std::isfinite(near)) return near;
-    const uint32_t beyond = std::abs(near) > std::abs(exact) ? 1 : 0;
-    return std::bit_cast<float>((std::bit_cast<uint32_t>(near) - beyond) | 1);
-  };
-  return make_pair(half(0), half(16));
+  return emulator::fma_pairs(a, b, c);
 }
 
 inline uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t set) {

@@ -1,0 +1,157 @@
+// What speed depends on, as far as the emulator can count it.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "backend/harness.h"
+#include "cuda/emulator/emulator.h"
+#include "cuda/random_model.h"
+#include "models/runner.h"
+
+namespace tacit::test {
+namespace {
+
+using emulator::Activity;
+using emulator::KernelRun;
+using emulator::take_activity;
+
+const BackendOptions kOnCard{.threads = 2, .isa = "sm_120"};
+
+// One row for each sequence at `position`. Their pages interleave, from `first_page` on.
+Step decode_step(int32_t sequences, int32_t position, int32_t first_page = 0) {
+  Step step;
+  for (int32_t sequence = 0; sequence < sequences; ++sequence) {
+    std::vector<int32_t> pages;
+    for (int32_t page = 0; page <= position / kPageSlots; ++page) {
+      pages.push_back(first_page + page * sequences + sequence);
+    }
+    step.add_sequence(pages, std::array{position % 100 + sequence}, position);
+    step.output_rows.push_back(sequence);
+  }
+  return step;
+}
+
+// Zeros are a valid row in every format.
+void clear_cache(Backend& backend, int64_t slots) {
+  backend.import_slots(0, std::vector<std::byte>(slots * backend.cache_bytes_per_slot()));
+}
+
+// Of the step alone, without the reading of its logits.
+struct StepActivity {
+  Activity calls;
+  Activity work;
+};
+
+StepActivity observe(ModelRunner& runner, const Step& step) {
+  take_activity();
+  const Rows logits = runner.start(step);
+  const Activity calls = take_activity();
+  EXPECT_TRUE(std::isfinite(runner.backend().read_array(logits.data, 1)[0]));
+  return {calls, take_activity()};
+}
+
+void expect_only_replays(const BackendOptions& options, int64_t host_functions) {
+  constexpr int32_t kPages = 400;
+  const RandomModel model(small_glm5_config());
+  ModelRunner runner(model, create_tested_backend(options), {64, 8});
+  runner.load(kPages);
+  clear_cache(runner.backend(), int64_t{kPages} * kPageSlots);
+  // Batches of several sizes, on both sides of the indexer's top-k, and on pages that move.
+  for (const Step& step : {decode_step(1, 0), decode_step(3, 23, 50), decode_step(3, 24, 7),
+                           decode_step(1, 5000, 80), decode_step(8, 300), decode_step(2, 9)}) {
+    SCOPED_TRACE(::testing::Message() << step.rows() << " rows at " << step.positions[0]);
+    const auto [calls, work] = observe(runner, step);
+    EXPECT_EQ(calls.graph_launches, 1);
+    EXPECT_EQ(calls.kernel_launches, 0);
+    EXPECT_EQ(calls.captures, 0);
+    EXPECT_EQ(calls.allocations, 0);
+    EXPECT_EQ(calls.synchronisations, 0);
+    EXPECT_LE(calls.copies, 1);  // of the step's tokens and page tables
+    EXPECT_EQ(work.replayed_copies, 0);
+    EXPECT_EQ(work.replayed_host_functions, host_functions);
+  }
+}
+
+TEST(Counts, ADecodeStepIsOneReplayWhateverItsContext) {
+  expect_only_replays(kOnCard, 0);
+}
+
+TEST(Counts, SoIsAHybridStepWithOneCallToTheHostForEachLayerOfExperts) {
+  BackendOptions hybrid = kOnCard;
+  hybrid.expert_memory_bytes = 0;
+  expect_only_replays(hybrid, 2);
+}
+
+TEST(Counts, OnlyALongPrefillStreamsExpertsThroughTheCard) {
+  BackendOptions hybrid = kOnCard;
+  hybrid.expert_memory_bytes = 0;
+  const RandomModel model(small_glm5_config());
+  ModelRunner runner(model, create_tested_backend(hybrid), {320, 20});
+  runner.load(20);
+  const auto bytes_to_card = [&](int32_t sequences) {
+    Step step;
+    for (int32_t page = 0; page < sequences; ++page) {
+      std::vector<TokenId> tokens(kPageSlots);
+      std::iota(tokens.begin(), tokens.end(), page * 10);
+      step.add_sequence(std::array{page}, tokens, 0);
+    }
+    step.output_rows = {0};
+    const auto [calls, work] = observe(runner, step);
+    return calls.uploaded_bytes + work.uploaded_bytes;
+  };
+  // The last layer takes the output row alone, which leaves one of the two layers of experts.
+  EXPECT_GE(bytes_to_card(20), model.expert_bytes() / 2);
+  EXPECT_LT(bytes_to_card(1), model.expert_bytes() / 20);
+}
+
+TEST(Counts, AGlm5LayerTakesFewLaunchesAndReadsItsWeightsOnce) {
+  constexpr int64_t kMostLaunches = 40;
+  constexpr int32_t kPosition = 2100;  // past the indexer's top-k
+  constexpr int32_t kPages = kPosition / kPageSlots + 1;
+  const RandomModel model(glm5_config(1, 10, 256));
+  ModelRunner runner(model, create_tested_backend(kOnCard), {1, 1});
+  runner.load(kPages);
+  clear_cache(runner.backend(), int64_t{kPages} * kPageSlots);
+
+  const std::vector<KernelRun> kernels = observe(runner, decode_step(1, kPosition)).work.kernels;
+  int64_t bytes = 0;
+  std::string listing;
+  for (const KernelRun& kernel : kernels) {
+    bytes += kernel.weight_bytes;
+    listing += "\n" + kernel.name + ": " + std::to_string(kernel.weight_bytes) + " bytes";
+  }
+  EXPECT_LE(std::ssize(kernels), kMostLaunches) << listing;
+  EXPECT_GE(bytes, model.active_quantised_bytes()) << listing;
+  EXPECT_LE(bytes, 1.1 * model.active_quantised_bytes()) << listing;
+}
+
+TEST(Counts, AttentionFillsTheCardAtEightHeadsAndALongContext) {
+  constexpr int64_t kHeads = 8;
+  Bench bench(kOnCard);
+  const Sequences sequences({{32'767, 1}});
+  const LatentAttention attention{bench->declare_cache_stream(1, 576),
+                                  bench.matrix(WeightType::kQ8_0, {kHeads, 512, 192}),
+                                  bench.matrix(WeightType::kQ8_0, {kHeads, 256, 512}), 1 / 16.0F};
+  bench->load(sequences.pool_slots(), {});
+  clear_cache(*bench, sequences.pool_slots());
+  const Rows queries = bench.rows(1, kHeads * 256);
+  const Rows out = bench.rows(1, kHeads * 256);
+  take_activity();
+  bench->begin_step(sequences.added());
+  bench->latent_attention(queries, attention, out);
+  EXPECT_EQ(bench.results(out), std::vector<float>(kHeads * 256));
+
+  // Attention is what uses the tensor cores without reading weights.
+  int64_t blocks = 0;
+  for (const KernelRun& kernel : take_activity().kernels) {
+    if (kernel.weight_bytes == 0) blocks = std::max(blocks, kernel.multiplying_blocks);
+  }
+  EXPECT_GE(blocks, emulator::kSm120.multiprocessors);
+}
+
+}  // namespace
+}  // namespace tacit::test

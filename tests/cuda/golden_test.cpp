@@ -1,0 +1,53 @@
+// The tiny models against transformers' results.
+
+#include "backend/harness.h"
+#include "checkpoint/checkpoint.h"
+#include "models/goldens.h"
+#include "support/files.h"
+
+namespace tacit::test {
+namespace {
+
+constexpr const char* kGlm5 = "glm5-tiny/split/model-bf16-00001-of-00003.gguf";
+constexpr const char* kGlm52 = "glm52-tiny/model-bf16.gguf";
+
+// The bounds are those of the CPU. Rounding flips a few top-k choices in a random model, so with it
+// only the typical error is bounded.
+void expect_goldens(const char* model, const BackendOptions& options, int32_t chunk,
+                    Launching launching = Launching::kWholeSteps) {
+  SCOPED_TRACE(::testing::Message() << model << ", chunks of " << chunk);
+  const std::filesystem::path path = data_path("models") / model;
+  const std::vector<Case> cases = read_cases(path);
+  const std::vector<double> errors =
+      sorted_errors(cases, run_in_chunks(Checkpoint::open(path), create_tested_backend(options),
+                                         tokens_of(cases), chunk, launching));
+  if (options.precision == Precision::kFloat32) {
+    EXPECT_LT(errors.back(), 1e-3);
+  } else {
+    EXPECT_LT(errors[errors.size() / 2], 0.3);
+  }
+}
+
+TEST_P(OpTest, TinyModelsGiveTheirGoldensOpByOp) {
+  for (const char* model : {kGlm5, kGlm52, "llama-tiny/hf", "qwen3-tiny/model-bf16.gguf"}) {
+    expect_goldens(model, options(), 50, Launching::kOpByOp);
+  }
+}
+
+TEST_P(OpTest, TinyModelsGiveTheirGoldensReplayed) {
+  expect_goldens(kGlm5, options(), 3);
+  expect_goldens(kGlm52, options(), 5);
+}
+
+TEST_P(OpTest, TinyModelsGiveTheirGoldensWithExpertsOnTheCpuOrStreamed) {
+  BackendOptions hybrid = options();
+  hybrid.expert_memory_bytes = 0;
+  expect_goldens(kGlm5, hybrid, 5);
+  expect_goldens(kGlm52, hybrid, 128, Launching::kOpByOp);
+  hybrid.expert_memory_bytes = 150'000;
+  expect_goldens(kGlm52, hybrid, 5);
+  expect_goldens(kGlm5, hybrid, 128);
+}
+
+}  // namespace
+}  // namespace tacit::test

@@ -1,0 +1,154 @@
+// Ops that the CPU takes from the reference, and sizes at which a GPU changes kernel.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "backend/harness.h"
+
+namespace tacit::test {
+namespace {
+
+TEST_P(OpTest, RopeMatchesTheReferenceAtDistantPositions) {
+  for (const RopeStyle style : {RopeStyle::kPairs, RopeStyle::kHalves}) {
+    for (const int64_t couples : {3, 32}) {
+      const Scenario scenario = [=](Bench& bench) {
+        const Sequences sequences({{0, 9}, {200'000, 2}});
+        bench->load(sequences.pool_slots(), {});
+        std::vector<float> frequencies(couples);
+        for (int64_t i = 0; i < couples; ++i) frequencies[i] = std::pow(1e6F, -1.F * i / couples);
+        const Rotation rotation{bench->upload(frequencies), style, 2 * couples + 11, 7, 1.25F};
+        const Rows x = bench.rows(11, 20 * rotation.head_dim);
+        bench->begin_step(sequences.added());
+        bench->rope(x, rotation);
+        return bench.results(x);
+      };
+      expect_matches_reference(scenario, 0);
+    }
+  }
+}
+
+TEST_P(OpTest, NormsMatchTheReferenceAtRealWidths) {
+  for (const int64_t width : {7, 128, 6144}) {
+    expect_matches_reference(
+        [=](Bench& bench) {
+          bench->load(0, {});
+          const Rows in = bench.rows(5, width);
+          const Rows out = bench.rows(5, width);
+          const Vector weight = bench.vector(width);
+          bench->layer_norm(in, weight, bench.vector(width), 0.1F);
+          bench->rms_norm(in, weight, 1e-5F, out);
+          return bench.results(out);
+        },
+        0);
+  }
+}
+
+TEST_P(OpTest, GatherCopiesTheOutputRows) {
+  const Scenario scenario = [](Bench& bench) {
+    const Sequences sequences({{0, 30}, {5, 1}, {0, 9}});
+    bench->load(sequences.pool_slots(), {});
+    Step step = sequences.added();
+    step.output_rows = {3, 29, 30, 39};
+    const Rows in = bench.rows(40, 1301);
+    const Rows out = bench.rows(4, 1301);
+    bench->begin_step(step);
+    bench->gather_outputs(in, out);
+    return bench.results(out);
+  };
+  EXPECT_EQ(run(options(), scenario), run(kReference, scenario));
+}
+
+// So a cache on disk means the same on either device.
+TEST_P(OpTest, TheCacheExportsTheBytesOfTheCpu) {
+  const auto exported = [](BackendOptions chosen, CacheType type) {
+    chosen.cache_type = type;
+    Bench bench(chosen);
+    const Sequences sequences({{0, kPageSlots}});
+    const std::array streams{bench->declare_cache_stream(3, 6), bench->declare_cache_stream(1, 576),
+                             bench->declare_cache_stream(2, 128)};
+    bench->load(sequences.pool_slots(), {});
+    bench->begin_step(sequences.added());
+    for (const CacheStream* stream : streams) {
+      // Rows of every size, with values small enough beside their neighbours to be subnormal.
+      std::vector<float> values = bench.results(bench.rows(kPageSlots, stream->width));
+      for (int i = 0; i < std::ssize(values); ++i) {
+        values[i] = std::ldexp(values[i], static_cast<int>(i / stream->width) * 5 - 40 - i % 7 * 3);
+      }
+      std::fill_n(values.begin(), stream->width, 0);
+      bench->cache_write(bench.rows_of(values, stream->width), *stream);
+    }
+    std::vector<std::byte> bytes(kPageSlots * bench->cache_bytes_per_slot());
+    bench->export_slots(sequences.added().slots[0], bytes);
+    return bytes;
+  };
+  for (const CacheType type : {CacheType::kAuto, CacheType::kFp8}) {
+    EXPECT_TRUE(exported(options(), type) == exported({GetParam().precision, 1}, type))
+        << (type == CacheType::kFp8 ? "FP8" : "auto");
+  }
+}
+
+constexpr std::array kTunedTypes{WeightType::kQ4_K, WeightType::kQ5_K, WeightType::kQ6_K,
+                                 WeightType::kQ8_0, WeightType::kFP8,  WeightType::kNVFP4,
+                                 WeightType::kBF16};
+
+TEST_P(OpTest, WideProductsMatchTheReference) {
+  for (const WeightType type : kTunedTypes) {
+    for (const int64_t rows : {33, 333}) {
+      SCOPED_TRACE(::testing::Message() << block_layout(type).name << ", rows " << rows);
+      const Scenario scenario = [=](Bench& bench) {
+        const Matrix* weights = bench.matrix(type, {150, 512});
+        bench->load(0, {});
+        const Rows out = bench.rows(rows, 150);
+        const Rows in = bench.rows(rows, 512, Values::kExact);
+        bench->project(in, {weights, out, bench.vector(150), true});
+        return bench.results(out);
+      };
+      expect_matches_reference(scenario, GetParam().weight_rounding);
+    }
+  }
+}
+
+// Long enough rows for every warp to take several tiles, from an address that is not aligned.
+TEST_P(OpTest, LongProductsMatchTheReference) {
+  for (const WeightType type : kTunedTypes) {
+    for (const int64_t rows : {1, 12}) {
+      SCOPED_TRACE(::testing::Message() << block_layout(type).name << ", rows " << rows);
+      const Scenario scenario = [=](Bench& bench) {
+        constexpr int64_t kInputs = 27 * 256;
+        const Matrix* weights = bench.matrix(type, {50, kInputs});
+        bench->load(0, {});
+        const Rows out = bench.rows(rows, 50);
+        bench->project(bench.rows(rows, kInputs + 1, Values::kWhole).columns(1, kInputs),
+                       {weights, out});
+        return bench.results(out);
+      };
+      expect_matches_reference(scenario, GetParam().weight_rounding);
+    }
+  }
+}
+
+TEST_P(OpTest, ManyExpertsMatchTheReference) {
+  for (const int64_t rows : {3, 90}) {
+    SCOPED_TRACE(::testing::Message() << "rows " << rows);
+    expect_rounds_like_reference([=](Bench& bench) {
+      const ExpertsConfig config{.count = 256, .used = 8, .normalise = true};
+      const auto stack = [&] {
+        return bench.matrix(WeightType::kQ8_0, {config.count, 32, 32}, MatrixUse::kExperts);
+      };
+      const GatedMlp experts{stack(), stack(), stack()};
+      bench->load(0, {});
+      const Routing routing{bench->allocate_array<int32_t>(rows * config.used),
+                            bench->allocate_array<float>(rows * config.used), config.used};
+      const Rows in = bench.rows(rows, 32);
+      const Rows sum = bench.rows(rows, 32);
+      bench->route(bench.rows(rows, config.count), {}, config, routing);
+      bench->start_experts(in, experts, routing);
+      bench->join_experts(sum);
+      return bench.results(sum);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace tacit::test

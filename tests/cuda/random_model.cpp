@@ -1,0 +1,165 @@
+#include "cuda/random_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "backend/random_weights.h"
+
+namespace tacit::test {
+namespace {
+
+// Rows are windows into a pool of random blocks, so that gigabytes cost no more to make than to
+// copy. A tensor that is no larger than its pool is the pool itself.
+class PooledRows final : public RowSource {
+ public:
+  PooledRows(const Tensor& tensor, float size, std::mt19937& random)
+      : row_bytes_(tensor.row_bytes()), block_bytes_(block_layout(tensor.type).bytes) {
+    constexpr int64_t kMostValues = 2 << 20;
+    pool_rows_ = std::clamp<int64_t>(kMostValues / tensor.shape.back(), 1, tensor.rows());
+    pool_.resize(pool_rows_ * row_bytes_);
+    fill_random_weights(tensor.type, size, random, pool_);
+  }
+
+  std::span<std::byte> pool() { return pool_; }
+
+  void read(int64_t first, int64_t count, std::byte* out) const override {
+    for (int64_t row = first; row < first + count; ++row, out += row_bytes_) {
+      const int64_t start = (row % pool_rows_) * row_bytes_ + row / pool_rows_ * block_bytes_;
+      const int64_t wrapped = start % std::ssize(pool_);
+      const int64_t head = std::min(row_bytes_, std::ssize(pool_) - wrapped);
+      std::memcpy(out, &pool_[wrapped], head);
+      std::memcpy(out + head, pool_.data(), row_bytes_ - head);
+    }
+  }
+
+  void advise(int64_t /*first*/, int64_t /*count*/, PageAdvice /*advice*/) const override {}
+
+ private:
+  int64_t row_bytes_;
+  int64_t block_bytes_;
+  int64_t pool_rows_ = 0;
+  std::vector<std::byte> pool_;
+};
+
+bool mentions(std::string_view name, std::string_view part) {
+  return name.find(part) != std::string_view::npos;
+}
+
+WeightType type_of(std::string_view name, const Shape& shape) {
+  if (shape.size() == 1 || mentions(name, "gate_inp") || mentions(name, "indexer.proj")) {
+    return WeightType::kF32;
+  }
+  if (mentions(name, "down_exps")) return WeightType::kQ5_K;
+  if (mentions(name, "_exps")) return WeightType::kQ4_K;
+  return name == "output.weight" ? WeightType::kQ6_K : WeightType::kQ8_0;
+}
+
+// Layers add little to a token's embedding, which keeps routing spread over the experts.
+float size_of(std::string_view name, const Shape& shape) {
+  if (shape.size() == 1) return 0.05F;
+  if (mentions(name, "token_embd")) return 1;
+  const bool adds = mentions(name, "attn_output") || mentions(name, "ffn_down");
+  return (adds ? 0.3F : 1) / std::sqrt(static_cast<float>(shape.back()));
+}
+
+RopeConfig plain_rope(RopeStyle style, int64_t width) {
+  RopeConfig rope{.style = style};
+  for (int64_t i = 0; i < width; i += 2) {
+    rope.frequencies.push_back(std::pow(1e6F, -static_cast<float>(i) / static_cast<float>(width)));
+  }
+  return rope;
+}
+
+}  // namespace
+
+Tensor RandomModel::tensor(std::string_view name, const Shape& shape) const {
+  Tensor tensor{std::string(name), type_of(name, shape), shape};
+  std::seed_seq seed(name.begin(), name.end());
+  std::mt19937 random(seed);
+  const auto rows = std::make_shared<PooledRows>(tensor, size_of(name, shape), random);
+  tensor.source = rows;
+  if (name.ends_with("norm.weight")) {
+    auto* values = reinterpret_cast<float*>(rows->pool().data());
+    for (float& value : std::span(values, shape.back())) value += 1;
+  }
+
+  if (mentions(name, "_exps")) {
+    expert_bytes_ += tensor.stored_size();
+    active_quantised_bytes_ += tensor.stored_size() / shape.front() * config_.experts->used;
+  } else if (tensor.type != WeightType::kF32 &&
+             (config_.tied_embeddings || !mentions(name, "token_embd"))) {
+    active_quantised_bytes_ += tensor.stored_size();
+  }
+  return tensor;
+}
+
+ModelConfig glm5_config(int64_t layers, int64_t experts, int64_t vocabulary) {
+  const IndexerConfig indexer{
+      .heads = 32, .head_dim = 128, .top_k = 2048, .layer_selects = std::vector(layers, true)};
+  return {.architecture = "glm-dsa",
+          .layers = layers,
+          .hidden = 6144,
+          .heads = 64,
+          .dense_width = 12288,
+          .vocabulary = vocabulary,
+          .context_length = 202752,
+          .norm_epsilon = 1e-5F,
+          .attention_scale = 1 / 16.0F,
+          .rope = plain_rope(RopeStyle::kPairs, 64),
+          .attention = LatentAttentionConfig{.q_rank = 2048,
+                                             .kv_rank = 512,
+                                             .nope_dim = 192,
+                                             .rope_dim = 64,
+                                             .value_dim = 256,
+                                             .indexer = indexer},
+          .experts = ExpertsConfig{.count = experts,
+                                   .used = 8,
+                                   .width = 2048,
+                                   .shared_width = 2048,
+                                   .normalise = true,
+                                   .scale = 2.5F}};
+}
+
+ModelConfig small_glm5_config() {
+  ModelConfig config = glm5_config(3, 8, 300);
+  config.hidden = 256;
+  config.heads = 4;
+  config.dense_width = 160;
+  config.attention_scale = 1 / 7.0F;
+  config.rope = plain_rope(RopeStyle::kPairs, 16);
+  config.attention = LatentAttentionConfig{
+      .q_rank = 96,
+      .kv_rank = 64,
+      .nope_dim = 32,
+      .rope_dim = 16,
+      .value_dim = 32,
+      .indexer = IndexerConfig{
+          .heads = 16, .head_dim = 32, .top_k = 24, .layer_selects = {true, false, true}}};
+  config.experts->leading_dense_layers = 1;
+  config.experts->used = 2;
+  config.experts->width = 256;
+  config.experts->shared_width = 64;
+  return config;
+}
+
+ModelConfig small_dense_config() {
+  return {.architecture = "qwen3",
+          .layers = 2,
+          .hidden = 192,
+          .heads = 6,
+          .dense_width = 224,
+          .vocabulary = 300,
+          .context_length = 4096,
+          .norm_epsilon = 1e-6F,
+          .attention_scale = 1 / 8.0F,
+          .tied_embeddings = true,
+          .rope = plain_rope(RopeStyle::kHalves, 64),
+          .attention = GroupedAttentionConfig{
+              .kv_heads = 2, .head_dim = 64, .qkv_bias = true, .qk_norm = true}};
+}
+
+}  // namespace tacit::test
