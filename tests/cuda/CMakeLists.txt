@@ -1,5 +1,25 @@
-add_subdirectory(emulator)
+# What the emulator and a card both run, beside the op tests.
+add_library(tacit_cuda_tests OBJECT
+  ops_test.cpp random_model.cpp random_model_test.cpp token_drawer_test.cpp)
+target_link_libraries(tacit_cuda_tests PUBLIC tacit_models tacit_test_support)
+target_compile_options(tacit_cuda_tests PRIVATE -O0)
 
+if(TARGET tacit_cuda)
+  tacit_test(cuda
+    SOURCES card_variants.cpp
+    LIBRARIES tacit_op_tests tacit_cuda_tests tacit_cuda
+    LABEL cuda)
+endif()
+
+# The project in gpu_check/ has neither the readers of model files nor Boost.
+if(NOT TARGET tacit_checkpoint)
+  return()
+endif()
+
+target_sources(tacit_cuda_tests PRIVATE golden_test.cpp)
+target_link_libraries(tacit_cuda_tests PUBLIC tacit_checkpoint tacit_goldens)
+
+add_subdirectory(emulator)
 tacit_test(emulator SOURCES emulator_test.cpp LABEL cuda-emulated)
 tacit_emulate(emulator_test)
 
@@ -13,10 +33,7 @@ tacit_library(cuda_emulated SOURCES ${host_sources} ${kernel_sources} PUBLIC tac
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 tacit_emulate(tacit_cuda_emulated)
 
-tacit_test(cuda_emulated SOURCES emulated_variants.cpp
-  LIBRARIES tacit_op_tests tacit_cuda_emulated tacit_emulator LABEL cuda-emulated FILTER "Cuda*")
-
-if(TARGET tacit_cuda)
-  tacit_test(cuda SOURCES card_variants.cpp LIBRARIES tacit_op_tests tacit_cuda
-             LABEL cuda FILTER "Cuda*")
-endif()
+tacit_test(cuda_emulated
+  SOURCES counts_test.cpp emulated_variants.cpp
+  LIBRARIES tacit_op_tests tacit_cuda_tests tacit_cuda_emulated tacit_emulator
+  LABEL cuda-emulated)

@@ -1,5 +1,7 @@
 // Runs the op tests on the CUDA back end, on a real card.
 
+#include <cstdlib>
+
 #include "backend/cuda/create.h"
 #include "backend/harness.h"
 
@@ -12,7 +14,9 @@ std::unique_ptr<Backend> create_tested_backend(const BackendOptions& options) {
   return cuda::create_backend(on_card);
 }
 
+// With TACIT_REQUIRE_GPU set, a missing card fails the tests where it would skip them.
 std::optional<std::string> why_untestable() {
+  if (std::getenv("TACIT_REQUIRE_GPU") != nullptr) return std::nullopt;
   return cuda::why_unavailable();
 }
 

@@ -28,11 +28,13 @@ cudaError_t release_from(const Call& call, Place place, void* memory) {
   return release(place, memory) ? cudaSuccess : call.fail(cudaErrorInvalidValue, "no allocation");
 }
 
-void enqueue_transfer(const Call& call, cudaStream_t stream, std::function<void()> transfer) {
+void enqueue_transfer(const Call& call, cudaStream_t stream, size_t uploaded,
+                      std::function<void()> transfer) {
   const bool recorded = stream->recording != nullptr;
   if (!recorded) ++call->activity.copies;
-  call.enqueue(stream, {[recorded, transfer = std::move(transfer)] {
+  call.enqueue(stream, {[recorded, uploaded, transfer = std::move(transfer)] {
                  if (recorded) ++activity().replayed_copies;
+                 activity().uploaded_bytes += static_cast<int64_t>(uploaded);
                  set_device_memory_open(true);
                  transfer();
                }});
@@ -86,13 +88,14 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     return call.fail(cudaErrorStreamCaptureUnsupported, "pageable memory in a capture");
   }
 
+  const size_t uploaded = source != Place::kDevice && target == Place::kDevice ? bytes : 0;
   // Pageable memory has been read or written by the time that the call returns.
   if (source == Place::kPageable) {
-    enqueue_transfer(call, stream, [to, staged = std::vector(first, first + bytes)] {
+    enqueue_transfer(call, stream, uploaded, [to, staged = std::vector(first, first + bytes)] {
       std::memcpy(to, staged.data(), staged.size());
     });
   } else {
-    enqueue_transfer(call, stream, [=] { std::memcpy(to, from, bytes); });
+    enqueue_transfer(call, stream, uploaded, [=] { std::memcpy(to, from, bytes); });
   }
   if (target == Place::kPageable) {
     ++call->activity.synchronisations;
@@ -107,6 +110,6 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
   if (place_of(memory, bytes) != Place::kDevice) {
     return call.fail(cudaErrorInvalidValue, "the range is not within one device allocation");
   }
-  enqueue_transfer(call, stream, [=] { std::memset(memory, value, bytes); });
+  enqueue_transfer(call, stream, 0, [=] { std::memset(memory, value, bytes); });
   return cudaSuccess;
 }

@@ -1,4 +1,8 @@
-// Stands in for base/topology.cpp, whose hwloc is not at hand for Arm: one node, and no binding.
+// Stands in for base/topology.cpp, where hwloc is not at hand: one node, and no binding.
+
+#include <sched.h>
+
+#include <algorithm>
 
 #include "base/topology.h"
 
@@ -19,7 +23,10 @@ std::shared_ptr<const Topology> Topology::synthetic(const std::string& /*descrip
 }
 
 int Topology::default_threads() const {
-  return 2;
+  // Most processors run two threads on a core.
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  return std::max(CPU_COUNT(&allowed) / 2, 1);
 }
 
 std::vector<ThreadPlace> Topology::place_threads(int threads) const {
