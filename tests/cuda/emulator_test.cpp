@@ -239,6 +239,23 @@ TEST_F(Emulator, ShowsAMissingWaitBetweenStreams) {
   EXPECT_FALSE(always_right(false));
 }
 
+TEST_F(Emulator, ShowsAReadBeforeTheWaitForEarlierKernels) {
+  const auto add = [](Data data) {
+    allow_next_kernel();
+    const float early = data.values[0];
+    wait_for_earlier_kernels();
+    data.values[0] = (data.flawed ? early : data.values[0]) + 1;
+  };
+  const auto sum_of_three = [&](bool flawed) {
+    cudaLaunchAttribute early_start{cudaLaunchAttributeProgrammaticStreamSerialization, {1}};
+    reset();
+    for (int i = 0; i < 3; ++i) start(add, {1, 1, 0, stream_, &early_start, 1}, flawed);
+    return fetch()[0];
+  };
+  EXPECT_EQ(sum_of_three(false), 3);
+  EXPECT_EQ(sum_of_three(true), 1);
+}
+
 TEST_F(Emulator, ReplaysAGraphWithItsBranches) {
   int calls = 0;
   cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal);

@@ -70,6 +70,7 @@ void start_copy(void* shared, const void* global, bool present);
 void commit_copies();
 void wait_for_copies(int pending_groups);
 
+void allow_next_kernel();
 void wait_for_earlier_kernels();
 
 // Aborts unless these 16 bytes are aligned, and in the block's shared memory.

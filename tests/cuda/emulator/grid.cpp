@@ -7,7 +7,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -81,33 +83,53 @@ uint3 coordinates(uint64_t index, dim3 size) {
           static_cast<unsigned>(index / size.x / size.y)};
 }
 
-// Runs one block at a time.
+Multiprocessor* active = nullptr;
+
+}  // namespace
+
+// Runs one kernel at a time, and one block at a time.
 class Multiprocessor {
  public:
   Multiprocessor();
 
-  KernelRun run(const Kernel& kernel);
-  const Kernel* kernel() const { return kernel_; }
-  Thread& current() { return *current_; }
+  // The first runs until a thread waits for earlier kernels, and the second to the end.
+  void begin(const Kernel& kernel);
+  KernelRun finish();
 
+  // Null while it is idle.
+  const Kernel* kernel() const { return kernel_; }
+  bool allows_next() const { return allows_next_; }
+
+  // For the thread that is running.
+  Thread& current() { return *current_; }
   void meet_warp(Collective collective, Site site);
   bool meet_block(bool predicate, Site site);
-  void note_wait() { waited_ = true; }
+  void allow_next_kernel() { allows_next_ = true; }
+  void wait_for_earlier_kernels();
 
  private:
+  [[noreturn]] void serve_kernels();
   [[noreturn]] void serve_blocks();
+  void enter(Fiber& fiber);
   void arrange_threads();
+  void run_blocks();
   void run_block();
   void exit_thread();
   void pass_on();
   void resume(Fiber& from, Thread& thread);
 
-  std::vector<Thread> threads_{kMostBlockThreads};
+  std::deque<Thread> threads_;  // as many as a block has needed
   std::vector<Warp> warps_{kMostBlockThreads / kWarpLanes};
   std::span<std::byte> shared_ = map_guarded(kMostSharedBytes);
+  Fiber host_;
   Fiber scheduler_;
 
   const Kernel* kernel_ = nullptr;
+  KernelRun record_;
+  bool allows_next_ = false;
+  bool earlier_kernels_finished_ = false;
+  std::optional<Running> paused_;
+
   std::vector<Thread*> lane_order_;  // shuffled within each warp
   std::vector<Warp*> warp_order_;
   Thread* current_ = nullptr;
@@ -117,17 +139,46 @@ class Multiprocessor {
   bool waited_ = false;
 };
 
-Multiprocessor* active = nullptr;
-
 Multiprocessor::Multiprocessor() {
-  for (int64_t i = 0; i < std::ssize(threads_); ++i) {
-    Thread& thread = threads_[i];
-    thread.warp = &warps_[i / kWarpLanes];
-    thread.lane_index = i % kWarpLanes;
-    thread.lane = &thread.warp->lanes[thread.lane_index];
-    // Stacks end at different offsets, or their tops would all contend for the same cache sets.
-    thread.fiber.prepare(map_guarded(kStackBytes).first(kStackBytes - i % 64 * 320),
-                         [] { active->serve_blocks(); });
+  scheduler_.prepare(map_guarded(kStackBytes), [] { active->serve_kernels(); });
+}
+
+void Multiprocessor::begin(const Kernel& kernel) {
+  kernel_ = &kernel;
+  allows_next_ = false;
+  earlier_kernels_finished_ = false;
+  enter(scheduler_);
+}
+
+void Multiprocessor::wait_for_earlier_kernels() {
+  waited_ = true;
+  if (earlier_kernels_finished_) return;
+  paused_ = running;
+  current_->fiber.switch_to(host_);
+}
+
+KernelRun Multiprocessor::finish() {
+  earlier_kernels_finished_ = true;
+  if (paused_) {
+    running = *std::exchange(paused_, std::nullopt);
+    enter(current_->fiber);
+  }
+  kernel_ = nullptr;
+  return record_;
+}
+
+void Multiprocessor::enter(Fiber& fiber) {
+  set_device_memory_open(true);
+  active = this;
+  host_.switch_to(fiber);
+  active = nullptr;
+}
+
+void Multiprocessor::serve_kernels() {
+  while (true) {
+    arrange_threads();
+    run_blocks();
+    scheduler_.switch_to(host_);
   }
 }
 
@@ -138,35 +189,42 @@ void Multiprocessor::serve_blocks() {
   }
 }
 
-KernelRun Multiprocessor::run(const Kernel& kernel) {
-  kernel_ = &kernel;
-  running.block_size = kernel.block;
-  running.grid_size = kernel.grid;
-  const int64_t padded = round_up(static_cast<int64_t>(kernel.shared_bytes), 16);
-  running.shared = shared_.last(padded).first(kernel.shared_bytes);
-  forbid(shared_);
-  permit(running.shared);
-  arrange_threads();
-
-  std::vector<uint64_t> blocks(uint64_t{kernel.grid.x} * kernel.grid.y * kernel.grid.z);
-  std::iota(blocks.begin(), blocks.end(), 0);
-  std::ranges::shuffle(blocks, random_order());
-  KernelRun record{kernel.name, std::ssize(blocks)};
-  for (const uint64_t block : blocks) {
-    running.block = coordinates(block, kernel.grid);
-    run_block();
-    record.weight_bytes += running.weight_bytes;
-    record.multiplying_blocks += running.tile_products > 0 ? 1 : 0;
-  }
-  return record;
-}
-
 void Multiprocessor::arrange_threads() {
   const dim3 size = kernel_->block;
+  const int64_t count = int64_t{size.x} * size.y * size.z;
+  for (int64_t i = std::ssize(threads_); i < count; ++i) {
+    Thread& thread = threads_.emplace_back();
+    thread.warp = &warps_[i / kWarpLanes];
+    thread.lane_index = i % kWarpLanes;
+    thread.lane = &thread.warp->lanes[thread.lane_index];
+    // Stacks end at different offsets, or their tops would all contend for the same cache sets.
+    thread.fiber.prepare(map_guarded(kStackBytes).first(kStackBytes - i % 64 * 320),
+                         [] { active->serve_blocks(); });
+  }
   lane_order_.clear();
-  for (unsigned i = 0; i < size.x * size.y * size.z; ++i) {
-    threads_[i].index = coordinates(i, size);
-    lane_order_.push_back(&threads_[i]);
+  for (int64_t i = 0; i < count; ++i) {
+    lane_order_.emplace_back(&threads_[i])->index = coordinates(i, size);
+  }
+}
+
+void Multiprocessor::run_blocks() {
+  const dim3 grid = kernel_->grid;
+  running.block_size = kernel_->block;
+  running.grid_size = grid;
+  const int64_t padded = round_up(static_cast<int64_t>(kernel_->shared_bytes), 16);
+  running.shared = shared_.last(padded).first(kernel_->shared_bytes);
+  forbid(shared_);
+  permit(running.shared);
+
+  std::vector<uint64_t> blocks(uint64_t{grid.x} * grid.y * grid.z);
+  std::iota(blocks.begin(), blocks.end(), 0);
+  std::ranges::shuffle(blocks, random_order());
+  record_ = {kernel_->name, std::ssize(blocks)};
+  for (const uint64_t block : blocks) {
+    running.block = coordinates(block, grid);
+    run_block();
+    record_.weight_bytes += running.weight_bytes;
+    record_.multiplying_blocks += running.tile_products > 0 ? 1 : 0;
   }
 }
 
@@ -259,8 +317,6 @@ void Multiprocessor::exit_thread() {
   pass_on();
 }
 
-}  // namespace
-
 std::minstd_rand& random_order() {
   static std::minstd_rand random = [] {
     const char* seed = std::getenv("TACIT_EMULATOR_SEED");
@@ -269,12 +325,19 @@ std::minstd_rand& random_order() {
   return random;
 }
 
-KernelRun run_grid(const Kernel& kernel) {
-  static Multiprocessor multiprocessor;
-  active = &multiprocessor;
-  KernelRun record = multiprocessor.run(kernel);
-  active = nullptr;
-  return record;
+Grid::Grid(const Kernel& kernel) {
+  static std::deque<Multiprocessor> all;
+  const auto idle = std::ranges::find(all, nullptr, &Multiprocessor::kernel);
+  multiprocessor_ = idle == all.end() ? &all.emplace_back() : &*idle;
+  multiprocessor_->begin(kernel);
+}
+
+bool Grid::allows_next() const {
+  return multiprocessor_->allows_next();
+}
+
+KernelRun Grid::finish() {
+  return multiprocessor_->finish();
 }
 
 std::string whereabouts() {
@@ -299,8 +362,12 @@ bool meet_block(bool predicate, Site site) {
   return active->meet_block(predicate, site);
 }
 
+void allow_next_kernel() {
+  active->allow_next_kernel();
+}
+
 void wait_for_earlier_kernels() {
-  active->note_wait();
+  active->wait_for_earlier_kernels();
 }
 
 void require_shared_row(const void* address) {

@@ -24,9 +24,26 @@ struct Kernel {
 // The source of every choice of order. TACIT_EMULATOR_SEED seeds it.
 std::minstd_rand& random_order();
 
-// Runs the blocks one at a time, in a random order. Between barriers, so do a block's warps, and
-// between collectives a warp's lanes.
-KernelRun run_grid(const Kernel& kernel);
+class Multiprocessor;
+
+// A kernel that is under way. Its blocks run one at a time, in a random order. Between barriers, so
+// do a block's warps, and between collectives a warp's lanes.
+class Grid {
+ public:
+  // Runs until a thread first waits for earlier kernels.
+  explicit Grid(const Kernel& kernel);
+  Grid(const Grid&) = delete;
+  Grid& operator=(const Grid&) = delete;
+
+  // Whether a thread has let the next kernel start.
+  bool allows_next() const;
+
+  // Runs the rest. Call it once.
+  KernelRun finish();
+
+ private:
+  Multiprocessor* multiprocessor_;
+};
 
 // Which kernel, block and thread are running, or "host code".
 std::string whereabouts();

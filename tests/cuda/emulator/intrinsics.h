@@ -1,8 +1,10 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 
 #include "cuda/emulator/device.h"
 
@@ -121,6 +123,11 @@ inline int __ffs(int bits) {
 
 inline int __ffsll(long long bits) {
   return __builtin_ffsll(bits);
+}
+
+inline void sincospif(float half_turns, float* sine, float* cosine) {
+  *sine = static_cast<float>(std::sin(std::numbers::pi * half_turns));
+  *cosine = static_cast<float>(std::cos(std::numbers::pi * half_turns));
 }
 
 // One thread runs at a time, so plain accesses are atomic and in order.

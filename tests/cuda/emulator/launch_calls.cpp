@@ -73,10 +73,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, const s
                      fmt::format("the kernel of {} was given {}", launched.name, wrong));
   }
   if (!config.stream->recording) ++call->activity.kernel_launches;
-  call.enqueue(config.stream, {[launched = std::move(launched)] {
-                 set_device_memory_open(true);
-                 activity().kernels.push_back(run_grid(launched));
-               }});
+  call.enqueue(config.stream, {.kernel = std::make_shared<Kernel>(std::move(launched))});
   return cudaSuccess;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "cuda/emulator/context.h"
 #include "cuda/emulator/grid.h"
 #include "cuda/emulator/memory.h"
 
@@ -15,6 +16,18 @@ namespace {
 std::vector<std::shared_ptr<Queue>>& busy_queues() {
   static std::vector<std::shared_ptr<Queue>> queues;
   return queues;
+}
+
+// A block of each kernel that may start early does, so that it sees what the first has not written.
+void run_first_kernel(std::deque<Work>& pending) {
+  constexpr size_t kMostAtOnce = 4;
+  for (size_t i = 0; i < std::min(pending.size(), kMostAtOnce); ++i) {
+    Work& work = pending[i];
+    if (i > 0 && !(work.kernel && work.kernel->starts_early)) break;
+    if (!work.begun) work.begun = std::make_shared<Grid>(*work.kernel);
+    if (!work.begun->allows_next()) break;
+  }
+  activity().kernels.push_back(pending.front().begun->finish());
 }
 
 }  // namespace
@@ -62,6 +75,7 @@ void run_until(const Mark& mark) {
     check(ready != queues.end(), "some queue can go on");
     Queue& queue = **ready;
     if (queue.pending.front().run) queue.pending.front().run();
+    if (queue.pending.front().kernel) run_first_kernel(queue.pending);
     queue.pending.pop_front();
     ++queue.finished;
     if (queue.pending.empty()) queues.erase(ready);

@@ -12,6 +12,8 @@
 // queues that run as far ahead as they can. Callers hold the runtime's lock.
 namespace tacit::emulator {
 
+class Grid;
+struct Kernel;
 struct Queue;
 
 // The moment when a queue has finished `count` items.
@@ -20,9 +22,12 @@ struct Mark {
   int64_t count = 0;
 };
 
+// A function to call, a mark to wait for, or a kernel to run.
 struct Work {
-  std::function<void()> run;  // empty if the item only waits
-  Mark after;                 // optional
+  std::function<void()> run;
+  Mark after;
+  std::shared_ptr<const Kernel> kernel;
+  std::shared_ptr<Grid> begun;  // once the kernel has
 };
 
 struct Queue {

@@ -30,7 +30,7 @@ bool all_are_joined(const Capture& capture) {
   trace(end_of(capture.queues.front()), awaited);
   return std::ranges::all_of(capture.queues, [&](const std::shared_ptr<Queue>& queue) {
     return std::none_of(queue->pending.begin() + awaited[queue.get()], queue->pending.end(),
-                        [](const Work& work) { return work.run != nullptr; });
+                        [](const Work& work) { return work.run || work.kernel; });
   });
 }
 

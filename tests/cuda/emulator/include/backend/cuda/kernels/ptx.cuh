@@ -15,7 +15,9 @@ inline std::byte* shared_memory() {
   return emulator::running.shared.data();
 }
 
-inline void allow_next_kernel() {}
+inline void allow_next_kernel() {
+  emulator::allow_next_kernel();
+}
 
 inline void wait_for_earlier_kernels() {
   emulator::wait_for_earlier_kernels();
