@@ -189,6 +189,7 @@ void Engine::publish_metrics() {
 
 void Engine::deliver(RequestUpdate update) {
   if (update.non_finite) fail("the model produced logits that are infinite or not a number");
+  if (update.error) fail("{}", *update.error);
   GenerationListener& listener = *clients_.at(update.id).listener;
   if (update.cached_tokens) listener.on_prompt_read(*update.cached_tokens);
   if (update.prompt_scores) listener.on_prompt_scores(std::move(*update.prompt_scores));

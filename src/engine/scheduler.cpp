@@ -134,7 +134,7 @@ std::vector<RequestUpdate> Scheduler::commit(StepResult result, double cost) {
     if (sequence == running_.end()) continue;
     next = std::next(sequence);
     updates.push_back(commit_rows(*sequence, share.rows, outputs));
-    if (updates.back().finish || updates.back().non_finite) {
+    if (updates.back().finish || updates.back().non_finite || updates.back().error) {
       release(*sequence);
       running_.erase(sequence);
     }

@@ -9,7 +9,9 @@ Sequence::Sequence(RequestId request_id, GenerationRequest generation)
     : id(request_id),
       request(std::move(generation)),
       tokens(std::exchange(request.prompt, {})),
-      prompt_size(std::ssize(tokens)) {}
+      prompt_size(std::ssize(tokens)) {
+  if (Constraint::applies_to(request)) constraint.emplace(request);
+}
 
 // Logits are not cached, so a row that needs them has to run.
 std::span<const TokenId> Sequence::reusable() const {
@@ -25,16 +27,17 @@ std::optional<OutputTask> Sequence::task_at(int64_t position) const {
       request.score_prompt && next < prompt_size && next > std::ssize(prompt_scores);
   const bool samples = next == std::ssize(tokens) && reply_room() > 0;
   if (!scores && !samples) return std::nullopt;
-  return OutputTask{.history = std::span(tokens).first(next),
-                    .prompt_size = prompt_size,
-                    .sampling = &request.sampling,
-                    .top_logprobs = request.top_logprobs,
-                    .known_token = scores ? std::optional(tokens[next]) : std::nullopt};
+  return OutputTask{
+      .history = std::span(tokens).first(next),
+      .prompt_size = prompt_size,
+      .sampling = &request.sampling,
+      .top_logprobs = request.top_logprobs,
+      .known_token = scores ? std::optional(tokens[next]) : std::nullopt,
+      .allowed = samples && constraint ? constraint->allowed() : std::span<const uint32_t>()};
 }
 
 bool Sequence::always_plain() const {
-  const bool constrained = request.grammar || (request.reasoning && request.reasoning->budget);
-  return !constrained && !request.score_prompt &&
+  return !constraint && !request.score_prompt &&
          OutputTask{.sampling = &request.sampling, .top_logprobs = request.top_logprobs}.plain();
 }
 
@@ -57,6 +60,13 @@ RequestUpdate Sequence::advance(std::span<std::optional<ScoredToken>> outputs) {
     update.finish = FinishReason::kStopToken;
   } else if (reply_room() == 0) {
     update.finish = FinishReason::kLength;
+  } else if (constraint) {
+    try {
+      constraint->advance(tokens.back());
+      if (constraint->finished()) update.finish = FinishReason::kStopped;
+    } catch (const Error& error) {
+      update.error = error.what();
+    }
   }
   return update;
 }

@@ -3,15 +3,17 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "engine/constraint.h"
 #include "engine/executor.h"
 #include "engine/generation.h"
 #include "engine/prefix_cache.h"
 
 namespace tacit {
 
-// What a step brought one request. After `finish` or `non_finite`, the request is gone.
+// What a step brought one request. After `finish`, `non_finite` or `error`, the request is gone.
 struct RequestUpdate {
   RequestId id = 0;
   std::optional<int64_t> cached_tokens;  // set by the step that ends the prompt
@@ -19,6 +21,7 @@ struct RequestUpdate {
   std::optional<ScoredToken> token;
   std::optional<FinishReason> finish;
   bool non_finite = false;
+  std::optional<std::string> error;  // why its constraint could not go on
 };
 
 // A request in the scheduler: its tokens, and how far it has come with them.
@@ -47,6 +50,7 @@ struct Sequence {
   GenerationRequest request;    // its prompt has moved to `tokens`
   std::vector<TokenId> tokens;  // the prompt, then the reply
   int64_t prompt_size;
+  std::optional<Constraint> constraint;  // on the token after `tokens`
   std::vector<ScoredToken> prompt_scores;
   std::optional<int64_t> cached_tokens;  // where its first row was
 

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "engine/constraint.h"
 
 namespace tacit {
 namespace {
@@ -38,6 +39,21 @@ void validate_sampling(const SamplingParams& params, int64_t vocabulary) {
   }
 }
 
+void validate_constraint(const GenerationRequest& request, int64_t vocabulary) {
+  if (const std::optional<ReasoningSpan>& reasoning = request.reasoning) {
+    require(reasoning->budget.value_or(0) >= 0, "the reasoning's budget", "at least 0",
+            reasoning->budget.value_or(0));
+    for (const auto& tokens : {reasoning->opening, reasoning->closing, {reasoning->end}}) {
+      for (const TokenId token : tokens) validate_token(token, "the reasoning", vocabulary);
+    }
+  }
+  if (request.grammar && Matcher(request.grammar).vocabulary() > vocabulary) {
+    fail("the grammar was compiled for a larger vocabulary than this model's");
+  }
+  // So that it throws here if it is going to, and not on the engine's thread.
+  if (Constraint::applies_to(request)) static_cast<void>(Constraint(request));
+}
+
 }  // namespace
 
 void validate(const GenerationRequest& request, int64_t max_model_len, int64_t vocabulary) {
@@ -57,6 +73,7 @@ void validate(const GenerationRequest& request, int64_t max_model_len, int64_t v
     fail("scoring the prompt needs top_logprobs");
   }
   validate_sampling(request.sampling, vocabulary);
+  validate_constraint(request, vocabulary);
 }
 
 }  // namespace tacit

@@ -6,3 +6,4 @@ tacit_test(engine
 tacit_test(determinism
   SOURCES determinism_test.cpp drawing_backend.cpp drawing_test.cpp
   LIBRARIES tacit_checkpoint tacit_engine)
+tacit_test(constraint SOURCES constraint_test.cpp LIBRARIES tacit_engine tacit_grammar_test_support)

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "grammar/schema/document.h"
+#include "grammar/spec.h"
+#include "grammar/speller.h"
+
+namespace tacit::grammar {
+
+// Adds to a network the ways of writing the values that a schema allows.
+class SchemaWriter {
+ public:
+  // `schema` must outlive this.
+  SchemaWriter(const Json& schema, Speller& speller);
+
+  // Each returns a rule. Only one of them may be called, once.
+  NodeId json();
+  NodeId tagged_members(const GrammarSpec::Tags& tags);
+
+ private:
+  // How the members of an object are written.
+  struct MemberSyntax {
+    FunctionRef<NodeId(const Dfa& names, SchemaId schema)> member;  // returns a rule
+    std::optional<NodeId> separator;                                // a rule
+  };
+
+  std::vector<const Shape*> expected_shapes(SchemaId id);
+  NodeId value_rule(SchemaId id);
+  void write_pending();
+  NodeId write(NodeId from, const Shape& shape);
+  NodeId string_rule(const Shape& string, Spelling spelling, const Dfa* within);
+  NodeId number_rule(const Shape& number);
+  NodeId write_array(NodeId from, const Shape& array);
+  NodeId write_object(NodeId from, const Shape& object);
+  NodeId write_members(NodeId from, const Shape& object, const MemberSyntax& syntax);
+  std::optional<NodeId> other_members_rule(const Shape& object, const MemberSyntax& syntax);
+  NodeId separated(NodeId from, std::optional<NodeId> separator, NodeId rule, Bounds count);
+
+  Speller& speller_;
+  NetworkBuilder& network_;
+  Budget& budget_;
+  Document document_;
+  NodeId space_ = 0;  // rules
+  NodeId comma_ = 0;
+  std::optional<NodeId> any_number_;
+  std::map<SchemaId, NodeId> values_;
+  std::vector<SchemaId> pending_;  // their rules are still empty
+};
+
+}  // namespace tacit::grammar

@@ -1,0 +1,211 @@
+#include "grammar/state_table.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tacit::grammar {
+
+StateTable::StateTable(const Network& network)
+    : network_(network),
+      classes_(network.byte_class.back() + 1),
+      last_visit_(network.nodes.size(), -1) {
+  intern_items();  // kDead
+}
+
+StateId StateTable::start(Budget& budget) {
+  pending_ = {{.node = network_.root, .rule = network_.root}};
+  return close(budget);
+}
+
+StateId StateTable::after_special(StateId state, TokenId token, Budget& budget) {
+  pending_.clear();
+  for (const Item& item : states_[state]) {
+    if (item.node == kAccepting) continue;
+    for (const Edge& edge : network_.edges_of(network_.nodes[item.node])) {
+      if (edge.kind == Edge::Kind::kToken && edge.operand == token) {
+        pending_.push_back(moved(item, edge));
+      }
+    }
+  }
+  return close(budget);
+}
+
+// An item that runs out has already returned, if it could, so it is simply dropped.
+StateId StateTable::count_token(StateId state) {
+  items_.clear();
+  bool counted = false;
+  for (Item item : states_[state]) {
+    const Counter counter = item.node == kAccepting ? Counter() : network_.nodes[item.node].counter;
+    if (counter.unit == Counter::Unit::kTokens) {
+      counted = true;
+      if (++item.count > counter.max) continue;
+    }
+    items_.push_back(item);
+  }
+  return counted ? intern_items() : state;
+}
+
+bool StateTable::accepts(StateId state) const {
+  return state != kDead && states_[state].front().node == kAccepting;
+}
+
+std::vector<TokenId> StateTable::specials(StateId state) const {
+  std::vector<TokenId> tokens;
+  for (const Item& item : states_[state]) {
+    if (item.node == kAccepting) continue;
+    for (const Edge& edge : network_.edges_of(network_.nodes[item.node])) {
+      if (edge.kind == Edge::Kind::kToken) tokens.push_back(edge.operand);
+    }
+  }
+  return tokens;
+}
+
+StateId StateTable::import(const StateTable& other, StateId state) {
+  const int32_t lists = other.caller_lists_.size();
+  std::vector<bool> needed(lists);
+  const auto need = [&](const Item& item) {
+    if (item.callers >= 0) needed[item.callers] = true;
+  };
+  for (const Item& item : other.states_[state]) need(item);
+  for (int32_t list = lists - 1; list >= 0; --list) {
+    if (!needed[list]) continue;
+    for (const Caller& caller : other.caller_lists_[list]) need(caller.resume);
+  }
+
+  std::vector<int32_t> new_ids(lists);
+  const auto renumbered = [&](Item item) {
+    if (item.callers >= 0) item.callers = new_ids[item.callers];
+    return item;
+  };
+  for (int32_t list = 0; list < lists; ++list) {
+    if (!needed[list]) continue;
+    callers_.clear();
+    for (const Caller& caller : other.caller_lists_[list]) {
+      callers_.push_back({caller.called, renumbered(caller.resume)});
+    }
+    sort_distinct(callers_);
+    new_ids[list] = caller_lists_.intern(callers_);
+  }
+  items_.clear();
+  for (const Item& item : other.states_[state]) items_.push_back(renumbered(item));
+  return intern_items();
+}
+
+size_t StateTable::bytes() const {
+  return states_.bytes() + caller_lists_.bytes() + transitions_.size() * sizeof(StateId);
+}
+
+// Fills in the whole run of bytes that take the same edges as this one.
+StateId StateTable::find_transition(StateId state, uint8_t byte, Budget& budget) {
+  pending_.clear();
+  int low = 0;
+  int high = 255;
+  for (const Item& item : states_[state]) {
+    if (item.node == kAccepting) continue;
+    const Node& node = network_.nodes[item.node];
+    budget.spend(1 + node.edge_count / 16);
+    for (const Edge& edge : network_.edges_of(node)) {
+      if (edge.kind != Edge::Kind::kBytes) continue;
+      if (edge.high < byte) {
+        low = std::max(low, edge.high + 1);
+      } else if (edge.low > byte) {
+        high = std::min(high, edge.low - 1);
+      } else {
+        low = std::max<int>(low, edge.low);
+        high = std::min<int>(high, edge.high);
+        pending_.push_back(moved(item, edge));
+      }
+    }
+  }
+  const StateId next = pending_.empty() ? kDead : close(budget);
+  const auto row = transitions_.begin() + state * classes_;
+  std::fill(row + network_.byte_class[low], row + network_.byte_class[high] + 1, next);
+  return next;
+}
+
+StateTable::Item StateTable::moved(Item item, const Edge& edge) const {
+  const Counter& counter = network_.nodes[item.node].counter;
+  item.node = edge.target;
+  // Where there is no maximum, counting past the minimum would only make states differ.
+  const bool matters = counter.max != kUnbounded || item.count < counter.min;
+  if (counter.unit == Counter::Unit::kEdges && matters) ++item.count;
+  return item;
+}
+
+// Makes a state of the pending items and all that they lead to without reading.
+StateId StateTable::close(Budget& budget) {
+  for (const Visit& earlier : visits_) last_visit_[earlier.item.node] = -1;
+  visits_.clear();
+  items_.clear();
+  callers_.clear();
+  while (!pending_.empty()) {
+    const Item item = pending_.back();
+    pending_.pop_back();
+    if (visit(item, budget)) expand(item, budget);
+  }
+  budget.spend(classes_ / 4 + std::ssize(items_) + std::ssize(callers_));
+  if (!callers_.empty()) {
+    sort_distinct(callers_);
+    const int32_t list = caller_lists_.intern(callers_);
+    for (Item& item : items_) {
+      if (item.callers == kCallersHere) item.callers = list;
+    }
+  }
+  return intern_items();
+}
+
+// Returns whether the item is new.
+bool StateTable::visit(const Item& item, Budget& budget) {
+  int64_t compared = 0;
+  int32_t index = last_visit_[item.node];
+  for (; index >= 0 && visits_[index].item != item; index = visits_[index].previous) ++compared;
+  budget.spend(1 + compared / 8);
+  if (index >= 0) return false;
+  visits_.push_back({item, last_visit_[item.node]});
+  last_visit_[item.node] = static_cast<int32_t>(visits_.size() - 1);
+  return true;
+}
+
+void StateTable::expand(const Item& item, Budget& budget) {
+  const Node& node = network_.nodes[item.node];
+  const bool counts_edges = node.counter.unit == Counter::Unit::kEdges;
+  if (counts_edges && item.count > node.counter.max) return;
+  budget.spend(node.edge_count / 16);
+  bool reads = false;
+  for (const Edge& edge : network_.edges_of(node)) {
+    const Item next = moved(item, edge);
+    if (counts_edges && next.count > network_.nodes[next.node].counter.max) continue;
+    if (edge.kind == Edge::Kind::kEmpty) {
+      pending_.push_back(next);
+    } else if (edge.kind == Edge::Kind::kCall) {
+      callers_.push_back({edge.operand, next});
+      pending_.push_back({.node = edge.operand, .rule = edge.operand, .callers = kCallersHere});
+      if (network_.nodes[edge.operand].nullable && !counts_edges) pending_.push_back(next);
+    } else {
+      reads = true;
+    }
+  }
+  if (reads && item.count <= node.counter.max) items_.push_back(item);
+  if (node.final && item.count >= node.counter.min) resume_callers(item, budget);
+}
+
+void StateTable::resume_callers(const Item& item, Budget& budget) {
+  if (item.callers == kCallersHere) return;  // the rule is nullable, so they have gone on already
+  if (item.callers == kNoCallers) return items_.push_back({.node = kAccepting});
+  const auto callers =
+      std::ranges::equal_range(caller_lists_[item.callers], item.rule, {}, &Caller::called);
+  budget.spend(std::ssize(callers));
+  for (const Caller& caller : callers) {
+    pending_.push_back(caller.resume);
+    if (caller.resume.callers == kCallersHere) pending_.back().callers = item.callers;
+  }
+}
+
+StateId StateTable::intern_items() {
+  sort_distinct(items_);
+  const StateId state = states_.intern(items_);
+  transitions_.resize(states_.size() * classes_, kUnknown);
+  return state;
+}
+
+}  // namespace tacit::grammar

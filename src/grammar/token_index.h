@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "grammar/char_set.h"
+#include "grammar/state_table.h"
+#include "grammar/token_mask.h"
+
+namespace tacit {
+class Tokenizer;
+}
+
+namespace tacit::grammar {
+
+// A vocabulary, arranged to find the tokens that a state allows.
+//
+// A walk over a trie of the tokens leaves a branch at its first forbidden byte, so it is quick
+// where little is allowed. Where nearly everything is, as in a string, the "plain" tokens are taken
+// from a ready-made mask, and the walk covers only the few others.
+class TokenIndex {
+ public:
+  explicit TokenIndex(const Tokenizer& tokenizer);
+
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  bool is_special(TokenId token) const { return special_.allows(token); }
+
+  // The longest special token that `text` starts with.
+  std::optional<TokenId> leading_special(std::string_view text) const;
+
+  TokenMask allowed(StateTable& table, StateId state, Budget& budget) const;
+
+ private:
+  static constexpr TokenId kNoToken = -1;
+
+  // A trie is its nodes in depth-first order.
+  struct TrieNode {
+    TokenId token = kNoToken;  // that ends with this byte
+    int32_t end = 0;           // of the nodes below it
+    uint32_t depth : 24 = 0;
+    uint32_t byte : 8 = 0;
+  };
+  using Trie = std::vector<TrieNode>;
+
+  Trie make_trie(std::span<const TokenId> sorted) const;
+  std::optional<int> plain_reach(StateTable& table, StateId state, Budget& budget) const;
+
+  const Tokenizer& tokenizer_;
+  TokenMask special_;
+  size_t longest_ = 0;  // token, in bytes
+  Trie special_tokens_;
+  Trie text_tokens_;
+  Trie unplain_tokens_;
+  std::vector<BytePattern> plain_patterns_;
+  std::vector<TokenMask> plain_up_to_;  // [characters]
+};
+
+}  // namespace tacit::grammar
