@@ -13,6 +13,7 @@
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/tiktoken.h"
 #include "checkpoint/vocabulary_readers.h"
 
 namespace tacit {
@@ -66,7 +67,12 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
   const JsonObject json = JsonObject::read(folder / "config.json");
   ModelConfig config = read_json_config(json);
   Checkpoint model(Format::kSafetensors, read_safetensors_folder(folder));
-  if (model.tensors_.has(model.spelling("output.weight"))) config.tied_embeddings = false;
+  const bool nested = model.tensors_.has("language_model.model.embed_tokens.weight");
+  model.layout_ = {.prefix = nested ? "language_model." : "",
+                   .quantisation = read_quantisation(json)};
+  for (const char* output : {"lm_head.weight", "lm_head.weight_packed"}) {
+    if (model.tensors_.has(model.layout_.prefix + output)) config.tied_embeddings = false;
+  }
   model.config_ = std::move(config);
   model.vocabulary_ = read_hf_vocabulary(folder);
   model.fit_vocabulary();
@@ -77,15 +83,12 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
 }
 
 Tensor Checkpoint::tensor(std::string_view name, const Shape& shape) const {
-  return tensors_.get(spelling(name), shape);
+  if (format_ == Format::kGguf) return assemble_from_gguf(tensors_, config_, name, shape);
+  return assemble_from_safetensors(tensors_, layout_, config_, name, shape);
 }
 
 std::string Checkpoint::fingerprint() const {
   return model_fingerprint(config_, tensors_);
-}
-
-std::string Checkpoint::spelling(std::string_view gguf_name) const {
-  return format_ == Format::kGguf ? std::string(gguf_name) : safetensors_name(gguf_name);
 }
 
 // Some copies of Llama 2 add a "<pad>" for which the embedding has no row.
@@ -108,8 +111,10 @@ Vocabulary read_vocabulary(const fs::path& path) {
     const fs::path model = is_present(path / "tokenizer.json") ? path : locate_model(path);
     return is_folder(model) ? read_hf_vocabulary(model) : read_vocabulary(model);
   }
-  if (path.extension() == ".json" && path.filename() != "config.json")
+  if (path.filename() == kTiktokenFile ||
+      (path.extension() == ".json" && path.filename() != "config.json")) {
     return read_hf_vocabulary(path);
+  }
   if (is_hf_file(path)) return read_hf_vocabulary(folder_of(path));
   return read_gguf_vocabulary(open_first_shard(path));
 }

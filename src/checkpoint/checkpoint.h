@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "checkpoint/assembly/model_tensors.h"
 #include "checkpoint/model_source.h"
 #include "checkpoint/tensor_table.h"
 #include "tokenizer/vocabulary.h"
@@ -60,19 +61,19 @@ class Checkpoint final : public ModelSource {
   static Checkpoint open_gguf(const std::filesystem::path& any_shard);
   static Checkpoint open_safetensors(const std::filesystem::path& folder);
 
-  std::string spelling(std::string_view gguf_name) const;
   void fit_vocabulary();
 
   Format format_;
   TensorTable tensors_;
+  SafetensorsLayout layout_;
   ModelConfig config_;
   Vocabulary vocabulary_;
   GenerationDefaults generation_defaults_;
   ChatFormat chat_format_;
 };
 
-// Only the vocabulary of the model at `path`, which may also be a GGUF without weights or a
-// tokenizer.json.
+// Only the vocabulary of the model at `path`, which may also be a GGUF without weights, a
+// tokenizer.json or a tiktoken.model.
 Vocabulary read_vocabulary(const std::filesystem::path& path);
 
 }  // namespace tacit

@@ -14,6 +14,7 @@ void check_rope(const RopeConfig& rope, int64_t dims, std::string_view file) {
   if (!std::ranges::all_of(rope.frequencies, [](float f) { return std::isfinite(f); })) {
     fail("{}: the rope settings give a frequency that is not finite", file);
   }
+  if (!std::isnormal(rope.magnitude)) fail("{}: the rope settings give no usable magnitude", file);
 }
 
 void check_attention(const GroupedAttentionConfig& attention, const ModelConfig& config,
@@ -39,6 +40,7 @@ void check_attention(const LatentAttentionConfig& attention, const ModelConfig& 
       fail("{}: cached keys need an even number of dimensions, not {}", file, width);
   }
   if (!attention.indexer) return;
+  if (attention.q_rank == 0) fail("{}: an indexer needs a q_lora_rank, and there is none", file);
   if (attention.indexer->head_dim < attention.rope_dim) {
     fail("{}: an indexer head of {} dimensions cannot hold {} rope dimensions", file,
          attention.indexer->head_dim, attention.rope_dim);
@@ -55,6 +57,9 @@ void check_experts(const ExpertsConfig& experts, std::string_view file) {
     fail("{}: {} experts do not form {} equal groups of two or more", file, experts.count,
          experts.groups);
   }
+  if (experts.gating == ExpertsConfig::Gating::kSoftmax && experts.groups_used < experts.groups) {
+    fail("{}: softmax routing within groups, as in DeepSeek-V2, is not supported", file);
+  }
   if (experts.groups_used > experts.groups) {
     fail("{}: a token cannot use {} of {} expert groups", file, experts.groups_used,
          experts.groups);
@@ -70,6 +75,9 @@ void check_consistency(const ModelConfig& config, const std::filesystem::path& s
   const std::string_view file = source.native();
   std::visit([&](const auto& attention) { check_attention(attention, config, file); },
              config.attention);
+  if (!std::isnormal(config.attention_scale)) {
+    fail("{}: the rope settings give no usable attention scale", file);
+  }
   if (config.experts) check_experts(*config.experts, file);
 }
 

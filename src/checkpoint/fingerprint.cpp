@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/files.h"
+#include "checkpoint/stored_tensor.h"
 
 namespace tacit {
 namespace {
@@ -85,7 +86,7 @@ std::string model_fingerprint(const ModelConfig& config, const TensorTable& tens
 
   std::string text = describe(config);
   for (const auto& [name, tensor] : tensors) {
-    text += fmt::format("{} {} {} {:x}\n", name, block_layout(tensor.type).name, tensor.shape,
+    text += fmt::format("{} {} {} {:x}\n", name, type_name(tensor), tensor.shape,
                         hash_samples(tensor, stride));
   }
   const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "checkpoint/config_readers.h"
 #include "checkpoint/generation_readers.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/json_file.h"
@@ -85,7 +86,7 @@ GenerationDefaults read_hf_generation_defaults(const JsonObject& config,
       JsonObject::read_if_present(config.path().parent_path() / "generation_config.json");
   GenerationDefaults defaults = read_sampling(generation, kJsonKeys);
   constexpr std::string_view kKey = "eos_token_id";
-  for (const JsonObject& json : {generation, config}) {
+  for (const JsonObject& json : {generation, config, language_config(config)}) {
     if (!json.has(kKey)) continue;
     for (const int64_t id : json.get<std::vector<int64_t>>(kKey)) {
       add_stop_token(checked_id(json, kKey, id, id_count), defaults);

@@ -42,7 +42,7 @@ struct IndexerConfig {
 
 // Multi-head latent attention (MLA).
 struct LatentAttentionConfig {
-  int64_t q_rank = 0;
+  int64_t q_rank = 0;  // 0: queries come straight from the input
   int64_t kv_rank = 0;
   int64_t nope_dim = 0;  // of a query head; rope_dim more follow
   int64_t rope_dim = 0;

@@ -21,4 +21,19 @@ struct Llama3Scaling {
 
 void apply_scaling(const Llama3Scaling& scaling, std::span<float> frequencies);
 
+// YaRN slows the couples that turn fewer than `beta_slow` times in the original context by
+// `factor`, keeps those that turn more than `beta_fast` times, and blends in between.
+struct YarnScaling {
+  float factor = 1;
+  float original_context = 0;
+  float beta_fast = 32;
+  float beta_slow = 1;
+  bool whole_couples = true;  // round the ends of the blend outwards
+};
+
+std::vector<float> yarn_frequencies(float theta, int64_t dims, const YarnScaling& scaling);
+
+// What YaRN multiplies queries and keys by. `slope` is a tenth of DeepSeek's "mscale".
+float yarn_gain(float factor, float slope = 0.1F);
+
 }  // namespace tacit

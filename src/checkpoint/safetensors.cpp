@@ -1,7 +1,6 @@
 #include "checkpoint/safetensors.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstring>
 #include <map>
@@ -22,25 +21,6 @@ namespace fs = std::filesystem;
 constexpr std::string_view kSingleFile = "model.safetensors";
 constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
-
-// GGUF's name for each dot-separated part of a tensor's name, then transformers'.
-constexpr auto kNameParts = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"token_embd", "model.embed_tokens"},
-    {"output_norm", "model.norm"},
-    {"output", "lm_head"},
-    {"blk", "model.layers"},
-    {"attn_norm", "input_layernorm"},
-    {"attn_q", "self_attn.q_proj"},
-    {"attn_k", "self_attn.k_proj"},
-    {"attn_v", "self_attn.v_proj"},
-    {"attn_q_norm", "self_attn.q_norm"},
-    {"attn_k_norm", "self_attn.k_norm"},
-    {"attn_output", "self_attn.o_proj"},
-    {"ffn_norm", "post_attention_layernorm"},
-    {"ffn_gate", "mlp.gate_proj"},
-    {"ffn_up", "mlp.up_proj"},
-    {"ffn_down", "mlp.down_proj"},
-});
 
 // The JSON that follows the file's 8-byte length.
 std::string_view header_text(const MappedFile& file) {
@@ -68,7 +48,8 @@ Tensor read_tensor(const JsonObject& header, const std::string& name,
   Tensor tensor = map_tensor({.name = name,
                               .type_name = entry.get<std::string>("dtype"),
                               .shape = entry.get<Shape>("shape"),
-                              .offset = static_cast<uint64_t>(offsets[0])},
+                              .offset = static_cast<uint64_t>(offsets[0]),
+                              .size = static_cast<uint64_t>(offsets[1] - offsets[0])},
                              file, data_start);
   if (const int64_t size = offsets[1] - offsets[0]; size != std::ssize(tensor.data)) {
     reject_tensor(tensor, fmt::format("has {} bytes, but its shape {} needs {}", size,
@@ -142,16 +123,6 @@ TensorTable read_safetensors_folder(const fs::path& folder) {
     }
   }
   return tensors;
-}
-
-std::string safetensors_name(std::string_view gguf_name) {
-  const size_t dot = gguf_name.find('.');
-  std::string_view part = gguf_name.substr(0, dot);
-  for (const auto& [gguf_part, transformers_part] : kNameParts) {
-    if (part == gguf_part) part = transformers_part;
-  }
-  if (dot == std::string_view::npos) return std::string(part);
-  return fmt::format("{}.{}", part, safetensors_name(gguf_name.substr(dot + 1)));
 }
 
 }  // namespace tacit

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "checkpoint/tensor.h"
@@ -20,8 +18,5 @@ bool has_safetensors(const std::filesystem::path& folder);
 // The tensors of model.safetensors; failing that, of the files that the index names; failing that,
 // of every safetensors file in `folder`.
 TensorTable read_safetensors_folder(const std::filesystem::path& folder);
-
-// What transformers calls the tensor that GGUF calls `gguf_name`.
-std::string safetensors_name(std::string_view gguf_name);
 
 }  // namespace tacit

@@ -21,6 +21,7 @@ struct Bounds {
 constexpr Bounds kCount{1, 1 << 14};  // layers, heads, experts, and the dimensions of a head
 constexpr Bounds kCountOrZero{0, kCount.max};
 constexpr Bounds kWidth{1, 1 << 22};  // a side of a matrix
+constexpr Bounds kWidthOrZero{0, kWidth.max};
 constexpr Bounds kPositions{1, 1 << 30};
 
 // Without a `fallback`, the key is required.

@@ -26,42 +26,34 @@ std::optional<int64_t> count_values(const Shape& shape) {
   return values;
 }
 
-std::string supported_type_names() {
-  std::vector<std::string_view> names;
-  for (const WeightType type : all_weight_types()) names.push_back(block_layout(type).name);
-  return fmt::format("{}", fmt::join(names, ", "));
-}
-
 }  // namespace
 
 Tensor map_tensor(StoredTensor stored, const std::shared_ptr<const MappedFile>& file,
                   uint64_t data_start) {
   const std::string& path = file->path().native();
   const std::optional<WeightType> type = find_weight_type(stored.type_name);
-  if (!type) {
-    fail("{}: tensor {} has the unsupported type {} (supported: {})", path, stored.name,
-         stored.type_name, supported_type_names());
-  }
+  if (stored.type_name.empty()) fail("{}: tensor {} has no type", path, stored.name);
   const std::optional<int64_t> values = count_values(stored.shape);
   if (!values) {
     fail("{}: tensor {} has the impossible shape {}", path, stored.name, shape_text(stored.shape));
   }
-  const BlockLayout& layout = block_layout(*type);
+  const BlockLayout& layout = block_layout(type.value_or(WeightType::kF32));
   if ((stored.shape.empty() ? 1 : stored.shape.back()) % layout.values != 0) {
     fail("{}: tensor {} has shape {}, but a row of {} is a multiple of {} values", path,
          stored.name, shape_text(stored.shape), layout.name, layout.values);
   }
-  const auto size = static_cast<uint64_t>(stored_bytes(*type, *values));
+  const auto size = type ? static_cast<uint64_t>(stored_bytes(*type, *values)) : stored.size;
   const auto data = file->bytes().subspan(std::min<uint64_t>(data_start, file->bytes().size()));
   if (stored.offset > data.size() || size > data.size() - stored.offset) {
     fail("{}: truncated: tensor {} needs {} bytes at offset {}, but the file has {} bytes of data",
          path, stored.name, size, stored.offset, data.size());
   }
   return {.name = std::move(stored.name),
-          .type = *type,
+          .type = type.value_or(WeightType::kF32),
           .shape = std::move(stored.shape),
           .data = data.subspan(stored.offset, size),
-          .file = file};
+          .file = file,
+          .foreign_type = type ? "" : stored.type_name};
 }
 
 void reject_overlaps(std::span<const Tensor> tensors) {
@@ -77,6 +69,10 @@ void reject_overlaps(std::span<const Tensor> tensors) {
       fail("{}: tensors {} and {} overlap", after.file->path().string(), before.name, after.name);
     }
   }
+}
+
+std::string_view type_name(const Tensor& tensor) {
+  return tensor.foreign_type.empty() ? block_layout(tensor.type).name : tensor.foreign_type;
 }
 
 std::string shape_text(const Shape& shape) {

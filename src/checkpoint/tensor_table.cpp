@@ -1,5 +1,7 @@
 #include "checkpoint/tensor_table.h"
 
+#include <cmath>
+
 #include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/stored_tensor.h"
@@ -28,15 +30,38 @@ const Tensor& TensorTable::get(std::string_view name) const {
 
 const Tensor& TensorTable::get(std::string_view name, const Shape& shape) const {
   const Tensor& tensor = get(name);
-  if (tensor.shape != shape) {
-    reject_tensor(tensor, fmt::format("has shape {}, expected {}", shape_text(tensor.shape),
-                                      shape_text(shape)));
+  if (!tensor.foreign_type.empty()) {
+    reject_tensor(tensor, fmt::format("has the unsupported type {}", tensor.foreign_type));
   }
+  require_shape(tensor, shape);
   return tensor;
 }
 
 void reject_tensor(const Tensor& tensor, std::string_view problem) {
   fail("{}: tensor {} {}", tensor.file->path().string(), tensor.name, problem);
+}
+
+void require_shape(const Tensor& tensor, const Shape& shape) {
+  if (tensor.shape == shape) return;
+  reject_tensor(tensor, fmt::format("has shape {}, expected {}", shape_text(tensor.shape),
+                                    shape_text(shape)));
+}
+
+void require_size(const Tensor& tensor, int64_t bytes) {
+  if (std::ssize(tensor.data) == bytes) return;
+  reject_tensor(tensor, fmt::format("has {} bytes, but its shape {} needs {}", tensor.data.size(),
+                                    shape_text(tensor.shape), bytes));
+}
+
+std::vector<float> read_factors(const TensorTable& tensors, std::string_view name, int64_t count) {
+  const bool scalar = count == 1 && tensors.get(name).shape.empty();
+  const Tensor& tensor = tensors.get(name, scalar ? Shape{} : Shape{count});
+  std::vector<float> factors(count);
+  tensor.decode_rows(0, factors);
+  for (const float factor : factors) {
+    if (!std::isfinite(factor)) reject_tensor(tensor, fmt::format("holds the scale {}", factor));
+  }
+  return factors;
 }
 
 }  // namespace tacit

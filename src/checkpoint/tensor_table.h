@@ -31,6 +31,8 @@ class TensorTable {
   auto end() const { return tensors_.end(); }
 
   const Tensor& get(std::string_view name) const;
+
+  // It must also be of a WeightType.
   const Tensor& get(std::string_view name, const Shape& shape) const;
 
   // From now on, `watcher` is told of each tensor that get() finds.
@@ -44,5 +46,13 @@ class TensorTable {
 
 // Throws an Error that reads "FILE: tensor NAME PROBLEM".
 [[noreturn]] void reject_tensor(const Tensor& tensor, std::string_view problem);
+
+void require_shape(const Tensor& tensor, const Shape& shape);
+
+// Its data must be of the size, `bytes`, that its type and shape give.
+void require_size(const Tensor& tensor, int64_t bytes);
+
+// The values of a small tensor of scales, which must number `count` and be finite.
+std::vector<float> read_factors(const TensorTable& tensors, std::string_view name, int64_t count);
 
 }  // namespace tacit

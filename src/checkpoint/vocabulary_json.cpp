@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
+#include "checkpoint/tiktoken.h"
 #include "checkpoint/vocabulary_json_parser.h"
 #include "checkpoint/vocabulary_readers.h"
 #include "tokenizer/presets.h"
@@ -342,19 +343,32 @@ TokenizerJson parse_tokenizer(const std::filesystem::path& path) {
   return file;
 }
 
-}  // namespace
-
-Vocabulary read_hf_vocabulary(const std::filesystem::path& folder_or_tokenizer_json) {
-  std::filesystem::path path = folder_or_tokenizer_json;
-  std::error_code ignored;
-  if (is_directory(path, ignored)) path /= "tokenizer.json";
+Vocabulary read_tokenizer_json(const std::filesystem::path& path) {
   Vocabulary vocabulary{.source = path.string()};
   TokenizerJson file = parse_tokenizer(path);
   naming(path, [&] { read_tokenizer(file, vocabulary); });
-  if (is_present(path.replace_filename("tokenizer_config.json"))) {
+  return vocabulary;
+}
+
+std::filesystem::path vocabulary_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!is_directory(path, ignored)) return path;
+  const bool tiktoken = !is_present(path / "tokenizer.json") && is_present(path / kTiktokenFile);
+  return path / (tiktoken ? kTiktokenFile : "tokenizer.json");
+}
+
+}  // namespace
+
+Vocabulary read_hf_vocabulary(const std::filesystem::path& folder_or_file) {
+  std::filesystem::path path = vocabulary_file(folder_or_file);
+  const bool tiktoken = path.filename() == kTiktokenFile;
+  Vocabulary vocabulary = tiktoken ? read_tiktoken(path) : read_tokenizer_json(path);
+  // A tiktoken file has no special tokens, so it cannot do without its config.
+  if (is_present(path.replace_filename("tokenizer_config.json")) || tiktoken) {
     const json config = read_json_file(path);
     naming(path, [&] { read_config(config, vocabulary); });
   }
+  if (tiktoken) vocabulary.scores.resize(vocabulary.size());
   return vocabulary;
 }
 

@@ -17,7 +17,7 @@ Vocabulary read_gguf_vocabulary(const GgufFile& file);
 // Empty too where the converter wrote -1, signed or not, for a token that the model lacks.
 std::optional<int64_t> find_gguf_token_id(const GgufFile& file, std::string_view key);
 
-// Reads tokenizer.json, and the tokenizer_config.json beside it if there is one.
-Vocabulary read_hf_vocabulary(const std::filesystem::path& folder_or_tokenizer_json);
+// Reads tokenizer.json or else tiktoken.model, and the tokenizer_config.json beside it.
+Vocabulary read_hf_vocabulary(const std::filesystem::path& folder_or_file);
 
 }  // namespace tacit

@@ -16,11 +16,11 @@ class AttentionLayers {
   virtual void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const = 0;
 };
 
-// llama, qwen2 and qwen3.
+// Llama and Qwen.
 std::unique_ptr<AttentionLayers> make_grouped_attention(const ModelConfig& config,
                                                         const Weights& weights, int64_t most_rows);
 
-// GLM-5.
+// GLM, DeepSeek and Kimi.
 std::unique_ptr<AttentionLayers> make_latent_attention(const ModelConfig& config,
                                                        const Weights& weights, int64_t most_rows);
 

@@ -50,7 +50,7 @@ struct Vocabulary {
   std::vector<TokenType> types;
   std::vector<SpecialTokenRule> special_rules;
 
-  // Each is "left right", the best first. A SentencePiece vocabulary may instead have a score for
+  // Each is "left right", the best first. SentencePiece and tiktoken instead have a score for
   // each id: any two tokens that spell a third then merge, the highest score first.
   std::vector<std::string> merges;
   std::vector<float> scores;

@@ -47,6 +47,12 @@ TEST(CheckpointConformance, FilesOfOneModelAgree) {
   SKIP_WITHOUT_FIXTURES();
   for (const auto& [model, other] : {std::pair{"glm5-tiny", "split"},
                                      {"glm52-tiny", "model-bf16-dup-indexer.gguf"},
+                                     {"glm5-tiny", "hf"},
+                                     {"glm52-tiny", "hf"},
+                                     {"deepseek3-tiny", "hf"},
+                                     {"deepseek3-tiny", "model-bf16-legacy.gguf"},
+                                     {"deepseek32-tiny", "hf"},
+                                     {"qwen3moe-tiny", "hf"},
                                      {"qwen2-tiny", "hf"},
                                      {"qwen3-tiny", "hf"}}) {
     SCOPED_TRACE(model);

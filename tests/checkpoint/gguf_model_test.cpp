@@ -27,7 +27,7 @@ GgufWriter model(const std::string& architecture, const Changes& changes = {}) {
                   {"attention.head_count", u32(4)}, {"attention.layer_norm_rms_epsilon", f32(1e-5)},
                   {"rope.freq_base", f32(100)}};
   const bool glm = architecture == "glm-dsa";
-  if (glm) {
+  if (glm || architecture.starts_with("deepseek")) {
     keys.insert({{"attention.q_lora_rank", u32(8)},
                  {"attention.kv_lora_rank", u32(8)},
                  {"attention.key_length_mla", u32(12)},
@@ -162,6 +162,32 @@ TEST(GgufModel, ScalesRope) {
   EXPECT_THAT([&] { open(zero_divisors); }, fails_with("frequency that is not finite"));
 }
 
+TEST(GgufModel, TellsTheTwoKindsOfYarnApart) {
+  Changes yarn = {{"rope.scaling.type", text("yarn")},
+                  {"rope.scaling.factor", f32(4)},
+                  {"rope.scaling.original_context_length", u32(32)}};
+  const float gain = 1 + 0.1F * std::log(4.0F);
+  const ModelConfig qwen = open(model("qwen3", yarn)).config();
+  EXPECT_THAT(qwen.rope.frequencies, Pointwise(FloatEq(), {1.0F, 0.025F}));
+  EXPECT_FLOAT_EQ(qwen.rope.magnitude, gain);
+  EXPECT_FLOAT_EQ(qwen.attention_scale, 0.5);
+
+  yarn["rope.scaling.yarn_log_multiplier"] = f32(0.1F);
+  const ModelConfig deepseek = open(model("deepseek2", yarn)).config();
+  EXPECT_EQ(deepseek.rope.frequencies, qwen.rope.frequencies);
+  EXPECT_EQ(deepseek.rope.magnitude, 1);
+  EXPECT_FLOAT_EQ(deepseek.attention_scale, gain * gain / std::sqrt(12.0F));
+}
+
+TEST(GgufModel, TellsAnUnstatedGatingFromTheRoutersBias) {
+  GgufWriter writer = model("deepseek2", {{"leading_dense_block_count", typed<uint8_t>(0, 1)}});
+  EXPECT_EQ(open(writer).config().experts->gating, ExpertsConfig::Gating::kSoftmax);
+  EXPECT_FALSE(open(writer).config().experts->biased);
+  writer.add("blk.1.exp_probs_b.bias", {8});
+  EXPECT_EQ(open(writer).config().experts->gating, ExpertsConfig::Gating::kSigmoid);
+  EXPECT_TRUE(open(writer).config().experts->biased);
+}
+
 TEST(GgufModel, ReadsHowToGenerate) {
   const Checkpoint qwen =
       open(model("qwen3", {{"general.sampling.temp", f32(0.5)},
@@ -200,12 +226,16 @@ TEST(GgufModel, RefusesBadSettingsByName) {
       {"llama", {{"tokenizer.ggml.eot_token_id", u32(6)}}, "eot_token_id names token 6"},
       {"llama", {{"general.sampling.top_p", f32(2)}}, "top_p is 2"},
       {"qwen2", {{"rope.freq_base", ""}}, "rope.freq_base is missing"},
-      {"qwen3", {{"rope.scaling.type", text("yarn")}}, "rope.scaling.type is yarn"},
+      {"qwen3", {{"rope.scaling.type", text("longrope")}}, "rope.scaling.type is longrope"},
       {"glm-dsa", {{"nextn_predict_layers", u32(8)}}, "nextn_predict_layers is 8"},
       {"glm-dsa", {{"attention.key_length_mla", u32(4)}}, "wider than its 4 rope"},
       {"glm-dsa", {{"attention.indexer.key_length", u32(2)}}, "cannot hold 4 rope"},
       {"glm-dsa", {{"attention.indexer.types", array({boolean(true)})}}, "1 entries for 8 layers"},
-      {"glm-dsa", {{"expert_gating_func", u32(1)}}, "softmax"},
+      {"glm-dsa", {{"expert_gating_func", u32(3)}}, "expert_gating_func is 3"},
+      {"deepseek2", {{"attention.temperature_scale", f32(0.5)}}, "temperature_scale is 0.5"},
+      {"deepseek2",
+       {{"expert_group_count", u32(2)}, {"expert_group_used_count", u32(1)}},
+       "softmax routing within groups"},
       {"glm-dsa", {{"expert_used_count", u32(9)}}, "9 of 8 eligible"},
       {"glm-dsa",
        {{"expert_group_count", u32(3)}, {"expert_group_used_count", u32(1)}},

@@ -126,11 +126,20 @@ TEST_F(Gguf, NamesDamagedHeaders) {
   }
 }
 
+TEST_F(Gguf, RefusesAnUnsupportedTypeOnlyWhenItIsUsed) {
+  for (const auto& type : {std::pair{15U, "Q8_K"}, {28U, "F64"}, {139U, "id 139"}}) {
+    GgufWriter writer = two_tensors();
+    writer.add("odd", {256});
+    writer.tensors.back().type = type.first;
+    const TensorTable tensors = read_gguf_tensors(open(writer.bytes()));
+    EXPECT_THAT([&] { tensors.get("odd", {256}); },
+                fails_with("model.gguf: tensor odd has the unsupported type", type.second));
+  }
+}
+
 TEST_F(Gguf, NamesDamagedTensors) {
   const std::pair<GgufWriter::Entry, const char*> cases[] = {
-      {{"odd", {256}, 15}, "odd has the unsupported type Q8_K"},
-      {{"odd", {64}, 28}, "unsupported type F64"},
-      {{"odd", {256}, 139}, "unsupported type id 139"},
+      {{"odd", {256}, 139, 1 << 20}, "truncated: tensor odd"},
       {{"odd", {8, 32}, 12}, "a row of Q4_K is a multiple of 256"},
       {{"odd", {1LL << 32, 1LL << 32}}, "impossible shape"},
       {{"odd", {-1}}, "impossible shape"},

@@ -39,8 +39,8 @@ TEST(Safetensors, NamesDamage) {
       {"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"},
       {counted("{\"a\""), "not valid JSON"},
       {counted("[]"), "not a JSON object"},
-      {one_tensor("a", R"("dtype": "F8_E4M3", "shape": [16], "data_offsets": [0, 16])"),
-       "a has the unsupported type F8_E4M3"},
+      {one_tensor("a", R"("dtype": "U8", "shape": [32], "data_offsets": [0, 32])"), "truncated"},
+      {one_tensor("a", R"("dtype": "", "shape": [4], "data_offsets": [0, 16])"), "a has no type"},
       {one_tensor("a", R"("dtype": "F32", "shape": [8], "data_offsets": [0, 32])"), "truncated"},
       {one_tensor("a", R"("dtype": "F32", "shape": [2], "data_offsets": [0, 16])"), "needs 8"},
       {one_tensor("a", R"("dtype": "F32", "shape": [-4], "data_offsets": [0, 16])"), "impossible"},
@@ -56,6 +56,15 @@ TEST(Safetensors, NamesDamage) {
     const fs::path file = folder.write("bad.safetensors", bytes);
     EXPECT_THAT([&] { read_safetensors_file(file); }, fails_with("bad.safetensors", cause));
   }
+}
+
+TEST(Safetensors, RefusesAnUnsupportedTypeOnlyWhenItIsUsed) {
+  const TempDir folder;
+  folder.write("model.safetensors",
+               one_tensor("a", R"("dtype": "F8_E5M2", "shape": [16], "data_offsets": [0, 16])"));
+  const TensorTable tensors = read_safetensors_folder(folder.path());
+  EXPECT_THAT([&] { tensors.get("a", {16}); },
+              fails_with("model.safetensors", "a has the unsupported type F8_E5M2"));
 }
 
 TEST(Safetensors, FollowsTheIndex) {
@@ -222,7 +231,7 @@ TEST_F(HfModel, RefusesBadSettingsByName) {
       {R"({"hidden_act": "gelu"})", "hidden_act is gelu"},
       {R"({"mlp_bias": true})", "mlp_bias is true"},
       {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor is 0.5"},
-      {R"({"rope_scaling": {"rope_type": "yarn"}})", "rope_scaling.rope_type is yarn"},
+      {R"({"rope_scaling": {"rope_type": "longrope"}})", "rope_scaling.rope_type is longrope"},
       {R"({"rope_scaling": {"factor": 0}})", "rope_scaling.factor is 0"},
       {R"({"quantization_config": {"quant_method": "awq"}})", "quantization_config asks for awq"},
       {R"({"layer_types": ["full_attention", "sliding_attention"]})", "has sliding_attention"},

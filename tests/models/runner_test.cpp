@@ -45,11 +45,17 @@ TEST_P(TinyModel, ChunkingBatchingAndThreadsChangeNoBit) {
   EXPECT_TRUE(run_in_chunks(checkpoint, {.threads = 1}, {cases[4]}, 1)[0] == together[4]);
 }
 
+TEST_P(TinyModel, LeavingTheWeightsInTheirFilesChangesNoBit) {
+  EXPECT_TRUE(run_in_chunks(checkpoint, {.threads = 2, .weight_memory_bytes = 0}, cases, 128) ==
+              run_in_chunks(checkpoint, {.threads = 2}, cases, 128));
+}
+
 INSTANTIATE_TEST_SUITE_P(Files, TinyModel,
                          ::testing::Values("glm5-tiny/split/model-bf16-00002-of-00003.gguf",
                                            "glm52-tiny/model-bf16.gguf", "llama-tiny/hf",
                                            "llama-tiny/model-bf16.gguf",
-                                           "qwen3-tiny/model-bf16.gguf"));
+                                           "qwen3-tiny/model-bf16.gguf", "deepseek32-nvfp4/hf",
+                                           "glm47-flash/hf", "kimi-int4/hf", "qwen3moe-int4/hf"));
 
 }  // namespace
 }  // namespace tacit::test

@@ -1,0 +1,125 @@
+#include "checkpoint/assembly/quantised_matrix.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include "base/arithmetic.h"
+#include "checkpoint/assembly/coded_rows.h"
+#include "checkpoint/stored_tensor.h"
+
+namespace tacit {
+namespace {
+
+using Code = CodedMatrix::Code;
+
+// Weights that no block type fits become F32, four to eight times their size, up to this many.
+constexpr int64_t kMostWidenedValues = 1 << 26;
+
+// `type` is safetensors' name for a type that is no WeightType, with `value_bytes` bytes a value.
+const Tensor& require_raw(const Tensor& tensor, std::string_view type, int64_t value_bytes,
+                          const Shape& shape) {
+  if (tensor.foreign_type != type) {
+    reject_tensor(tensor, fmt::format("has the type {}, expected {}", type_name(tensor), type));
+  }
+  require_shape(tensor, shape);
+  require_size(tensor, shape[0] * shape[1] * value_bytes);
+  return tensor;
+}
+
+Shape tile_counts(const CodedMatrix& matrix) {
+  return {divide_up(matrix.rows, matrix.tile_rows), divide_up(matrix.columns, matrix.tile_columns)};
+}
+
+const Tensor& find_float_scales(const TensorTable& tensors, const std::string& name,
+                                const CodedMatrix& matrix) {
+  const Tensor& scales = tensors.get(name, tile_counts(matrix));
+  if (block_layout(scales.type).values > 1) reject_tensor(scales, "must be of a float type");
+  return scales;
+}
+
+// Despite its name, weight_scale_inv multiplies.
+void read_fp8(const TensorTable& tensors, const Quantisation& quantisation,
+              const std::string& module, CodedMatrix& matrix) {
+  if (quantisation.fp8_tile.empty()) {
+    reject_tensor(matrix.codes, "is FP8, but config.json does not ask for block-scaled FP8");
+  }
+  require_raw(matrix.codes, "F8_E4M3", 1, {matrix.rows, matrix.columns});
+  matrix.code = Code::kE4M3;
+  matrix.tile_rows = quantisation.fp8_tile[0];
+  matrix.tile_columns = quantisation.fp8_tile[1];
+  matrix.scales = find_float_scales(tensors, module + ".weight_scale_inv", matrix);
+}
+
+void read_nvfp4(const TensorTable& tensors, const std::string& module, CodedMatrix& matrix) {
+  require_raw(matrix.codes, "U8", 1, {matrix.rows, divide_up(matrix.columns, 2)});
+  matrix.code = Code::kE2M1;
+  matrix.tile_columns = 16;
+  matrix.scales =
+      require_raw(tensors.get(module + ".weight_scale"), "F8_E4M3", 1, tile_counts(matrix));
+}
+
+// ModelOpt stores the factor of a whole NVFP4 matrix, and compressed-tensors its reciprocal.
+float read_nvfp4_factor(const TensorTable& tensors, const std::string& module, bool packed) {
+  if (!packed) return read_factors(tensors, module + ".weight_scale_2", 1)[0];
+  const std::string name = module + ".weight_global_scale";
+  const float factor = 1 / read_factors(tensors, name, 1)[0];
+  if (!std::isfinite(factor)) reject_tensor(tensors.get(name), "is too small to divide by");
+  return factor;
+}
+
+void read_int4(const TensorTable& tensors, const Quantisation& quantisation,
+               const std::string& module, CodedMatrix& matrix) {
+  const std::vector<int64_t>& groups = quantisation.int4_groups;
+  if (groups.empty()) {
+    reject_tensor(matrix.codes, "holds packed integers, but config.json does not ask for INT4");
+  }
+  require_raw(matrix.codes, "I32", 4, {matrix.rows, divide_up(matrix.columns, 8)});
+  const std::string name = module + ".weight_scale";
+  const Shape& scale_shape = tensors.get(name).shape;
+  const auto fitting = std::ranges::find_if(groups, [&](int64_t group) {
+    return scale_shape == Shape{matrix.rows, divide_up(matrix.columns, group)};
+  });
+  matrix.code = Code::kInt4;
+  matrix.tile_columns = fitting != groups.end() ? *fitting : groups.front();
+  matrix.scales = find_float_scales(tensors, name, matrix);
+}
+
+// Each of these changes what the codes mean.
+void reject_other_schemes(const TensorTable& tensors, const std::string& module) {
+  for (const char* part : {".weight_zero_point", ".weight_g_idx", ".pre_quant_scale"}) {
+    if (!tensors.has(module + part)) continue;
+    reject_tensor(tensors.get(module + part), "belongs to a quantisation that is not supported");
+  }
+}
+
+}  // namespace
+
+Tensor read_module_matrix(const TensorTable& tensors, const Quantisation& quantisation,
+                          const std::string& module, const Shape& shape, int64_t siblings) {
+  const bool packed = tensors.has(module + ".weight_packed");
+  const std::string name = module + (packed ? ".weight_packed" : ".weight");
+  const Tensor& stored = tensors.get(name);
+  const std::string& type = stored.foreign_type;
+  if (type != "F8_E4M3" && type != "U8" && type != "I32") return tensors.get(name, shape);
+
+  reject_other_schemes(tensors, module);
+  CodedMatrix matrix{.rows = shape[0], .columns = shape[1], .codes = stored};
+  if (type == "F8_E4M3") read_fp8(tensors, quantisation, module, matrix);
+  if (type == "U8") read_nvfp4(tensors, module, matrix);
+  if (type == "I32") read_int4(tensors, quantisation, module, matrix);
+  Tensor tensor = join_codes_and_scales(matrix);
+  if (type == "U8") tensor.scales = {read_nvfp4_factor(tensors, module, packed)};
+
+  if (tensor.type == WeightType::kF32 && shape[0] * shape[1] > kMostWidenedValues / siblings) {
+    reject_tensor(stored, fmt::format("has rows of {} values with a scale of type {} for each {}, "
+                                      "which is not supported at this size; use a GGUF copy",
+                                      matrix.columns, type_name(matrix.scales),
+                                      std::min(matrix.tile_columns, matrix.columns)));
+  }
+  return tensor;
+}
+
+}  // namespace tacit

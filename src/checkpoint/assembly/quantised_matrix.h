@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/quantisation.h"
+#include "checkpoint/tensor_table.h"
+
+namespace tacit {
+
+// The weights of `module`, such as "model.layers.0.mlp.up_proj", in a safetensors model: plain, or
+// joined with their scales. `shape` is {outputs, inputs}, and the model has `siblings` such
+// matrices side by side, counting this one.
+Tensor read_module_matrix(const TensorTable& tensors, const Quantisation& quantisation,
+                          const std::string& module, const Shape& shape, int64_t siblings = 1);
+
+}  // namespace tacit
