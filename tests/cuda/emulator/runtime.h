@@ -159,12 +159,14 @@ template <class Parameter>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameter),
                                std::type_identity_t<Parameter> parameter) {
   static_assert(std::is_trivially_copyable_v<Parameter>);
-  // Its bytes are searched for host pointers, which padding may hold by chance.
+  // Its bytes are searched for host pointers, which padding may hold by chance. GCC 12 clears the
+  // wrong bytes after an array of structs, so the kernel must not get this copy.
+  Parameter searched = parameter;
 #if __has_builtin(__builtin_clear_padding)
-  __builtin_clear_padding(&parameter);
+  __builtin_clear_padding(&searched);
 #endif
   return tacit::emulator::launch(*config, reinterpret_cast<const void*>(kernel), typeid(Parameter),
-                                 std::as_bytes(std::span(&parameter, 1)),
+                                 std::as_bytes(std::span(&searched, 1)),
                                  [=] { kernel(parameter); });
 }
 
