@@ -19,6 +19,10 @@ TEST_PACKAGES=(
   libgmock-dev libgtest-dev python3-venv 'xz-utils|xz'
 )
 
+# A CMake flag that forgets an earlier choice of CUDA targets, such as that of scripts/serve.
+# shellcheck disable=SC2034
+DEFAULT_CUDA='-UTACIT_CUDA*'
+
 say() {
   printf '==> %s\n' "$*" >&2
 }
@@ -109,6 +113,12 @@ job_count() {
   jobs=$((bytes / 1500000000))
   if ((jobs > $(nproc))); then jobs=$(nproc); fi
   echo $((jobs > 0 ? jobs : 1))
+}
+
+# Those of this machine's NVIDIA cards that the back end supports, as in "90;120". Empty if none.
+card_architectures() {
+  { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
+    awk '/^[0-9]+\.[0-9]$/ && $1 >= 8 { sub(/\./, ""); print }' | sort -un | paste -sd ';'
 }
 
 # configure PRESET [CMAKE_FLAGS...]

@@ -25,6 +25,8 @@ TIDY = "clang-tidy-19"
 COMPILER = "clang++-19"
 # The build's own compiler reports warnings, and some of its flags are unknown to Clang.
 EXTRA_FLAGS = ["-Wno-error", "-Wno-unknown-warning-option"]
+# Its files are checked as the emulator compiles them, which Clang can do without the toolkit.
+EMULATED_TARGET = "/tacit_cuda.dir/"
 
 
 @dataclass
@@ -38,6 +40,8 @@ def read_compilations(build: Path) -> dict[Path, list[Compilation]]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         output = words.index("-o")
+        if EMULATED_TARGET in words[output + 1]:
+            continue
         flags = [word for word in words[1:output] + words[output + 2 :] if word != "-Werror"]
         compilations[Path(entry["file"])].append(Compilation(Path(entry["directory"]), flags))
     return compilations
@@ -57,14 +61,17 @@ def fingerprint(source: Path, compilations: list[Compilation], version: bytes) -
     return hashlib.sha256(b"\0".join(parts).replace(bytes(ROOT), b"")).hexdigest()
 
 
-def check(source: Path, build: Path, stamp: Path) -> bool:
+def check(source: Path, compilations: list[Compilation], stamp: Path) -> bool:
     if not stamp.exists():
-        extra = [f"--extra-arg={flag}" for flag in EXTRA_FLAGS]
-        command = [TIDY, "--quiet", "-p", str(build), *extra, str(source)]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode != 0:
-            print(f"FAIL {source}\n{result.stdout}{result.stderr}", flush=True)
-            return False
+        for compilation in compilations:
+            flags = [flag for flag in compilation.flags if flag != str(source)]
+            command = [TIDY, "--quiet", str(source), "--", *flags, *EXTRA_FLAGS]
+            result = subprocess.run(
+                command, cwd=compilation.directory, capture_output=True, text=True, check=False
+            )
+            if result.returncode != 0:
+                print(f"FAIL {source}\n{result.stdout}{result.stderr}", flush=True)
+                return False
         print(f"ok   {source}", flush=True)
     stamp.touch()
     return True
@@ -92,7 +99,8 @@ def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
 
     def passes(source: Path) -> bool:
-        return check(source, args.build, CACHE / fingerprint(source, compilations[source], version))
+        own = compilations[source]
+        return check(source, own, CACHE / fingerprint(source, own, version))
 
     with ThreadPoolExecutor(args.jobs) as pool:
         passed = sum(pool.map(passes, sources))
