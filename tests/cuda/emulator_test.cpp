@@ -195,8 +195,11 @@ TEST_F(Emulator, KeepsHostAndDeviceMemoryApart) {
   EXPECT_NE(cudaMemcpyAsync(values_ + 1, counting_.data(), kBytes, cudaMemcpyDefault, stream_),
             cudaSuccess);
   const cudaLaunchConfig_t how = config();
-  EXPECT_THAT(cudaGetErrorString(cudaLaunchKernelEx(&how, add_one, {counting_.data()})),
-              HasSubstr("a host pointer"));
+  const auto run_on_host_memory = [&] {
+    cudaLaunchKernelEx(&how, add_one, {counting_.data()});
+    fetch();
+  };
+  EXPECT_DEATH(run_on_host_memory(), "host pointer|AddressSanitizer");
 }
 
 TEST_F(Emulator, EnforcesTheLimitsOfALaunch) {

@@ -30,7 +30,7 @@ bool fits(dim3 size, dim3 limit) {
 
 // Empty if there is nothing wrong.
 std::string objection(const Call& call, const Kernel& kernel, const void* function,
-                      std::span<const std::byte> parameter) {
+                      size_t parameter_bytes) {
   const dim3 block = kernel.block;
   if (!fits(block, {1024, 1024, 64}) || block.x * block.y * block.z > kMostBlockThreads) {
     return fmt::format("a block of {} x {} x {} threads", block.x, block.y, block.z);
@@ -47,28 +47,34 @@ std::string objection(const Call& call, const Kernel& kernel, const void* functi
                        allowed);
   }
   if (kernel.starts_early && call->card.major < 9) return "an early start, which needs sm_90";
-  if (parameter.size() > kMostParameterBytes) {
-    return fmt::format("a parameter of {} bytes", parameter.size());
-  }
-  for (size_t at = 0; at + sizeof(uint64_t) <= parameter.size(); at += sizeof(uint64_t)) {
-    uint64_t word = 0;
-    std::memcpy(&word, &parameter[at], sizeof word);
-    if (is_pageable_address(word)) return fmt::format("a host pointer, at byte {}", at);
+  if (parameter_bytes > kMostParameterBytes) {
+    return fmt::format("a parameter of {} bytes", parameter_bytes);
   }
   return {};
 }
 
 }  // namespace
 
+void spoil_host_pointers(std::span<std::byte> parameter) {
+  constexpr uint64_t kBeyondAnyAddress = uint64_t{1} << 54;
+  for (size_t at = 0; at + sizeof(uint64_t) <= parameter.size(); at += sizeof(uint64_t)) {
+    uint64_t word = 0;
+    std::memcpy(&word, &parameter[at], sizeof word);
+    if (is_pageable_address(word)) word |= kBeyondAnyAddress;
+    std::memcpy(&parameter[at], &word, sizeof word);
+  }
+}
+
 cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, const std::type_info& type,
-                   std::span<const std::byte> parameter, std::function<void()> thread) {
+                   size_t parameter_bytes, std::function<void()> thread) {
   const Call call("cudaLaunchKernelEx");
   Kernel launched{name_of(type), std::move(thread), config.gridDim, config.blockDim,
                   config.dynamicSmemBytes};
   for (const cudaLaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
     launched.starts_early = attribute.val.programmaticStreamSerializationAllowed != 0;
   }
-  if (const std::string wrong = objection(call, launched, kernel, parameter); !wrong.empty()) {
+  if (const std::string wrong = objection(call, launched, kernel, parameter_bytes);
+      !wrong.empty()) {
     return call.fail(cudaErrorInvalidValue,
                      fmt::format("the kernel of {} was given {}", launched.name, wrong));
   }

@@ -83,7 +83,7 @@ Arena& arena() {
 
 std::string describe_access(const void* address) {
   const Allocation* near = in_arena(address) ? arena().before(address) : nullptr;
-  if (near == nullptr) return fmt::format("a bad access at {}", address);
+  if (near == nullptr) return "a bad access, through a null, wild or host pointer";
   return fmt::format("a bad access at byte {} of a {} allocation of {} bytes",
                      static_cast<const std::byte*>(address) - near->bytes.data(),
                      near->place == Place::kDevice ? "device" : "pinned", near->bytes.size());
@@ -94,12 +94,12 @@ void explain_faults() {
   struct sigaction action{};
   action.sa_flags = SA_SIGINFO | SA_RESETHAND;
   action.sa_sigaction = [](int signal, siginfo_t* info, void* /*context*/) {
-    const std::string what =
-        signal == SIGSEGV ? describe_access(info->si_addr) : "a misaligned access";
+    const std::string what = signal == SIGSEGV || signal == SIGBUS ? describe_access(info->si_addr)
+                                                                   : "a misaligned access";
     std::fprintf(stderr, "emulated GPU: %s\n  in %s\n", what.c_str(), whereabouts().c_str());
   };
   // The kernels' alignment checks trap by one of the last two, as the processor has it.
-  for (const int signal : {SIGSEGV, SIGILL, SIGTRAP}) sigaction(signal, &action, nullptr);
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGTRAP}) sigaction(signal, &action, nullptr);
 }
 
 }  // namespace

@@ -1,12 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <cstring>
 #include <functional>
 #include <span>
 #include <type_traits>
 #include <typeinfo>
-#include <utility>
 
 #include "cuda/emulator/types.h"
 
@@ -133,9 +131,13 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute
 
 namespace tacit::emulator {
 
-// `thread` calls `kernel` with a copy of `parameter`, whose type is `type`.
+// Makes every word that points to ordinary host memory fault when it is followed. To refuse such
+// words would be wrong, since padding holds them by chance.
+void spoil_host_pointers(std::span<std::byte> parameter);
+
+// `thread` calls `kernel` with a copy of its parameter, whose type is `type`.
 cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, const std::type_info& type,
-                   std::span<const std::byte> parameter, std::function<void()> thread);
+                   size_t parameter_bytes, std::function<void()> thread);
 
 }  // namespace tacit::emulator
 
@@ -159,15 +161,9 @@ template <class Parameter>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameter),
                                std::type_identity_t<Parameter> parameter) {
   static_assert(std::is_trivially_copyable_v<Parameter>);
-  // Its bytes are searched for host pointers, which padding may hold by chance. GCC 12 clears the
-  // wrong bytes after an array of structs, so the kernel must not get this copy.
-  Parameter searched = parameter;
-#if __has_builtin(__builtin_clear_padding)
-  __builtin_clear_padding(&searched);
-#endif
+  tacit::emulator::spoil_host_pointers(std::as_writable_bytes(std::span(&parameter, 1)));
   return tacit::emulator::launch(*config, reinterpret_cast<const void*>(kernel), typeid(Parameter),
-                                 std::as_bytes(std::span(&searched, 1)),
-                                 [=] { kernel(parameter); });
+                                 sizeof parameter, [=] { kernel(parameter); });
 }
 
 // NOLINTEND(readability-identifier-naming)
