@@ -7,3 +7,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(roofline PRIVATE -mavx512f -mavx512vnni -Wno-uninitialized)
   target_link_libraries(roofline PRIVATE Threads::Threads)
 endif()
+
+if(TACIT_HAS_CUDA)
+  add_subdirectory(cuda EXCLUDE_FROM_ALL)
+endif()

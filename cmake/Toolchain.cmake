@@ -18,22 +18,28 @@ if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
 endif()
 
+# add_compile_options() for C++ alone: nvcc has options of its own.
+function(add_cxx_options)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
+endfunction()
+
 # Multiply-adds are fused only where the source says so. That keeps results independent of what the
 # optimiser does with each copy of a loop.
-add_compile_options(-ffp-contract=off)
+add_cxx_options(-ffp-contract=off)
 
-add_compile_options(-Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-missing-field-initializers)
+add_cxx_options(-Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports these inside its own std::string and intrinsics headers.
-  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  add_cxx_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
 if(TACIT_WARNINGS_AS_ERRORS)
-  add_compile_options(-Werror)
+  add_cxx_options(-Werror)
 endif()
 
 if(TACIT_SANITIZE)
-  add_compile_options(-fsanitize=${TACIT_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+  add_cxx_options(-fsanitize=${TACIT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TACIT_SANITIZE})
 endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)

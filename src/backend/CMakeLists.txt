@@ -1,5 +1,5 @@
 tacit_library(backend
-  SOURCES create.cpp fp8.cpp host_backend.cpp profiler.cpp
+  SOURCES create.cpp fp8.cpp host_backend.cpp profiler.cpp self_test.cpp
           reference/maths.cpp reference/reference_backend.cpp
           cpu/attention.cpp cpu/ceilings.cpp cpu/cpu_backend.cpp cpu/feed_forward.cpp
           cpu/indexer.cpp cpu/segment_rows.cpp
@@ -7,3 +7,4 @@ tacit_library(backend
           cpu/products.cpp cpu/query_strips.cpp cpu/strip.cpp cpu/top_k.cpp cpu/weight_store.cpp
   PUBLIC tacit_base tacit_tensor)
 add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "backend/ops.h"
@@ -16,9 +17,17 @@ namespace tacit {
 // What a model does with a matrix, which decides how a back end may store it.
 enum class MatrixUse {
   kProduct,       // every step multiplies by all of it
-  kExperts,       // a step multiplies by some of the stack
+  kExperts,       // a step multiplies by some of the stack; declared as gate, up, down
   kFloatProduct,  // a small matrix whose product must be in float32, whatever its stored type
   kLookup,        // a step reads a few rows
+  kProductAndLookup,
+};
+
+// The memory of a device that has its own.
+struct DeviceMemory {
+  int64_t free_bytes = 0;
+  int64_t movable_weight_bytes = 0;  // weights that run on the host if they do not fit
+  int64_t slot_bytes = 0;            // of the cache, with any padding
 };
 
 // A device: its memory, and the ops over it. Everything is declared first, then loaded once, and
@@ -40,6 +49,9 @@ class Backend : public Ops {
 
   virtual int64_t weight_bytes() const = 0;
   virtual int64_t cache_bytes_per_slot() const = 0;
+
+  // Nothing if the back end uses the host's memory.
+  virtual std::optional<DeviceMemory> device_memory() const { return std::nullopt; }
 
   // Reads the matrices and reserves the cache. `progress`, if set, is told the fraction done.
   virtual void load(int64_t cache_slots, const std::function<void(double)>& progress) = 0;

@@ -34,6 +34,9 @@ struct BackendOptions {
   // Makes a row's result independent of its batch, where that costs speed. The CPU's always is.
   bool deterministic = false;
 
+  // The most rows in a step, for which a GPU keeps memory free.
+  int64_t step_rows = 512;
+
   // The most positions that a sequence will have. Empty: as many as the cache has slots.
   std::optional<int64_t> longest_context;
 

@@ -14,6 +14,11 @@ namespace tacit {
 struct HostMatrix : Matrix {
   HostMatrix(Tensor stored, MatrixUse matrix_use);
 
+  // As Tensor::read_rows(), but from memory where the back end holds a copy.
+  virtual void read_rows(int64_t first, int64_t rows, std::byte* out) const {
+    tensor.read_rows(first, rows, out);
+  }
+
   Tensor tensor;
   MatrixUse use;
   int64_t row_bytes;
@@ -67,6 +72,8 @@ class HostBackend : public Backend {
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
   bool context_may_exceed(int64_t positions) const override;
 
+  int threads() const { return team_.size(); }
+
  protected:
   HostBackend(int threads, CacheFormat cache_format);
 
@@ -75,7 +82,6 @@ class HostBackend : public Backend {
   CacheFormat cache_format() const { return cache_format_; }
   const Step& step() const { return *step_; }
   ThreadTeam& team() { return team_; }
-  int threads() const { return team_.size(); }
 
   // Calls body(row) for each row of `rows`, on as many threads as their size is worth.
   void for_each_row(Rows rows, FunctionRef<void(int64_t)> body);

@@ -104,6 +104,8 @@ struct GatedMlp {
 
 // The experts that each row uses.
 struct Routing {
+  static constexpr int32_t kNoExpert = -1;  // a choice that adds nothing
+
   int32_t* experts = nullptr;  // [rows][used], best first
   float* weights = nullptr;    // [rows][used]
   int64_t used = 0;

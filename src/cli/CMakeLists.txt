@@ -1,9 +1,10 @@
 tacit_library(cli
-  SOURCES bench.cpp divergence.cpp eval.cpp profile.cpp profile_report.cpp
+  SOURCES bench.cpp device.cpp divergence.cpp eval.cpp profile.cpp profile_report.cpp
           serve.cpp startup.cpp stop_signals.cpp throughput.cpp tokenize.cpp
           gguf.cpp inspect.cpp inventory.cpp pull.cpp
   PUBLIC tacit_backend tacit_checkpoint tacit_engine tacit_server
-  PRIVATE tacit_hub tacit_rewrite nlohmann_json::nlohmann_json)
+  PRIVATE $<IF:$<BOOL:${TACIT_HAS_CUDA}>,tacit_cuda,tacit_cuda_absent>
+          tacit_hub tacit_rewrite nlohmann_json::nlohmann_json)
 
 add_executable(tacit main.cpp)
 target_link_libraries(tacit PRIVATE tacit_cli CLI11::CLI11)

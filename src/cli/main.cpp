@@ -87,7 +87,7 @@ void add_serving_options(CLI::App& command, EngineOptions& options) {
   add_choice(command, "--kv-cache-defrag", policy.defrag,
              {{"off", Defrag::kOff}, {"runs", Defrag::kRuns}, {"move", Defrag::kMove}},
              "runs hands out adjacent pages; move also gathers scattered ones");
-  command.add_flag("--deterministic")
+  command.add_flag("--deterministic", options.backend.deterministic)
       ->description(
           "Same bits whatever the batch, the chunking or the cache; always so on the CPU");
   command.parse_complete_callback([&options] {
@@ -128,9 +128,9 @@ void add_engine_options(CLI::App& command, EngineOptions& options) {
       ->capture_default_str();
   command
       .add_option("--max-num-batched-tokens", capacity.max_num_batched_tokens,
-                  "Most tokens in one step; longer prompts are read in chunks")
-      ->check(between(1, kMaxCount))
-      ->capture_default_str();
+                  "Most tokens in one step; longer prompts are read in chunks [default: 512 on "
+                  "the CPU, 2048 or more on a GPU]")
+      ->check(between(1, kMaxCount));
 
   if (const char* isa = std::getenv("TACIT_ISA")) options.backend.isa = isa;
   command.footer(

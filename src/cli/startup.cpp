@@ -24,38 +24,87 @@ std::unique_ptr<BlockStore> open_store(const EngineOptions& options, const Check
   return store;
 }
 
+// A model on a back end, and how the memory there is shared out.
+struct Plan {
+  std::unique_ptr<ModelRunner> runner;
+  ModelFootprint footprint;
+  int64_t available_bytes = 0;
+};
+
+Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, Device device,
+                   const CapacityOptions& capacity) {
+  const ModelConfig& config = checkpoint.config();
+  const StepLimits step = plan_step_limits(capacity);
+  BackendOptions backend_options = options.backend;
+  backend_options.step_rows = step.rows;
+  backend_options.longest_context = capacity.max_model_len.value_or(config.context_length);
+  auto runner =
+      std::make_unique<ModelRunner>(checkpoint, create_backend(device, backend_options), step);
+
+  ModelFootprint footprint{.context_length = config.context_length,
+                           .vocabulary = config.vocabulary,
+                           .weight_bytes = runner->weight_bytes(),
+                           .cache_bytes_per_slot = runner->cache_bytes_per_slot(),
+                           .working_bytes = runner->backend().working_bytes(step.rows)};
+  if (const std::optional memory = runner->backend().device_memory()) {
+    footprint.cache_bytes_per_slot = memory->slot_bytes;
+    footprint.movable_weight_bytes = memory->movable_weight_bytes;
+    return {std::move(runner), footprint, memory->free_bytes};
+  }
+  if (options.kv_cache_dir) footprint.working_bytes += FileWriter::kBufferBytes;
+  return {std::move(runner), footprint, available_memory_bytes()};
+}
+
+// A GPU needs large steps to be busy. Where experts are streamed through it, each step pays for all
+// of them, so steps are as large as a few gigabytes of working memory allow.
+int64_t gpu_batched_tokens(const Checkpoint& checkpoint, const EngineOptions& options) {
+  const Plan trial = declare_model(checkpoint, options, Device::kCuda, {});
+  if (trial.footprint.weight_bytes < trial.available_bytes) return 2048;
+  return trial.available_bytes < 40'000'000'000 ? 4096 : 8192;
+}
+
+std::pair<Plan, EngineLimits> plan_on(Device device, const Checkpoint& checkpoint,
+                                      const EngineOptions& options) {
+  CapacityOptions capacity = options.capacity;
+  if (device == Device::kCuda && !capacity.max_num_batched_tokens) {
+    capacity.max_num_batched_tokens = gpu_batched_tokens(checkpoint, options);
+  }
+  Plan plan = declare_model(checkpoint, options, device, capacity);
+  const EngineLimits limits = plan_engine_limits(capacity, plan.footprint, plan.available_bytes);
+  return {std::move(plan), limits};
+}
+
+std::pair<Plan, EngineLimits> plan_anywhere(Device device, const Checkpoint& checkpoint,
+                                            const EngineOptions& options) {
+  if (device == Device::kCuda && options.device == Device::kAuto) {
+    try {
+      return plan_on(device, checkpoint, options);
+    } catch (const Error& error) {
+      log::warning("running on the CPU, as the GPU cannot be used: {}", error.what());
+    }
+    device = Device::kCpu;
+  }
+  return plan_on(device, checkpoint, options);
+}
+
 }  // namespace
 
 PreparedModel prepare_model(const EngineOptions& options) {
-  if (options.device == Device::kCuda) {
-    fail("--device cuda: this build has no CUDA back end; use --device cpu");
-  }
-  std::unique_ptr<Backend> backend = create_backend(options.backend);
-  std::string description = backend->description();
-
+  const Device device = choose_device(options.device, options.backend);
   Checkpoint checkpoint = Checkpoint::open(resolve_model(options.model));
-  auto runner = std::make_unique<ModelRunner>(checkpoint, std::move(backend),
-                                              plan_step_limits(options.capacity));
-  const ModelConfig& config = checkpoint.config();
-  const int64_t working_bytes =
-      runner->backend().working_bytes(options.capacity.max_num_batched_tokens) +
-      (options.kv_cache_dir ? FileWriter::kBufferBytes : 0);
-  const ModelFootprint footprint{.context_length = config.context_length,
-                                 .vocabulary = config.vocabulary,
-                                 .weight_bytes = runner->weight_bytes(),
-                                 .cache_bytes_per_slot = runner->cache_bytes_per_slot(),
-                                 .working_bytes = working_bytes};
-  log::info("model: {} ({}, {} layers, {} of weights)", options.model, config.architecture,
-            config.layers, format_bytes(footprint.weight_bytes));
-  log::info("back end: {}", description);
+  auto [plan, limits] = plan_anywhere(device, checkpoint, options);
+  const Backend& backend = plan.runner->backend();
 
-  const EngineLimits limits =
-      plan_engine_limits(options.capacity, footprint, available_memory_bytes());
+  const ModelConfig& config = checkpoint.config();
+  log::info("model: {} ({}, {} layers, {} of weights)", options.model, config.architecture,
+            config.layers, format_bytes(plan.footprint.weight_bytes));
+  log::info("back end: {}", backend.description());
   const int64_t slots = limits.scheduler.pages * kPageSlots;
-  log::info("cache: {} tokens ({}, taken as it is used), at most {} for a request", slots,
-            format_bytes(slots * footprint.cache_bytes_per_slot), limits.max_model_len);
-  std::unique_ptr<BlockStore> store = open_store(options, checkpoint, runner->backend());
-  return {std::move(checkpoint), std::move(description), std::move(runner), limits,
+  log::info("cache: {} tokens ({}{}), at most {} for a request", slots,
+            format_bytes(slots * plan.footprint.cache_bytes_per_slot),
+            backend.device_memory() ? "" : ", taken as it is used", limits.max_model_len);
+  std::unique_ptr<BlockStore> store = open_store(options, checkpoint, backend);
+  return {std::move(checkpoint), backend.description(), std::move(plan.runner), limits,
           options.policy,        std::move(store)};
 }
 

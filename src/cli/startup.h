@@ -7,14 +7,13 @@
 
 #include "backend/create.h"
 #include "checkpoint/checkpoint.h"
+#include "cli/device.h"
 #include "engine/capacity.h"
 #include "engine/engine.h"
 #include "models/runner.h"
 
 // From a model's name to a running engine, for every command that needs one.
 namespace tacit {
-
-enum class Device { kAuto, kCpu, kCuda };
 
 struct EngineOptions {
   std::string model;

@@ -14,9 +14,25 @@ namespace {
 // this, scoring a prompt would be slow.
 constexpr int64_t kLeastOutputRows = 64;
 
+int64_t fixed_bytes(const ModelFootprint& model) {
+  return model.working_bytes + model.weight_bytes -
+         model.movable_weight_bytes.value_or(model.weight_bytes);
+}
+
+// Nothing else wants a GPU's memory, so the cache may have nearly all that the weights leave. If
+// they do not fit, it gets one context, up to half of what it and the experts share.
+int64_t affordable_gpu_tokens(const ModelFootprint& model, int64_t available_bytes) {
+  const int64_t shared_bytes = available_bytes - fixed_bytes(model);
+  const int64_t left_bytes = shared_bytes - model.movable_weight_bytes.value_or(0);
+  return std::max(left_bytes / 20 * 19 / model.cache_bytes_per_slot,
+                  std::min(shared_bytes / 2 / model.cache_bytes_per_slot,
+                           round_up(model.context_length, kPageSlots)));
+}
+
 // Three quarters of what the weights leave. Weights that do not fit are read from their mapped
 // files, and then the cache still gets a sixteenth of the memory.
 int64_t affordable_tokens(const ModelFootprint& model, int64_t available_bytes) {
+  if (model.movable_weight_bytes) return affordable_gpu_tokens(model, available_bytes);
   const int64_t free_bytes = available_bytes - model.working_bytes;
   return std::max((free_bytes - model.weight_bytes) / 4 * 3, free_bytes / 16) /
          model.cache_bytes_per_slot;
@@ -44,7 +60,15 @@ int64_t plan_cache_tokens(const CapacityOptions& options, const ModelFootprint& 
 void require_memory(const CapacityOptions& options, const ModelFootprint& model, int64_t tokens,
                     int64_t available_bytes) {
   const int64_t cache_bytes = round_up(tokens, kPageSlots) * model.cache_bytes_per_slot;
-  if (cache_bytes + model.working_bytes <= available_bytes) return;
+  if (cache_bytes + fixed_bytes(model) <= available_bytes) return;
+  if (const int64_t weight_bytes = fixed_bytes(model) - model.working_bytes; weight_bytes > 0) {
+    fail(
+        "not enough GPU memory: {} are free. The weights that must be on the GPU take {}, a cache "
+        "of {} tokens {}, and working memory {}: lower --kv-cache-tokens, --max-model-len or "
+        "--max-num-batched-tokens, or use --device cpu",
+        format_bytes(available_bytes), format_bytes(weight_bytes), tokens,
+        format_bytes(cache_bytes), format_bytes(model.working_bytes));
+  }
   const char* cache_flag = options.kv_cache_tokens ? "--kv-cache-tokens" : "--max-model-len";
   fail(
       "not enough memory: the plan needs {} bytes, and {} are free. A cache of {} tokens takes {}, "
@@ -57,7 +81,7 @@ void require_memory(const CapacityOptions& options, const ModelFootprint& model,
 }  // namespace
 
 StepLimits plan_step_limits(const CapacityOptions& options) {
-  const int64_t rows = options.max_num_batched_tokens;
+  const int64_t rows = options.max_num_batched_tokens.value_or(kDefaultBatchedTokens);
   return {.rows = rows,
           .output_rows = std::min(rows, std::max(options.max_num_seqs, kLeastOutputRows))};
 }

@@ -12,12 +12,14 @@ namespace tacit {
 // Slots are numbered in 32 bits.
 inline constexpr int64_t kMaxCacheTokens = int64_t{1} << 30;
 
+inline constexpr int64_t kDefaultBatchedTokens = 512;
+
 // The names and meanings are those of the flags.
 struct CapacityOptions {
   std::optional<int64_t> kv_cache_tokens;
   std::optional<int64_t> max_model_len;
   int64_t max_num_seqs = 128;
-  int64_t max_num_batched_tokens = 512;
+  std::optional<int64_t> max_num_batched_tokens;
 };
 
 struct ModelFootprint {
@@ -26,6 +28,9 @@ struct ModelFootprint {
   int64_t weight_bytes = 0;
   int64_t cache_bytes_per_slot = 0;
   int64_t working_bytes = 0;  // activations, scratch and buffers
+
+  // Only for a GPU, which must hold the other weights: those that can run on the CPU instead.
+  std::optional<int64_t> movable_weight_bytes;
 };
 
 StepLimits plan_step_limits(const CapacityOptions& options);

@@ -5,6 +5,8 @@
 #include <limits>
 #include <utility>
 
+#include "base/random_bits.h"
+
 #include "backend/token_drawer.h"
 
 namespace tacit {
@@ -12,21 +14,13 @@ namespace {
 
 constexpr float kGreedyBelow = 1e-5f;
 
-// SplitMix64's output function.
-uint64_t mix(uint64_t bits) {
-  bits += 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
-
 uint64_t key_of(const OutputTask& task) {
-  return mix(mix(task.sampling->seed.value()) + task.position());
+  return mix_bits(mix_bits(task.sampling->seed.value()) + task.position());
 }
 
 // In [0, 1).
 double uniform(uint64_t key, uint64_t attempt) {
-  return static_cast<double>(mix(key + attempt) >> 11) * 0x1p-53;
+  return static_cast<double>(mix_bits(key + attempt) >> 11) * 0x1p-53;
 }
 
 // The index at which the running sum of the weights passes `mass`.

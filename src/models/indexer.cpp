@@ -33,24 +33,29 @@ IndexerLayers::IndexerLayers(const ModelConfig& config, const Weights& weights, 
   selection_ = {backend.allocate_array<int32_t>(most_rows * top_k), top_k};
 }
 
-Selection IndexerLayers::forward(Ops& ops, int64_t layer, Rows in, Rows query_latent) const {
+void IndexerLayers::add_projections(const Ops& ops, int64_t layer, int64_t rows,
+                                    Projections& projections) const {
+  if (!layers_[layer]) return;
+  const Layer& own = *layers_[layer];
+  projections.of_input.push_back({own.key, keys_.first(rows)});
+  if (!ops.context_may_exceed(selection_.top_k)) return;
+  projections.of_input.push_back({own.head_weights, head_weights_.first(rows)});
+  projections.of_query_latent.push_back({own.query, queries_.first(rows)});
+}
+
+Selection IndexerLayers::select(Ops& ops, int64_t layer, int64_t rows) const {
   if (!layers_[layer]) return selection_;
   const Layer& own = *layers_[layer];
 
-  const Rows keys = keys_.first(in.count);
-  ops.project(in, {own.key, keys});
+  const Rows keys = keys_.first(rows);
   ops.layer_norm(keys, own.key_norm, own.key_norm_bias, kKeyNormEpsilon);
   ops.rope(keys, rotation_);
   ops.cache_write(keys, *own.keys);
   if (!ops.context_may_exceed(selection_.top_k)) return selection_;
 
   // The paper also scales the scores by two positive constants, which cannot change their order.
-  const Rows queries = queries_.first(in.count);
-  const Rows head_weights = head_weights_.first(in.count);
-  ops.project(query_latent, {own.query, queries});
-  ops.rope(queries, rotation_);
-  ops.project(in, {own.head_weights, head_weights});
-  ops.select(queries, head_weights, *own.keys, selection_);
+  ops.rope(queries_.first(rows), rotation_);
+  ops.select(queries_.first(rows), head_weights_.first(rows), *own.keys, selection_);
   return selection_;
 }
 

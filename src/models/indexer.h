@@ -13,9 +13,15 @@ class IndexerLayers {
  public:
   IndexerLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows);
 
-  // `in` is the layer's normed input, and `query_latent` its normed low-rank query. A layer without
-  // an indexer of its own keeps the selection of the layer before it.
-  Selection forward(Ops& ops, int64_t layer, Rows in, Rows query_latent) const;
+  // What to compute along with attention's own projections of the same two inputs.
+  struct Projections {
+    std::vector<Projection> of_input;
+    std::vector<Projection> of_query_latent;
+  };
+  void add_projections(const Ops& ops, int64_t layer, int64_t rows, Projections& projections) const;
+
+  // Follows those. A layer without an indexer of its own keeps the selection of the one before it.
+  Selection select(Ops& ops, int64_t layer, int64_t rows) const;
 
  private:
   struct Layer {

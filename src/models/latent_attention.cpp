@@ -1,7 +1,6 @@
 // Multi-head latent attention (MLA). A token caches one low-rank latent and one rotated key, which
 // all heads share.
 
-#include <array>
 #include <optional>
 #include <vector>
 
@@ -39,10 +38,13 @@ class LatentAttentionLayers final : public AttentionLayers {
     const Rows queries = queries_.first(in.count);
     const Rows attended = attended_.first(in.count);
 
-    ops.linear(in, std::array{Projection{own.query_down, query_latent},
-                              Projection{own.latent_down, latent}});
+    IndexerLayers::Projections projections{
+        .of_input = {{own.query_down, query_latent}, {own.latent_down, latent}},
+        .of_query_latent = {{own.query_up, queries}}};
+    if (indexer_) indexer_->add_projections(ops, layer, in.count, projections);
+    ops.linear(in, projections.of_input);
     ops.rms_norm(query_latent, own.query_norm, epsilon_, query_latent);
-    ops.project(query_latent, {own.query_up, queries});
+    ops.linear(query_latent, projections.of_query_latent);
     ops.rope(queries, query_rotation_);
 
     const Rows compressed = latent.columns(0, config_.kv_rank);
@@ -51,7 +53,7 @@ class LatentAttentionLayers final : public AttentionLayers {
     ops.cache_write(latent, *own.attention.latents);
 
     LatentAttention attention = own.attention;
-    if (indexer_) attention.selection = indexer_->forward(ops, layer, in, query_latent);
+    if (indexer_) attention.selection = indexer_->select(ops, layer, in.count);
     ops.latent_attention(queries, attention, attended);
     ops.project(attended, {.weights = own.output, .out = residual, .accumulate = true});
   }

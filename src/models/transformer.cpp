@@ -4,8 +4,9 @@ namespace tacit {
 
 Transformer::Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits)
     : epsilon_(config.norm_epsilon),
-      embedding_(weights.matrix("token_embd", {config.vocabulary, config.hidden},
-                                config.tied_embeddings ? MatrixUse::kProduct : MatrixUse::kLookup)),
+      embedding_(weights.matrix(
+          "token_embd", {config.vocabulary, config.hidden},
+          config.tied_embeddings ? MatrixUse::kProductAndLookup : MatrixUse::kLookup)),
       attention_(std::holds_alternative<LatentAttentionConfig>(config.attention)
                      ? make_latent_attention(config, weights, limits.rows)
                      : make_grouped_attention(config, weights, limits.rows)),

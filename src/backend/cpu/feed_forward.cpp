@@ -19,11 +19,17 @@ void FeedForward::group_by_expert(int64_t rows, Routing routing) {
   const auto expert_of = [&](int64_t choice) { return dense ? 0 : routing.experts[choice]; };
 
   expert_ends_.assign(mlp_.gate->count, 0);
-  for (int64_t choice = 0; choice < rows * used; ++choice) ++expert_ends_[expert_of(choice)];
-  std::exclusive_scan(expert_ends_.begin(), expert_ends_.end(), expert_ends_.begin(), int64_t{0});
-  choice_rows_.resize(rows * used);
-  choice_weights_.resize(rows * used);
+  int64_t choices = 0;
   for (int64_t choice = 0; choice < rows * used; ++choice) {
+    if (expert_of(choice) == Routing::kNoExpert) continue;
+    ++expert_ends_[expert_of(choice)];
+    ++choices;
+  }
+  std::exclusive_scan(expert_ends_.begin(), expert_ends_.end(), expert_ends_.begin(), int64_t{0});
+  choice_rows_.resize(choices);
+  choice_weights_.resize(choices);
+  for (int64_t choice = 0; choice < rows * used; ++choice) {
+    if (expert_of(choice) == Routing::kNoExpert) continue;
     const int64_t place = expert_ends_[expert_of(choice)]++;
     choice_rows_[place] = static_cast<int32_t>(choice / used);
     choice_weights_[place] = dense ? 1 : routing.weights[choice];

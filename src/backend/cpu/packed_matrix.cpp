@@ -58,13 +58,22 @@ const std::byte* PackedMatrix::strip(int64_t index, int node, int64_t number,
   return out;
 }
 
+void PackedMatrix::read_rows(int64_t first, int64_t rows, std::byte* out) const {
+  if (!is_resident()) return HostMatrix::read_rows(first, rows, out);
+  Buffer unused;
+  for (int64_t row = first; row < first + rows; ++row, out += row_bytes) {
+    const int64_t number = row % outputs / kStripRows;
+    int node = 0;
+    while (number >= strips_on(node).end) ++node;
+    unpack_row(type, strip(row / outputs, node, number, unused), row % outputs % kStripRows, inputs,
+               out);
+  }
+}
+
 void PackedMatrix::decode_row(int64_t output, Buffer& scratch, std::span<float> out) const {
   if (!is_resident()) return tensor.decode_rows(output, out);
-  const int64_t number = output / kStripRows;
-  int node = 0;
-  while (number >= strips_on(node).end) ++node;
   auto* stored = scratch.reserve<std::byte>(row_bytes);
-  unpack_row(type, strip(0, node, number, scratch), output % kStripRows, inputs, stored);
+  read_rows(output, 1, stored);
   decode_weights(type, stored, out);
   if (tensor.scales.empty()) return;
   for (float& value : out) value *= tensor.scales[0];

@@ -31,6 +31,8 @@ class PackedMatrix : public HostMatrix {
   // Strip `number`, one of `node`'s, of matrix `index`. It may be written into `scratch`.
   const std::byte* strip(int64_t index, int node, int64_t number, Buffer& scratch) const;
 
+  void read_rows(int64_t first, int64_t rows, std::byte* out) const override;
+
   // Decodes one row of the first matrix in the stack, with its scale.
   void decode_row(int64_t output, Buffer& scratch, std::span<float> out) const;
 

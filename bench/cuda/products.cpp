@@ -1,0 +1,121 @@
+// Products at GLM-5's shapes. Each takes turns among enough matrices to defeat the L2 cache.
+
+#include <fmt/core.h>
+
+#include <random>
+
+#include "backend/random_weights.h"
+#include "timing.h"
+
+namespace tacit::bench {
+namespace {
+
+// A few rows of random blocks, over and over.
+class RepeatedRows final : public RowSource {
+ public:
+  explicit RepeatedRows(const Tensor& tensor)
+      : row_bytes_(tensor.row_bytes()), rows_(kRows * row_bytes_) {
+    std::mt19937 random;
+    test::fill_random_weights(tensor.type, 0.01F, random, rows_);
+  }
+
+  void read(int64_t first, int64_t count, std::byte* out) const override {
+    for (int64_t row = first; row < first + count; ++row, out += row_bytes_) {
+      std::memcpy(out, &rows_[row % kRows * row_bytes_], row_bytes_);
+    }
+  }
+
+  void advise(int64_t /*first*/, int64_t /*count*/, PageAdvice /*advice*/) const override {}
+
+ private:
+  static constexpr int64_t kRows = 37;
+
+  int64_t row_bytes_;
+  std::vector<std::byte> rows_;
+};
+
+const Matrix* declare(Backend& backend, WeightType type, const Shape& shape, MatrixUse use) {
+  Tensor tensor{.name = "random", .type = type, .shape = shape};
+  tensor.source = std::make_shared<RepeatedRows>(tensor);
+  return backend.declare_matrix(tensor, use);
+}
+
+void time_dense(WeightType type, std::initializer_list<int64_t> row_counts,
+                const Ceilings& ceilings) {
+  constexpr int64_t kOutputs = 6144;
+  constexpr int64_t kInputs = 16384;
+  constexpr int kMatrices = 8;
+  cuda::CudaBackend backend({});
+  std::vector<const Matrix*> matrices(kMatrices);
+  for (const Matrix*& matrix : matrices)
+    matrix = declare(backend, type, {kOutputs, kInputs}, MatrixUse::kProduct);
+  backend.load(0, {});
+  for (const int64_t rows : row_counts) {
+    const Rows in = random_rows(backend, rows, kInputs);
+    const Rows out = backend.allocate_rows(rows, kOutputs);
+    backend.project(in, {matrices[0], out});  // leaves the input in BF16, as a norm would
+    const double seconds = replayed_seconds(backend, [&] {
+      for (const Matrix* matrix : matrices) backend.project(in, {matrix, out});
+    });
+    report(fmt::format("{} 6144 x 16384, {} rows", block_layout(type).name, rows),
+           seconds / kMatrices, static_cast<double>(stored_bytes(type, kOutputs * kInputs)),
+           static_cast<double>(rows * kOutputs * kInputs), ceilings);
+  }
+}
+
+// Grouping, gate and up, down, and the weighted sum. Row r chooses 8 experts from 8r on.
+void time_experts(WeightType type, std::initializer_list<int64_t> row_counts,
+                  const Ceilings& ceilings) {
+  constexpr int64_t kHidden = 6144;
+  constexpr int64_t kWidth = 2048;
+  constexpr int64_t kExperts = 64;
+  constexpr int64_t kUsed = 8;
+  constexpr int kTurns = kExperts / kUsed;
+  cuda::CudaBackend backend({});
+  const GatedMlp experts{declare(backend, type, {kExperts, kWidth, kHidden}, MatrixUse::kExperts),
+                         declare(backend, type, {kExperts, kWidth, kHidden}, MatrixUse::kExperts),
+                         declare(backend, type, {kExperts, kHidden, kWidth}, MatrixUse::kExperts)};
+  backend.load(0, {});
+  for (const int64_t rows : row_counts) {
+    std::vector<int32_t> chosen((rows + kTurns) * kUsed);
+    for (size_t choice = 0; choice < chosen.size(); ++choice) chosen[choice] = choice % kExperts;
+    auto* choices = backend.allocate_array<int32_t>(std::ssize(chosen));
+    backend.write(std::as_bytes(std::span(chosen)), reinterpret_cast<std::byte*>(choices));
+    float* weights = random_rows(backend, rows, kUsed).data;
+    const Rows in = random_rows(backend, rows, kHidden);
+    const Rows sum = random_rows(backend, rows, kHidden);
+    backend.start_experts(in, experts, {choices, weights, kUsed});
+    backend.join_experts(sum);
+    const double seconds = replayed_seconds(backend, [&] {
+      for (int turn = 0; turn < kTurns; ++turn) {
+        backend.start_experts(in, experts, {choices + turn * kUsed, weights, kUsed});
+        backend.join_experts(sum);
+      }
+    });
+    constexpr int64_t kValues = 3 * kHidden * kWidth;
+    report(fmt::format("{} experts, {} rows", block_layout(type).name, rows), seconds / kTurns,
+           static_cast<double>(std::min(rows * kUsed, kExperts) * stored_bytes(type, kValues)),
+           static_cast<double>(rows * kUsed * kValues), ceilings);
+  }
+}
+
+}  // namespace
+
+void time_products(const Ceilings& ceilings) {
+  for (const WeightType type :
+       {WeightType::kQ4_K, WeightType::kQ5_K, WeightType::kQ6_K, WeightType::kQ8_0,
+        WeightType::kFP8, WeightType::kNVFP4, WeightType::kBF16}) {
+    time_dense(type, {1, 8, 16, 32, 128, 2048}, ceilings);
+    time_experts(type, {1, 16, 128, 512}, ceilings);
+  }
+}
+
+void time_other_types(const Ceilings& ceilings) {
+  for (const WeightType type :
+       {WeightType::kQ2_K, WeightType::kQ3_K, WeightType::kIQ2_XS, WeightType::kIQ3_XXS,
+        WeightType::kIQ4_XS, WeightType::kQ4_0, WeightType::kINT4}) {
+    time_experts(type, {1, 512}, ceilings);
+  }
+}
+
+}  // namespace tacit::bench

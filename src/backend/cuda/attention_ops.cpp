@@ -1,0 +1,171 @@
+#include "backend/cuda/attention_ops.h"
+
+#include <bit>
+
+#include "backend/cuda/cache_store.h"
+#include "backend/cuda/kernels/indexer.h"
+#include "base/error.h"
+
+namespace tacit::cuda {
+namespace {
+
+constexpr int64_t kMostGridRows = 65535;
+
+void require_at_most(int64_t size, int64_t most, const char* what) {
+  if (size <= most) return;
+  fail("the GPU back end takes {} of up to {} values, and this model's have {}; use --device cpu",
+       what, most, size);
+}
+
+// How many of a run's first rows see all their positions. Only adjacent rows are known to.
+int64_t unselective_rows(RowRun run, int64_t top_k) {
+  if (run.longest <= top_k) return run.count;
+  return run.adjacent ? std::max<int64_t>(top_k - (run.longest - run.count), 0) : 0;
+}
+
+Staged from_row(const Staged& staged, int64_t row) {
+  return staged.data == nullptr ? staged : staged.from_row(row);
+}
+
+}  // namespace
+
+void AttentionOps::select(Rows queries, Rows head_weights, const CacheStream& keys, Selection out) {
+  constexpr int kSharedBytes = 44 << 10;
+  require_at_most(keys.width, kMostIndexerDim, "indexer keys");
+  const auto heads = static_cast<int32_t>(head_weights.width);
+  const Staged staged = row_ops_.stage(queries, heads, keys.width);
+  for (const RowRun& whole : context_.step.runs()) {
+    const int64_t batch = std::clamp<int64_t>(kScoreBytes / 4 / whole.longest, 1, kMostGridRows);
+    for (int64_t done = unselective_rows(whole, out.top_k); done < whole.count; done += batch) {
+      const RowRun run = whole.slice(done, std::min(batch, whole.count - done));
+      choose_slots(context_.stream(),
+                   {.step = context_.step.rows() + run.first,
+                    .rows = static_cast<int32_t>(run.count),
+                    .rows_per_block =
+                        run.adjacent ? std::max(kSharedBytes / indexer_row_bytes(heads), 1) : 1,
+                    .longest = static_cast<int32_t>(run.longest),
+                    .heads = heads,
+                    .top_k = static_cast<int32_t>(out.top_k),
+                    .queries = staged.from_row(run.first),
+                    .head_weights = head_weights.row(run.first),
+                    .head_weights_stride = head_weights.stride,
+                    .keys = on_gpu(keys),
+                    .scores = scores_.reserve<float>(run.count * whole.longest),
+                    .slots = out.slots + run.first * out.top_k});
+    }
+  }
+}
+
+void AttentionOps::grouped(Rows queries, const GroupedAttention& attention, Rows out) {
+  const CacheRows& keys = on_gpu(*attention.keys);
+  require_at_most(keys.dim, kMostGroupedDim, "attention heads");
+  const int64_t heads = queries.width / keys.dim;
+  const Staged padded = context_.reserve(queries_, queries.count, heads, keys.padded_dim());
+  row_ops_.stage_part(queries, heads, {0, keys.dim}, keys.padded_dim(), padded);
+  Staged staged = row_ops_.will_stage(out);
+  staged.head_stride = keys.dim;
+  attend_step({.heads = static_cast<int32_t>(heads),
+               .queries = padded,
+               .keys = keys,
+               .values = on_gpu(*attention.values),
+               .value_dim = keys.dim,
+               .scale = attention.scale,
+               .out = as_staged(out, heads),
+               .staged = staged});
+}
+
+// The key's projection is absorbed into the query, and the value's is applied to the result.
+void AttentionOps::latent(Rows queries, const LatentAttention& attention, Rows out) {
+  const CacheRows& latents = on_gpu(*attention.latents);
+  const int64_t heads = attention.key_up->count;
+  const int64_t rank = attention.key_up->outputs;
+  const int64_t nope_dim = attention.key_up->inputs;
+  require_at_most(latents.dim, kMostLatentDim, "cached latents");
+  require_at_most(rank, kMostLatentRank, "compressed keys");
+
+  const Staged absorbed = context_.reserve(queries_, queries.count, heads, latents.padded_dim());
+  row_ops_.stage_part(queries, heads, {nope_dim, queries.width / heads},
+                      latents.padded_dim() - rank, absorbed.from_value(rank));
+  products_.by_head(row_ops_.stage(queries, heads, nope_dim), queries.count, *attention.key_up, {},
+                    absorbed);
+
+  const Staged attended = context_.reserve(attended_, queries.count, heads, rank);
+  attend_step({.heads = static_cast<int32_t>(heads),
+               .queries = absorbed,
+               .keys = latents,
+               .value_dim = static_cast<int32_t>(rank),
+               .scale = attention.scale,
+               .selected = attention.selection.slots,
+               .top_k = static_cast<int32_t>(attention.selection.top_k),
+               .staged = attended});
+
+  Staged staged = row_ops_.will_stage(out);
+  staged.head_stride = static_cast<int32_t>(attention.value_up->outputs);
+  products_.by_head(attended, queries.count, *attention.value_up, as_staged(out, heads), staged);
+}
+
+void AttentionOps::attend_step(const Attention& job) {
+  for (const RowRun& run : context_.step.runs()) {
+    const int64_t dense = job.selected == nullptr ? run.count : unselective_rows(run, job.top_k);
+    if (dense > 0) attend_run(job, run.slice(0, dense));
+    if (dense < run.count) attend_run(job, {run.first + dense, run.count - dense, job.top_k});
+  }
+}
+
+void AttentionOps::attend_run(Attention job, RowRun run) {
+  job.rows = static_cast<int32_t>(run.count);
+  plan_splits(job, run.longest, run.adjacent);
+  const int64_t partials = job.most_splits > 1 ? int64_t{job.heads} * job.most_splits : 0;
+  const int64_t row_bytes = std::max<int64_t>(partials * job.padded_value_dim() * 4, 1);
+  const int64_t batch =
+      std::min({std::max<int64_t>(kPartialBytes / row_bytes, 1), run.count, kMostGridRows});
+  job.split_counts = split_counts_.reserve<int32_t>(batch);
+  job.partial_totals = partial_totals_.reserve<float2>(batch * partials);
+  job.partial_sums = partial_sums_.reserve<float>(batch * partials * job.padded_value_dim());
+
+  for (int64_t done = 0; done < run.count; done += batch) {
+    const int64_t first = run.first + done;
+    Attention part = job;
+    part.step = context_.step.rows() + first;
+    part.rows = static_cast<int32_t>(std::min(batch, run.count - done));
+    part.queries = job.queries.from_row(first);
+    part.out = from_row(job.out, first);
+    part.staged = from_row(job.staged, first);
+    if (job.selected != nullptr) part.selected += first * job.top_k;
+    attend(context_.stream(), part);
+  }
+}
+
+// No row has more than `keys` keys.
+void AttentionOps::plan_splits(Attention& job, int64_t keys, bool adjacent) const {
+  const bool shares_keys = adjacent && !context_.deterministic;
+  const auto queries = static_cast<unsigned>(job.group_heads() * (shares_keys ? job.rows : 1));
+  job.columns = std::clamp(static_cast<int>(std::bit_ceil(queries)), 8, job.most_columns());
+  // With little work, fewer heads to a block fill the card with fewer splits to merge.
+  constexpr int64_t kKeysWorthABlock = 256;
+  if (job.columns == 32 && int64_t{job.rows} * job.head_blocks() * keys <
+                               kKeysWorthABlock * context_.card().multiprocessors) {
+    job.columns = 16;
+  }
+  if (shares_keys) job.rows_per_block = std::max(job.columns / job.group_heads(), 1);
+
+  int64_t splits = 32;
+  job.least_split_keys = context_.deterministic ? 256 : 64;
+  if (!context_.deterministic) {
+    const int64_t resident = resident_attention_blocks(context_.card(), job);
+    const int64_t unsplit = int64_t{job.head_blocks()} * job.row_blocks();
+    splits = std::max<int64_t>(resident / unsplit, 1);
+    if (!adjacent && unsplit < 4 * resident) {
+      // The rows' lengths may differ widely. Whole waves of blocks, about three for each row, let
+      // the kernel even that out.
+      const int64_t waves = divide_up(3 * unsplit, resident);
+      job.shared_splits =
+          static_cast<int32_t>(std::max<int64_t>(waves * resident / job.head_blocks(), 1));
+      splits = std::min(job.shared_splits, 4 * job.shared_splits / job.rows + 1);
+    }
+  }
+  job.most_splits = static_cast<int32_t>(
+      std::min({splits, divide_up(keys, job.least_split_keys), int64_t{kMostSplits}}));
+}
+
+}  // namespace tacit::cuda

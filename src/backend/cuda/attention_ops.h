@@ -1,0 +1,41 @@
+#pragma once
+
+#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/products.h"
+
+namespace tacit::cuda {
+
+// The ops that read the cache. Each plans its launches from the outline of the step.
+class AttentionOps {
+ public:
+  // The most scratch for the splits' results, and for the indexer's scores. Rows that need more go
+  // in several launches.
+  static constexpr int64_t kPartialBytes = 128 << 20;
+  static constexpr int64_t kScoreBytes = 128 << 20;
+
+  AttentionOps(Context& context, RowOps& row_ops, Products& products)
+      : context_(context), row_ops_(row_ops), products_(products) {}
+
+  void select(Rows queries, Rows head_weights, const CacheStream& keys, Selection out);
+  void grouped(Rows queries, const GroupedAttention& attention, Rows out);
+  void latent(Rows queries, const LatentAttention& attention, Rows out);
+
+  // The kernel alone, over the whole step. `job` says all but the rows and how they are shared out.
+  void attend_step(const Attention& job);
+
+ private:
+  void attend_run(Attention job, RowRun run);
+  void plan_splits(Attention& job, int64_t keys, bool adjacent) const;
+
+  Context& context_;
+  RowOps& row_ops_;
+  Products& products_;
+  Scratch queries_;
+  Scratch attended_;
+  Scratch split_counts_;
+  Scratch partial_totals_;
+  Scratch partial_sums_;
+  Scratch scores_;
+};
+
+}  // namespace tacit::cuda

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <span>
+
+#include "backend/cuda/context.h"
+
+namespace tacit::cuda {
+
+struct GpuCacheStream : CacheStream {
+  CacheRows rows;
+};
+
+inline const CacheRows& on_gpu(const CacheStream& stream) {
+  return static_cast<const GpuCacheStream&>(stream).rows;
+}
+
+// The cache's memory on the card. Slots are exported in the same bytes as on the host.
+class CacheStore {
+ public:
+  CacheStore(Context& context, CacheType type);
+
+  bool is_fp8() const { return value_bytes_ == 1; }
+
+  const CacheStream* declare(int64_t heads, int64_t head_dim);
+  int64_t exported_slot_bytes() const;
+
+  // A little more than exported where heads are padded.
+  int64_t slot_bytes() const;
+
+  void allocate(int64_t slots);
+
+  void copy(int64_t from, int64_t to, int64_t count);
+  void export_slots(int64_t first, std::span<std::byte> out);
+  void import_slots(int64_t first, std::span<const std::byte> in);
+
+ private:
+  // Between the cache and `exported_`, for at most batch_slots_.
+  void transfer(int64_t first, int64_t count, bool importing);
+
+  Context& context_;
+  int32_t value_bytes_;
+  std::deque<GpuCacheStream> streams_;
+  Memory memory_;
+  Memory table_;
+  Memory exported_;
+  int64_t batch_slots_ = 0;
+};
+
+}  // namespace tacit::cuda

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "backend/create.h"
+#include "backend/cuda/row_queue.h"
+
+namespace tacit::cuda {
+
+// What all the ops of a back end share.
+class Context {
+ public:
+  explicit Context(const BackendOptions& options)
+      : float32(options.precision == Precision::kFloat32), deterministic(options.deterministic) {}
+
+  // For enqueueing anything but row instructions, which it launches first.
+  Stream& stream() {
+    row_queue.flush();
+    return stream_;
+  }
+
+  const Card& card() const { return stream_.card(); }
+
+  // Room for [rows][heads][values], in the precision of the back end.
+  Staged reserve(Scratch& scratch, int64_t rows, int64_t heads, int64_t values) const;
+
+ private:
+  Stream stream_{Card::current()};
+
+ public:
+  const bool float32;
+  const bool deterministic;
+  StepBuffer step{stream_};
+  RowQueue row_queue{stream_, step};
+};
+
+inline Staged Context::reserve(Scratch& scratch, int64_t rows, int64_t heads,
+                               int64_t values) const {
+  const int64_t padded = (values + kRunValues - 1) / kRunValues * kRunValues;
+  return {scratch.reserve<std::byte>(rows * heads * padded * (float32 ? 4 : 2)), heads * padded,
+          static_cast<int32_t>(padded), float32};
+}
+
+// Rows as they are, for a kernel that reads or writes float32.
+inline Staged as_staged(Rows rows, int64_t heads = 1) {
+  return {rows.data, rows.stride, static_cast<int32_t>(rows.width / heads), true};
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,41 @@
+#include "backend/cuda/create.h"
+
+#include <fmt/core.h>
+
+#include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/kernels/ceilings.h"
+#include "base/error.h"
+
+namespace tacit::cuda {
+
+std::optional<std::string> why_unavailable() {
+  int count = 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  if (result == cudaErrorInsufficientDriver) {
+    return "there is no NVIDIA driver, or it is older than this build's CUDA";
+  }
+  if (result == cudaErrorNoDevice || (result == cudaSuccess && count == 0)) {
+    return "no NVIDIA GPU is visible";
+  }
+  if (result != cudaSuccess)
+    return fmt::format("CUDA cannot start: {}", cudaGetErrorString(result));
+  const Card card = Card::current();
+  if (!has_kernels_for_card()) {
+    return fmt::format("this build has no kernels for the {} (sm_{}){}", card.name,
+                       card.architecture,
+                       card.architecture < 80 ? ", which is older than sm_80"
+                                              : "; add it to TACIT_CUDA_ARCHITECTURES");
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<Backend> create_backend(const BackendOptions& options) {
+  if (const std::optional reason = why_unavailable()) fail("cannot use a GPU: {}", *reason);
+  return std::make_unique<CudaBackend>(options);
+}
+
+int architecture() {
+  return Card::current().architecture;
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,268 @@
+#include "backend/cuda/cuda_backend.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/cuda/ceilings.h"
+#include "backend/cuda/kernels/routing.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/progress.h"
+
+namespace tacit::cuda {
+
+// Work that is still queued uses the members' memory.
+CudaBackend::~CudaBackend() {
+  cudaDeviceSynchronize();
+}
+
+std::string CudaBackend::description() const {
+  return fmt::format("{}, {}", context_.card().name, cache_signature());
+}
+
+std::string CudaBackend::cache_signature() const {
+  return fmt::format("CUDA sm_{}{}{}{}", context_.card().architecture,
+                     context_.float32 ? ", float32" : "", cache_.is_fp8() ? ", FP8 cache" : "",
+                     context_.deterministic ? ", deterministic" : "");
+}
+
+const Matrix* CudaBackend::declare_matrix(const Tensor& tensor, MatrixUse use) {
+  return &weights_.declare(tensor, use, context_.float32);
+}
+
+const CacheStream* CudaBackend::declare_cache_stream(int64_t heads, int64_t head_dim) {
+  return cache_.declare(heads, head_dim);
+}
+
+Vector CudaBackend::upload(std::span<const float> values) {
+  auto* copy = allocate_array<float>(std::ssize(values));
+  write(std::as_bytes(values), reinterpret_cast<std::byte*>(copy));
+  return {copy, std::ssize(values)};
+}
+
+std::byte* CudaBackend::allocate(int64_t bytes) {
+  return activations_.emplace_back(bytes).data();
+}
+
+void CudaBackend::write(std::span<const std::byte> bytes, std::byte* memory) {
+  row_ops_.forget();
+  context_.stream().copy(memory, bytes.data(), std::ssize(bytes));
+  context_.stream().synchronize();
+}
+
+int64_t CudaBackend::weight_bytes() const {
+  return weights_.bytes();
+}
+
+int64_t CudaBackend::cache_bytes_per_slot() const {
+  return cache_.exported_slot_bytes();
+}
+
+std::optional<DeviceMemory> CudaBackend::device_memory() const {
+  return DeviceMemory{.free_bytes = free_device_bytes(),
+                      .movable_weight_bytes = weights_.expert_bytes(),
+                      .slot_bytes = cache_.slot_bytes()};
+}
+
+// The activations are allocated already, so this is the scratch alone.
+int64_t CudaBackend::working_bytes(int64_t rows) const {
+  constexpr int64_t kDriverBytes = 256 << 20;  // for graphs, and kernels that are yet to load
+  constexpr int64_t kMostExpertsUsed = 10;
+  int64_t widest = 0;
+  int64_t expert_bytes = 0;
+  for (const GpuMatrix& matrix : weights_.matrices()) {
+    if (matrix.use == MatrixUse::kExperts) {
+      const int64_t used = std::min(matrix.count, kMostExpertsUsed);
+      expert_bytes = std::max(expert_bytes, used * (matrix.inputs + matrix.outputs) * 4);
+    } else {
+      widest = std::max(
+          widest, matrix.count * std::max(matrix.inputs, matrix.count > 1 ? matrix.outputs : 0));
+    }
+  }
+  // Staged inputs, queries, attended values and gated values, and what those outgrew.
+  const int64_t staged_bytes = 4 * widest * (context_.float32 ? 4 : 2);
+  return rows * (staged_bytes + expert_bytes) +
+         2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes) + Uploader::kPieceBytes +
+         Experts::kStreamedBytes + kDriverBytes;
+}
+
+std::unique_ptr<HostExperts> CudaBackend::place_experts() {
+  const int64_t all = weights_.expert_bytes();
+  const int64_t spare =
+      free_device_bytes() - working_bytes(options_.step_rows) - (weights_.bytes() - all);
+  const std::vector<GpuMatrix*> split =
+      weights_.place_experts(std::min(spare, options_.expert_memory_bytes.value_or(spare)));
+  if (split.empty()) return nullptr;
+  auto host = std::make_unique<HostExperts>(context_, row_ops_, options_);
+  for (GpuMatrix* stack : split)
+    stack->on_host = host->backend().declare_matrix(stack->tensor, stack->use);
+  log::info("placement: {} of routed experts on the GPU, and {} in {} layers on the {}",
+            format_bytes(weights_.expert_bytes()), format_bytes(all - weights_.expert_bytes()),
+            split.size() / 3, host->backend().description());
+  return host;
+}
+
+void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& progress) {
+  cache_slots_ = cache_slots;
+  cache_.allocate(cache_slots);
+  std::unique_ptr<HostExperts> host = place_experts();
+
+  const auto on_card = static_cast<double>(weights_.resident_stored_bytes());
+  const auto on_host = static_cast<double>(host ? host->backend().weight_bytes() : 0);
+  const auto report = [&](double bytes) {
+    if (progress) progress(bytes / (on_card + on_host));
+  };
+  int64_t largest = 0;
+  for (const GpuMatrix& matrix : weights_.matrices())
+    largest = std::max(largest, matrix.tensor.stored_size());
+  auto uploader = std::make_unique<Uploader>(options_.threads, largest);
+  int64_t done = 0;
+  weights_.load(context_.stream(), *uploader,
+                [&](int64_t bytes) { report(static_cast<double>(done += bytes)); });
+
+  // A thread that spins while the host runs experts would take a core from them.
+  const Event::Wait wait = host ? Event::Wait::kSleeping : Event::Wait::kSpinning;
+  drawer_.emplace(context_, wait, [this] { report_host_failure(); });
+  shown_ready_.emplace(wait);
+  if (!host) return;
+  host->backend().load(0, [&](double fraction) { report(on_card + fraction * on_host); });
+  experts_.use_host(std::move(host), std::move(uploader));
+}
+
+void CudaBackend::warm_up(StepShape limits, Pass pass) {
+  const int64_t longest = std::min(cache_slots_, options_.longest_context.value_or(cache_slots_));
+  if (longest == 0) return;
+  const auto fresh_pass = [&](StepShape shape) {
+    row_ops_.forget();
+    pass(shape);
+  };
+  context_.step.assume(
+      {.count = limits.rows, .longest = std::max(longest, limits.rows), .adjacent = true});
+  rehearse(context_, [&] { fresh_pass(limits); });
+  graphs_.capture(std::min(limits.rows, limits.output_rows), longest, fresh_pass);
+  context_.stream().synchronize();
+}
+
+void CudaBackend::run_step(const Step& step, Pass pass) {
+  row_ops_.forget();
+  if (graphs_.replay(step)) return;
+  Backend::run_step(step, pass);
+  context_.row_queue.flush();
+}
+
+TokenDrawer* CudaBackend::token_drawer() {
+  return drawer_ ? &*drawer_ : nullptr;
+}
+
+Ceilings CudaBackend::measure_ceilings() {
+  return cuda::measure_ceilings(context_.stream());
+}
+
+void CudaBackend::copy_slots(int64_t from, int64_t to, int64_t count) {
+  cache_.copy(from, to, count);
+}
+
+void CudaBackend::export_slots(int64_t first, std::span<std::byte> out) {
+  cache_.export_slots(first, out);
+}
+
+void CudaBackend::import_slots(int64_t first, std::span<const std::byte> in) {
+  cache_.import_slots(first, in);
+}
+
+void CudaBackend::begin_step(const Step& step) {
+  context_.row_queue.flush();
+  context_.step.upload(step, step.rows());
+}
+
+std::span<const std::byte> CudaBackend::read(std::span<const std::byte> memory) {
+  experts_.catch_up();
+  auto* shown = shown_.reserve<std::byte>(std::ssize(memory));
+  Stream& stream = context_.stream();
+  stream.copy(shown, memory.data(), std::ssize(memory));
+  if (shown_ready_) {
+    stream.record(*shown_ready_);
+    shown_ready_->wait();
+  } else {
+    stream.synchronize();
+  }
+  report_host_failure();
+  return {shown, memory.size()};
+}
+
+void CudaBackend::report_host_failure() const {
+  if (experts_.host() != nullptr) experts_.host()->report_failure();
+}
+
+bool CudaBackend::context_may_exceed(int64_t positions) const {
+  return std::ranges::any_of(context_.step.runs(),
+                             [&](const RowRun& run) { return run.longest > positions; });
+}
+
+void CudaBackend::embed(const Matrix& table, Rows out) {
+  const GpuMatrix& matrix = on_gpu(table);
+  check(matrix.use == MatrixUse::kLookup || matrix.use == MatrixUse::kProductAndLookup,
+        "a table was declared for lookups");
+  row_ops_.will_change(out);
+  look_up_tokens(context_.stream(),
+                 {matrix.rows, context_.step.rows(), drawer_ ? drawer_->drawn() : nullptr, out.data,
+                  out.stride},
+                 out.count);
+}
+
+void CudaBackend::gather_outputs(Rows in, Rows out) {
+  row_ops_.gather(in, out);
+}
+
+void CudaBackend::rms_norm(Rows in, Vector weight, float epsilon, Rows out) {
+  row_ops_.rms_norm(in, weight, epsilon, out);
+}
+
+void CudaBackend::layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) {
+  row_ops_.layer_norm(in_out, weight, bias, epsilon);
+}
+
+void CudaBackend::linear(Rows in, std::span<const Projection> projections) {
+  products_.linear(in, projections);
+}
+
+void CudaBackend::rope(Rows in_out, const Rotation& rotation) {
+  row_ops_.rope(in_out, rotation);
+}
+
+void CudaBackend::cache_write(Rows in, const CacheStream& stream) {
+  row_ops_.cache_write(in, on_gpu(stream));
+}
+
+void CudaBackend::select(Rows queries, Rows head_weights, const CacheStream& keys, Selection out) {
+  attention_.select(queries, head_weights, keys, out);
+}
+
+void CudaBackend::grouped_attention(Rows queries, const GroupedAttention& attention, Rows out) {
+  attention_.grouped(queries, attention, out);
+}
+
+void CudaBackend::latent_attention(Rows queries, const LatentAttention& attention, Rows out) {
+  attention_.latent(queries, attention, out);
+}
+
+void CudaBackend::feed_forward(Rows in, const GatedMlp& mlp, Rows sum) {
+  products_.feed_forward(in, mlp, sum);
+}
+
+void CudaBackend::route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) {
+  const StepBuffer& step = context_.step;
+  route_rows(context_.stream(), {logits, bias.size > 0 ? bias.data : nullptr, config, out,
+                                 step.may_be_padded() ? step.rows() : nullptr});
+}
+
+void CudaBackend::start_experts(Rows in, const GatedMlp& experts, Routing routing) {
+  experts_.start(in, experts, routing);
+}
+
+void CudaBackend::join_experts(Rows sum) {
+  experts_.join(sum);
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <optional>
+
+#include "backend/cuda/attention_ops.h"
+#include "backend/cuda/cache_store.h"
+#include "backend/cuda/drawer.h"
+#include "backend/cuda/experts.h"
+#include "backend/cuda/step_graphs.h"
+#include "backend/cuda/weight_store.h"
+
+namespace tacit::cuda {
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const BackendOptions& options) : options_(options) {}
+  ~CudaBackend() override;
+
+  std::string description() const override;
+  const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override;
+  const CacheStream* declare_cache_stream(int64_t heads, int64_t head_dim) override;
+  Vector upload(std::span<const float> values) override;
+  std::byte* allocate(int64_t bytes) override;
+  int64_t weight_bytes() const override;
+  int64_t cache_bytes_per_slot() const override;
+  std::optional<DeviceMemory> device_memory() const override;
+  void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
+  void warm_up(StepShape limits, Pass pass) override;
+  void run_step(const Step& step, Pass pass) override;
+  TokenDrawer* token_drawer() override;
+  void write(std::span<const std::byte> bytes, std::byte* memory) override;
+  int64_t working_bytes(int64_t rows) const override;
+  std::string cache_signature() const override;
+  Ceilings measure_ceilings() override;
+  void copy_slots(int64_t from, int64_t to, int64_t count) override;
+  void export_slots(int64_t first, std::span<std::byte> out) override;
+  void import_slots(int64_t first, std::span<const std::byte> in) override;
+
+  void begin_step(const Step& step) override;
+  std::span<const std::byte> read(std::span<const std::byte> memory) override;
+  bool context_may_exceed(int64_t positions) const override;
+  void embed(const Matrix& table, Rows out) override;
+  void gather_outputs(Rows in, Rows out) override;
+  void rms_norm(Rows in, Vector weight, float epsilon, Rows out) override;
+  void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) override;
+  void linear(Rows in, std::span<const Projection> projections) override;
+  void rope(Rows in_out, const Rotation& rotation) override;
+  void cache_write(Rows in, const CacheStream& stream) override;
+  void select(Rows queries, Rows head_weights, const CacheStream& keys, Selection out) override;
+  void grouped_attention(Rows queries, const GroupedAttention& attention, Rows out) override;
+  void latent_attention(Rows queries, const LatentAttention& attention, Rows out) override;
+  void feed_forward(Rows in, const GatedMlp& mlp, Rows sum) override;
+  void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) override;
+  void start_experts(Rows in, const GatedMlp& experts, Routing routing) override;
+  void join_experts(Rows sum) override;
+
+  // For timing kernels by themselves.
+  Context& context() { return context_; }
+  AttentionOps& attention() { return attention_; }
+
+ private:
+  // Returns the back end for the experts that do not fit, or null if all do.
+  std::unique_ptr<HostExperts> place_experts();
+  void report_host_failure() const;
+
+  BackendOptions options_;
+  Context context_{options_};
+  WeightStore weights_;
+  CacheStore cache_{context_, options_.cache_type};
+  std::vector<Memory> activations_;
+  RowOps row_ops_{context_};
+  Products products_{context_, row_ops_};
+  AttentionOps attention_{context_, row_ops_, products_};
+  Experts experts_{context_, row_ops_, products_};
+  std::optional<Drawer> drawer_;
+  StepGraphs graphs_{context_};
+  Scratch shown_{Place::kPinned};
+  std::optional<Event> shown_ready_;
+  int64_t cache_slots_ = 0;
+};
+
+}  // namespace tacit::cuda

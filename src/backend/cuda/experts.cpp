@@ -1,0 +1,125 @@
+#include "backend/cuda/experts.h"
+
+#include <utility>
+
+#include "backend/cuda/kernels/routing.h"
+#include "backend/host_backend.h"
+
+namespace tacit::cuda {
+
+void Experts::use_host(std::unique_ptr<HostExperts> host, std::unique_ptr<Uploader> uploader) {
+  host_ = std::move(host);
+  uploader_ = std::move(uploader);
+}
+
+void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
+  const GpuMatrix& gate = on_gpu(*experts.gate);
+  const int64_t choices = in.count * routing.used;
+  in_ = in;
+  layer_ = experts;
+  routing_ = routing;
+  group_rows_ =
+      products_.group_rows(experts, static_cast<double>(choices) / static_cast<double>(gate.count));
+  gated_ = context_.reserve(gated_memory_, choices, 1, gate.outputs);
+  const int64_t width = experts.down->outputs;
+  results_ = {result_memory_.reserve<float>(choices * width), choices, width, width};
+
+  uses_host_ = gate.resident < gate.count && !should_stream();
+  if (uses_host_) host_->start(in, experts, routing);
+  gated_is_due_ = gate.resident > 0;
+  if (gated_is_due_) group({0, gate.resident});
+}
+
+void Experts::catch_up() {
+  if (std::exchange(gated_is_due_, false)) multiply_gated(resident_batch());
+}
+
+void Experts::join(Rows sum) {
+  const GpuMatrix& gate = on_gpu(*layer_.gate);
+  catch_up();
+  if (gate.resident > 0) multiply_down(resident_batch());
+  if (uses_host_) return row_ops_.join(results_, routing_, gate.resident, host_->finish(), sum);
+  if (gate.resident < gate.count) stream_absent_experts();
+  row_ops_.join(results_, routing_, gate.count, nullptr, sum);
+}
+
+// Crossing the bus takes an expert about as long as one core takes to multiply it by two rows. The
+// two round differently, so a deterministic back end stays with one.
+bool Experts::should_stream() const {
+  constexpr int64_t kRowsPerThread = 2;
+  constexpr int64_t kLeastRows = 128;
+  return !context_.deterministic && !context_.step.may_be_padded() && in_.count >= kLeastRows &&
+         in_.count * routing_.used >= kRowsPerThread * host_->threads() * layer_.gate->count;
+}
+
+void Experts::stream_absent_experts() {
+  Batch batch = resident_batch();
+  const std::array stacks{std::pair{layer_.gate, &batch.gate}, std::pair{layer_.up, &batch.up},
+                          std::pair{layer_.down, &batch.down}};
+  const int64_t count = layer_.gate->count;
+  const int64_t bytes_each =
+      batch.gate.matrix_bytes + batch.up.matrix_bytes + batch.down.matrix_bytes;
+  const int64_t most = std::clamp<int64_t>(kStreamedBytes / bytes_each, 1, count);
+  constexpr int64_t kAlignment = 256;
+  auto* memory = streamed_memory_.reserve<std::byte>(most * bytes_each + 3 * kAlignment);
+
+  for (int64_t first = batch.experts.end; first < count; first += most) {
+    batch.experts = {first, std::min(first + most, count)};
+    std::byte* next = memory;
+    for (const auto& [matrix, weights] : stacks) {
+      const GpuMatrix& stack = on_gpu(*matrix);
+      weights->data =
+          std::exchange(next, next + round_up(most * weights->matrix_bytes, kAlignment));
+      if (weights->factors != nullptr) weights->factors = stack.weights.factors + first;
+      const auto read = [&](Range rows, std::byte* out) {
+        on_host(*stack.on_host).read_rows(first * stack.outputs + rows.begin, rows.size(), out);
+      };
+      uploader_->upload(context_.stream(), *weights, batch.experts.size(), read,
+                        [](int64_t /*bytes*/) {});
+    }
+    group(batch.experts);
+    multiply_gated(batch);
+    multiply_down(batch);
+  }
+}
+
+void Experts::group(Range experts) {
+  Grouping grouping{.experts = routing_.experts,
+                    .choice_count = static_cast<int32_t>(results_.count),
+                    .first_expert = static_cast<int32_t>(experts.begin),
+                    .expert_count = static_cast<int32_t>(experts.size()),
+                    .group_rows = group_rows_,
+                    .choices = choice_memory_.reserve<int32_t>(results_.count)};
+  grouping.groups = group_memory_.reserve<ExpertGroup>(results_.count);
+  group_choices(context_.stream(), grouping);
+  grouped_ = {.rows = grouping.choice_count,
+              .groups = grouping.groups,
+              .choices = grouping.choices,
+              .group_count = grouping.most_groups()};
+}
+
+void Experts::multiply_gated(const Batch& batch) {
+  Product product = grouped_;
+  product.in = row_ops_.stage(in_);
+  product.choices_per_input = static_cast<int32_t>(routing_.used);
+  product.targets = {Target{.weights = batch.gate, .staged = gated_}, Target{.weights = batch.up}};
+  product.target_count = 2;
+  product.gated = true;
+  products_.by_expert(product, group_rows_, routing_.used);
+}
+
+void Experts::multiply_down(const Batch& batch) {
+  Product product = grouped_;
+  product.in = gated_;
+  product.targets = {Target{.weights = batch.down, .out = as_staged(results_)}};
+  products_.by_expert(product, group_rows_, routing_.used);
+}
+
+Experts::Batch Experts::resident_batch() const {
+  return {{0, on_gpu(*layer_.gate).resident},
+          on_gpu(*layer_.gate).weights,
+          on_gpu(*layer_.up).weights,
+          on_gpu(*layer_.down).weights};
+}
+
+}  // namespace tacit::cuda

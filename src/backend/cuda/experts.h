@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "backend/cuda/host_experts.h"
+#include "backend/cuda/products.h"
+#include "backend/cuda/uploader.h"
+
+namespace tacit::cuda {
+
+// Routed experts, wherever they are. Those on the card run there. The others run on the host, or
+// for a long prompt are streamed through the card.
+class Experts {
+ public:
+  // Of the card's memory, for the experts that are being streamed.
+  static constexpr int64_t kStreamedBytes = 256 << 20;
+
+  Experts(Context& context, RowOps& row_ops, Products& products)
+      : context_(context), row_ops_(row_ops), products_(products) {}
+
+  void use_host(std::unique_ptr<HostExperts> host, std::unique_ptr<Uploader> uploader);
+  HostExperts* host() const { return host_.get(); }
+
+  void start(Rows in, const GatedMlp& experts, Routing routing);
+  void join(Rows sum);
+
+  // The products wait for the join, so that whatever comes between can fetch its weights while the
+  // routing runs. This launches the first half of them now.
+  void catch_up();
+
+ private:
+  // Some experts of the layer, and their weights on the card.
+  struct Batch {
+    Range experts;
+    Weights gate;
+    Weights up;
+    Weights down;
+  };
+
+  bool should_stream() const;
+  void stream_absent_experts();
+  void group(Range experts);
+  void multiply_gated(const Batch& batch);
+  void multiply_down(const Batch& batch);
+  Batch resident_batch() const;
+
+  Context& context_;
+  RowOps& row_ops_;
+  Products& products_;
+  std::unique_ptr<HostExperts> host_;
+  std::unique_ptr<Uploader> uploader_;
+  Scratch choice_memory_;
+  Scratch group_memory_;
+  Scratch gated_memory_;
+  Scratch result_memory_;
+  Scratch streamed_memory_;
+
+  // From the start to the join.
+  Rows in_;
+  GatedMlp layer_;
+  Routing routing_;
+  int group_rows_ = 0;
+  Product grouped_;  // the rows and the groups alone
+  Staged gated_;
+  Rows results_;  // one for each choice
+  bool gated_is_due_ = false;
+  bool uses_host_ = false;
+};
+
+}  // namespace tacit::cuda

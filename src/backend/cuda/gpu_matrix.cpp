@@ -1,0 +1,33 @@
+#include "backend/cuda/gpu_matrix.h"
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace tacit::cuda {
+
+GpuMatrix::GpuMatrix(Tensor stored, MatrixUse matrix_use, bool float32)
+    : tensor(std::move(stored)),
+      use(matrix_use),
+      exact(float32 || use == MatrixUse::kFloatProduct) {
+  const Shape& shape = tensor.shape;
+  check(shape.size() == 2 || shape.size() == 3, "a matrix has two or three dimensions");
+  name = tensor.name;
+  type = tensor.type;
+  count = resident = shape.size() == 3 ? shape[0] : 1;
+  outputs = shape[shape.size() - 2];
+  inputs = shape.back();
+  rows = {.matrix_bytes = outputs * tensor.row_bytes(),
+          .row_bytes = static_cast<int32_t>(tensor.row_bytes()),
+          .outputs = static_cast<int32_t>(outputs),
+          .inputs = static_cast<int32_t>(inputs),
+          .type = type};
+  weights = rows;
+  if (exact || use == MatrixUse::kLookup) return;
+  weights.form = packed_form(type);
+  if (weights.form == Form::kStored) return;
+  weights.strip_bytes = weights.tiles() * tile_shape(weights.form).bytes;
+  weights.matrix_bytes = int64_t{weights.strips()} * weights.strip_bytes;
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,78 @@
+#include "backend/cuda/host_experts.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "backend/host_backend.h"
+
+namespace tacit::cuda {
+
+HostExperts::HostExperts(Context& context, RowOps& row_ops, const BackendOptions& options)
+    : context_(context),
+      row_ops_(row_ops),
+      backend_(create_backend({.precision = options.precision,
+                               .threads = options.threads,
+                               .isa = options.isa,
+                               .weight_memory_bytes = options.weight_memory_bytes})),
+      threads_(static_cast<const HostBackend&>(*backend_).threads()),
+      stream_(context.card()) {}
+
+void HostExperts::start(Rows in, const GatedMlp& experts, Routing routing) {
+  const int64_t values = in.count * in.width;
+  const int64_t choices = in.count * routing.used;
+  const auto [entry, is_new] = jobs_.try_emplace({experts.gate, in.count});
+  Job& job = entry->second;
+  if (is_new) {
+    auto* memory = exchange_.reserve<float>(2 * values + 2 * choices);
+    job = {.owner = this,
+           .experts = {on_gpu(*experts.gate).on_host, on_gpu(*experts.up).on_host,
+                       on_gpu(*experts.down).on_host},
+           .resident = on_gpu(*experts.gate).resident,
+           .in = {memory, in.count, in.width, in.width},
+           .routing = {reinterpret_cast<int32_t*>(memory + 2 * values),
+                       memory + 2 * values + choices, routing.used},
+           .sum = {memory + values, in.count, in.width, in.width}};
+  }
+  started_ = &job;
+
+  const auto per_choice = [&](void* words) {
+    return Rows{static_cast<float*>(words), in.count, routing.used, routing.used};
+  };
+  context_.row_queue.flush();  // the last join may still have to read the same pinned memory
+  row_ops_.copy(in, job.in);
+  row_ops_.copy(per_choice(routing.experts), per_choice(job.routing.experts));
+  row_ops_.copy(per_choice(routing.weights), per_choice(job.routing.weights));
+  context_.stream().record(sent_);
+  stream_.set_dry(context_.stream().is_dry());
+  stream_.wait_for(sent_);
+  stream_.call(run, &job);
+  stream_.record(computed_);
+}
+
+const float* HostExperts::finish() {
+  context_.stream().wait_for(computed_);
+  return started_->sum.data;
+}
+
+void HostExperts::run(void* job) noexcept {
+  const auto& [owner, experts, resident, in, routing, sum] = *static_cast<const Job*>(job);
+  try {
+    for (int32_t& expert : std::span(routing.experts, in.count * routing.used)) {
+      if (expert < resident) expert = Routing::kNoExpert;
+    }
+    std::fill_n(sum.data, sum.count * sum.width, 0.0F);
+    owner->backend_->start_experts(in, experts, routing);
+    owner->backend_->join_experts(sum);
+  } catch (...) {
+    const std::scoped_lock lock(owner->failure_mutex_);
+    owner->failure_ = std::current_exception();
+  }
+}
+
+void HostExperts::report_failure() {
+  const std::scoped_lock lock(failure_mutex_);
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+}  // namespace tacit::cuda

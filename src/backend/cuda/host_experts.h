@@ -1,0 +1,57 @@
+#pragma once
+
+#include <exception>
+#include <map>
+#include <mutex>
+
+#include "backend/cuda/gpu_matrix.h"
+#include "backend/cuda/row_ops.h"
+
+namespace tacit::cuda {
+
+// Runs the routed experts that are not on the card on a CPU back end. A kernel writes the rows to
+// pinned memory, a second stream calls the host, and the join reads the sums from pinned memory. So
+// the card goes on meanwhile, and a graph can hold it all.
+class HostExperts {
+ public:
+  HostExperts(Context& context, RowOps& row_ops, const BackendOptions& options);
+
+  Backend& backend() const { return *backend_; }
+  int threads() const { return threads_; }
+
+  void start(Rows in, const GatedMlp& experts, Routing routing);
+
+  // Makes the card wait, and returns where the weighted sums will be: [rows][width].
+  const float* finish();
+
+  // Throws what the host failed with, if anything, once the card has been waited for.
+  void report_failure();
+
+ private:
+  // All that the call needs. It is kept, as a graph calls with it again.
+  struct Job {
+    HostExperts* owner;
+    GatedMlp experts;
+    int64_t resident;
+    Rows in;
+    Routing routing;
+    Rows sum;
+  };
+
+  static void run(void* job) noexcept;
+
+  Context& context_;
+  RowOps& row_ops_;
+  std::unique_ptr<Backend> backend_;
+  int threads_;
+  Scratch exchange_{Place::kPinned};
+  std::map<std::pair<const Matrix*, int64_t>, Job> jobs_;  // by the gate and the rows
+  const Job* started_ = nullptr;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+  Event sent_;
+  Event computed_;
+  Stream stream_;
+};
+
+}  // namespace tacit::cuda

@@ -1,0 +1,338 @@
+// One paged attention for decode, prefill and trees, latent or grouped, dense or sparse.
+
+#include "backend/cuda/kernels/attention_maths.cuh"
+#include "backend/cuda/kernels/attention_output.cuh"
+
+namespace tacit::cuda {
+namespace {
+
+// Finite, so that a split in which a query sees no key has weight 0 rather than NaN.
+constexpr float kNoScore = -1e30F;
+
+__device__ __forceinline__ bool is_selective(const Attention& job, int row) {
+  return job.selected != nullptr && job.step[row].position >= job.top_k;
+}
+
+__device__ __forceinline__ int keys_of(const Attention& job, int row) {
+  return is_selective(job, row) ? job.top_k : job.step[row].position + 1;
+}
+
+constexpr int tiles_for(int keys) {
+  return (keys + kAttentionTileKeys - 1) / kAttentionTileKeys;
+}
+
+// The queries and the keys of a block. Along x come the heads, along y the rows, latest first as
+// they take longest, and along z the splits.
+class BlockWork {
+ public:
+  __device__ __forceinline__ explicit BlockWork(const Attention& job)
+      : job_(job),
+        first_row_(static_cast<int>(gridDim.y - 1 - blockIdx.y) * job.rows_per_block),
+        last_row_(std::min(first_row_ + job.rows_per_block, job.rows) - 1),
+        keys_(keys_of(job, last_row_)),
+        splits_(count_splits()),
+        slots_(job.step[last_row_]),
+        selected_(is_selective(job, last_row_) ? job.selected + int64_t{last_row_} * job.top_k
+                                               : nullptr) {}
+
+  __device__ __forceinline__ int splits() const { return splits_; }
+  static __device__ __forceinline__ int split() { return static_cast<int>(blockIdx.z); }
+
+  // The first tile of keys in a split.
+  __device__ __forceinline__ int first_tile(int split) const {
+    return tiles_for(keys_) * split / splits_;
+  }
+
+  __device__ __forceinline__ int cached_head() const {
+    return static_cast<int>(blockIdx.x) / job_.blocks_per_group();
+  }
+
+  // -1 past the last key.
+  __device__ __forceinline__ int slot(int key) const {
+    if (key >= keys_) return -1;
+    return selected_ != nullptr ? selected_[key] : slots_[key];
+  }
+
+  struct Query {
+    int row;  // -1 if the column has no query
+    int head;
+  };
+
+  __device__ __forceinline__ Query query(int column) const {
+    const int row = first_row_ + column / job_.block_heads();
+    const int member = static_cast<int>(blockIdx.x) % job_.blocks_per_group() * job_.columns +
+                       column % job_.block_heads();
+    const bool present = row <= last_row_ && member < job_.group_heads();
+    return {present ? row : -1, cached_head() * job_.group_heads() + member};
+  }
+
+ private:
+  __device__ __forceinline__ int count_splits() const {
+    int splits =
+        std::min(job_.most_splits, (keys_ + job_.least_split_keys - 1) / job_.least_split_keys);
+    if (job_.shared_splits > 0) {
+      int all_tiles = 0;
+      for (int row = lane_index(); row < job_.rows; row += kLanes) {
+        all_tiles += tiles_for(keys_of(job_, row));
+      }
+      all_tiles = std::max(__reduce_add_sync(kWholeWarp, all_tiles), 1);
+      splits = std::min(splits, tiles_for(keys_) * job_.shared_splits / all_tiles);
+    }
+    return std::max(splits, 1);
+  }
+
+  const Attention& job_;
+  int first_row_;
+  int last_row_;
+  int keys_;
+  int splits_;
+  VisibleSlots slots_;
+  const int32_t* selected_;
+};
+
+// What the warps hand to each other, in shared memory after the tiles.
+template <class Value, int kColumns>
+struct Handover {
+  static constexpr int kScoreStride = kAttentionTileKeys + 4;  // a tile's lanes hit 32 banks
+
+  std::array<float, kScoreParts * kColumns * kScoreStride> scores;  // [part][column][key]
+  std::array<Value, kColumns * kWeightStride<Value>> weights;
+  std::array<float, kColumns> factors;  // for the sums so far
+  std::array<BlockWork::Query, kColumns> queries;
+};
+
+// The running softmax of one column. Eight threads share it, and each takes four keys of a tile.
+class Softmax {
+ public:
+  static constexpr int kThreads = kAttentionTileKeys / 4;
+
+  static __device__ __forceinline__ int column() { return thread_index() / kThreads; }
+  static __device__ __forceinline__ int first_key() { return thread_index() % kThreads * 4; }
+
+  // Turns scores into weights, of which the first `visible` count. Returns the factor for the sums
+  // so far.
+  __device__ __forceinline__ float add(float4& scores, int visible, float scale) {
+    const auto masked = [&](int i) { return i < visible ? value_of(scores, i) : kNoScore; };
+    const float old_peak = peak_;
+    peak_ =
+        fmaxf(peak_,
+              max_lanes<kThreads>(fmaxf(fmaxf(masked(0), masked(1)), fmaxf(masked(2), masked(3)))));
+    const auto weight = [&](int i) {
+      return i < visible ? exp2f((value_of(scores, i) - peak_) * scale) : 0;
+    };
+    scores = {weight(0), weight(1), weight(2), weight(3)};
+    const float factor = exp2f((old_peak - peak_) * scale);
+    total_ = fmaf(total_, factor, (scores.x + scores.y) + (scores.z + scores.w));
+    return factor;
+  }
+
+  __device__ __forceinline__ float2 peak_and_total() const {
+    return {peak_, sum_lanes<kThreads>(total_)};
+  }
+
+ private:
+  float peak_ = kNoScore;
+  float total_ = 0;
+};
+
+template <class Shared, size_t kColumnTiles>
+__device__ __forceinline__ void hand_over_scores(const std::array<float4, kColumnTiles>& scores,
+                                                 Shared& shared) {
+  const int first_column = warp_index() / 2 * 8 * kColumnTiles + 2 * place_in_quad();
+  float* own =
+      &shared.scores[first_column * Shared::kScoreStride + warp_index() % 2 * 16 + quad_index()];
+#pragma unroll
+  for (int i = 0; i < 4 * static_cast<int>(kColumnTiles); ++i) {
+    own[(i / 4 * 8 + i % 2) * Shared::kScoreStride + i / 2 % 2 * 8] =
+        value_of(scores[i / 4], i % 4);
+  }
+}
+
+template <int kColumns, class Shared>
+__device__ __forceinline__ float4 take_scores(const Shared& shared) {
+  float4 sum{};
+#pragma unroll
+  for (int part = 0; part < kScoreParts; ++part) {
+    const float4 scores = *reinterpret_cast<const float4*>(
+        &shared.scores[(part * kColumns + Softmax::column()) * Shared::kScoreStride +
+                       Softmax::first_key()]);
+    sum = {sum.x + scores.x, sum.y + scores.y, sum.z + scores.z, sum.w + scores.w};
+  }
+  return sum;
+}
+
+template <class Sums>
+__device__ __forceinline__ void rescale(Sums& sums, const float* factors) {
+#pragma unroll
+  for (size_t tile = 0; tile < sums[0].size(); ++tile) {
+    const float2 own = reinterpret_cast<const float2*>(factors + 8 * tile)[place_in_quad()];
+#pragma unroll
+    for (auto& part : sums) {
+      float4& sum = part[tile];
+      sum = {sum.x * own.x, sum.y * own.y, sum.z * own.x, sum.w * own.y};
+    }
+  }
+}
+
+// Where a split's partial results for a query lie.
+__device__ __forceinline__ int64_t partial_index(const Attention& job, BlockWork::Query query) {
+  return (int64_t{query.row} * job.heads + query.head) * job.most_splits + BlockWork::split();
+}
+
+template <class Sums>
+__device__ __forceinline__ void store_sums(const Attention& job, bool partial, const Sums& sums,
+                                           const BlockWork::Query* queries) {
+  constexpr int kOwnValues = 2 * std::tuple_size_v<Sums>;
+  const int first_value = warp_index() * kOwnValues * 8 + quad_index();
+#pragma unroll
+  for (int i = 0; i < 2 * static_cast<int>(sums[0].size()); ++i) {
+    const BlockWork::Query query = queries[i / 2 * 8 + 2 * place_in_quad() + i % 2];
+    if (query.row < 0) continue;
+#pragma unroll
+    for (int j = 0; j < kOwnValues; ++j) {
+      const int value = first_value + 8 * j;
+      const float sum = value_of(sums[j / 2][i / 2], j % 2 * 2 + i % 2);
+      if (value >= job.padded_value_dim()) continue;
+      if (partial) {
+        job.partial_sums[partial_index(job, query) * job.padded_value_dim() + value] = sum;
+      } else {
+        store_attended(job, query.row, query.head, value, sum);
+      }
+    }
+  }
+}
+
+template <class HeadShape, class Maths, bool kFp8, int kColumnTiles>
+__global__ void __launch_bounds__(kAttentionThreads,
+                                  kColumnTiles == 1 || !HeadShape::kLatent ? 2 : 1)
+    attention(const __grid_constant__ Attention job) {
+  using Value = typename Maths::Value;
+  using Tiles = KeyTiles<HeadShape, Value, kFp8>;
+  constexpr int kColumns = 8 * kColumnTiles;
+  allow_next_kernel();
+  const BlockWork work(job);
+  wait_for_earlier_kernels();
+  if (BlockWork::split() >= work.splits()) return;
+
+  const int begin = work.first_tile(BlockWork::split());
+  const int end = work.first_tile(BlockWork::split() + 1);
+  const auto own_slot = [&](int tile) {
+    return work.slot(tile * kAttentionTileKeys + Tiles::own_row());
+  };
+  Tiles tiles(job, work.cached_head());
+  const auto start = [&](int tile, int slot) {
+    tiles.advance();
+    return tile < end ? tiles.start(tile, slot) : tiles.start_nothing();
+  };
+  const std::array first_slots{own_slot(begin), own_slot(begin + 1)};
+#pragma unroll
+  for (int i = 0; i < Tiles::kStages; ++i) start(begin + i, first_slots[i]);
+
+  const Maths maths(job.keys.padded_dim(), [&](int column) -> const Value* {
+    const auto [row, head] = work.query(column);
+    if (row < 0) return nullptr;
+    return static_cast<const Value*>(job.queries.from_row(row).data) +
+           head * job.queries.head_stride;
+  });
+  auto& shared = *reinterpret_cast<Handover<Value, kColumns>*>(shared_memory() + Tiles::kBytes);
+  const bool has_column = Softmax::column() < kColumns;
+  const BlockWork::Query query = work.query(Softmax::column());
+  const int visible = has_column && query.row >= 0 ? keys_of(job, query.row) : 0;
+  Softmax softmax;
+  WeightedSums<HeadShape, kColumnTiles> sums{};
+
+  for (int tile = begin; tile < end; ++tile) {
+    const int next_slot = own_slot(tile + Tiles::kStages);
+    const Value* rows = tiles.finish(tile);
+    if constexpr (kFp8) start(tile + Tiles::kStages, next_slot);
+    hand_over_scores(maths.score(rows, Tiles::kRowStride), shared);
+    __syncthreads();
+    if (has_column) {
+      float4 scores = take_scores<kColumns>(shared);
+      const int first_key = tile * kAttentionTileKeys + Softmax::first_key();
+      const float factor = softmax.add(scores, visible - first_key, job.scale * kLog2E);
+      if (Softmax::first_key() == 0) shared.factors[Softmax::column()] = factor;
+      Maths::store_weights(
+          &shared.weights[Softmax::column() * kWeightStride<Value> + Softmax::first_key()], scores);
+    }
+    __syncthreads();
+    rescale(sums, shared.factors.data());
+    Maths::accumulate(
+        rows + HeadShape::kValueStart + warp_index() * (HeadShape::kValueDim / kAttentionWarps),
+        Tiles::kRowStride, shared.weights.data(), sums);
+    __syncthreads();
+    if constexpr (!kFp8) start(tile + Tiles::kStages, next_slot);
+  }
+
+  const bool partial = work.splits() > 1;
+  const float2 totals = softmax.peak_and_total();
+  if (has_column && Softmax::first_key() == 0) {
+    shared.queries[Softmax::column()] = query;
+    shared.factors[Softmax::column()] = partial || totals.y == 0 ? 1 : 1 / totals.y;
+    if (query.row >= 0 && partial) job.partial_totals[partial_index(job, query)] = totals;
+    if (query.row >= 0 && query.head == 0 && BlockWork::split() == 0 && job.most_splits > 1) {
+      job.split_counts[query.row] = work.splits();
+    }
+  }
+  __syncthreads();
+  rescale(sums, shared.factors.data());
+  store_sums(job, partial, sums, shared.queries.data());
+}
+
+struct Kernel {
+  void (*function)(Attention);
+  int shared_bytes;
+  int most_blocks;  // that a multiprocessor has registers for
+};
+
+template <class HeadShape, class Maths, int kColumnTiles>
+Kernel choose_for_cache(const Attention& job) {
+  using Value = typename Maths::Value;
+  constexpr int kHandover = sizeof(Handover<Value, 8 * kColumnTiles>);
+  constexpr int kBlocks = kColumnTiles == 1 || !HeadShape::kLatent ? 2 : 1;
+  if (job.keys.is_fp8()) {
+    return {attention<HeadShape, Maths, true, kColumnTiles>,
+            KeyTiles<HeadShape, Value, true>::kBytes + kHandover, kBlocks};
+  }
+  return {attention<HeadShape, Maths, false, kColumnTiles>,
+          KeyTiles<HeadShape, Value, false>::kBytes + kHandover, kBlocks};
+}
+
+template <class HeadShape, int kMostColumns>
+Kernel choose_for_columns(const Attention& job) {
+  if (job.queries.is_float) return choose_for_cache<HeadShape, FloatMaths<HeadShape>, 1>(job);
+  if constexpr (kMostColumns > 8) {
+    if (job.columns == 32) return choose_for_cache<HeadShape, TensorMaths<HeadShape, 4>, 4>(job);
+    if (job.columns == 16) return choose_for_cache<HeadShape, TensorMaths<HeadShape, 2>, 2>(job);
+  }
+  return choose_for_cache<HeadShape, TensorMaths<HeadShape, 1>, 1>(job);
+}
+
+Kernel choose_kernel(const Attention& job) {
+  if (job.is_latent())
+    return choose_for_columns<HeadShape<kMostLatentDim, kMostLatentRank, true>, 32>(job);
+  if (job.keys.dim <= kUsualGroupedDim) {
+    return choose_for_columns<HeadShape<kUsualGroupedDim, kUsualGroupedDim, false>, 32>(job);
+  }
+  return choose_for_columns<HeadShape<kMostGroupedDim, kMostGroupedDim, false>, 8>(job);
+}
+
+}  // namespace
+
+int resident_attention_blocks(const Card& card, const Attention& job) {
+  constexpr int kReservedBytes = 1024;  // by the system, for each block
+  const Kernel kernel = choose_kernel(job);
+  const int fitting = (card.shared_bytes + kReservedBytes) / (kernel.shared_bytes + kReservedBytes);
+  return card.multiprocessors * std::min(fitting, kernel.most_blocks);
+}
+
+void attend(Stream& stream, const Attention& job) {
+  const Kernel kernel = choose_kernel(job);
+  stream.launch(kernel.function,
+                {blocks(job.head_blocks(), job.row_blocks(), job.most_splits), kAttentionThreads,
+                 kernel.shared_bytes},
+                job);
+  if (job.most_splits > 1) merge_splits(stream, job);
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <array>
+
+#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/cache.cuh"
+
+// How attention's keys and values get from their pages to shared memory.
+namespace tacit::cuda {
+
+inline constexpr int kAttentionWarps = 8;
+inline constexpr int kAttentionThreads = kAttentionWarps * kLanes;
+
+// The sizes that a kernel is compiled for. Narrower heads are padded with zeros.
+template <int kKeys, int kValues, bool kIsLatent>
+struct HeadShape {
+  static constexpr int kKeyDim = kKeys;
+  static constexpr int kValueDim = kValues;
+  static constexpr bool kLatent = kIsLatent;
+  static constexpr int kValueStart = kLatent ? 0 : kKeyDim;  // in a row of a tile
+  static constexpr int kRowDim = kLatent ? kKeyDim : kKeyDim + kValueDim;
+};
+
+// Tiles of 32 cached rows, as `Value`: uint16_t for BF16, or float. Eight threads copy each row, 16
+// bytes at a time, while earlier tiles are in use. FP8 codes are widened into a further tile.
+template <class HeadShape, class Value, bool kFp8>
+class KeyTiles {
+ public:
+  static constexpr int kStages = sizeof(Value) == 2 ? 2 : 1;
+  static constexpr int kRowStride = HeadShape::kRowDim + 16 / sizeof(Value);  // an odd 16 bytes
+  static constexpr int kTileBytes = kAttentionTileKeys * kRowStride * sizeof(Value);
+  static constexpr int kStageBytes = kFp8 ? kAttentionTileKeys * HeadShape::kRowDim : kTileBytes;
+  static constexpr int kBytes = kStages * kStageBytes + (kFp8 ? kTileBytes : 0);
+  static constexpr int kCopiers = kAttentionThreads / kAttentionTileKeys;
+
+  __device__ __forceinline__ KeyTiles(const Attention& job, int head) : job_(job), head_(head) {}
+
+  // The row of a tile that this thread helps to copy.
+  static __device__ __forceinline__ int own_row() { return thread_index() / kCopiers; }
+
+  // Starts copying the next tile, with zeros for a negative slot. Unused slots may hold NaN.
+  __device__ __forceinline__ void start(int tile, int slot) {
+    std::byte* row = stage(tile) + own_row() * (kStageBytes / kAttentionTileKeys);
+    start_part<HeadShape::kKeyDim>(job_.keys, slot, row);
+    if constexpr (!HeadShape::kLatent) {
+      start_part<HeadShape::kValueDim>(job_.values, slot, row + HeadShape::kKeyDim * kCachedBytes);
+    }
+    if constexpr (kFp8) {
+      const CacheRows& values = HeadShape::kLatent ? job_.keys : job_.values;
+      scales_.back() =
+          slot < 0 ? float2{} : float2{job_.keys.scale(head_, slot), values.scale(head_, slot)};
+    }
+    commit_copies();
+  }
+
+  // For the lack of another tile to start.
+  __device__ __forceinline__ void start_nothing() { commit_copies(); }
+
+  // Call between two starts.
+  __device__ __forceinline__ void advance() { scales_.front() = scales_.back(); }
+
+  // Waits for the oldest tile. It is the block's to read until the next start.
+  __device__ __forceinline__ const Value* finish(int tile) const {
+    wait_for_copies<kStages - 1>();
+    if constexpr (kFp8) widen(tile);
+    __syncthreads();
+    return reinterpret_cast<const Value*>(kFp8 ? widened() : stage(tile));
+  }
+
+ private:
+  static constexpr int kCachedBytes = kFp8 ? 1 : sizeof(Value);
+
+  static __device__ __forceinline__ std::byte* stage(int tile) {
+    return shared_memory() + tile % kStages * kStageBytes;
+  }
+
+  static __device__ __forceinline__ std::byte* widened() {
+    return shared_memory() + kStages * kStageBytes;
+  }
+
+  // Calls body(offset) for this thread's 16-byte pieces of kCount bytes.
+  template <int kCount, class Body>
+  static __device__ __forceinline__ void for_each_piece(const Body& body) {
+#pragma unroll
+    for (int first = 0; first < kCount; first += 16 * kCopiers) {
+      const int offset = first + thread_index() % kCopiers * 16;
+      if (first + 16 * kCopiers <= kCount || offset < kCount) body(offset);
+    }
+  }
+
+  template <int kDim>
+  __device__ __forceinline__ void start_part(const CacheRows& cache, int slot,
+                                             std::byte* to) const {
+    const std::byte* from = cache.row(head_, std::max(slot, 0));
+    const int bytes = slot < 0 ? 0 : cache.row_bytes();
+    for_each_piece<kDim * kCachedBytes>([&](int offset) {
+      start_copy(to + offset, offset < bytes ? from + offset : from, offset < bytes);
+    });
+  }
+
+  // A thread widens the pieces that it copied itself.
+  __device__ __forceinline__ void widen(int tile) const {
+    const std::byte* from = stage(tile) + own_row() * HeadShape::kRowDim;
+    Value* to = reinterpret_cast<Value*>(widened()) + own_row() * kRowStride;
+    for_each_piece<HeadShape::kRowDim>([&](int offset) {
+      const uint4 codes = *reinterpret_cast<const uint4*>(from + offset);
+      const float scale = offset < HeadShape::kKeyDim ? scales_.front().x : scales_.front().y;
+      store_run(to + offset, widen_fp8_run(codes.x, codes.y, scale));
+      store_run(to + offset + kRunValues, widen_fp8_run(codes.z, codes.w, scale));
+    });
+  }
+
+  static __device__ __forceinline__ void store_run(Value* to, uint4 pairs) {
+    auto* words = reinterpret_cast<uint4*>(to);
+    if constexpr (sizeof(Value) == 2) {
+      words[0] = pairs;
+    } else {
+      words[0] = {pairs.x << 16, pairs.x & 0xffff0000, pairs.y << 16, pairs.y & 0xffff0000};
+      words[1] = {pairs.z << 16, pairs.z & 0xffff0000, pairs.w << 16, pairs.w & 0xffff0000};
+    }
+  }
+
+  const Attention& job_;
+  int head_;
+  std::array<float2, kStages> scales_{};  // of this thread's key and value, oldest tile first
+};
+
+}  // namespace tacit::cuda

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "backend/cuda/kernels/cache.h"
+#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/step_row.h"
+#include "backend/step.h"
+
+// Finding and reading cached rows.
+namespace tacit::cuda {
+
+// The slots of the positions that a row sees. A tree node skips the nodes that are not its
+// ancestors, so it reads just what it would if its path were decoded in sequence.
+class VisibleSlots {
+ public:
+  __device__ __forceinline__ explicit VisibleSlots(const StepRow& row)
+      : pages_(reinterpret_cast<const int32_t*>(&row) + row.page_table),
+        ancestors_(row.ancestors),
+        root_(root_of(row)) {}
+
+  __device__ __forceinline__ int operator[](int position) const {
+    auto place = static_cast<unsigned>(position);
+    if (position > root_) {
+      uint64_t later = ancestors_;
+      for (int skipped = root_; skipped < position; ++skipped) later &= later - 1;
+      place = root_ + __ffsll(static_cast<int64_t>(later)) - 1;
+    }
+    return pages_[place / kPageSlots] * kPageSlots + static_cast<int>(place % kPageSlots);
+  }
+
+ private:
+  static __device__ __forceinline__ int root_of(const StepRow& row) {
+    return row.position + 1 - __popcll(row.ancestors);
+  }
+
+  const int32_t* pages_;
+  uint64_t ancestors_;
+  int root_;
+};
+
+// Eight E4M3 codes times a power of two, which BF16 holds exactly.
+__device__ __forceinline__ uint4 widen_fp8_run(uint32_t low, uint32_t high, float scale) {
+  const uint32_t scales = make_pair(scale, scale);
+  const auto widen = [&](uint32_t codes, uint32_t order) {
+    return multiply_pairs(e4m3_pair(__byte_perm(codes, 0, order)), scales);
+  };
+  return {widen(low, 0x1404), widen(low, 0x3424), widen(high, 0x1404), widen(high, 0x3424)};
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,34 @@
+#include "backend/cuda/kernels/row_program.h"
+#include "backend/cuda/kernels/stored.cuh"
+#include "backend/step.h"
+
+namespace tacit::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+
+__global__ void __launch_bounds__(kThreads) look_up(const __grid_constant__ Lookup lookup) {
+  begin_kernel();
+  const Weights& table = lookup.table;
+  int token = lookup.step[blockIdx.x].token;
+  if (token < 0) token = std::max(lookup.drawn[drawn_token(token)], 0);
+  const int run = static_cast<int>(blockIdx.y) * kThreads + thread_index();
+  const Run values = decode_run(table, 0, token, run);
+  const float factor = table.factors != nullptr ? table.factors[0] : 1;
+#pragma unroll
+  for (int i = 0; i < kRunValues; ++i) {
+    const int column = run * kRunValues + i;
+    if (column < table.inputs)
+      lookup.out[blockIdx.x * lookup.out_stride + column] = values[i] * factor;
+  }
+}
+
+}  // namespace
+
+void look_up_tokens(Stream& stream, const Lookup& lookup, int64_t rows) {
+  constexpr int kColumns = kThreads * kRunValues;
+  stream.launch(look_up, {blocks(rows, (lookup.table.inputs + kColumns - 1) / kColumns), kThreads},
+                lookup);
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,165 @@
+// Choosing each row's experts, and grouping the rows by expert.
+
+#include <limits>
+
+#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/routing.h"
+
+namespace tacit::cuda {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// A row's working values, in shared memory.
+struct Candidates {
+  float* scores;   // [count]
+  float* biased;   // [count]
+  float* ratings;  // [groups]
+};
+
+__device__ __forceinline__ void score_experts(const Route& job, const float* logits,
+                                              Candidates own) {
+  const int count = static_cast<int>(job.config.count);
+  const bool softmax = job.config.gating == ExpertsConfig::Gating::kSoftmax;
+  float peak = -kInfinity;
+  float total = 0;
+  if (softmax) {
+    for (int i = lane_index(); i < count; i += kLanes) peak = fmaxf(peak, logits[i]);
+    peak = max_lanes(peak);
+    for (int i = lane_index(); i < count; i += kLanes) total += expf(logits[i] - peak);
+    total = sum_lanes(total);
+  }
+  for (int i = thread_index(); i < count; i += thread_count()) {
+    own.scores[i] = softmax ? expf(logits[i] - peak) / total : 1 / (1 + expf(-logits[i]));
+    own.biased[i] = own.scores[i] + (job.bias != nullptr ? job.bias[i] : 0);
+  }
+  __syncthreads();
+}
+
+// How many of the values rank above the one at `index`.
+__device__ __forceinline__ int place_among(const float* values, int count, int index) {
+  const uint32_t rank = rank_of(values[index]);
+  int place = 0;
+#pragma unroll 8
+  for (int other = 0; other < count; ++other) {
+    const uint32_t other_rank = rank_of(values[other]);
+    place += other_rank > rank || (other_rank == rank && other < index) ? 1 : 0;
+  }
+  return place;
+}
+
+// A group is rated by its two best.
+__device__ __forceinline__ void keep_best_groups(const ExpertsConfig& config, Candidates own) {
+  const int groups = static_cast<int>(config.groups);
+  const int size = static_cast<int>(config.count) / groups;
+  for (int group = thread_index(); group < groups; group += thread_count()) {
+    float best = -kInfinity;
+    float second = -kInfinity;
+    for (int i = group * size; i < (group + 1) * size; ++i) {
+      second = fmaxf(second, fminf(best, own.biased[i]));
+      best = fmaxf(best, own.biased[i]);
+    }
+    own.ratings[group] = size > 1 ? best + second : best;
+  }
+  __syncthreads();
+  for (int i = thread_index(); i < groups * size; i += thread_count()) {
+    if (place_among(own.ratings, groups, i / size) >= config.groups_used)
+      own.biased[i] = -kInfinity;
+  }
+  __syncthreads();
+}
+
+constexpr int kRouteThreads = 256;
+
+// A block for each row. Every expert finds its own place in the ranking.
+__global__ void __launch_bounds__(kRouteThreads) route(const __grid_constant__ Route job) {
+  allow_next_kernel();
+  const int count = static_cast<int>(job.config.count);
+  const int used = static_cast<int>(job.out.used);
+  if (job.bias != nullptr && thread_index() < count) prefetch(job.bias + thread_index());
+  const bool padding = job.step != nullptr && job.step[blockIdx.x].position < 0;
+  wait_for_earlier_kernels();
+
+  float* memory = shared_as<float>();
+  const Candidates own{memory, memory + count, memory + 2 * count};
+  auto* chosen = reinterpret_cast<int*>(own.ratings + job.config.groups);
+  score_experts(job, job.logits.data + blockIdx.x * job.logits.stride, own);
+  if (job.config.groups_used < job.config.groups) keep_best_groups(job.config, own);
+  for (int expert = thread_index(); expert < count; expert += thread_count()) {
+    const int place = place_among(own.biased, count, expert);
+    if (place < used) chosen[place] = expert;
+  }
+  __syncthreads();
+
+  for (int place = thread_index(); place < used; place += thread_count()) {
+    float total = 0;
+    for (int i = 0; i < used; ++i) total += own.scores[chosen[i]];
+    const float divisor = job.config.normalise ? total + 1e-20F : 1;
+    job.out.experts[blockIdx.x * used + place] = padding ? Routing::kNoExpert : chosen[place];
+    job.out.weights[blockIdx.x * used + place] =
+        own.scores[chosen[place]] / divisor * job.config.scale;
+  }
+}
+
+// One block. The order of an expert's choices varies from run to run, which no result depends on.
+__global__ void __launch_bounds__(1024) group(const __grid_constant__ Grouping job) {
+  begin_kernel();
+  int* exchange = shared_as<int>();
+  int* places = exchange + kLanes;  // an expert's count, and then its next place among the choices
+  const auto for_each_choice = [&](const auto& body) {
+    for (int choice = thread_index(); choice < job.choice_count; choice += thread_count()) {
+      const int matrix = job.experts[choice] - job.first_expert;
+      if (matrix >= 0 && matrix < job.expert_count) body(choice, matrix);
+    }
+  };
+  for (int i = thread_index(); i < job.expert_count; i += thread_count()) places[i] = 0;
+  __syncthreads();
+  for_each_choice([&](int /*choice*/, int matrix) { atomicAdd(&places[matrix], 1); });
+  __syncthreads();
+
+  int choices_before = 0;
+  int groups_before = 0;
+  for (int first = 0; first < job.expert_count; first += thread_count()) {
+    const int matrix = first + thread_index();
+    const int count = matrix < job.expert_count ? places[matrix] : 0;
+    const auto choices = running_sum_block(count, exchange);
+    const auto groups = running_sum_block((count + job.group_rows - 1) / job.group_rows, exchange);
+    const int place = choices_before + choices.before;
+    if (matrix < job.expert_count) places[matrix] = place;
+    for (int done = 0, index = groups_before + groups.before; done < count;
+         done += job.group_rows) {
+      job.groups[index++] = {matrix, place + done, std::min(job.group_rows, count - done)};
+    }
+    choices_before += choices.total;
+    groups_before += groups.total;
+  }
+  for (int i = groups_before + thread_index(); i < job.most_groups(); i += thread_count()) {
+    job.groups[i] = {};
+  }
+  __syncthreads();
+  for_each_choice(
+      [&](int choice, int matrix) { job.choices[atomicAdd(&places[matrix], 1)] = choice; });
+}
+
+int whole_warps(int64_t threads, int most) {
+  return static_cast<int>(std::min<int64_t>((threads + kLanes - 1) / kLanes * kLanes, most));
+}
+
+}  // namespace
+
+void route_rows(Stream& stream, const Route& job) {
+  const int64_t words = 2 * job.config.count + job.config.groups + job.out.used;
+  stream.launch(route,
+                {blocks(job.logits.count), whole_warps(job.config.count, kRouteThreads),
+                 static_cast<int>(4 * words)},
+                job);
+}
+
+void group_choices(Stream& stream, const Grouping& job) {
+  stream.launch(group,
+                {blocks(1), whole_warps(std::max(job.expert_count, job.choice_count / 4), 1024),
+                 4 * (kLanes + job.expert_count)},
+                job);
+}
+
+}  // namespace tacit::cuda

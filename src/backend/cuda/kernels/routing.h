@@ -1,0 +1,36 @@
+#pragma once
+
+#include "backend/cuda/kernels/product.h"
+#include "backend/cuda/kernels/step_row.h"
+#include "backend/ops.h"
+
+namespace tacit::cuda {
+
+struct Route {
+  Rows logits;
+  const float* bias = nullptr;
+  ExpertsConfig config;
+  Routing out;
+  const StepRow* step = nullptr;  // if set, rows that only pad it choose no expert
+};
+
+void route_rows(Stream& stream, const Route& route);
+
+// Sorts the choices of some experts by expert, and cuts them into groups for a product.
+struct Grouping {
+  const int32_t* experts = nullptr;  // of each choice
+  int32_t choice_count = 0;
+  int32_t first_expert = 0;  // which becomes matrix 0
+  int32_t expert_count = 0;
+  int32_t group_rows = 0;
+  int32_t* choices = nullptr;
+  ExpertGroup* groups = nullptr;
+
+  constexpr int most_groups() const {
+    return std::min(choice_count, expert_count + choice_count / group_rows);
+  }
+};
+
+void group_choices(Stream& stream, const Grouping& grouping);
+
+}  // namespace tacit::cuda

@@ -1,0 +1,260 @@
+// A block runs one chain of instructions on one row. In a decode step nothing else runs meanwhile,
+// so the loops ask for several values before they use any.
+
+#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/row_program.h"
+#include "backend/fp8.h"
+
+namespace tacit::cuda {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+constexpr int threads_for(int width) {
+  int threads = kLanes;
+  while (threads < kMostThreads && 4 * threads < width) threads *= 2;
+  return threads;
+}
+
+// Some of a block's threads, which share a loop: the first few, or one warp.
+struct Team {
+  static constexpr int kOutsider = 1 << 30;
+
+  int member;
+  int size;
+
+  static __device__ __forceinline__ Team block() { return {thread_index(), thread_count()}; }
+  static __device__ __forceinline__ Team warp() { return {lane_index(), kLanes}; }
+
+  // The order of a sum depends on its team, so that must not depend on the rest of the program.
+  static __device__ __forceinline__ Team for_width(int width) {
+    const int size = threads_for(width);
+    return {thread_index() < size ? thread_index() : kOutsider, size};
+  }
+
+  __device__ __forceinline__ float sum(float value) const {
+    return size == kLanes ? sum_lanes(value) : sum_block(value, shared_as<float>());
+  }
+
+  // Calls use(i, load(i)) for each i in [0, count).
+  template <int kBatch = 8, class Load, class Use>
+  __device__ __forceinline__ void for_each(int count, const Load& load, const Use& use) const {
+    for (int first = member; first < count; first += kBatch * size) {
+      std::array<decltype(load(0)), kBatch> loaded{};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * size < count) loaded[i] = load(first + i * size);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * size < count) use(first + i * size, loaded[i]);
+      }
+    }
+  }
+};
+
+__device__ __forceinline__ int warp_count() {
+  return thread_count() / kLanes;
+}
+
+__device__ __forceinline__ void copy(const float* in, int width, float* out) {
+  Team::block().for_each(
+      width, [&](int i) { return in[i]; }, [&](int i, float value) { out[i] = value; });
+}
+
+// Calls body(team, part). One part gets the whole block, and several get a warp each.
+template <class Body>
+__device__ __forceinline__ void for_each_part(const RowInstruction& op, const Body& body) {
+  const int parts = (op.width + op.part_stride - 1) / op.part_stride;
+  const Team team = parts == 1 ? Team::for_width(op.width) : Team::warp();
+  for (int part = parts == 1 ? 0 : warp_index(); part < parts; part += warp_count())
+    body(team, part);
+}
+
+__device__ __forceinline__ void stage(const RowInstruction& op, const float* in, int64_t row) {
+  for_each_part(op, [&](Team team, int part) {
+    team.for_each(
+        op.padded_width,
+        [&](int i) { return i < op.part_width ? in[part * op.part_stride + i] : 0; },
+        [&](int i, float value) { store_staged(op.staged, row, part, i, value); });
+  });
+}
+
+__device__ __forceinline__ void rms_norm(const RowInstruction& op, const float* in, float* out,
+                                         int64_t row) {
+  const int size = op.part_stride;
+  for_each_part(op, [&](Team team, int part) {
+    const int first = part * size;
+    float squares = 0;
+    team.for_each(
+        size, [&](int i) { return in[first + i]; },
+        [&](int /*i*/, float value) { squares = fmaf(value, value, squares); });
+    const float scale = 1 / sqrtf(team.sum(squares) / static_cast<float>(size) + op.constant);
+    team.for_each(
+        size, [&](int i) { return in[first + i] * scale * op.vector[i]; },
+        [&](int i, float value) {
+          out[first + i] = value;
+          if (op.staged.data != nullptr) store_staged(op.staged, row, 0, first + i, value);
+        });
+  });
+}
+
+__device__ __forceinline__ void layer_norm(const RowInstruction& op, float* x) {
+  const Team team = Team::for_width(op.width);
+  const auto mean_of = [&](const auto& term) {
+    float sum = 0;
+    for (int i = team.member; i < op.width; i += team.size) sum += term(x[i]);
+    return team.sum(sum) / static_cast<float>(op.width);
+  };
+  const float mean = mean_of([](float value) { return value; });
+  const float variance = mean_of([&](float value) { return (value - mean) * (value - mean); });
+  const float scale = 1 / sqrtf(variance + op.constant);
+  for (int i = team.member; i < op.width; i += team.size) {
+    x[i] = (x[i] - mean) * scale * op.vector[i] + op.other[i];
+  }
+}
+
+// The float32 angle is the model's. It is reduced in double, as sincosf would need local memory.
+__device__ __forceinline__ float2 cosine_and_sine(float angle) {
+  const double turns = angle * 0.15915494309189535;
+  float2 result{};
+  sincospif(static_cast<float>(2 * (turns - rint(turns))), &result.y, &result.x);
+  return result;
+}
+
+__device__ __forceinline__ void rope(const RowInstruction& op, float* x, int position) {
+  const int couples = op.part_width;
+  const int apart = op.pairs ? 1 : couples;
+  for (int couple = lane_index(); couple < couples; couple += kLanes) {
+    const float2 unit = cosine_and_sine(static_cast<float>(position) * op.vector[couple]);
+    const float cosine = unit.x * op.constant;
+    const float sine = unit.y * op.constant;
+    float* first = x + (op.pairs ? 2 * couple : couple);
+    Team{warp_index(), warp_count()}.for_each<4>(
+        op.width / op.part_stride,
+        [&](int head) {
+          return float2{first[head * op.part_stride], first[head * op.part_stride + apart]};
+        },
+        [&](int head, float2 old) {
+          first[head * op.part_stride] = old.x * cosine - old.y * sine;
+          first[head * op.part_stride + apart] = old.x * sine + old.y * cosine;
+        });
+  }
+}
+
+__device__ __forceinline__ void write_fp8_head(const CacheRows& cache, const float* in, int head,
+                                               int slot) {
+  uint32_t largest = 0;
+  for (int i = lane_index(); i < cache.dim; i += kLanes)
+    largest = std::max(largest, magnitude_bits(in[i]));
+  const float scale = fp8_scale(__reduce_max_sync(kWholeWarp, largest));
+  if (lane_index() == 0) cache.scale(head, slot) = scale;
+  for (int i = lane_index(); i < cache.padded_dim(); i += kLanes) {
+    cache.row(head, slot)[i] = i < cache.dim ? fp8_code(in[i], 1 / scale) : std::byte{};
+  }
+}
+
+__device__ __forceinline__ void write_cache(const RowInstruction& op, const float* in, int slot) {
+  const CacheRows& cache = op.cache;
+  if (slot < 0) return;
+  if (cache.is_fp8()) {
+    for (int head = warp_index(); head < cache.heads; head += warp_count()) {
+      write_fp8_head(cache, in + int64_t{head} * cache.dim, head, slot);
+    }
+    return;
+  }
+  for (int i = thread_index(); i < cache.heads * cache.padded_dim(); i += thread_count()) {
+    const int head = i / cache.padded_dim();
+    const int column = i % cache.padded_dim();
+    store_staged({.data = cache.row(head, slot), .is_float = cache.value_bytes == 4}, 0, 0, column,
+                 column < cache.dim ? in[head * cache.dim + column] : 0);
+  }
+}
+
+__device__ __forceinline__ void join(const RowInstruction& op, float* out, int64_t row) {
+  constexpr int kTogether = 8;
+  for (int64_t first = row * op.used; first < (row + 1) * op.used; first += kTogether) {
+    std::array<float, kTogether> weights{};
+    unsigned present = 0;
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      if (first + i >= (row + 1) * op.used) continue;
+      weights[i] = op.vector[first + i];
+      const int expert = op.experts[first + i];
+      present |= (expert >= 0 && expert < op.expert_end ? 1 : 0) << i;
+    }
+    const bool with_other = op.other != nullptr && first == row * op.used;
+    Team::block().for_each<3>(
+        op.width,
+        [&](int column) {
+          float sum = out[column] + (with_other ? op.other[row * op.width + column] : 0);
+#pragma unroll
+          for (int i = 0; i < kTogether; ++i) {
+            const float result =
+                (present >> i & 1) != 0 ? op.in[(first + i) * op.in_stride + column] : 0;
+            sum = fmaf(weights[i], result, sum);
+          }
+          return sum;
+        },
+        [&](int column, float sum) { out[column] = sum; });
+  }
+}
+
+__device__ __forceinline__ void execute(const RowInstruction& op, const StepRow* step,
+                                        int64_t row) {
+  using Kind = RowInstruction::Kind;
+  const auto in = [&] { return op.in + row * op.in_stride; };
+  const auto out = [&] { return op.out + row * op.out_stride; };
+  switch (op.kind) {
+    case Kind::kCopy:
+      return copy(in(), op.width, out());
+    case Kind::kGather:
+      return copy(op.in + step[row].output_source * op.in_stride, op.width, out());
+    case Kind::kStage:
+      return stage(op, in(), row);
+    case Kind::kRmsNorm:
+      return rms_norm(op, in(), out(), row);
+    case Kind::kLayerNorm:
+      return layer_norm(op, out());
+    case Kind::kRope:
+      return rope(op, out(), step[row].position);
+    case Kind::kCache:
+      return write_cache(op, in(), step[row].slot);
+    case Kind::kJoin:
+      return join(op, out(), row);
+  }
+}
+
+// A norm's weights would otherwise come from memory while the whole card waits for them.
+__device__ __forceinline__ void prefetch_weights(const RowInstruction& op) {
+  constexpr int kLineValues = 32;
+  if (op.kind != RowInstruction::Kind::kRmsNorm) return;
+  for (int i = thread_index() * kLineValues; i < op.part_stride;
+       i += thread_count() * kLineValues) {
+    prefetch(op.vector + i);
+  }
+}
+
+__global__ void __launch_bounds__(kMostThreads)
+    run_rows(const __grid_constant__ RowProgram program) {
+  allow_next_kernel();
+  for (int i = 0; i < program.count; ++i) prefetch_weights(program.instructions[i]);
+  wait_for_earlier_kernels();
+  for (int i = 0; i < program.count; ++i) {
+    if (program.instructions[i].chain != blockIdx.y) continue;
+    execute(program.instructions[i], program.step, blockIdx.x);
+    __syncthreads();
+  }
+}
+
+}  // namespace
+
+void run_row_program(Stream& stream, const RowProgram& program, int64_t rows, int chains) {
+  int threads = kLanes;
+  for (int i = 0; i < program.count; ++i) {
+    threads = std::max(threads, threads_for(program.instructions[i].width));
+  }
+  stream.launch(run_rows, {blocks(rows, chains), threads, kLanes * 4}, program);
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+
+#include "backend/cuda/kernels/cache.h"
+#include "backend/cuda/kernels/staged.h"
+#include "backend/cuda/kernels/step_row.h"
+#include "backend/cuda/kernels/weights.h"
+
+// The ops that treat each row by itself. Each takes less time than a launch, so those that come
+// together run as one program.
+namespace tacit::cuda {
+
+struct RowInstruction {
+  enum class Kind : uint8_t {
+    kCopy,       // `in` to `out`, which may be the host's
+    kGather,     // the same from each output row's source
+    kStage,      // the first `part_width` values of each part of `in` to `staged`, and zeros after
+    kRmsNorm,    // each part of `in` to `out`, and to `staged` if that is set
+    kLayerNorm,  // `out` in place
+    kRope,       // `part_width` couples in each part of `out`, with `vector` as their frequencies
+    kCache,      // `in` to the row's slot
+    kJoin,       // adds to `out` the choices' results in `in`, weighted by `vector`, and `other`
+  };
+
+  Kind kind = Kind::kCopy;
+  uint8_t chain = 0;   // instructions of different chains run at the same time
+  bool pairs = false;  // a couple is two neighbours
+  int32_t width = 0;
+  const float* in = nullptr;
+  int64_t in_stride = 0;
+  float* out = nullptr;
+  int64_t out_stride = 0;
+
+  int32_t part_stride = 0;  // a row is parts, such as heads, this far apart
+  int32_t part_width = 0;
+  int32_t padded_width = 0;  // of a staged part
+  float constant = 0;        // a norm's epsilon, or a rotation's magnitude
+  const float* vector = nullptr;
+  const float* other = nullptr;  // a norm's bias; or rows of `width` values, if set
+  Staged staged;
+  CacheRows cache;
+
+  const int32_t* experts = nullptr;  // [rows][used]; only choices of [0, expert_end) have results
+  int32_t used = 0;
+  int32_t expert_end = 0;
+};
+
+struct RowProgram {
+  static constexpr int kMostInstructions = 10;
+
+  std::array<RowInstruction, kMostInstructions> instructions;
+  int32_t count = 0;
+  const StepRow* step = nullptr;
+};
+
+void run_row_program(Stream& stream, const RowProgram& program, int64_t rows, int chains);
+
+struct Lookup {
+  Weights table;  // in kStored form
+  const StepRow* step = nullptr;
+  const int32_t* drawn = nullptr;
+  float* out = nullptr;
+  int64_t out_stride = 0;
+};
+
+void look_up_tokens(Stream& stream, const Lookup& lookup, int64_t rows);
+
+}  // namespace tacit::cuda

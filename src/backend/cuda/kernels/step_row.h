@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tacit::cuda {
+
+// One row of a step, as the kernels read it. A step is an array of these and then its page tables.
+// A row that only pads a step has position and slot -1.
+struct StepRow {
+  uint64_t ancestors = 0;
+  int32_t token = 0;
+  int32_t position = -1;
+  int32_t slot = -1;
+  int32_t page_table = 0;     // in 4-byte words from this row
+  int32_t output_source = 0;  // the row that output row of this number is taken from
+  int32_t unused = 0;
+};
+
+}  // namespace tacit::cuda

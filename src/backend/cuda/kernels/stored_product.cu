@@ -1,0 +1,17 @@
+// The tensor-core products for weight types that have no form of their own.
+
+#include "backend/cuda/kernels/narrow_product.cuh"
+#include "backend/cuda/kernels/stored.cuh"
+#include "backend/cuda/kernels/wide_product.cuh"
+
+namespace tacit::cuda {
+
+void multiply_narrow_stored(Stream& stream, const Product& product, int splits) {
+  launch_narrow<kNarrowRows[1] / 8, StoredTile>(stream, product, splits);
+}
+
+void multiply_wide_stored(Stream& stream, const Product& product) {
+  launch_wide<StoredTile>(stream, product);
+}
+
+}  // namespace tacit::cuda

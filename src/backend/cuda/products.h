@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+
+#include "backend/cuda/gpu_matrix.h"
+#include "backend/cuda/kernels/product.h"
+#include "backend/cuda/row_ops.h"
+
+namespace tacit::cuda {
+
+// Chooses the kernels for products, and launches them.
+class Products {
+ public:
+  Products(Context& context, RowOps& row_ops) : context_(context), row_ops_(row_ops) {}
+
+  void linear(Rows in, std::span<const Projection> projections);
+  void feed_forward(Rows in, const GatedMlp& mlp, Rows sum);
+
+  // Multiplies each head of `rows` rows by its own matrix. Either output may be null.
+  void by_head(const Staged& in, int64_t rows, const Matrix& matrix, const Staged& out,
+               const Staged& staged);
+
+  // The most rows for a group of choices, where an expert has `rows_each` on average.
+  int group_rows(const GatedMlp& experts, double rows_each) const;
+
+  // A product by expert, in groups of that size. A row uses `used` experts.
+  void by_expert(const Product& product, int group_rows, int64_t used);
+
+ private:
+  void multiply(const Product& product);
+  bool suits_wide(const Product& product) const;
+  void narrow(const Product& product, int rows, int64_t matrices);
+
+  Context& context_;
+  RowOps& row_ops_;
+  Scratch gated_;
+};
+
+}  // namespace tacit::cuda

@@ -1,0 +1,127 @@
+#include "backend/cuda/row_ops.h"
+
+namespace tacit::cuda {
+namespace {
+
+using Kind = RowInstruction::Kind;
+
+RowInstruction between(Kind kind, Rows in, Rows out) {
+  return {.kind = kind,
+          .width = static_cast<int32_t>(in.width),
+          .in = in.data,
+          .in_stride = in.stride,
+          .out = out.data,
+          .out_stride = out.stride};
+}
+
+}  // namespace
+
+void RowOps::add(const RowInstruction& instruction, Rows in, Rows out) {
+  context_.row_queue.add(instruction, out.count, {Footprint::of(in)},
+                         {Footprint::of(out), Footprint::of(instruction.staged, out.count)});
+  if (instruction.staged.data == nullptr) will_change(out);
+}
+
+void RowOps::copy(Rows in, Rows out) {
+  add(between(Kind::kCopy, in, out), in, out);
+}
+
+void RowOps::gather(Rows in, Rows out) {
+  Footprint anywhere = Footprint::of(in);
+  anywhere.stride = 0;
+  context_.row_queue.add(between(Kind::kGather, in, out), out.count, {anywhere},
+                         {Footprint::of(out)});
+  will_change(out);
+}
+
+void RowOps::rms_norm(Rows in, Vector weight, float epsilon, Rows out) {
+  RowInstruction instruction = between(Kind::kRmsNorm, in, out);
+  instruction.part_stride = static_cast<int32_t>(weight.size);
+  instruction.vector = weight.data;
+  instruction.constant = epsilon;
+  // A norm that keeps its input feeds a product.
+  if (in.data != out.data) instruction.staged = will_stage(out);
+  add(instruction, in, out);
+}
+
+void RowOps::layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) {
+  RowInstruction instruction = between(Kind::kLayerNorm, in_out, in_out);
+  instruction.vector = weight.data;
+  instruction.other = bias.data;
+  instruction.constant = epsilon;
+  add(instruction, in_out, in_out);
+}
+
+void RowOps::rope(Rows in_out, const Rotation& rotation) {
+  RowInstruction instruction = between(Kind::kRope, in_out, in_out);
+  instruction.out += rotation.offset;
+  instruction.pairs = rotation.style == RopeStyle::kPairs;
+  instruction.part_stride = static_cast<int32_t>(rotation.head_dim);
+  instruction.part_width = static_cast<int32_t>(rotation.frequencies.size);
+  instruction.vector = rotation.frequencies.data;
+  instruction.constant = rotation.magnitude;
+  add(instruction, in_out, in_out);
+}
+
+void RowOps::cache_write(Rows in, const CacheRows& cache) {
+  RowInstruction instruction = between(Kind::kCache, in, {});
+  instruction.cache = cache;
+  context_.row_queue.add(instruction, in.count, {Footprint::of(in)}, {});
+}
+
+void RowOps::join(Rows results, Routing routing, int64_t expert_end, const float* others,
+                  Rows sum) {
+  RowInstruction instruction = between(Kind::kJoin, results, sum);
+  instruction.vector = routing.weights;
+  instruction.other = others;
+  instruction.experts = routing.experts;
+  instruction.used = static_cast<int32_t>(routing.used);
+  instruction.expert_end = static_cast<int32_t>(expert_end);
+  add(instruction, sum, sum);
+}
+
+Staged RowOps::stage(Rows in) {
+  if (in.data == staged_source_.data && in.count == staged_source_.count &&
+      in.width == staged_source_.width && in.stride == staged_source_.stride) {
+    return staged_;
+  }
+  staged_ = stage(in, 1, in.width);
+  staged_source_ = in;
+  return staged_;
+}
+
+Staged RowOps::stage(Rows in, int64_t heads, int64_t width) {
+  if (context_.float32) return as_staged(in, heads);
+  forget();
+  const Staged staged = context_.reserve(staging_, in.count, heads, width);
+  stage_part(in, heads, {0, width}, staged.head_stride, staged);
+  return staged;
+}
+
+void RowOps::stage_part(Rows in, int64_t heads, Range values, int64_t padded_width,
+                        const Staged& to) {
+  RowInstruction instruction = between(Kind::kStage, in, {});
+  instruction.in += values.begin;
+  instruction.part_stride = static_cast<int32_t>(in.width / heads);
+  instruction.part_width = static_cast<int32_t>(values.size());
+  instruction.padded_width = static_cast<int32_t>(padded_width);
+  instruction.staged = to;
+  context_.row_queue.add(instruction, in.count, {Footprint::of(in)}, {Footprint::of(to, in.count)});
+}
+
+Staged RowOps::will_stage(Rows rows) {
+  forget();
+  if (context_.float32 || rows.width % kRunValues != 0) return {};
+  staged_source_ = rows;
+  staged_ = context_.reserve(staging_, rows.count, 1, rows.width);
+  return staged_;
+}
+
+void RowOps::will_change(Rows rows) {
+  if (staged_source_.data != nullptr &&
+      Footprint::of(rows).overlaps(Footprint::of(staged_source_))) {
+    forget();
+  }
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "backend/cuda/context.h"
+#include "base/arithmetic.h"
+
+namespace tacit::cuda {
+
+// The ops that become row instructions, and the BF16 copies of activations that products read.
+// The latest copy is reused for as long as its source is unchanged.
+class RowOps {
+ public:
+  explicit RowOps(Context& context) : context_(context) {}
+
+  void copy(Rows in, Rows out);
+  void gather(Rows in, Rows out);
+  void rms_norm(Rows in, Vector weight, float epsilon, Rows out);
+  void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon);
+  void rope(Rows in_out, const Rotation& rotation);
+  void cache_write(Rows in, const CacheRows& cache);
+
+  // Adds to `sum` the `results` [rows][used] of the choices of experts below `expert_end`, and the
+  // rows at `others` unless that is null.
+  void join(Rows results, Routing routing, int64_t expert_end, const float* others, Rows sum);
+
+  // `in` as a product reads it. Valid until the next stage() or will_stage().
+  Staged stage(Rows in);
+
+  // The same for the first `width` values of each head.
+  Staged stage(Rows in, int64_t heads, int64_t width);
+
+  // Writes some values of each head to `to`, and then zeros up to `padded_width`.
+  void stage_part(Rows in, int64_t heads, Range values, int64_t padded_width, const Staged& to);
+
+  // Where a kernel that is about to write all of `rows` should write their copy too. May be null.
+  Staged will_stage(Rows rows);
+
+  // For any other write to activations.
+  void will_change(Rows rows);
+  void forget() { staged_source_ = {}; }
+
+ private:
+  void add(const RowInstruction& instruction, Rows in, Rows out);
+
+  Context& context_;
+  Scratch staging_;
+  Rows staged_source_;
+  Staged staged_;
+};
+
+}  // namespace tacit::cuda

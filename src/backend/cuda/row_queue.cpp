@@ -1,0 +1,87 @@
+#include "backend/cuda/row_queue.h"
+
+#include <algorithm>
+#include <span>
+
+namespace tacit::cuda {
+namespace {
+
+// Whether each row of one overlaps only the same row of the other.
+bool share_rows(const Footprint& a, const Footprint& b) {
+  const uintptr_t apart = std::max(a.begin, b.begin) - std::min(a.begin, b.begin);
+  const uintptr_t spanned = std::max(a.end, b.end) - std::min(a.begin, b.begin);
+  const uintptr_t rows = a.stride == 0 ? 0 : (a.end - a.begin + a.stride - 1) / a.stride;
+  return a.stride == b.stride && apart < a.stride && spanned <= rows * a.stride;
+}
+
+}  // namespace
+
+Footprint Footprint::of(Rows rows) {
+  const auto begin = reinterpret_cast<uintptr_t>(rows.data);
+  return {begin, begin + ((rows.count - 1) * rows.stride + rows.width) * sizeof(float),
+          rows.stride * sizeof(float)};
+}
+
+Footprint Footprint::of(const Staged& staged, int64_t rows) {
+  if (staged.data == nullptr) return {};
+  const auto address = [&](int64_t row) {
+    return reinterpret_cast<uintptr_t>(staged.from_row(row).data);
+  };
+  return {address(0), address(rows), address(1) - address(0)};
+}
+
+template <class Body>
+void RowQueue::for_each_conflict(std::initializer_list<Footprint> reads,
+                                 std::initializer_list<Footprint> writes, const Body& body) const {
+  for (const Use& earlier : uses_) {
+    for (const Footprint& footprint : reads) {
+      if (earlier.writes && earlier.footprint.overlaps(footprint)) body(earlier, footprint);
+    }
+    for (const Footprint& footprint : writes) {
+      if (earlier.footprint.overlaps(footprint)) body(earlier, footprint);
+    }
+  }
+}
+
+void RowQueue::add(RowInstruction instruction, int64_t rows, std::initializer_list<Footprint> reads,
+                   std::initializer_list<Footprint> writes) {
+  // A block sees only its own row, so anything that crosses rows needs a launch in between.
+  bool joins = rows == rows_ && program_.count < RowProgram::kMostInstructions;
+  for_each_conflict(reads, writes, [&](const Use& earlier, const Footprint& footprint) {
+    joins = joins && share_rows(earlier.footprint, footprint);
+  });
+  if (!joins) flush();
+
+  // The instruction starts a chain, which takes in all those that it must follow.
+  const int index = program_.count++;
+  instruction.chain = static_cast<uint8_t>(index);
+  program_.instructions[index] = instruction;
+  for_each_conflict(reads, writes, [&](const Use& earlier, const Footprint& /*footprint*/) {
+    const uint8_t taken = program_.instructions[earlier.instruction].chain;
+    for (RowInstruction& other : std::span(program_.instructions).first(index)) {
+      if (other.chain == taken) other.chain = instruction.chain;
+    }
+  });
+  for (const Footprint& footprint : reads) uses_.push_back({footprint, false, index});
+  for (const Footprint& footprint : writes) uses_.push_back({footprint, true, index});
+  rows_ = rows;
+}
+
+void RowQueue::flush() {
+  if (program_.count == 0) return;
+  // A chain has the number of its last instruction. The kernel wants them without gaps.
+  std::array<uint8_t, RowProgram::kMostInstructions> numbers{};
+  uint8_t chains = 0;
+  for (int index = program_.count - 1; index >= 0; --index) {
+    uint8_t& chain = program_.instructions[index].chain;
+    if (chain == index) numbers[index] = chains++;
+    chain = numbers[chain];
+  }
+  program_.step = step_.rows();
+  const RowProgram program = program_;
+  program_.count = 0;
+  uses_.clear();
+  run_row_program(stream_, program, rows_, chains);
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+#include "backend/cuda/kernels/row_program.h"
+#include "backend/cuda/step_buffer.h"
+#include "backend/ops.h"
+
+namespace tacit::cuda {
+
+// Memory that an instruction uses, row by row.
+struct Footprint {
+  static Footprint of(Rows rows);
+  static Footprint of(const Staged& staged, int64_t rows);
+
+  bool overlaps(const Footprint& other) const { return begin < other.end && other.begin < end; }
+
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+  uintptr_t stride = 0;  // 0 if a row may use any of it
+};
+
+// Holds row instructions back until other work follows, and then launches them as one program.
+// Those that share no memory run side by side.
+class RowQueue {
+ public:
+  RowQueue(Stream& stream, const StepBuffer& step) : stream_(stream), step_(step) {}
+
+  void add(RowInstruction instruction, int64_t rows, std::initializer_list<Footprint> reads,
+           std::initializer_list<Footprint> writes);
+
+  void flush();
+
+ private:
+  struct Use {
+    Footprint footprint;
+    bool writes;
+    int instruction;
+  };
+
+  // Calls body(earlier, footprint) wherever the order of two uses matters.
+  template <class Body>
+  void for_each_conflict(std::initializer_list<Footprint> reads,
+                         std::initializer_list<Footprint> writes, const Body& body) const;
+
+  Stream& stream_;
+  const StepBuffer& step_;
+  RowProgram program_;
+  int64_t rows_ = 0;
+  std::vector<Use> uses_;
+};
+
+}  // namespace tacit::cuda

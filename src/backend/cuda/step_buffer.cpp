@@ -1,0 +1,83 @@
+#include "backend/cuda/step_buffer.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/arithmetic.h"
+
+namespace tacit::cuda {
+namespace {
+
+constexpr int64_t kRowWords = sizeof(StepRow) / sizeof(int32_t);
+
+int64_t bytes_for(int64_t rows, int64_t pages) {
+  return (rows * kRowWords + pages) * int64_t{sizeof(int32_t)};
+}
+
+}  // namespace
+
+void StepBuffer::reserve_fixed(int64_t rows, int64_t longest) {
+  fixed_ = Memory(bytes_for(rows, rows * divide_up(longest, kPageSlots)));
+  for (Staging& staging : staging_) staging.memory.reserve<std::byte>(fixed_.size());
+}
+
+bool StepBuffer::fits_fixed(const Step& step, int64_t rows) const {
+  return bytes_for(rows, std::ssize(step.pages)) <= fixed_.size();
+}
+
+void StepBuffer::upload(const Step& step, int64_t rows) {
+  const int64_t bytes = bytes_for(rows, std::ssize(step.pages));
+  Staging& staging = staging_[uploads_++ % staging_.size()];
+  staging.copied.wait();
+  auto* out = reinterpret_cast<StepRow*>(staging.memory.reserve<std::byte>(bytes));
+  std::fill_n(out, rows, StepRow{});
+  for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) {
+    for (int32_t row = step.row_offsets[sequence]; row < step.row_offsets[sequence + 1]; ++row) {
+      out[row] = {.ancestors = step.ancestors.empty() ? 0 : step.ancestors[row],
+                  .token = step.tokens[row],
+                  .position = step.positions[row],
+                  .slot = step.slots[row],
+                  .page_table =
+                      static_cast<int32_t>((rows - row) * kRowWords + step.page_offsets[sequence])};
+    }
+  }
+  for (size_t row = 0; row < step.output_rows.size(); ++row) {
+    out[row].output_source = step.output_rows[row];
+  }
+  std::ranges::copy(step.pages, reinterpret_cast<int32_t*>(out + rows));
+
+  std::byte* memory = fits_fixed(step, rows) ? fixed_.data() : overflow_.reserve<std::byte>(bytes);
+  stream_.copy(memory, out, bytes);
+  stream_.record(staging.copied);
+  rows_ = reinterpret_cast<const StepRow*>(memory);
+  may_be_padded_ = false;
+  find_runs(step);
+}
+
+void StepBuffer::assume(RowRun run) {
+  rows_ = fixed_.data<StepRow>();
+  runs_ = {run};
+  may_be_padded_ = true;
+}
+
+// A prompt gets a run of its own. The short sequences and trees between prompts share one.
+void StepBuffer::find_runs(const Step& step) {
+  constexpr int64_t kLeastAdjacentRows = 16;
+  runs_.clear();
+  for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) {
+    const int64_t first = step.row_offsets[sequence];
+    const int64_t count = step.row_offsets[sequence + 1] - first;
+    if (count == 0) continue;
+    const int64_t longest = std::ranges::max(std::span(step.positions).subspan(first, count)) + 1;
+    const bool is_tree = !step.ancestors.empty() && step.ancestors[first + count - 1] != 0;
+    const bool adjacent = count >= kLeastAdjacentRows && !is_tree;
+    if (adjacent || runs_.empty() || runs_.back().adjacent) {
+      runs_.push_back({first, count, longest, adjacent});
+    } else {
+      runs_.back().count += count;
+      runs_.back().longest = std::max(runs_.back().longest, longest);
+    }
+  }
+}
+
+}  // namespace tacit::cuda

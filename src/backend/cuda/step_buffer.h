@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "backend/cuda/kernels/step_row.h"
+#include "backend/cuda/memory.h"
+#include "backend/cuda/stream.h"
+#include "backend/step.h"
+
+namespace tacit::cuda {
+
+// Rows of a step that attention and the indexer plan for together.
+struct RowRun {
+  int64_t first = 0;
+  int64_t count = 0;
+  int64_t longest = 0;    // no row sees more positions
+  bool adjacent = false;  // the rows are the last `count` of those positions, in one sequence
+
+  RowRun slice(int64_t skipped, int64_t rows) const {
+    return {first + skipped, rows, adjacent ? longest - (count - skipped - rows) : longest,
+            adjacent};
+  }
+};
+
+// The current step: on the card for the kernels, and in outline for planning their launches.
+class StepBuffer {
+ public:
+  explicit StepBuffer(Stream& stream) : stream_(stream) {}
+
+  // Sets aside the memory that recorded steps read.
+  void reserve_fixed(int64_t rows, int64_t longest);
+  bool fits_fixed(const Step& step, int64_t rows) const;
+
+  // Enqueues a copy of the step, padded to `rows` rows. It goes to the fixed memory if it fits.
+  void upload(const Step& step, int64_t rows);
+
+  // Plans for any step within these bounds, in the fixed memory.
+  void assume(RowRun run);
+
+  const StepRow* rows() const { return rows_; }
+  const std::vector<RowRun>& runs() const { return runs_; }
+  bool may_be_padded() const { return may_be_padded_; }
+
+ private:
+  // The host fills one while the card may still be reading the other.
+  struct Staging {
+    Scratch memory{Place::kPinned};
+    Event copied;
+  };
+
+  void find_runs(const Step& step);
+
+  Stream& stream_;
+  std::array<Staging, 2> staging_;
+  size_t uploads_ = 0;
+  Memory fixed_;
+  Scratch overflow_;
+  const StepRow* rows_ = nullptr;
+  std::vector<RowRun> runs_;
+  bool may_be_padded_ = false;
+};
+
+}  // namespace tacit::cuda

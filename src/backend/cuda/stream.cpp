@@ -1,0 +1,102 @@
+#include "backend/cuda/stream.h"
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace tacit::cuda {
+
+void require(cudaError_t result, const char* action) {
+  if (result != cudaSuccess) fail("CUDA failed while {}: {}", action, cudaGetErrorString(result));
+}
+
+Card Card::current() {
+  cudaDeviceProp properties{};
+  require(cudaGetDeviceProperties(&properties, 0), "asking what the GPU is");
+  return {.name = properties.name,
+          .architecture = 10 * properties.major + properties.minor,
+          .multiprocessors = properties.multiProcessorCount,
+          .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin)};
+}
+
+Event::Event(Wait wait) {
+  const unsigned sleeping = wait == Wait::kSleeping ? cudaEventBlockingSync : 0;
+  require(cudaEventCreateWithFlags(&handle_, cudaEventDisableTiming | sleeping),
+          "creating an event");
+}
+
+Event::~Event() {
+  cudaEventDestroy(handle_);
+}
+
+void Event::wait() const {
+  require(cudaEventSynchronize(handle_), "running a step");
+}
+
+Stream::Stream(Card card) : card_(std::move(card)) {
+  require(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking), "creating a stream");
+  early_start_.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early_start_.val.programmaticStreamSerializationAllowed = 1;
+}
+
+Stream::~Stream() {
+  cudaStreamSynchronize(handle_);
+  cudaStreamDestroy(handle_);
+}
+
+cudaLaunchConfig_t Stream::configure(const Grid& grid) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = grid.blocks;
+  config.blockDim = blocks(grid.threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = handle_;
+  if (std::exchange(follows_kernel_, true) && card_.architecture >= 90) {
+    config.attrs = &early_start_;
+    config.numAttrs = 1;
+  }
+  return config;
+}
+
+bool Stream::interrupt() {
+  follows_kernel_ = false;
+  return !dry_;
+}
+
+void Stream::copy(void* to, const void* from, int64_t bytes) {
+  if (bytes == 0 || !interrupt()) return;
+  require(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle_), "copying memory");
+}
+
+void Stream::record(const Event& event) {
+  if (interrupt()) require(cudaEventRecord(event.handle(), handle_), "recording an event");
+}
+
+void Stream::wait_for(const Event& event) {
+  if (interrupt()) require(cudaStreamWaitEvent(handle_, event.handle(), 0), "joining streams");
+}
+
+void Stream::call(void (*function)(void*), void* argument) {
+  if (interrupt()) require(cudaLaunchHostFunc(handle_, function, argument), "calling the host");
+}
+
+void Stream::synchronize() {
+  if (interrupt()) require(cudaStreamSynchronize(handle_), "running a step");
+}
+
+void Stream::begin_capture() {
+  interrupt();
+  require(cudaStreamBeginCapture(handle_, cudaStreamCaptureModeThreadLocal), "capturing a step");
+}
+
+cudaGraph_t Stream::end_capture() {
+  interrupt();
+  cudaGraph_t graph = nullptr;
+  require(cudaStreamEndCapture(handle_, &graph), "capturing a step");
+  return graph;
+}
+
+void Stream::replay(cudaGraphExec_t graph) {
+  if (interrupt()) require(cudaGraphLaunch(graph, handle_), "replaying a step");
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,104 @@
+#include "backend/cuda/weight_store.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "checkpoint/codebooks.h"
+
+namespace tacit::cuda {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+
+// A table that is also multiplied by is kept in both forms, as only stored rows decode exactly.
+bool needs_both_forms(const GpuMatrix& matrix) {
+  return matrix.use == MatrixUse::kProductAndLookup && matrix.weights.form != Form::kStored;
+}
+
+int64_t card_bytes(const GpuMatrix& matrix) {
+  return round_up(matrix.resident * matrix.weights.matrix_bytes, kAlignment) +
+         round_up(needs_both_forms(matrix) ? matrix.rows.matrix_bytes : 0, kAlignment) +
+         round_up(std::ssize(matrix.tensor.scales) * int64_t{sizeof(float)}, kAlignment);
+}
+
+}  // namespace
+
+GpuMatrix& WeightStore::declare(const Tensor& tensor, MatrixUse use, bool float32) {
+  return matrices_.emplace_back(tensor, use, float32);
+}
+
+int64_t WeightStore::bytes() const {
+  int64_t bytes = 0;
+  for (const GpuMatrix& matrix : matrices_) bytes += card_bytes(matrix);
+  return bytes;
+}
+
+int64_t WeightStore::expert_bytes() const {
+  int64_t bytes = 0;
+  for (const GpuMatrix& matrix : matrices_) {
+    if (matrix.use == MatrixUse::kExperts) bytes += matrix.resident * matrix.weights.matrix_bytes;
+  }
+  return bytes;
+}
+
+std::vector<GpuMatrix*> WeightStore::place_experts(int64_t budget_bytes) {
+  constexpr size_t kLayerStacks = 3;
+  std::vector<GpuMatrix*> stacks;
+  for (GpuMatrix& matrix : matrices_) {
+    if (matrix.use == MatrixUse::kExperts) stacks.push_back(&matrix);
+  }
+  for (size_t first = 0; first + kLayerStacks <= stacks.size(); first += kLayerStacks) {
+    const std::span layer = std::span(stacks).subspan(first, kLayerStacks);
+    int64_t bytes_each = 0;
+    for (const GpuMatrix* stack : layer) bytes_each += stack->weights.matrix_bytes;
+    const int64_t resident = std::clamp<int64_t>(budget_bytes / bytes_each, 0, layer[0]->count);
+    for (GpuMatrix* stack : layer) stack->resident = resident;
+    budget_bytes -= resident * bytes_each;
+  }
+  std::erase_if(stacks, [](const GpuMatrix* stack) { return stack->resident == stack->count; });
+  return stacks;
+}
+
+int64_t WeightStore::resident_stored_bytes() const {
+  int64_t bytes = 0;
+  for (const GpuMatrix& matrix : matrices_) bytes += matrix.resident * matrix.rows.matrix_bytes;
+  return bytes;
+}
+
+void WeightStore::load(Stream& stream, Uploader& uploader, FunctionRef<void(int64_t)> done) {
+  arena_ = Memory(round_up(sizeof(Codebooks), kAlignment) + bytes());
+  std::byte* next = arena_.data();
+  const auto take = [&](int64_t bytes) {
+    return std::exchange(next, next + round_up(bytes, kAlignment));
+  };
+  const auto put = [&]<class T>(std::span<const T> values) -> const T* {
+    if (values.empty()) return nullptr;
+    const auto bytes = static_cast<int64_t>(values.size_bytes());
+    std::byte* place = take(bytes);
+    stream.copy(place, values.data(), bytes);
+    return reinterpret_cast<const T*>(place);
+  };
+
+  const Codebooks* books = put(std::span(&codebooks(), 1));
+  for (GpuMatrix& matrix : matrices_) {
+    // Each piece is let go once it is copied, or the file would push the host's weights out.
+    const auto read = [&](Range rows, std::byte* out) {
+      matrix.tensor.advise_rows(rows.begin, rows.size(), PageAdvice::kPrefetch);
+      matrix.tensor.read_rows(rows.begin, rows.size(), out);
+      matrix.tensor.advise_rows(rows.begin, rows.size(), PageAdvice::kRelease);
+    };
+    matrix.rows.books = matrix.weights.books = books;
+    matrix.rows.factors = matrix.weights.factors =
+        put(std::span<const float>(matrix.tensor.scales));
+    matrix.rows.data = matrix.weights.data = take(matrix.resident * matrix.weights.matrix_bytes);
+    uploader.upload(stream, matrix.weights, matrix.resident, read, done);
+    if (needs_both_forms(matrix)) {
+      matrix.rows.data = take(matrix.rows.matrix_bytes);
+      uploader.upload(stream, matrix.rows, 1, read, [](int64_t /*bytes*/) {});
+    }
+  }
+  stream.synchronize();
+}
+
+}  // namespace tacit::cuda

@@ -1,0 +1,127 @@
+#include "backend/self_test.h"
+
+#include <array>
+#include <cmath>
+#include <deque>
+#include <utility>
+
+#include "backend/create.h"
+#include "base/error.h"
+#include "base/random_bits.h"
+
+namespace tacit {
+namespace {
+
+constexpr int64_t kWidth = 256;
+constexpr int32_t kRows = 80;
+
+// Each named result of the same seeded ops on a back end.
+class Trial {
+ public:
+  explicit Trial(Backend& backend) : backend_(backend) {
+    std::vector<const Matrix*> products;
+    for (const WeightType type :
+         {WeightType::kQ4_K, WeightType::kQ5_K, WeightType::kQ6_K, WeightType::kQ8_0,
+          WeightType::kFP8, WeightType::kNVFP4, WeightType::kBF16, WeightType::kIQ3_XXS}) {
+      products.push_back(matrix(type, {32, kWidth}));
+    }
+    const auto stack = [&] {
+      return matrix(WeightType::kQ4_K, {3, kWidth, kWidth}, MatrixUse::kExperts);
+    };
+    const GatedMlp experts{stack(), stack(), stack()};
+    const LatentAttention attention{backend.declare_cache_stream(1, 96),
+                                    matrix(WeightType::kQ8_0, {4, 64, 32}),
+                                    matrix(WeightType::kQ8_0, {4, 32, 64}), 1e-3F};
+    const CacheStream& keys = *backend.declare_cache_stream(1, 32);
+    backend.load(kRows, {});
+
+    for (const Matrix* weights : products) {
+      const Rows out = rows(3, weights->outputs);
+      backend.project(rows(3, kWidth), {weights, out});
+      keep(std::string(block_layout(weights->type).name) + " product", out);
+    }
+    for (const int64_t count : {2, 20}) run_experts(experts, count);
+    run_attention(attention, keys);
+  }
+
+  std::vector<std::pair<std::string, std::vector<float>>> results;
+
+ private:
+  // With one bit of every byte clear, no scale of any type is large, infinite or NaN.
+  const Matrix* matrix(WeightType type, const Shape& shape, MatrixUse use = MatrixUse::kProduct) {
+    Tensor tensor{.name = "self-test", .type = type, .shape = shape};
+    std::vector<std::byte>& bytes = stored_.emplace_back(tensor.stored_size());
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(mix_bits(++draws_) & 0x9f);
+    tensor.data = bytes;
+    return backend_.declare_matrix(tensor, use);
+  }
+
+  // Small whole numbers, which every cache holds exactly, so that all back ends choose alike.
+  Rows rows(int64_t count, int64_t width) {
+    std::vector<float> values(count * width);
+    for (float& value : values) value = static_cast<float>(mix_bits(++draws_) % 7) - 3;
+    const Rows made = backend_.allocate_rows(count, width);
+    backend_.write(std::as_bytes(std::span(values)), reinterpret_cast<std::byte*>(made.data));
+    return made;
+  }
+
+  void keep(std::string name, Rows out) {
+    const std::span values = backend_.read_array(out.data, out.count * out.width);
+    results.emplace_back(std::move(name), std::vector(values.begin(), values.end()));
+  }
+
+  void run_experts(const GatedMlp& experts, int64_t count) {
+    const Routing routing{backend_.allocate_array<int32_t>(2 * count),
+                          backend_.allocate_array<float>(2 * count), 2};
+    const Rows in = rows(count, kWidth);
+    const Rows sum = rows(count, kWidth);
+    backend_.route(rows(count, 3), {}, {.count = 3, .used = 2}, routing);
+    backend_.start_experts(in, experts, routing);
+    backend_.join_experts(sum);
+    keep("experts", sum);
+  }
+
+  void run_attention(LatentAttention attention, const CacheStream& keys) {
+    constexpr int64_t kTopK = 70;
+    Step step;
+    step.add_sequence(std::array{3, 0, 4, 1, 2}, std::vector<TokenId>(kRows), 0);
+    backend_.begin_step(step);
+    backend_.cache_write(rows(kRows, attention.latents->width), *attention.latents);
+    backend_.cache_write(rows(kRows, keys.width), keys);
+    attention.selection = {backend_.allocate_array<int32_t>(kRows * kTopK), kTopK};
+    const Rows index_queries = rows(kRows, 2 * keys.width);
+    backend_.select(index_queries, rows(kRows, 2), keys, attention.selection);
+    const Rows out = rows(kRows, 128);
+    backend_.latent_attention(rows(kRows, 256), attention, out);
+    keep("attention", out);
+  }
+
+  Backend& backend_;
+  uint64_t draws_ = 0;
+  std::deque<std::vector<std::byte>> stored_;
+};
+
+}  // namespace
+
+void self_test(Backend& unused) {
+  constexpr double kMostError = 0.02;  // BF16's rounding gives about a quarter of this
+  const Trial got(unused);
+  const Trial expected(
+      *create_backend({.precision = Precision::kFloat32, .threads = 1, .isa = "reference"}));
+  for (size_t index = 0; index < got.results.size(); ++index) {
+    const auto& [name, values] = expected.results[index];
+    double signal = 0;
+    double noise = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      signal += std::pow(values[i], 2.0);
+      noise += std::pow(got.results[index].second[i] - values[i], 2.0);
+    }
+    const double error = std::sqrt(noise / signal);
+    if (std::isnan(error) || error > kMostError) {
+      fail("the self-test failed on the {}: its {} strayed from the reference by {:.1f}%",
+           unused.description(), name, 100 * error);
+    }
+  }
+}
+
+}  // namespace tacit

@@ -1,0 +1,53 @@
+#include "cli/device.h"
+
+#include <filesystem>
+
+#include "backend/cuda/create.h"
+#include "backend/self_test.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace tacit {
+namespace {
+
+constexpr int kCheckedArchitecture = 90;
+
+void test_gpu(const BackendOptions& options) {
+  if (const std::optional reason = cuda::why_unavailable()) fail("{}", *reason);
+  self_test(*cuda::create_backend({.precision = options.precision,
+                                   .threads = 1,
+                                   .cache_type = options.cache_type,
+                                   .deterministic = options.deterministic}));
+  if (cuda::architecture() != kCheckedArchitecture) {
+    log::info(
+        "the CUDA back end has been checked on an sm_{} card, and for sm_{} only in emulation; it "
+        "passed its self-test here",
+        kCheckedArchitecture, cuda::architecture());
+  }
+}
+
+}  // namespace
+
+Device choose_device(Device asked, const BackendOptions& options) {
+  // A wrong instruction set should be refused before a download, not after.
+  if (!options.isa.empty()) create_backend({.threads = 1, .isa = options.isa});
+  if (asked == Device::kCpu) return asked;
+  try {
+    test_gpu(options);
+    return Device::kCuda;
+  } catch (const Error& error) {
+    if (asked == Device::kCuda) fail("--device cuda: {}", error.what());
+    // Only someone who has a card wants to hear why it is not used.
+    std::error_code ignored;
+    if (std::filesystem::exists("/dev/nvidiactl", ignored)) {
+      log::warning("running on the CPU, as the GPU cannot be used: {}", error.what());
+    }
+    return Device::kCpu;
+  }
+}
+
+std::unique_ptr<Backend> create_backend(Device device, const BackendOptions& options) {
+  return device == Device::kCuda ? cuda::create_backend(options) : create_backend(options);
+}
+
+}  // namespace tacit

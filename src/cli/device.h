@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/create.h"
+
+namespace tacit {
+
+enum class Device { kAuto, kCpu, kCuda };
+
+// Never kAuto. A GPU is chosen only once it has passed its self-test. Throws an Error if the device
+// that was asked for cannot be used with these options.
+Device choose_device(Device asked, const BackendOptions& options);
+
+std::unique_ptr<Backend> create_backend(Device device, const BackendOptions& options);
+
+}  // namespace tacit
