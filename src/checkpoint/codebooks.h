@@ -10,7 +10,7 @@ namespace tacit {
 // alone spread them into a byte each.
 template <int kEntries, int kBits>
 struct Grid {
-  std::array<uint16_t, kEntries> entries;
+  alignas(64) std::array<uint16_t, kEntries> entries;
   std::array<int8_t, 16> levels;
 
   constexpr int at(int entry, int position) const {

@@ -54,11 +54,12 @@ struct Fp8As<Bf16Values> {
 };
 #endif
 
-// Calls body(index, vector, widened word) along a block, in the order of each row.
+// Calls body(index, vector, widened word) along a block, in the order of each row, and meanwhile
+// prefetches `ahead_bytes` of a later one.
 template <class Values, class Body>
-TACIT_INLINE void widen_fp8_block(const std::byte* block, Prefetcher& prefetcher,
-                                  const Body& body) {
+TACIT_INLINE void widen_fp8_block(const std::byte* block, int64_t ahead_bytes, const Body& body) {
   constexpr int64_t kQuadWords = 2 * Values::kPairWords;
+  Prefetcher prefetcher = Prefetcher::over(block + kStreamAheadBytes, ahead_bytes, kFp8Quads);
   for (int64_t quad = 0; quad < kFp8Quads; ++quad) {
     prefetcher.step();
     TACIT_UNROLL
@@ -78,30 +79,39 @@ TACIT_INLINE void add_scaled(const std::byte* block, int64_t vector, F32 block_s
   store(sum, multiply_add(load<F32>(block + vector * kVectorBytes), block_sum, load<F32>(sum)));
 }
 
-// One input takes the codes straight from memory.
-template <class Values>
-void add_fp8_block(const std::byte* block, const std::byte* input, StripSums& sums) {
-  Prefetcher prefetcher = Prefetcher::over(block + kStreamAheadBytes, kFp8BlockBytes, kFp8Quads);
-  F32 block_sums[kStripVectors] = {};
-  widen_fp8_block<Values>(
-      block, prefetcher, [&](int64_t word, int64_t v, U32 weights) TACIT_INLINE_LAMBDA {
-        block_sums[v] =
-            Fp8As<Values>::add_product(weights, splat_word(input + 4 * word), block_sums[v]);
-      });
+// The most inputs whose sums over a whole strip fit the registers, and are worth compiling for.
+inline constexpr int kFp8DirectInputs = kLanes == 16 ? 4 : 2 * kFloatTileInputs / kStripVectors;
+
+// A few inputs take the codes straight from memory.
+template <class Values, int kInputs>
+void add_stored_fp8(const std::byte* block, const StripProduct& product, int64_t input_offset,
+                    StripSums* sums) {
+  const TileInputs<kInputs> inputs(product.inputs, kInputs);
+  F32 block_sums[kInputs][kStripVectors] = {};
+  const auto add_word = [&](int64_t word, int64_t v, U32 weights) TACIT_INLINE_LAMBDA {
+    TACIT_UNROLL
+    for (int input = 0; input < kInputs; ++input) {
+      const U32 values = splat_word(inputs.rows[input] + input_offset + 4 * word);
+      block_sums[input][v] = Fp8As<Values>::add_product(weights, values, block_sums[input][v]);
+    }
+  };
+  widen_fp8_block<Values>(block, kFp8BlockBytes, add_word);
   TACIT_UNROLL
-  for (int64_t v = 0; v < kStripVectors; ++v) add_scaled(block, v, block_sums[v], sums);
+  for (int input = 0; input < kInputs; ++input) {
+    TACIT_UNROLL
+    for (int64_t v = 0; v < kStripVectors; ++v)
+      add_scaled(block, v, block_sums[input][v], sums[input]);
+  }
 }
 
 // More inputs share a block that is widened into the first-level cache.
 template <class Values>
-void add_fp8_block(const std::byte* block, const StripProduct& product, int64_t input_offset,
-                   StripSums* sums) {
+void add_widened_fp8(const std::byte* block, const StripProduct& product, int64_t input_offset,
+                     StripSums* sums) {
   alignas(kCacheLine) std::byte widened[kFp8Values / 2 * Values::kPairWords * kWordStride];
-  Prefetcher prefetcher = Prefetcher::over(block + kStreamAheadBytes, kFp8BlockBytes, kFp8Quads);
-  widen_fp8_block<Values>(block, prefetcher,
-                          [&](int64_t word, int64_t v, U32 weights) TACIT_INLINE_LAMBDA {
-                            store(widened + word * kWordStride + v * kVectorBytes, weights);
-                          });
+  widen_fp8_block<Values>(block, 0, [&](int64_t word, int64_t v, U32 weights) TACIT_INLINE_LAMBDA {
+    store(widened + word * kWordStride + v * kVectorBytes, weights);
+  });
 
   constexpr int64_t kGroupInputs = 4 * kFloatTileInputs;
   StripSums block_sums[kGroupInputs];
@@ -114,7 +124,8 @@ void add_fp8_block(const std::byte* block, const StripProduct& product, int64_t 
                              .input_offset = input_offset,
                              .input_stride = 4,
                              .from_zero = true};
-    multiply_floats<Values, Values>(group, block_sums);
+    multiply_floats<Values, Values>(group, block_sums, block + kStreamAheadBytes,
+                                    first == 0 ? kFp8BlockBytes : 0);
     for (int64_t input = 0; input < group.count; ++input) {
       TACIT_UNROLL
       for (int64_t v = 0; v < kStripVectors; ++v) {
@@ -130,11 +141,13 @@ void multiply_fp8(const StripProduct& product, StripSums* sums) {
   for (int64_t index = 0; index < product.width / kFp8Values; ++index) {
     const std::byte* block = product.strip + index * kFp8BlockBytes;
     const int64_t offset = index * kFp8Values / 2 * Values::kPairWords * 4;
-    if (product.count == 1) {
-      add_fp8_block<Values>(block, product.inputs[0] + offset, sums[0]);
-    } else {
-      add_fp8_block<Values>(block, product, offset, sums);
+    if (product.count > kFp8DirectInputs) {
+      add_widened_fp8<Values>(block, product, offset, sums);
+      continue;
     }
+    with_constant<kFp8DirectInputs>(product.count, [&](auto count) {
+      add_stored_fp8<Values, count>(block, product, offset, sums);
+    });
   }
 }
 

@@ -44,6 +44,7 @@ class Int8Tile {
   using Sums = TileSums<kVectors, kInputs>;
   using Dot = ByteDot<Stored::kCodeBits>;
   using Dots = Dot[kInputs][kVectors];
+  using Sources = decltype(Stored::read(Block{}, 0, 0))[kVectors];
   static constexpr int64_t kRunBytes = sizeof(Int8Run);
   static constexpr int64_t kPartQuads = kRunQuads / Stored::kParts;
 
@@ -91,8 +92,8 @@ class Int8Tile {
           dot.start((I32)splat(kRounder), bias_of(run_of(inputs, input, offset), part));
       }
       TACIT_UNROLL
-      for (int64_t quad = part * kPartQuads; quad < (part + 1) * kPartQuads; ++quad) {
-        add_quad(code_block, run, quad, inputs, offset, dots);
+      for (int64_t half = part; half < part + 2 / Stored::kParts; ++half) {
+        add_half(code_block, run, half, inputs, offset, dots);
       }
       TACIT_UNROLL
       for (int v = 0; v < kVectors; ++v) {
@@ -109,13 +110,23 @@ class Int8Tile {
     }
   }
 
-  TACIT_INLINE static void add_quad(Block block, int64_t run, int64_t quad, const Inputs& inputs,
+  TACIT_INLINE static void add_half(Block block, int64_t run, int64_t half, const Inputs& inputs,
                                     int64_t offset, Dots& dots) {
+    Sources sources;
+    TACIT_UNROLL
+    for (int v = 0; v < kVectors; ++v) sources[v] = Stored::read(block.beside(v), run, half);
+    TACIT_UNROLL
+    for (int64_t quad = 0; quad < kHalfQuads; ++quad) {
+      add_quad(sources, run, half * kHalfQuads + quad, inputs, offset, dots);
+    }
+  }
+
+  TACIT_INLINE static void add_quad(const Sources& sources, int64_t run, int64_t quad,
+                                    const Inputs& inputs, int64_t offset, Dots& dots) {
     typename Dot::Weights weights[kVectors];
     TACIT_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      weights[v] = Dot::prepare(Stored::codes(block.beside(v), run, quad));
-    }
+    for (int v = 0; v < kVectors; ++v)
+      weights[v] = Dot::prepare(Stored::codes(sources[v], run, quad));
     TACIT_UNROLL
     for (int input = 0; input < kInputs; ++input) {
       const U32 codes = splat_word(run_of(inputs, input, offset).codes + 4 * quad);

@@ -12,6 +12,7 @@
 //   look_up_halves<kEntries>(table, i)  each 16 bits of i, modulo kEntries, pick 16 bits from
 //   memory;
 //                                       2 bytes after the table may be read
+//   where_any_bit(x, bit, a, b)         bytes of a where x has that byte's one bit, and else of b
 //   kFreeCodeBits                       codes of fewer bits than this are no faster to multiply
 //   ByteDot<kCodeBits>                  exact dot products, four bytes to a lane
 //   bf16_dot_add(a, b, sum)             only where TACIT_BF16_DOT is defined
@@ -48,6 +49,10 @@ TACIT_INLINE U32 pick_bytes(U32 words, int64_t a, int64_t b, int64_t c, int64_t 
   const auto picks = static_cast<uint32_t>(a | b << 8 | c << 16 | d << 24);
   return look_up_bytes(
       words, repeat_four({picks, picks + 0x04040404, picks + 0x08080808, picks + 0x0c0c0c0c}));
+}
+
+TACIT_INLINE U32 repeat_byte(U32 words, int64_t byte) {
+  return pick_bytes(words, byte, byte, byte, byte);
 }
 
 // Adding this to a float of magnitude below 2^22 leaves the nearest integer in its low bits.

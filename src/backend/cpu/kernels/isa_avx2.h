@@ -39,6 +39,10 @@ TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, _mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
 }
 
+TACIT_INLINE U32 where_any_bit(U32 bytes, U32 bit, U32 a, U32 b) {
+  return (U32)((U8)(bytes & bit) == (U8)bit ? (U8)a : (U8)b);
+}
+
 TACIT_INLINE U32 splat_table(const void* from) {
   return (U32)_mm256_broadcastsi128_si256(load<__m128i>(from));
 }
@@ -47,12 +51,22 @@ TACIT_INLINE U32 look_up_bytes(U32 table, U32 indices) {
   return (U32)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
 }
 
+// Broadcasts and blends, since gathers are slow on AMD's processors and on many of Intel's.
 template <int kEntries>
 TACIT_INLINE U32 look_up_halves(const void* table, U32 indices) {
-  const auto* entries = static_cast<const int*>(table);
-  const __m256i low = _mm256_i32gather_epi32(entries, (__m256i)(indices % kEntries), 2);
-  const __m256i high = _mm256_i32gather_epi32(entries, (__m256i)((indices >> 16) % kEntries), 2);
-  return (U32)_mm256_blend_epi16(low, _mm256_slli_epi32(high, 16), 0xaa);
+  uint16_t at[2 * kLanes];
+  store(at, (U16)indices % uint16_t{kEntries});
+  asm("" : "+m"(at));  // loads are cheaper than taking the vector apart
+  const auto pair = [&](int lane) TACIT_INLINE_LAMBDA {
+    const auto* entries = static_cast<const uint16_t*>(table);
+    return _mm256_blend_epi32((__m256i)splat_word(entries + at[lane]),
+                              (__m256i)splat_word(entries + at[lane + 2]), 0xaa);
+  };
+  const auto gather = [&](int half) TACIT_INLINE_LAMBDA {
+    return _mm256_blend_epi32(_mm256_blend_epi32(pair(half), pair(half + 4), 0xcc),
+                              _mm256_blend_epi32(pair(half + 8), pair(half + 12), 0xcc), 0xf0);
+  };
+  return (U32)_mm256_blend_epi16(gather(0), _mm256_slli_epi32(gather(1), 16), 0xaa);
 }
 
 TACIT_INLINE I32 add_neighbours(__m256i halves) {

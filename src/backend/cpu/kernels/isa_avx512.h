@@ -36,6 +36,11 @@ TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, _mm512_cvtepi32_epi8((__m512i)values));
 }
 
+TACIT_INLINE U32 where_any_bit(U32 bytes, U32 bit, U32 a, U32 b) {
+  return (U32)_mm512_mask_blend_epi8(_mm512_test_epi8_mask((__m512i)bytes, (__m512i)bit),
+                                     (__m512i)b, (__m512i)a);
+}
+
 TACIT_INLINE U32 splat_table(const void* from) {
   return (U32)_mm512_maskz_broadcast_i32x4(0xffff, load<__m128i>(from));
 }

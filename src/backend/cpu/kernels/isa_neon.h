@@ -37,6 +37,10 @@ TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(halves, halves))), 0));
 }
 
+TACIT_INLINE U32 where_any_bit(U32 bytes, U32 bit, U32 a, U32 b) {
+  return (U32)vbslq_u8(vtstq_u8((uint8x16_t)bytes, (uint8x16_t)bit), (uint8x16_t)a, (uint8x16_t)b);
+}
+
 TACIT_INLINE U32 splat_table(const void* from) {
   return load<U32>(from);
 }

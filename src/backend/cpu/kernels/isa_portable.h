@@ -39,6 +39,10 @@ TACIT_INLINE void store_low_bytes(void* to, I32 values) {
   store(to, __builtin_convertvector(values, Bytes));
 }
 
+TACIT_INLINE U32 where_any_bit(U32 bytes, U32 bit, U32 a, U32 b) {
+  return (U32)((U8)(bytes & bit) == (U8)bit ? (U8)a : (U8)b);
+}
+
 TACIT_INLINE U32 splat_table(const void* from) {
   return load<U32>(from);
 }

@@ -14,28 +14,7 @@
 namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int64_t kRunQuads = kRunValues / 4;
-
-// Defaults for the choices that trade speed against the size of the compiled code.
-struct Format {
-  // Tiles of up to this many inputs are compiled for the stored form. Others use Decoded.
-  static constexpr int kDirectInputs = 2;
-
-  // Whether the loop over runs is unrolled, which codes() needs if it branches on the run.
-  static constexpr bool kUnrollsRuns = false;
-};
-
-// The most inputs for which decoding within the tile beats decoding beforehand.
-inline constexpr int kMostDirectInputs = kInt8TileInputs - 2;
-
-template <class Stored, class Body>
-TACIT_INLINE void for_each_run(const Body& body) {
-  if constexpr (Stored::kUnrollsRuns) {
-    TACIT_UNROLL
-    for (int64_t run = 0; run < Stored::kRuns; ++run) body(run);
-  } else {
-    for (int64_t run = 0; run < Stored::kRuns; ++run) body(run);
-  }
-}
+inline constexpr int64_t kHalfQuads = kRunQuads / 2;
 
 // One block of kLanes rows of a strip. Offsets are those of the block as it is stored in a file.
 struct Block {
@@ -74,6 +53,31 @@ struct Block {
   }
 };
 
+// What a format may leave unsaid.
+struct Format {
+  // Tiles of up to this many inputs are compiled for the stored form. Others use Decoded.
+  static constexpr int kDirectInputs = 2;
+
+  // Whether the loop over runs is unrolled, which codes() needs if it branches on the run.
+  static constexpr bool kUnrollsRuns = false;
+
+  // What codes() takes for the quads of one half of a run: here goes any work that they share.
+  TACIT_INLINE static Block read(Block block, int64_t /*run*/, int64_t /*half*/) { return block; }
+};
+
+// The most inputs for which decoding within the tile beats decoding beforehand.
+inline constexpr int kMostDirectInputs = kInt8TileInputs - 2;
+
+template <class Stored, class Body>
+TACIT_INLINE void for_each_run(const Body& body) {
+  if constexpr (Stored::kUnrollsRuns) {
+    TACIT_UNROLL
+    for (int64_t run = 0; run < Stored::kRuns; ++run) body(run);
+  } else {
+    for (int64_t run = 0; run < Stored::kRuns; ++run) body(run);
+  }
+}
+
 inline constexpr uint32_t kEachByte = 0x01010101;
 
 // Takes kBits bits from bit `from` of each byte, and puts them at bit `to`.
@@ -93,12 +97,12 @@ TACIT_INLINE U32 bit_pairs(Block block, int64_t offset, int64_t run, int64_t qua
   return byte_fields<2>(block.word(offset + run / 4 * 32 + 4 * quad), run % 4 * 2, to);
 }
 
-// Byte `byte` of each lane of `signs` has a bit for each value of an even quad and of the next.
-// Mirrors about the centre the codes whose bit is set.
+// Each byte of `signs` has a bit for each value of an even quad and of the next. Mirrors about the
+// centre the codes whose bit is set.
 template <int kCodeBits>
-TACIT_INLINE U32 negate_where(U32 codes, U32 signs, int64_t byte, int64_t quad) {
-  const U32 own = pick_bytes(signs, byte, byte, byte, byte) & 0x08040201U << quad % 2 * 4;
-  return (U32)((U8)own != 0 ? uint8_t{1 << kCodeBits} - (U8)codes : (U8)codes);
+TACIT_INLINE U32 negate_where(U32 codes, U32 signs, int64_t quad) {
+  const U32 own_bits = (0x08040201U << quad % 2 * 4) - U32{};
+  return where_any_bit(signs, own_bits, (U32)(uint8_t{1 << kCodeBits} - (U8)codes), codes);
 }
 
 // What any format decodes to when many inputs share the work: whole bytes and float scales.
@@ -127,8 +131,12 @@ struct Decoded : Format {
     // Nothing is stored until all is read, so that the compiler can share work between quads.
     U32 words[kBytes / 4];
     TACIT_UNROLL
-    for (int64_t quad = 0; quad < kRunQuads; ++quad) {
-      words[quad] = Stored::codes(block, run, quad) + kToCentre * kEachByte;
+    for (int64_t half = 0; half < 2; ++half) {
+      const auto source = Stored::read(block, run, half);
+      TACIT_UNROLL
+      for (int64_t quad = half * kHalfQuads; quad < (half + 1) * kHalfQuads; ++quad) {
+        words[quad] = Stored::codes(source, run, quad) + kToCentre * kEachByte;
+      }
     }
     TACIT_UNROLL
     for (int64_t part = 0; part < kParts; ++part) {

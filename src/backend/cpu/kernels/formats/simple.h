@@ -53,7 +53,8 @@ struct Q10 : OneScale<> {
   static constexpr int kDirectInputs = 0;
 
   TACIT_INLINE static U32 codes(Block block, int64_t run, int64_t quad) {
-    return negate_where<kCodeBits>(kEachByte - U32{}, block.word(2 + 4 * run), quad / 2, quad);
+    return negate_where<kCodeBits>(kEachByte - U32{},
+                                   repeat_byte(block.word(2 + 4 * run), quad / 2), quad);
   }
 };
 
