@@ -8,8 +8,14 @@ target_compile_options(tacit_op_tests PRIVATE -O0)
 set_source_files_properties(harness.cpp random_weights.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 tacit_test(backend
-  SOURCES cpu_variants.cpp fp8_test.cpp placement_test.cpp top_k_test.cpp
+  SOURCES cpu_variants.cpp fp8_test.cpp placement_test.cpp small_floats_test.cpp top_k_test.cpp
   LIBRARIES tacit_op_tests)
+if(TARGET tacit_checkpoint)  # which a cross build leaves out
+  tacit_test(backend_conformance
+    SOURCES conformance_test.cpp
+    LIBRARIES tacit_backend tacit_checkpoint
+    LABEL conformance)
+endif()
 
 if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT TACIT_SANITIZE)
   get_target_property(kernel_objects tacit_backend SOURCES)

@@ -115,6 +115,7 @@ struct MlpShape {
 constexpr std::array kMlpShapes{
     MlpShape{{WeightType::kQ4_K, WeightType::kQ4_K, WeightType::kQ5_K}, 256, 256},
     MlpShape{{WeightType::kQ5_0, WeightType::kBF16, WeightType::kQ8_0}, 96, 160},
+    MlpShape{{WeightType::kIQ2_XS, WeightType::kFP8, WeightType::kMXFP4}, 256, 96},
     MlpShape{{WeightType::kF16, WeightType::kQ6_K, WeightType::kBF16}, 256, 45}};
 
 Scenario experts(const MlpShape& shape, int64_t rows) {

@@ -167,8 +167,9 @@ struct BlockNVFP4 {
   std::array<uint8_t, 4> scales;    // E4M3 with no sign, one for each 16 values
   std::array<uint8_t, 32> nibbles;  // of each 8 bytes, the low nibbles come before the high
 
-  // The code that E4M3 keeps for NaN is zero here.
+  // The code that E4M3 keeps for NaN is zero here. ggml reads it as a number if the sign is set.
   constexpr float group_scale(int group) const {
+    if (scales[group] == 0xff) return 480;
     return scales[group] == 0x7f ? 0 : e4m3_to_float(scales[group] & 0x7f);
   }
   constexpr float value(int i, const Codebooks& books) const {

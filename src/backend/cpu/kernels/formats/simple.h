@@ -150,7 +150,8 @@ struct Mxfp4 : Format {
     return e2m1_codes(nibbles(block, 1, quad));
   }
   TACIT_INLINE static F32 scale(Block block, int64_t /*run*/, int64_t /*part*/) {
-    // 2^(exponent - 128), which is subnormal for the lowest two.
+    // 2^(exponent - 128), which is subnormal for the lowest two. Above 2^104, far beyond any
+    // weight, the int8 tiles overflow.
     const I32 exponent = block.lone_byte(0);
     return (F32)larger((exponent - 1) * (1 << 23), (exponent + 1) * (1 << 21));
   }
