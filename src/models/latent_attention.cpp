@@ -25,7 +25,7 @@ class LatentAttentionLayers final : public AttentionLayers {
                        config.rope.magnitude};
     key_rotation_ = {frequencies, config.rope.style, latent_dim(), config_.kv_rank,
                      config.rope.magnitude};
-    query_latent_ = backend.allocate_rows(most_rows, config_.q_rank);
+    if (config_.q_rank > 0) query_latent_ = backend.allocate_rows(most_rows, config_.q_rank);
     latent_ = backend.allocate_rows(most_rows, latent_dim());
     queries_ = backend.allocate_rows(most_rows, config.heads * head_dim());
     attended_ = backend.allocate_rows(most_rows, config.heads * config_.value_dim);
@@ -38,13 +38,17 @@ class LatentAttentionLayers final : public AttentionLayers {
     const Rows queries = queries_.first(in.count);
     const Rows attended = attended_.first(in.count);
 
+    const bool low_rank = config_.q_rank > 0;
     IndexerLayers::Projections projections{
-        .of_input = {{own.query_down, query_latent}, {own.latent_down, latent}},
+        .of_input = {{own.query_down, low_rank ? query_latent : queries},
+                     {own.latent_down, latent}},
         .of_query_latent = {{own.query_up, queries}}};
     if (indexer_) indexer_->add_projections(ops, layer, in.count, projections);
     ops.linear(in, projections.of_input);
-    ops.rms_norm(query_latent, own.query_norm, epsilon_, query_latent);
-    ops.linear(query_latent, projections.of_query_latent);
+    if (low_rank) {
+      ops.rms_norm(query_latent, own.query_norm, epsilon_, query_latent);
+      ops.linear(query_latent, projections.of_query_latent);
+    }
     ops.rope(queries, query_rotation_);
 
     const Rows compressed = latent.columns(0, config_.kv_rank);
@@ -60,7 +64,7 @@ class LatentAttentionLayers final : public AttentionLayers {
 
  private:
   struct Layer {
-    const Matrix* query_down = nullptr;
+    const Matrix* query_down = nullptr;  // without a q_rank, it gives the queries themselves
     Vector query_norm;
     const Matrix* latent_down = nullptr;
     Vector latent_norm;
@@ -75,11 +79,14 @@ class LatentAttentionLayers final : public AttentionLayers {
   Layer declare(const ModelConfig& config, const Weights& weights) const {
     const int64_t heads = config.heads;
     const int64_t rank = config_.kv_rank;
-    return {.query_down = weights.matrix("attn_q_a", {config_.q_rank, config.hidden}),
-            .query_norm = weights.vector("attn_q_a_norm", config_.q_rank),
+    const int64_t q_rank = config_.q_rank;
+    const int64_t query_width = heads * head_dim();
+    return {.query_down = q_rank > 0 ? weights.matrix("attn_q_a", {q_rank, config.hidden})
+                                     : weights.matrix("attn_q", {query_width, config.hidden}),
+            .query_norm = q_rank > 0 ? weights.vector("attn_q_a_norm", q_rank) : Vector{},
             .latent_down = weights.matrix("attn_kv_a_mqa", {latent_dim(), config.hidden}),
             .latent_norm = weights.vector("attn_kv_a_norm", rank),
-            .query_up = weights.matrix("attn_q_b", {heads * head_dim(), config_.q_rank}),
+            .query_up = q_rank > 0 ? weights.matrix("attn_q_b", {query_width, q_rank}) : nullptr,
             .attention = {.latents = weights.backend().declare_cache_stream(1, latent_dim()),
                           .key_up = weights.matrix("attn_k_b", {heads, rank, config_.nope_dim}),
                           .value_up = weights.matrix("attn_v_b", {heads, config_.value_dim, rank}),

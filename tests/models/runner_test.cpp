@@ -54,8 +54,9 @@ INSTANTIATE_TEST_SUITE_P(Files, TinyModel,
                          ::testing::Values("glm5-tiny/split/model-bf16-00002-of-00003.gguf",
                                            "glm52-tiny/model-bf16.gguf", "llama-tiny/hf",
                                            "llama-tiny/model-bf16.gguf",
-                                           "qwen3-tiny/model-bf16.gguf", "deepseek32-nvfp4/hf",
-                                           "glm47-flash/hf", "kimi-int4/hf", "qwen3moe-int4/hf"));
+                                           "qwen3-tiny/model-bf16.gguf", "deepseek3-fp8/hf",
+                                           "deepseek32-nvfp4/hf", "glm47-flash/hf", "kimi-int4/hf",
+                                           "qwen3moe-int4/hf"));
 
 }  // namespace
 }  // namespace tacit::test
