@@ -118,10 +118,13 @@ inline constexpr double kInt8Error = 0.006;
 inline constexpr double kBf16Error = 0.002;
 inline constexpr double kFloatError = 1e-6;
 
-// A GPU also rounds each weight to BF16, up to twice: its block's step, and then the decoded value.
-// In [1, 2) BF16 values are 2^-7 apart, so a rounding errs by that over the root of 12. Relative to
-// values spread evenly in the logarithm that is 0.0017, and two independent roundings make 0.0024.
-inline constexpr double kBf16WeightError = 0.0025;
+// A GPU also rounds each weight to BF16, whose values are at most 2^-7 of their size apart. So one
+// rounding errs by at most 2^-7 / sqrt(12) = 0.00226, as a root mean square. A weight is step *
+// code
+// + offset, with centred codes. The step and the offset are rounded, which counts as once, since
+// the mean squares of the two terms add up to the weight's. The result is rounded too: sqrt(2) *
+// 0.00226.
+inline constexpr double kBf16WeightError = 0.0032;
 
 inline const BackendOptions kReference{Precision::kFloat32, 1, "reference"};
 

@@ -5,9 +5,14 @@
 #include <cmath>
 
 #include "backend/harness.h"
+#include "backend/self_test.h"
 
 namespace tacit::test {
 namespace {
+
+TEST_P(OpTest, TheSelfTestPasses) {
+  self_test(*create_tested_backend(options()));  // throws if it does not
+}
 
 TEST_P(OpTest, RopeMatchesTheReferenceAtDistantPositions) {
   for (const RopeStyle style : {RopeStyle::kPairs, RopeStyle::kHalves}) {

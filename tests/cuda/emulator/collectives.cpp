@@ -4,13 +4,17 @@
 #include <bit>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include "cuda/emulator/device.h"
+#include "cuda/emulator/emulator.h"
 
 namespace tacit::emulator {
 namespace {
 
 using Lanes = std::span<Lane, kWarpLanes>;
+
+bool tensor_cores_are_faulty = false;
 
 void give_to_all(Lanes lanes, uint64_t result) {
   for (Lane& lane : lanes) lane.result = result;
@@ -46,6 +50,10 @@ float second_of(uint32_t pair) {
 }
 
 }  // namespace
+
+void set_tensor_cores_faulty(bool faulty) {
+  tensor_cores_are_faulty = faulty;
+}
 
 void synchronize(Lanes /*lanes*/) {}
 
@@ -143,6 +151,7 @@ void multiply_tiles(Lanes lanes) {
       sums.y += upper[t / 2][t % 2 * 2 + 1];
       sums.z += lower[t / 2][t % 2 * 2];
       sums.w += lower[t / 2][t % 2 * 2 + 1];
+      if (tensor_cores_are_faulty) std::swap(sums.y, sums.z);
     }
   }
 }

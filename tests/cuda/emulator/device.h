@@ -52,10 +52,7 @@ struct Running {
   uint32_t lane_index = 0;
   Lane* lane = nullptr;
   std::span<std::byte> shared;
-
-  // Of its block so far.
-  int64_t weight_bytes = 0;
-  int64_t tile_products = 0;
+  int64_t tile_products = 0;  // of its block so far
 };
 
 extern constinit Running running;
@@ -65,6 +62,9 @@ void meet_warp(Collective collective, Site site, unsigned mask = ~0U);
 
 // Waits for the rest of the block, and tells whether any thread's `predicate` held.
 bool meet_block(bool predicate, Site site);
+
+// Lanes that load the same address in the same instruction make one read.
+void count_weight_load(const void* address, int64_t bytes);
 
 void start_copy(void* shared, const void* global, bool present);
 void commit_copies();

@@ -24,6 +24,9 @@ inline constexpr Card kSm120{"sm_120", 12, 188, 99 << 10, 1536, int64_t{96} << 3
 // The card is kSm120 until this is called. Forgets the kernels' attributes.
 void use_card(const Card& card);
 
+// Makes the tensor cores exchange two of each lane's results, as a wrong layout would.
+void set_tensor_cores_faulty(bool faulty);
+
 // A kernel that has run.
 struct KernelRun {
   std::string name;  // that of the type of its parameter

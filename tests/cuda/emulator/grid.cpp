@@ -44,6 +44,7 @@ struct Thread {
   Lane* lane = nullptr;
   uint3 index{};
   uint32_t lane_index = 0;
+  size_t weight_loads = 0;
   int64_t committed_groups = 0;
   std::vector<AsyncCopy> copies;  // that have not landed, oldest first
 };
@@ -63,6 +64,7 @@ struct Warp {
   int at_barrier = 0;
   Meeting meeting;
   Collective collective = nullptr;
+  std::vector<std::array<const void*, kWarpLanes>> weight_loads;  // [instruction][lane]
 };
 
 std::string describe(Site site) {
@@ -104,6 +106,7 @@ class Multiprocessor {
   Thread& current() { return *current_; }
   void meet_warp(Collective collective, Site site);
   bool meet_block(bool predicate, Site site);
+  void count_weight_load(const void* address, int64_t bytes);
   void allow_next_kernel() { allows_next_ = true; }
   void wait_for_earlier_kernels();
 
@@ -223,13 +226,11 @@ void Multiprocessor::run_blocks() {
   for (const uint64_t block : blocks) {
     running.block = coordinates(block, grid);
     run_block();
-    record_.weight_bytes += running.weight_bytes;
     record_.multiplying_blocks += running.tile_products > 0 ? 1 : 0;
   }
 }
 
 void Multiprocessor::run_block() {
-  running.weight_bytes = 0;
   running.tile_products = 0;
   std::ranges::fill(running.shared, kPoison);
   waited_ = false;
@@ -241,6 +242,7 @@ void Multiprocessor::run_block() {
     std::ranges::shuffle(ring, random_order());
     Warp& warp = *warp_order_.emplace_back(ring[0]->warp);
     warp.first = ring[0];
+    warp.weight_loads.clear();
     warp.live = static_cast<int>(ring.size());
     for (size_t i = 0; i < kWarpLanes; ++i) warp.lanes[i].exited = i >= ring.size();
     Thread* previous = ring.back();
@@ -307,9 +309,19 @@ bool Multiprocessor::meet_block(bool predicate, Site site) {
   return any_;
 }
 
+void Multiprocessor::count_weight_load(const void* address, int64_t bytes) {
+  Thread& thread = *current_;
+  auto& instructions = thread.warp->weight_loads;
+  if (thread.weight_loads == instructions.size()) instructions.emplace_back();
+  auto& addresses = instructions[thread.weight_loads++];
+  if (std::ranges::find(addresses, address) == addresses.end()) record_.weight_bytes += bytes;
+  addresses[thread.lane_index] = address;
+}
+
 void Multiprocessor::exit_thread() {
   Thread& thread = *current_;
   thread.copies.clear();
+  thread.weight_loads = 0;
   thread.lane->exited = true;
   --thread.warp->live;
   thread.previous->next = thread.next;
@@ -360,6 +372,10 @@ void meet_warp(Collective collective, Site site, unsigned mask) {
 
 bool meet_block(bool predicate, Site site) {
   return active->meet_block(predicate, site);
+}
+
+void count_weight_load(const void* address, int64_t bytes) {
+  active->count_weight_load(address, bytes);
 }
 
 void allow_next_kernel() {

@@ -24,12 +24,12 @@ inline void wait_for_earlier_kernels() {
 }
 
 inline uint4 load_weights(const uint4* address) {
-  emulator::running.weight_bytes += sizeof *address;
+  emulator::count_weight_load(address, sizeof *address);
   return *address;
 }
 
 inline uint32_t load_weights(const uint32_t* address) {
-  emulator::running.weight_bytes += sizeof *address;
+  emulator::count_weight_load(address, sizeof *address);
   return *address;
 }
 
