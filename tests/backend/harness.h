@@ -118,13 +118,10 @@ inline constexpr double kInt8Error = 0.006;
 inline constexpr double kBf16Error = 0.002;
 inline constexpr double kFloatError = 1e-6;
 
-// A GPU also rounds each weight to BF16, whose values are at most 2^-7 of their size apart. So one
-// rounding errs by at most 2^-7 / sqrt(12) = 0.00226, as a root mean square. A weight is step *
-// code
-// + offset, with centred codes. The step and the offset are rounded, which counts as once, since
-// the mean squares of the two terms add up to the weight's. The result is rounded too: sqrt(2) *
-// 0.00226.
-inline constexpr double kBf16WeightError = 0.0032;
+// A GPU also rounds each weight to BF16, up to three times: its step, its offset and the result.
+// BF16 values are at most 2^-7 of their size apart, so one rounding errs by at most that over the
+// root of 12, as a root mean square, and three independent ones by 2^-8.
+inline constexpr double kBf16WeightError = 0x1p-8;
 
 inline const BackendOptions kReference{Precision::kFloat32, 1, "reference"};
 

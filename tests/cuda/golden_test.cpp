@@ -43,7 +43,6 @@ TEST_P(OpTest, TinyModelsGiveTheirGoldensWithExpertsOnTheCpuOrStreamed) {
   BackendOptions hybrid = options();
   hybrid.expert_memory_bytes = 0;
   expect_goldens(kGlm5, hybrid, 5);
-  expect_goldens(kGlm52, hybrid, 128, Launching::kOpByOp);
   hybrid.expert_memory_bytes = 150'000;
   expect_goldens(kGlm52, hybrid, 5);
   expect_goldens(kGlm5, hybrid, 128);

@@ -67,6 +67,7 @@ void expect_distribution(const std::vector<TokenId>& tokens, const std::vector<d
 }
 
 TEST_P(OpTest, DrawsFollowTheDistributionAfterEachCut) {
+  if (GetParam().precision == Precision::kFloat32) GTEST_SKIP() << "the same as in auto";
   // A few likely tokens, with a tie, spread among unlikely ones.
   std::vector<float> logits(1500, -9);
   const std::array likely{1.0F, 2.0F, 0.5F, 1.0F, 1.5F, 0.0F, -1.0F};
