@@ -71,7 +71,7 @@ std::optional<TokenId> Constraint::forced_token() const {
   return forced < std::ssize(reasoning.closing) ? reasoning.closing[forced] : reasoning.end;
 }
 
-TokenMask Constraint::answer_mask() const {
+TokenMask Constraint::answer_mask() {
   TokenMask mask = *matcher_->allowed();
   for (const TokenId token : rules_->stop_tokens) {
     matcher_->complete() ? mask.allow(token) : mask.forbid(token);

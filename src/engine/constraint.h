@@ -41,7 +41,7 @@ class Constraint {
   void advance_undecided(TokenId token);
   void update_mask();
   std::optional<TokenId> forced_token() const;
-  TokenMask answer_mask() const;
+  TokenMask answer_mask();
 
   std::shared_ptr<const Rules> rules_;
   Phase phase_ = Phase::kAnswer;

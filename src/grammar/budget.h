@@ -22,6 +22,8 @@ class Budget {
     if (left_ < 0) fail("{}", complaint_);
   }
 
+  int64_t left() const { return left_; }
+
   // One level of a recursion.
   class Level {
    public:

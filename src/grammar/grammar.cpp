@@ -1,5 +1,6 @@
 #include "grammar/grammar.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <utility>
 
@@ -20,10 +21,10 @@ constexpr size_t kMemoBytes = 16 << 20;
 constexpr std::string_view kTooAmbiguous =
     "the grammar is too ambiguous: it takes too long to find which tokens may come next";
 
-// Masks are made between the engine's steps, while every stream waits.
-Budget budget_for_one_token() {
-  return {2'000'000, kTooAmbiguous};
-}
+// Masks are made between the engine's steps, while every stream waits. So a matcher earns steps
+// with each token, and can save only so many for a hard place.
+constexpr int64_t kStepsPerToken = 50'000;
+constexpr int64_t kMostSteps = 2'000'000;
 
 }  // namespace
 
@@ -40,7 +41,8 @@ struct Matcher::Memo {
 
 Grammar::Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens)
     : network_(std::move(network)), tokens_(std::move(tokens)), latest_(make_memo()) {
-  Budget budget = budget_for_one_token();
+  if (latest_->bytes() > kMemoBytes / 4) fail("{}", kTooAmbiguous);  // every memo starts so
+  Budget budget(kMostSteps, kTooAmbiguous);
   first_mask_ =
       std::make_shared<TokenMask>(tokens_->allowed(latest_->table, latest_->start, budget));
 }
@@ -52,7 +54,7 @@ size_t Grammar::bytes() const {
 
 std::shared_ptr<Matcher::Memo> Grammar::make_memo() const {
   auto memo = std::make_shared<Matcher::Memo>(network_);
-  Budget budget = budget_for_one_token();
+  Budget budget(kMostSteps, kTooAmbiguous);
   memo->start = memo->table.count_token(memo->table.start(budget));
   return memo;
 }
@@ -62,21 +64,23 @@ std::shared_ptr<Matcher::Memo> Grammar::open_memo() const {
   return latest_;
 }
 
-Matcher::Matcher(std::shared_ptr<const Grammar> grammar) : grammar_(std::move(grammar)) {
+Matcher::Matcher(std::shared_ptr<const Grammar> grammar)
+    : grammar_(std::move(grammar)), steps_left_(kMostSteps) {
   const std::scoped_lock lock(grammar_->mutex_);
   memo_ = grammar_->open_memo();
   state_ = memo_->start;
   complete_ = memo_->table.accepts(state_);
 }
 
-std::shared_ptr<const TokenMask> Matcher::allowed() const {
+std::shared_ptr<const TokenMask> Matcher::allowed() {
   const std::scoped_lock lock(grammar_->mutex_);
   if (state_ == memo_->start) return grammar_->first_mask_;
   std::shared_ptr<const TokenMask>& mask = memo_->masks[state_];
   if (!mask) {
-    Budget budget = budget_for_one_token();
+    Budget budget(steps_left_, kTooAmbiguous);
     mask = std::make_shared<TokenMask>(grammar_->tokens_->allowed(memo_->table, state_, budget));
     memo_->mask_bytes += mask->words().size_bytes();
+    steps_left_ = budget.left();
   }
   return mask;
 }
@@ -95,7 +99,7 @@ bool Matcher::advance(TokenId token) {
     memo_ = std::move(open);
   }
   StateTable& table = memo_->table;
-  Budget budget = budget_for_one_token();
+  Budget budget(steps_left_, kTooAmbiguous);
   StateId state = state_;
   if (tokens.is_special(token)) {
     state = table.after_special(state, token, budget);
@@ -104,6 +108,7 @@ bool Matcher::advance(TokenId token) {
   }
   if (state == StateTable::kDead) return false;
   state_ = table.count_token(state);
+  steps_left_ = std::min(budget.left() + kStepsPerToken, kMostSteps);
   complete_ = table.accepts(state_);
   return true;
 }

@@ -22,7 +22,7 @@ class Matcher {
   explicit Matcher(std::shared_ptr<const Grammar> grammar);
 
   // The tokens after which the reply can still be completed.
-  std::shared_ptr<const TokenMask> allowed() const;
+  std::shared_ptr<const TokenMask> allowed();
 
   // Returns false, and stays where it is, if the token is not allowed.
   bool advance(TokenId token);
@@ -41,6 +41,7 @@ class Matcher {
   std::shared_ptr<Memo> memo_;
   int32_t state_;  // in memo_
   bool complete_;
+  int64_t steps_left_;
 };
 
 }  // namespace tacit

@@ -67,6 +67,7 @@ bool Speller::has_special_token(std::string_view text) const {
 
 // A state may be entered only while enough characters are left to reach the end from it.
 NodeId Speller::rule(const Dfa& dfa, Spelling spelling, int32_t max_length) {
+  for (const Dfa::State& state : dfa.states()) network_.budget().spend(1 + std::ssize(state.arcs));
   const bool counted = max_length != kUnbounded;
   const std::vector<int32_t> distances = counted ? dfa.distances() : std::vector<int32_t>();
   if (dfa.empty() || (counted && distances[0] > max_length)) return network_.add_node();

@@ -144,14 +144,49 @@ StateId StateTable::close(Budget& budget) {
     if (visit(item, budget)) expand(item, budget);
   }
   budget.spend(classes_ / 4 + std::ssize(items_) + std::ssize(callers_));
+  if (!callers_.empty()) intern_callers(budget);
+  return intern_items();
+}
+
+// Each rule that was called gets a list of its own callers, once those have theirs. Since a list
+// says nothing of other rules, a grammar without recursion has only so many, however ambiguous it
+// is. Rules that wait for one another share the last list.
+void StateTable::intern_callers(Budget& budget) {
+  std::vector<NodeId> rules;
+  for (const Caller& caller : callers_) rules.push_back(caller.called);
+  sort_distinct(rules);
+  std::vector<int32_t> lists(rules.size(), kCallersHere);
+  const auto list_of = [&](NodeId rule) -> int32_t& {
+    return lists[std::ranges::lower_bound(rules, rule) - rules.begin()];
+  };
+  const auto resolve = [&](Item& item) {
+    if (item.callers == kCallersHere) item.callers = list_of(item.rule);
+  };
+
+  sort_distinct(callers_);
+  for (size_t before = 0; before != callers_.size();) {
+    before = callers_.size();
+    budget.spend(std::ssize(callers_));
+    for (auto first = callers_.begin(), last = first; first != callers_.end(); first = last) {
+      bool ready = true;
+      for (; last != callers_.end() && last->called == first->called; ++last) {
+        Item& resume = last->resume;
+        resolve(resume);
+        ready = ready && (resume.callers != kCallersHere || resume.rule == last->called);
+      }
+      if (!ready) continue;
+      std::sort(first, last);
+      list_of(first->called) = caller_lists_.intern({first, std::unique(first, last)});
+    }
+    std::erase_if(callers_,
+                  [&](const Caller& caller) { return list_of(caller.called) != kCallersHere; });
+  }
   if (!callers_.empty()) {
     sort_distinct(callers_);
-    const int32_t list = caller_lists_.intern(callers_);
-    for (Item& item : items_) {
-      if (item.callers == kCallersHere) item.callers = list;
-    }
+    const int32_t shared = caller_lists_.intern(callers_);
+    std::ranges::replace(lists, kCallersHere, shared);
   }
-  return intern_items();
+  for (Item& item : items_) resolve(item);
 }
 
 // Returns whether the item is new.

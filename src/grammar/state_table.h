@@ -76,6 +76,7 @@ class StateTable {
   StateId find_transition(StateId state, uint8_t byte, Budget& budget);
   Item moved(Item item, const Edge& edge) const;
   StateId close(Budget& budget);
+  void intern_callers(Budget& budget);
   bool visit(const Item& item, Budget& budget);
   void expand(const Item& item, Budget& budget);
   void resume_callers(const Item& item, Budget& budget);

@@ -9,20 +9,15 @@
 namespace tacit::grammar {
 namespace {
 
-constexpr int kLongestPlainToken = 20;  // characters
+constexpr int kLongestInSlice = 20;     // characters
 constexpr size_t kWidestFrontier = 64;  // states; with more, walking every token is as quick
 
-// What a JSON string takes unescaped, and a regular expression's dot matches.
-CharSet plain_characters() {
-  return CharSet({{0, 0x1f}, {'"', '"'}, {'\\', '\\'}, {0x2028, 0x2029}}).complement();
-}
-
-// In characters, if the token is plain.
-std::optional<int> plain_length(std::string_view piece, const CharSet& plain) {
+// In characters, if the token belongs to the slice.
+std::optional<int> length_in_slice(std::string_view piece, const CharSet& characters) {
   int length = 0;
   for (; !piece.empty(); ++length) {
     const Character character = first_character(piece);
-    if (length == kLongestPlainToken || !plain.contains(character.code)) return std::nullopt;
+    if (length == kLongestInSlice || !characters.contains(character.code)) return std::nullopt;
     piece.remove_prefix(character.size);
   }
   return length;
@@ -42,13 +37,32 @@ void add_successors(StateTable& table, StateId state, std::span<const CodeRange>
   }
 }
 
+// The number n, if there is one, for which the state allows every text of up to n of `characters`
+// and no longer one.
+std::optional<int> reach(std::span<const BytePattern> characters, StateTable& table, StateId state,
+                         Budget& budget) {
+  std::vector<StateId> frontier{state};
+  std::vector<StateId> next;
+  for (int length = 0; length < kLongestInSlice; ++length) {
+    next.clear();
+    for (const StateId from : frontier) {
+      for (const BytePattern& pattern : characters) {
+        add_successors(table, from, pattern, next, budget);
+      }
+    }
+    sort_distinct(next);
+    if (next.back() == StateTable::kDead) return length;
+    if (next.front() == StateTable::kDead || next.size() > kWidestFrontier) return std::nullopt;
+    if (next == frontier) break;
+    frontier.swap(next);
+  }
+  return kLongestInSlice;
+}
+
 }  // namespace
 
 TokenIndex::TokenIndex(const Tokenizer& tokenizer)
-    : tokenizer_(tokenizer),
-      special_(tokenizer.size()),
-      plain_patterns_(utf8_patterns(plain_characters())),
-      plain_up_to_(kLongestPlainToken + 1, TokenMask(tokenizer.size())) {
+    : tokenizer_(tokenizer), special_(tokenizer.size()) {
   std::vector<std::pair<std::string_view, TokenId>> pieces;
   for (TokenId token = 0; token < tokenizer.size(); ++token) {
     const std::string_view piece = tokenizer.piece(token);
@@ -57,28 +71,40 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer)
   }
   std::sort(pieces.begin(), pieces.end());
 
-  const CharSet plain = plain_characters();
   std::vector<TokenId> special;
   std::vector<TokenId> text;
-  std::vector<TokenId> unplain;
   for (const auto& [piece, token] : pieces) {
     // Some vocabularies define runs of white space as special tokens, and mean them as text.
     const bool blank = leading_white_space(piece) == piece.size();
     if (tokenizer.is_control(token) || (tokenizer.find_special(piece) == token && !blank)) {
       special_.allow(token);
       special.push_back(token);
-      continue;
-    }
-    text.push_back(token);
-    const std::optional<int> length = plain_length(piece, plain);
-    if (!length) unplain.push_back(token);
-    for (int limit = kLongestPlainToken; length && limit >= *length; --limit) {
-      plain_up_to_[limit].allow(token);
+    } else {
+      text.push_back(token);
     }
   }
   special_tokens_ = make_trie(special);
   text_tokens_ = make_trie(text);
-  unplain_tokens_ = make_trie(unplain);
+  // What both a JSON string and a regular expression's dot take; and English words.
+  const CharSet awkward({{0, 0x1f}, {'"', '"'}, {'\\', '\\'}, {0x2028, 0x2029}});
+  slices_.push_back(make_slice(awkward.complement(), text));
+  slices_.push_back(make_slice(CharSet({{' ', ' '}, {'A', 'Z'}, {'a', 'z'}}), text));
+}
+
+TokenIndex::Slice TokenIndex::make_slice(const CharSet& characters,
+                                         std::span<const TokenId> sorted) const {
+  Slice slice{utf8_patterns(characters)};
+  slice.up_to.resize(kLongestInSlice + 1, TokenMask(tokenizer_.size()));
+  std::vector<TokenId> others;
+  for (const TokenId token : sorted) {
+    const std::optional<int> length = length_in_slice(tokenizer_.piece(token), characters);
+    if (!length) others.push_back(token);
+    for (int limit = kLongestInSlice; length && limit >= *length; --limit) {
+      slice.up_to[limit].allow(token);
+    }
+  }
+  slice.other_tokens = make_trie(others);
+  return slice;
 }
 
 // Of two tokens with the same bytes, the second gets a last node of its own.
@@ -119,31 +145,23 @@ std::optional<TokenId> TokenIndex::leading_special(std::string_view text) const 
   return longest;
 }
 
-// The number n, if there is one, for which the state allows every plain token of up to n characters
-// and no longer one.
-std::optional<int> TokenIndex::plain_reach(StateTable& table, StateId state, Budget& budget) const {
-  std::vector<StateId> frontier{state};
-  std::vector<StateId> next;
-  for (int length = 0; length < kLongestPlainToken; ++length) {
-    next.clear();
-    for (const StateId from : frontier) {
-      for (const BytePattern& pattern : plain_patterns_) {
-        add_successors(table, from, pattern, next, budget);
-      }
-    }
-    sort_distinct(next);
-    if (next.back() == StateTable::kDead) return length;
-    if (next.front() == StateTable::kDead || next.size() > kWidestFrontier) return std::nullopt;
-    if (next == frontier) break;
-    frontier.swap(next);
+TokenMask TokenIndex::allowed(StateTable& table, StateId state, Budget& budget) const {
+  TokenMask mask(tokenizer_.size());
+  const Trie* remaining = &text_tokens_;
+  for (const Slice& slice : slices_) {
+    const std::optional<int> length = reach(slice.characters, table, state, budget);
+    if (!length) continue;
+    mask = slice.up_to[*length];
+    remaining = &slice.other_tokens;
+    break;
   }
-  return kLongestPlainToken;
+  walk(*remaining, table, state, mask, budget);
+  for (const TokenId token : table.specials(state)) mask.allow(token);
+  return mask;
 }
 
-TokenMask TokenIndex::allowed(StateTable& table, StateId state, Budget& budget) const {
-  const std::optional<int> reach = plain_reach(table, state, budget);
-  TokenMask mask = plain_up_to_[reach.value_or(0)];
-  const std::span<const TrieNode> trie = reach ? unplain_tokens_ : text_tokens_;
+void TokenIndex::walk(const Trie& trie, StateTable& table, StateId state, TokenMask& mask,
+                      Budget& budget) const {
   std::vector<StateId> path(longest_ + 1);  // [depth]
   path[0] = state;
   for (size_t index = 0; index < trie.size();) {
@@ -157,8 +175,6 @@ TokenMask TokenIndex::allowed(StateTable& table, StateId state, Budget& budget) 
     if (node.token != kNoToken) mask.allow(node.token);
     ++index;
   }
-  for (const TokenId token : table.specials(state)) mask.allow(token);
-  return mask;
 }
 
 }  // namespace tacit::grammar

@@ -20,8 +20,8 @@ namespace tacit::grammar {
 // A vocabulary, arranged to find the tokens that a state allows.
 //
 // A walk over a trie of the tokens leaves a branch at its first forbidden byte, so it is quick
-// where little is allowed. Where nearly everything is, as in a string, the "plain" tokens are taken
-// from a ready-made mask, and the walk covers only the few others.
+// where little is allowed. Where nearly everything is, as in a string, most tokens are taken from a
+// ready-made mask, and the walk covers only the others.
 class TokenIndex {
  public:
   explicit TokenIndex(const Tokenizer& tokenizer);
@@ -46,17 +46,24 @@ class TokenIndex {
   };
   using Trie = std::vector<TrieNode>;
 
+  // The short tokens that consist of certain characters.
+  struct Slice {
+    std::vector<BytePattern> characters;
+    std::vector<TokenMask> up_to;  // [length in characters]
+    Trie other_tokens;
+  };
+
   Trie make_trie(std::span<const TokenId> sorted) const;
-  std::optional<int> plain_reach(StateTable& table, StateId state, Budget& budget) const;
+  Slice make_slice(const CharSet& characters, std::span<const TokenId> sorted) const;
+  void walk(const Trie& trie, StateTable& table, StateId state, TokenMask& mask,
+            Budget& budget) const;
 
   const Tokenizer& tokenizer_;
   TokenMask special_;
   size_t longest_ = 0;  // token, in bytes
   Trie special_tokens_;
   Trie text_tokens_;
-  Trie unplain_tokens_;
-  std::vector<BytePattern> plain_patterns_;
-  std::vector<TokenMask> plain_up_to_;  // [characters]
+  std::vector<Slice> slices_;  // the largest first
 };
 
 }  // namespace tacit::grammar

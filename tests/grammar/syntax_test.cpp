@@ -115,6 +115,18 @@ TEST(Regex, ReadsTheRestOfTheSyntax) {
   expect_language(G::regex("."), {"a", "😀"}, {"\n", "\xFF", "\xED\xA0\x80", "\xC0\x80", "\xC3"});
 }
 
+// These take most of each mask ready-made.
+TEST(Regex, MasksCountTheCharactersOfLongTokens) {
+  std::mt19937 random(1);
+  for (const char* pattern : {"[a-zA-Z ]{2,5}1", R"([^"]{0,30}")", ".{3}"}) {
+    const auto grammar = compile(G::regex(pattern));
+    const Pcre oracle(pattern);
+    for (int walk = 0; walk < 100; ++walk) {
+      EXPECT_TRUE(oracle.matches(random_reply(grammar, random).value())) << pattern;
+    }
+  }
+}
+
 TEST(Regex, RefusesByName) {
   const std::pair<const char*, const char*> cases[] = {{R"((a)\1)", "backreference"},
                                                        {R"(\bword)", "word boundary"},
@@ -161,6 +173,11 @@ TEST(Ebnf, TakesLeftRecursionAndAmbiguity) {
   expect_language(hidden, {"y", "yxx", "myxx", "mmyxx"}, {"mmyx", "x"});
   const G palindromes = G::ebnf(R"(root ::= "a" root "a" | "b" root "b" | "")");
   expect_language(palindromes, {"", "abba", "aabbaa"}, {"ab", "aba"});
+}
+
+TEST(Ebnf, AmbiguityWithoutRecursionCostsNoMoreInALongText) {
+  const G lines = G::ebnf(R"(root ::= line+  line ::= word+ "\n"?  word ::= [a-z]+ " "?)");
+  expect_language(lines, {repeated("abc ", 2000)}, {"a  b"});
 }
 
 TEST(Ebnf, NeverEntersARuleThatCannotEnd) {

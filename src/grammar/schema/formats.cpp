@@ -55,7 +55,7 @@ std::optional<std::string> pattern_of(std::string_view name) {
   if (name == "time") return time;
   if (name == "date-time") return "(" + date_pattern() + ")T" + time;
   if (name == "duration") return duration_pattern();
-  if (name == "hostname" || name == "idn-hostname") return label + R"((\.)" + label + "){0,6}";
+  if (name == "hostname") return label + R"((\.)" + label + "){0,6}";
   if (name == "email" || name == "idn-email") {
     return R"([\w%+'-]+(\.[\w%+'-]+)*@()" + label + R"(\.)+[a-zA-Z]{2,24})";
   }
