@@ -4,6 +4,9 @@ target_link_libraries(defrag_bench PRIVATE tacit_checkpoint tacit_engine)
 add_executable(grammar_bench EXCLUDE_FROM_ALL grammar.cpp)
 target_link_libraries(grammar_bench PRIVATE tacit_checkpoint tacit_engine)
 
+add_executable(verify_bench EXCLUDE_FROM_ALL verify.cpp)
+target_link_libraries(verify_bench PRIVATE tacit_checkpoint tacit_engine)
+
 # The ceilings that compare.py measures against. Running it needs AVX-512 VNNI.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_executable(roofline EXCLUDE_FROM_ALL roofline.cpp)

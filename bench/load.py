@@ -113,7 +113,9 @@ def summarise(turns: list[Turn]) -> Figures:
 
 
 def tacit_command(options: argparse.Namespace, subcommand: str) -> list[str]:
-    return [options.tacit, subcommand, options.model, *shlex.split(options.tacit_flags)]
+    # A random model soon repeats itself, which would flatter speculation.
+    flags = ["--speculative", "off", *shlex.split(options.tacit_flags)]
+    return [options.tacit, subcommand, options.model, *flags]
 
 
 def peer_command(options: argparse.Namespace) -> list[str]:

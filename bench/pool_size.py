@@ -31,7 +31,8 @@ def main() -> None:
         times = complete(port, prompt, REPLY_TOKENS, temperature=0).token_times
         return (times[-1] - times[0]) / (REPLY_TOKENS - 1)
 
-    serve = [options.tacit, "serve", options.model, "--kv-cache-dtype", "fp8", "--kv-cache-tokens"]
+    flags = "--speculative off --kv-cache-dtype fp8 --kv-cache-tokens"
+    serve = [options.tacit, "serve", options.model, *flags.split()]
     small_server, large_server = (running_server([*serve, str(pool)]) for pool in POOLS)
     with small_server as small, large_server as large:
         pairs = [(step_seconds(small), step_seconds(large)) for _ in range(PAIRS)]

@@ -1,5 +1,5 @@
 tacit_library(cli
-  SOURCES bench.cpp device.cpp divergence.cpp eval.cpp profile.cpp profile_report.cpp
+  SOURCES bench.cpp device.cpp divergence.cpp drafting.cpp eval.cpp profile.cpp profile_report.cpp
           serve.cpp startup.cpp stop_signals.cpp throughput.cpp tokenize.cpp
           gguf.cpp inspect.cpp inventory.cpp pull.cpp
   PUBLIC tacit_backend tacit_checkpoint tacit_engine tacit_server

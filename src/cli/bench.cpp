@@ -17,6 +17,7 @@ struct Report {
   std::string backend;
   double load_seconds = 0;
   Throughput throughput;
+  SpeculationCounts speculation;
   int64_t peak_resident_bytes = 0;
 };
 
@@ -43,6 +44,9 @@ void print_json(const BenchOptions& options, const Report& report) {
                   {"repetitions", workload.repetitions},
                   {"prefill_tokens_per_s", or_null(report.throughput.prefill)},
                   {"decode_tokens_per_s", or_null(report.throughput.decode)},
+                  {"drafts", report.speculation.drafts},
+                  {"draft_tokens", report.speculation.draft_tokens},
+                  {"accepted_tokens", report.speculation.accepted_tokens},
                   {"load_seconds", report.load_seconds},
                   {"peak_resident_bytes", report.peak_resident_bytes}};
   fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
@@ -57,6 +61,10 @@ void print_table(const Workload& workload, const Report& report) {
   };
   row("prefill", workload.prefill_tokens, report.throughput.prefill);
   row("decode", workload.decode_tokens, report.throughput.decode);
+  if (const auto& [drafts, drafted, accepted] = report.speculation; drafts > 0) {
+    fmt::print("\n{} of {} drafted tokens were accepted, in {} drafts\n", accepted, drafted,
+               drafts);
+  }
   fmt::print("\nloaded in {:.2f} s; peak resident memory {}\n", report.load_seconds,
              format_bytes(report.peak_resident_bytes));
 }
@@ -75,6 +83,7 @@ void run_bench(const BenchOptions& options) {
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
   report.throughput = measure_throughput(*engine, options.workload);
+  report.speculation = engine->metrics().speculation;
   report.peak_resident_bytes = peak_resident_bytes();
   if (options.json) {
     print_json(options, report);

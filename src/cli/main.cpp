@@ -87,9 +87,26 @@ void add_serving_options(CLI::App& command, EngineOptions& options) {
   add_choice(command, "--kv-cache-defrag", policy.defrag,
              {{"off", Defrag::kOff}, {"runs", Defrag::kRuns}, {"move", Defrag::kMove}},
              "runs hands out adjacent pages; move also gathers scattered ones");
+  options.speculative = "auto";
+  command
+      .add_option("--speculative", options.speculative,
+                  "What drafts tokens: off, auto, mtp, ngram, or a smaller model")
+      ->type_name("WORD|MODEL")
+      ->check(not_empty())
+      ->capture_default_str();
+  command
+      .add_option("--num-speculative-tokens", policy.speculation.nodes,
+                  "Size of a draft; with auto, its limit [default: what pays, up to 31]")
+      ->check(between(1, kMaxDraftNodes));
+  command
+      .add_option("--speculative-branches", policy.speculation.children,
+                  "Most alternatives for one token of a draft; 1 drafts chains")
+      ->check(between(1, kMaxDraftNodes))
+      ->capture_default_str();
   command.add_flag("--deterministic", options.backend.deterministic)
       ->description(
-          "Same bits whatever the batch, the chunking or the cache; always so on the CPU");
+          "Same bits whatever the batch, the chunking, the cache or the drafts; always so on the "
+          "CPU");
   command.parse_complete_callback([&options] {
     if (options.kv_cache_dir && !options.policy.prefix_caching) {
       throw CLI::ValidationError("--kv-cache-dir excludes --no-enable-prefix-caching");

@@ -7,18 +7,20 @@
 #include "base/progress.h"
 #include "base/system_memory.h"
 #include "checkpoint/hub/hub.h"
+#include "cli/drafting.h"
 #include "engine/model_executor.h"
 
 namespace tacit {
 namespace {
 
 std::unique_ptr<BlockStore> open_store(const EngineOptions& options, const Checkpoint& checkpoint,
-                                       const Backend& backend) {
+                                       const Backend& backend, const Drafting& drafting) {
   if (!options.kv_cache_dir) return nullptr;
   const std::string identity =
-      fmt::format("{} {}", checkpoint.fingerprint(), backend.cache_signature());
+      fmt::format("{} {}{}", checkpoint.fingerprint(), backend.cache_signature(),
+                  drafting.disk_identity_suffix);
   auto store = std::make_unique<BlockStore>(*options.kv_cache_dir, options.kv_cache_dir_bytes,
-                                            identity, backend.cache_bytes_per_slot());
+                                            identity, drafting.disk_slot_bytes);
   log::info("disk cache: {} ({} used of {})", options.kv_cache_dir->string(),
             format_bytes(store->bytes()), format_bytes(options.kv_cache_dir_bytes));
   return store;
@@ -27,6 +29,7 @@ std::unique_ptr<BlockStore> open_store(const EngineOptions& options, const Check
 // A model on a back end, and how the memory there is shared out.
 struct Plan {
   std::unique_ptr<ModelRunner> runner;
+  Drafting drafting;
   ModelFootprint footprint;
   int64_t available_bytes = 0;
 };
@@ -40,6 +43,8 @@ Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, D
   backend_options.longest_context = capacity.max_model_len.value_or(config.context_length);
   auto runner =
       std::make_unique<ModelRunner>(checkpoint, create_backend(device, backend_options), step);
+  Drafting drafting =
+      prepare_drafting(options.speculative, options.kv_cache_dir.has_value(), checkpoint, *runner);
 
   ModelFootprint footprint{.context_length = config.context_length,
                            .vocabulary = config.vocabulary,
@@ -49,10 +54,10 @@ Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, D
   if (const std::optional memory = runner->backend().device_memory()) {
     footprint.cache_bytes_per_slot = memory->slot_bytes;
     footprint.movable_weight_bytes = memory->movable_weight_bytes;
-    return {std::move(runner), footprint, memory->free_bytes};
+    return {std::move(runner), std::move(drafting), footprint, memory->free_bytes};
   }
   if (options.kv_cache_dir) footprint.working_bytes += FileWriter::kBufferBytes;
-  return {std::move(runner), footprint, available_memory_bytes()};
+  return {std::move(runner), std::move(drafting), footprint, available_memory_bytes()};
 }
 
 // A GPU needs large steps to be busy. Where experts are streamed through it, each step pays for all
@@ -99,13 +104,21 @@ PreparedModel prepare_model(const EngineOptions& options) {
   log::info("model: {} ({}, {} layers, {} of weights)", options.model, config.architecture,
             config.layers, format_bytes(plan.footprint.weight_bytes));
   log::info("back end: {}", backend.description());
+  if (!plan.drafting.drafters.empty()) log::info("speculation: {}", plan.drafting.description);
   const int64_t slots = limits.scheduler.pages * kPageSlots;
   log::info("cache: {} tokens ({}{}), at most {} for a request", slots,
             format_bytes(slots * plan.footprint.cache_bytes_per_slot),
             backend.device_memory() ? "" : ", taken as it is used", limits.max_model_len);
-  std::unique_ptr<BlockStore> store = open_store(options, checkpoint, backend);
-  return {std::move(checkpoint), backend.description(), std::move(plan.runner), limits,
-          options.policy,        std::move(store)};
+  std::unique_ptr<BlockStore> store = open_store(options, checkpoint, backend, plan.drafting);
+  EnginePolicy policy = options.policy;
+  policy.speculation.always = plan.drafting.always;
+  return {std::move(checkpoint),
+          backend.description(),
+          std::move(plan.runner),
+          limits,
+          policy,
+          std::move(store),
+          std::move(plan.drafting.drafters)};
 }
 
 void load_weights(ModelRunner& runner, int64_t cache_pages) {
@@ -122,7 +135,7 @@ std::unique_ptr<Engine> start_engine(PreparedModel model) {
   load_weights(*model.runner, model.limits.scheduler.pages);
   auto executor = std::make_unique<ModelExecutor>(std::move(model.runner), model.limits.vocabulary);
   return std::make_unique<Engine>(std::move(executor), model.limits, model.policy,
-                                  std::move(model.store));
+                                  std::move(model.store), std::move(model.drafters));
 }
 
 }  // namespace tacit

@@ -21,6 +21,7 @@ struct EngineOptions {
   BackendOptions backend;
   CapacityOptions capacity;
   EnginePolicy policy;
+  std::string speculative = "off";
   std::optional<std::filesystem::path> kv_cache_dir;
   int64_t kv_cache_dir_bytes = 32'000'000'000;
 };
@@ -34,6 +35,7 @@ struct PreparedModel {
   EngineLimits limits;
   EnginePolicy policy;
   std::unique_ptr<BlockStore> store;  // null without a disk tier
+  Drafters drafters;
 };
 
 // Downloads the model if need be.

@@ -22,13 +22,16 @@ double fraction(int64_t part, int64_t whole) {
 }  // namespace
 
 Engine::Engine(std::unique_ptr<Executor> executor, EngineLimits limits, EnginePolicy policy,
-               std::unique_ptr<BlockStore> store)
+               std::unique_ptr<BlockStore> store, Drafters drafters)
     : limits_(limits),
       policy_(policy),
       executor_(std::move(executor)),
       cache_(limits.scheduler.pages, policy, *executor_),
       disk_(store ? std::make_unique<DiskTier>(std::move(store), cache_, *executor_) : nullptr),
-      scheduler_(limits.scheduler, policy, cache_, disk_.get()),
+      speculator_(drafters.empty()
+                      ? nullptr
+                      : std::make_unique<Speculator>(std::move(drafters), policy.speculation)),
+      scheduler_(limits.scheduler, policy, cache_, disk_.get(), speculator_.get()),
       seeds_(std::random_device()()),
       thread_([this] { run(); }) {}
 
@@ -137,10 +140,11 @@ void Engine::step() {
     for (const RequestId id : scheduler_.abandon()) finish_with_error(id, message);
     return;
   }
-  for (const RequestUpdate& update : updates) count(update);
-  publish_metrics();
   for (RequestUpdate& update : updates) {
     const RequestId id = update.id;
+    if (!clients_.contains(id)) continue;  // its listener stopped at an earlier token of this step
+    count(update);
+    publish_metrics();
     try {
       deliver(std::move(update));
     } catch (const std::exception& error) {
@@ -179,6 +183,7 @@ void Engine::publish_metrics() {
   metrics_.waiting = scheduler_.waiting();
   metrics_.running = scheduler_.running();
   metrics_.preemptions = scheduler_.preemptions();
+  metrics_.speculation = scheduler_.speculation();
   metrics_.cache_usage = 1 - fraction(cache_.available_pages(), cache_.pages());
   metrics_.cache_fill = 1 - fraction(cache_.free_pages(), cache_.pages());
   if (metrics_.running == 0) metrics_.fragmentation = 0;

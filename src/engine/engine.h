@@ -16,6 +16,7 @@
 #include "engine/policy.h"
 #include "engine/prefix_cache.h"
 #include "engine/scheduler.h"
+#include "engine/speculation/speculator.h"
 #include "engine/stopwatch.h"
 
 namespace tacit {
@@ -29,9 +30,9 @@ struct EngineLimits {
 // Runs the scheduler and the executor on a thread of its own, which sleeps while there is no work.
 class Engine final : public Generator {
  public:
-  // Without a `store`, there is no disk tier.
+  // Without a `store`, there is no disk tier, and without `drafters`, no speculation.
   Engine(std::unique_ptr<Executor> executor, EngineLimits limits, EnginePolicy policy = {},
-         std::unique_ptr<BlockStore> store = nullptr);
+         std::unique_ptr<BlockStore> store = nullptr, Drafters drafters = {});
   ~Engine() override { stop(); }
 
   // Waits for the step in progress, cancels what is left, and finishes writing to the disk.
@@ -85,6 +86,7 @@ class Engine final : public Generator {
   std::unique_ptr<Executor> executor_;
   PrefixCache cache_;
   std::unique_ptr<DiskTier> disk_;
+  std::unique_ptr<Speculator> speculator_;
   Scheduler scheduler_;
   Defragmenter defragmenter_;
   std::unordered_map<RequestId, Client> clients_;

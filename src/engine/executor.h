@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -29,12 +30,17 @@ struct OutputTask {
   std::optional<TokenId> known_token;  // if set, it is scored and nothing is sampled
   // Unless it is empty, token t may be sampled only if bit t % 32 of word t / 32 is there and set.
   std::span<const uint32_t> allowed;
-  int64_t unseen = 0;  // tokens that `history` lacks at its end, since they are not decided yet
+  int64_t unseen = 0;    // tokens that `history` lacks at its end, since they are not decided yet
+  bool drafted = false;  // the row's token is a guess, so it is sampled only if that proves right
 };
 
 struct StepResult {
-  // Per output row. Empty where the logits were not finite.
+  // Per output row. Empty where the logits were not finite. Those of drafted rows mean nothing.
   std::vector<std::optional<ScoredToken>> outputs;
+
+  // The output of a drafted row, given its task now that its history is known. Valid until the next
+  // step starts.
+  std::function<std::optional<ScoredToken>(int64_t output, const OutputTask& task)> sample_drafted;
 };
 
 // Turns a Step into tokens. Everything that touches a tensor lies behind it.

@@ -22,6 +22,12 @@ struct Histogram {
   double sum = 0;
 };
 
+struct SpeculationCounts {
+  int64_t drafts = 0;  // trees that were verified
+  int64_t draft_tokens = 0;
+  int64_t accepted_tokens = 0;
+};
+
 // The engine between two steps. Each choice of a request counts as a request.
 struct EngineMetrics {
   // The present state.
@@ -42,7 +48,8 @@ struct EngineMetrics {
   int64_t disk_written_bytes = 0;
   int64_t preemptions = 0;
   int64_t pages_moved = 0;
-  int64_t overlapped_steps = 0;     // started before the one before had finished
+  int64_t overlapped_steps = 0;  // started before the one before had finished
+  SpeculationCounts speculation;
   Histogram time_to_first_token;    // from submission
   Histogram time_per_output_token;  // from one token to the next
 };

@@ -23,8 +23,9 @@ void ModelExecutor::start(const Step& step, std::span<const OutputTask> tasks) {
   for (const OutputTask& task : tasks) {
     const bool drawn = drawer_ != nullptr && task.plain();
     draws.push_back(drawn ? draw_of(task, vocabulary_) : Draw{});
-    started.host_tasks.push_back(drawn ? std::nullopt : std::optional(task));
+    started.host_tasks.push_back(drawn || task.drafted ? std::nullopt : std::optional(task));
     started.drawing |= drawn;
+    started.has_drafts |= task.drafted;
   }
   if (started.drawing) drawer_->start(started.logits, draws);
   unfinished_.push_back(std::move(started));
@@ -42,6 +43,13 @@ StepResult ModelExecutor::finish() {
     }
   }
   if (step.logits.count == 0) read(step.logits);  // the scheduler needs to know what a chunk took
+  if (step.has_drafts) {
+    result.sample_drafted = [this, logits = step.logits, drawn = result.outputs](
+                                int64_t output, const OutputTask& task) {
+      if (drawer_ != nullptr && task.plain()) return drawn[output];
+      return sampler_.run(read(logits.slice(output, 1)), task);
+    };
+  }
   sample_on_host(step, result);
   return result;
 }

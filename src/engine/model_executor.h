@@ -32,8 +32,9 @@ class ModelExecutor final : public Executor {
  private:
   struct Started {
     Rows logits;
-    std::vector<std::optional<OutputTask>> host_tasks;  // per output row; empty if it is drawn
+    std::vector<std::optional<OutputTask>> host_tasks;  // per output row; empty if drawn or drafted
     bool drawing = false;                               // some row is drawn
+    bool has_drafts = false;
   };
 
   std::span<const float> read(Rows logits);

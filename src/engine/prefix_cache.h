@@ -69,6 +69,11 @@ class PrefixCache {
   // logits.
   void commit(PageTable& table, std::span<const TokenId> tokens, bool proven);
 
+  // Copies the entries at one place past the end of the table to another.
+  void copy_entries(const PageTable& table, int64_t from, int64_t to) {
+    memory_.copy_slots(table.slot(from), table.slot(to), 1);
+  }
+
   // Takes out of the tree whatever may have caused the table's logits not to be finite.
   void forget_unproven(const PageTable& table);
 

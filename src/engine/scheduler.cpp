@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "engine/defragmenter.h"
 #include "engine/disk/disk_tier.h"
+#include "engine/speculation/speculator.h"
 
 namespace tacit {
 namespace {
@@ -20,8 +21,8 @@ constexpr int64_t kDiskBytesPerStep = 512 << 20;
 }  // namespace
 
 Scheduler::Scheduler(SchedulerLimits limits, const EnginePolicy& policy, PrefixCache& cache,
-                     DiskTier* disk)
-    : limits_(limits), policy_(policy), cache_(cache), disk_(disk) {
+                     DiskTier* disk, Speculator* speculator)
+    : limits_(limits), policy_(policy), cache_(cache), disk_(disk), speculator_(speculator) {
   check(limits.sequences > 0 && limits.sequences <= std::min(limits.rows, limits.output_rows),
         "a step has room for every running sequence");
 }
@@ -59,14 +60,16 @@ const PlannedStep& Scheduler::plan() {
   Room room{limits_.rows, limits_.output_rows};
   for (Sequence& sequence : running_) {
     sequence.rows = sequence.output_rows = 0;
+    sequence.draft = {};
     if (sequence.pending() == 1) take_rows(sequence, room);
   }
-  const bool streams = std::ranges::any_of(running_, &Sequence::streaming);
-  if (!streams) owed_to_streams_ = 0;
+  if (speculator_ != nullptr) plan_drafts(room);
+  const bool streaming = std::ranges::any_of(running_, &Sequence::streaming);
+  if (!streaming) owed_to_streams_ = 0;
   const bool prefill = owed_to_streams_ <= 0 && plan_prefill(room);
 
   planned_ = {};
-  flights_.push_back({.prefill = prefill, .streams = streams});
+  flights_.push_back({.prefill = prefill, .streams = streaming});
   for (Sequence& sequence : running_) {
     if (sequence.rows > 0) append_rows(sequence);
   }
@@ -83,13 +86,15 @@ const PlannedStep* Scheduler::plan_ahead() {
            std::ssize(sequence.table.pages) < pages_for(std::ssize(sequence.tokens) + 1);
   };
   const auto gets_drawn_token = [](const Sequence& sequence) {
-    return sequence.rows == sequence.pending() && sequence.always_plain();
+    return sequence.rows == sequence.pending() && sequence.draft.nodes() == 0 &&
+           sequence.always_plain();
   };
   int64_t lacking = std::ranges::count_if(running_, lacks_page);
   if (!std::ranges::all_of(running_, gets_drawn_token) || std::ranges::none_of(running_, goes_on) ||
       lacking > cache_.available_pages()) {
     return nullptr;
   }
+  if (speculator_ != nullptr && speculator_->expects_drafts(streams())) return nullptr;
 
   planned_ = {};
   flights_.push_back({.streams = true});
@@ -117,27 +122,28 @@ const PlannedStep* Scheduler::plan_ahead() {
 
 std::vector<RequestUpdate> Scheduler::commit(StepResult result, double cost) {
   const Flight& flight = flights_.front();
-  if (flight.prefill && flight.streams) {
-    owed_to_streams_ += policy_.decode_share * cost;
-  } else if (owed_to_streams_ > 0) {
-    owed_to_streams_ -= (1 - policy_.decode_share) * cost;
-  }
+  account(flight, cost);
 
   std::vector<RequestUpdate> updates;
-  std::span rest(result.outputs);
-  auto next = running_.begin();
+  std::vector<Progress> all;
+  int64_t row = 0;
+  int64_t output = 0;
   for (const Share& share : flight.shares) {
-    check(std::ssize(rest) >= share.output_rows, "every output row has a result");
-    const std::span outputs = rest.first(share.output_rows);
-    rest = rest.subspan(share.output_rows);
-    const auto sequence = std::ranges::find(next, running_.end(), share.id, &Sequence::id);
+    const int64_t first_row = std::exchange(row, row + share.rows + share.nodes);
+    const int64_t first_output = std::exchange(output, output + share.output_rows + share.nodes);
+    check(output <= std::ssize(result.outputs), "every output row has a result");
+    const auto from = all.empty() ? running_.begin() : all.back().sequence;
+    const auto sequence = std::ranges::find(from, running_.end(), share.id, &Sequence::id);
     if (sequence == running_.end()) continue;
-    next = std::next(sequence);
-    updates.push_back(commit_rows(*sequence, share.rows, outputs));
-    if (updates.back().finish || updates.back().non_finite || updates.back().error) {
-      release(*sequence);
-      running_.erase(sequence);
-    }
+    all.push_back({.sequence = sequence, .first_row = first_row, .rows = share.rows});
+    take_outputs(all.back(), result, {first_output, first_output + share.output_rows}, updates);
+  }
+  if (speculator_ != nullptr && speculator_->follows_steps()) let_drafters_follow(all);
+  for (const Progress& progress : all) {
+    commit_rows(progress);
+    if (!progress.ended) continue;
+    release(*progress.sequence);
+    running_.erase(progress.sequence);
   }
   flights_.pop_front();
   return updates;
@@ -243,6 +249,7 @@ void Scheduler::take_back_spare_pages() {
 void Scheduler::release(Sequence& sequence) {
   if (disk_ != nullptr) disk_->save(sequence.computed());
   cache_.shrink(sequence.table, 0);
+  if (speculator_ != nullptr) speculator_->forget(sequence.id);
 }
 
 // Until its own prompt is read, or another that waits for its start could be.
@@ -253,6 +260,33 @@ int64_t Scheduler::rows_until_useful(const Sequence& sequence) const {
     rows = std::min(rows, std::ssize(follower.tokens) - sequence.table.size);
   }
   return rows;
+}
+
+std::vector<Sequence*> Scheduler::streams() {
+  std::vector<Sequence*> streams;
+  for (Sequence& sequence : running_) {
+    if (sequence.streaming()) streams.push_back(&sequence);
+  }
+  return streams;
+}
+
+// Drafts leave half the room to any prompts, and take only pages that no sequence holds.
+void Scheduler::plan_drafts(Room& room) {
+  const auto reserve = [&](Sequence& stream, int64_t nodes) {
+    const int64_t size = std::ssize(stream.tokens);
+    const int64_t lacking = pages_for(size + nodes) - std::ssize(stream.table.pages);
+    if (lacking > 0 && cache_.available_pages() > 0) {
+      const int64_t wanted = std::max(lacking, spare_pages(stream));
+      cache_.grow(stream.table, std::min(wanted, cache_.available_pages()));
+    }
+    return std::min(nodes, std::ssize(stream.table.pages) * kPageSlots - size);
+  };
+  const bool prompts = std::ranges::count(running_, 0, &Sequence::rows) > 0;
+  speculator_->propose(streams(), std::min(room.rows, room.output_rows) / (prompts ? 2 : 1),
+                       reserve);
+  for (const Sequence& sequence : running_) {
+    room = {room.rows - sequence.draft.nodes(), room.output_rows - sequence.draft.nodes()};
+  }
 }
 
 // The oldest prompt is sure of half the room, and the rest goes to the shortest first: neither a
@@ -299,7 +333,20 @@ void Scheduler::append_rows(Sequence& sequence) {
   for (int64_t position = first; position < end; ++position) {
     append_row(sequence, sequence.tokens[position], position, sequence.task_at(position));
   }
-  close_rows(sequence, end);
+  if (sequence.draft.nodes() > 0) append_draft(sequence);
+  close_rows(sequence, end + sequence.draft.nodes());
+}
+
+void Scheduler::append_draft(const Sequence& sequence) {
+  const DraftTree& draft = sequence.draft;
+  OutputTask task = planned_.tasks.back();
+  task.allowed = {};
+  task.drafted = true;
+  for (int32_t row = 1; row <= draft.nodes(); ++row) {
+    task.unseen = draft.depth(row);
+    append_row(sequence, draft.tokens[row - 1], sequence.table.size + row, task);
+  }
+  if (!draft.is_chain()) planned_.step.branch(draft.parents);
 }
 
 void Scheduler::append_row(const Sequence& sequence, TokenId token, int64_t position,
@@ -322,21 +369,83 @@ void Scheduler::close_rows(const Sequence& sequence, int64_t end) {
   }
   step.row_offsets.push_back(static_cast<int32_t>(step.rows()));
   step.page_offsets.push_back(static_cast<int32_t>(step.pages.size()));
-  flights_.back().shares.push_back({sequence.id, sequence.rows, sequence.output_rows});
+  if (!step.ancestors.empty()) step.ancestors.resize(step.rows());
+  flights_.back().shares.push_back(
+      {sequence.id, sequence.rows, sequence.output_rows, sequence.draft.nodes()});
 }
 
-RequestUpdate Scheduler::commit_rows(Sequence& sequence, int64_t rows,
-                                     std::span<std::optional<ScoredToken>> outputs) {
-  if (!std::ranges::all_of(outputs, [](const auto& output) { return output.has_value(); })) {
-    cache_.forget_unproven(sequence.table);
-    return {.id = sequence.id, .non_finite = true};
+void Scheduler::account(const Flight& flight, double cost) {
+  if (flight.prefill && flight.streams) {
+    owed_to_streams_ += policy_.decode_share * cost;
+  } else if (owed_to_streams_ > 0) {
+    owed_to_streams_ -= (1 - policy_.decode_share) * cost;
   }
-  const int64_t end = sequence.table.size + rows;
-  const bool proven = sequence.task_at(end - 1).has_value();
-  cache_.commit(sequence.table, std::span(sequence.tokens).first(end), proven);
-  RequestUpdate update = sequence.advance(outputs);
-  if (disk_ != nullptr && update.cached_tokens) disk_->save_whole_blocks(sequence.computed());
-  return update;
+  if (speculator_ == nullptr || flight.prefill || !flight.streams) return;
+  int64_t nodes = 0;
+  for (const Share& share : flight.shares) nodes += share.nodes;
+  speculator_->measure(std::ssize(flight.shares), nodes, cost);
+}
+
+// Follows the sequence's tree from its root, for as long as a child has the token that was sampled.
+void Scheduler::take_outputs(Progress& progress, StepResult& result, Range outputs,
+                             std::vector<RequestUpdate>& updates) {
+  Sequence& sequence = *progress.sequence;
+  int64_t end = sequence.table.size + progress.rows;
+  progress.proven = sequence.task_at(end - 1).has_value();
+  const auto advance = [&](std::span<std::optional<ScoredToken>> taken) {
+    progress.non_finite =
+        !std::ranges::all_of(taken, [](const auto& output) { return output.has_value(); });
+    updates.push_back(progress.non_finite ? RequestUpdate{.id = sequence.id, .non_finite = true}
+                                          : sequence.advance(end, taken));
+    progress.ended = updates.back().ends();
+  };
+  advance(std::span(result.outputs).subspan(outputs.begin, outputs.size()));
+  progress.read_prompt = updates.back().cached_tokens.has_value();
+  if (sequence.draft.nodes() == 0) return;
+
+  for (std::optional<int32_t> row = 0; !progress.ended;) {
+    row = sequence.draft.child(*row, sequence.tokens.back());
+    if (!row) break;
+    progress.path.push_back(*row);
+    std::optional<ScoredToken> output =
+        result.sample_drafted(outputs.begin + *row, sequence.task_at(end++).value());
+    advance({&output, 1});
+  }
+  ++speculation_.drafts;
+  speculation_.draft_tokens += sequence.draft.nodes();
+  speculation_.accepted_tokens += std::ssize(progress.path);
+}
+
+// No step is planned ahead of one that drafters follow, so planned_ is still this one.
+void Scheduler::let_drafters_follow(std::span<const Progress> all) {
+  const Step& step = planned_.step;
+  if (step.rows() == 0) return;
+  VerifiedStep verified{.step = step, .next_tokens = std::vector<TokenId>(step.rows())};
+  for (const Progress& progress : all) {
+    const Sequence& sequence = *progress.sequence;
+    const auto take_row = [&](int64_t row) {
+      const int64_t next = step.positions[row] + 1;
+      if (next < std::ssize(sequence.tokens)) verified.next_tokens[row] = sequence.tokens[next];
+      if (next + 1 == std::ssize(sequence.tokens)) verified.ends.push_back({sequence.id, row});
+    };
+    for (int64_t row = 0; row < progress.rows; ++row) take_row(progress.first_row + row);
+    for (const int32_t row : progress.path) take_row(progress.first_row + row);
+  }
+  speculator_->follow(verified);
+}
+
+// The accepted rows of a tree close up behind its root. The others stay past the end of the table.
+void Scheduler::commit_rows(const Progress& progress) {
+  Sequence& sequence = *progress.sequence;
+  PageTable& table = sequence.table;
+  if (progress.non_finite) return cache_.forget_unproven(table);
+  int64_t end = table.size + progress.rows;
+  for (const int32_t row : progress.path) {
+    if (table.size + row != end) cache_.copy_entries(table, table.size + row, end);
+    ++end;
+  }
+  cache_.commit(table, std::span(sequence.tokens).first(end), progress.proven);
+  if (disk_ != nullptr && progress.read_prompt) disk_->save_whole_blocks(sequence.computed());
 }
 
 }  // namespace tacit

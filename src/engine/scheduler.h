@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/step.h"
+#include "base/arithmetic.h"
 #include "engine/executor.h"
 #include "engine/generation.h"
 #include "engine/policy.h"
@@ -15,6 +16,7 @@
 namespace tacit {
 
 class DiskTier;
+class Speculator;
 
 struct SchedulerLimits {
   int64_t pages = 0;
@@ -35,10 +37,14 @@ struct PlannedStep {
 // even a small chunk reads nearly all the weights; after each, the streams get steps to themselves
 // until they have had their share of the time. When pages run out, the youngest sequence gives up
 // its own, and later takes back those that are still cached.
+//
+// A stream's row may be the root of a tree of drafted rows. Each token is sampled as it would be
+// without them, and where a child has that token, the child's row gives the next one too.
 class Scheduler {
  public:
-  // `disk` may be null.
-  Scheduler(SchedulerLimits limits, const EnginePolicy& policy, PrefixCache& cache, DiskTier* disk);
+  // `disk` and `speculator` may be null.
+  Scheduler(SchedulerLimits limits, const EnginePolicy& policy, PrefixCache& cache, DiskTier* disk,
+            Speculator* speculator = nullptr);
 
   // The prompt and max_tokens together must fit the pool.
   void add(RequestId id, GenerationRequest request);
@@ -51,6 +57,7 @@ class Scheduler {
   int64_t waiting() const { return std::ssize(waiting_); }
   int64_t running() const { return std::ssize(running_); }
   int64_t preemptions() const { return preemptions_; }
+  const SpeculationCounts& speculation() const { return speculation_; }
 
   // Those of the running sequences.
   std::vector<const PageTable*> tables() const;
@@ -62,11 +69,11 @@ class Scheduler {
 
   // The step after the one in flight, with drawn_token() for the tokens which that one will give.
   // Null unless it would be a decode step of plain tasks that needs no other decision: nothing to
-  // admit, to preempt or to prefill. A sequence that turns out to have ended loses its row.
+  // admit, preempt, prefill or draft. A sequence that turns out to have ended loses its row.
   const PlannedStep* plan_ahead();
 
   // Takes the result of the oldest step in flight. `cost` is what planning and running it took, in
-  // any one unit.
+  // any one unit; with a speculator, in seconds.
   std::vector<RequestUpdate> commit(StepResult result, double cost);
 
   // Removes the requests of the steps in flight, which could not be run, and returns them.
@@ -86,6 +93,19 @@ class Scheduler {
     RequestId id = 0;
     int64_t rows = 0;
     int64_t output_rows = 0;
+    int64_t nodes = 0;  // drafted rows, which follow those
+  };
+
+  // What a step has brought a sequence, and is yet to enter the cache.
+  struct Progress {
+    Queue::iterator sequence;
+    int64_t first_row = 0;      // in the step
+    int64_t rows = 0;           // that were not drafted
+    std::vector<int32_t> path;  // the rows of its tree that were accepted
+    bool proven = false;
+    bool read_prompt = false;
+    bool non_finite = false;
+    bool ended = false;
   };
 
   // A step that has been planned and not committed.
@@ -105,22 +125,31 @@ class Scheduler {
   void release(Sequence& sequence);
 
   int64_t rows_until_useful(const Sequence& sequence) const;
+  std::vector<Sequence*> streams();
+  void plan_drafts(Room& room);
   bool plan_prefill(Room room);
   static void take_rows(Sequence& sequence, Room& room);
   void append_rows(Sequence& sequence);
+  void append_draft(const Sequence& sequence);
   void append_row(const Sequence& sequence, TokenId token, int64_t position,
                   const std::optional<OutputTask>& task);
   void close_rows(const Sequence& sequence, int64_t end);
-  RequestUpdate commit_rows(Sequence& sequence, int64_t rows,
-                            std::span<std::optional<ScoredToken>> outputs);
+
+  void account(const Flight& flight, double cost);
+  void take_outputs(Progress& progress, StepResult& result, Range outputs,
+                    std::vector<RequestUpdate>& updates);
+  void let_drafters_follow(std::span<const Progress> all);
+  void commit_rows(const Progress& progress);
 
   SchedulerLimits limits_;
   EnginePolicy policy_;
   PrefixCache& cache_;
   DiskTier* disk_;
+  Speculator* speculator_;
   Queue running_;  // in order of admission
   Queue waiting_;  // the preempted, then in order of arrival; they hold no pages
   int64_t preemptions_ = 0;
+  SpeculationCounts speculation_;
 
   PlannedStep planned_;
   std::deque<Flight> flights_;  // oldest first

@@ -41,9 +41,9 @@ bool Sequence::always_plain() const {
          OutputTask{.sampling = &request.sampling, .top_logprobs = request.top_logprobs}.plain();
 }
 
-RequestUpdate Sequence::advance(std::span<std::optional<ScoredToken>> outputs) {
+RequestUpdate Sequence::advance(int64_t end, std::span<std::optional<ScoredToken>> outputs) {
   RequestUpdate update{.id = id};
-  const bool caught_up = pending() == 0;
+  const bool caught_up = end == std::ssize(tokens);
   if (caught_up && reply_room() > 0) {
     update.token = std::move(outputs.back());
     outputs = outputs.first(outputs.size() - 1);

@@ -10,11 +10,15 @@
 #include "engine/executor.h"
 #include "engine/generation.h"
 #include "engine/prefix_cache.h"
+#include "engine/speculation/draft_tree.h"
 
 namespace tacit {
 
-// What a step brought one request. After `finish`, `non_finite` or `error`, the request is gone.
+// What a step brought one request. It brings one more for each drafted token that is accepted.
 struct RequestUpdate {
+  // If so, the request is gone.
+  bool ends() const { return finish || non_finite || error; }
+
   RequestId id = 0;
   std::optional<int64_t> cached_tokens;  // set by the step that ends the prompt
   std::optional<std::vector<ScoredToken>> prompt_scores;
@@ -43,8 +47,8 @@ struct Sequence {
   // Whether every task of its reply is plain, whichever tokens come.
   bool always_plain() const;
 
-  // Takes the outputs of the rows that the table has just gained.
-  RequestUpdate advance(std::span<std::optional<ScoredToken>> outputs);
+  // Takes the outputs of the rows that have just been computed, up to the position before `end`.
+  RequestUpdate advance(int64_t end, std::span<std::optional<ScoredToken>> outputs);
 
   RequestId id;
   GenerationRequest request;    // its prompt has moved to `tokens`
@@ -66,6 +70,7 @@ struct Sequence {
   // In the step that was planned last.
   int64_t rows = 0;
   int64_t output_rows = 0;
+  DraftTree draft;  // its nodes are output rows too, and are not among those two
 };
 
 }  // namespace tacit

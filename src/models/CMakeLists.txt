@@ -1,4 +1,4 @@
 tacit_library(models
-  SOURCES feed_forward.cpp grouped_attention.cpp indexer.cpp latent_attention.cpp runner.cpp
-          transformer.cpp weights.cpp
+  SOURCES feed_forward.cpp grouped_attention.cpp indexer.cpp latent_attention.cpp mtp_layer.cpp
+          runner.cpp small_model.cpp transformer.cpp weights.cpp
   PUBLIC tacit_backend)

@@ -14,6 +14,11 @@ class AttentionLayers {
 
   // Adds a layer's attention over `in`, the step's normed rows, to `residual`. Layers run in order.
   virtual void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const = 0;
+
+  // For when only the layer's cache entries are needed. It may still change `residual`.
+  virtual void write_cache(Ops& ops, int64_t layer, Rows in, Rows residual) const {
+    forward(ops, layer, in, residual);
+  }
 };
 
 // Llama and Qwen.

@@ -47,16 +47,25 @@ Selection IndexerLayers::select(Ops& ops, int64_t layer, int64_t rows) const {
   if (!layers_[layer]) return selection_;
   const Layer& own = *layers_[layer];
 
-  const Rows keys = keys_.first(rows);
-  ops.layer_norm(keys, own.key_norm, own.key_norm_bias, kKeyNormEpsilon);
-  ops.rope(keys, rotation_);
-  ops.cache_write(keys, *own.keys);
+  store_keys(ops, own, keys_.first(rows));
   if (!ops.context_may_exceed(selection_.top_k)) return selection_;
 
   // The paper also scales the scores by two positive constants, which cannot change their order.
   ops.rope(queries_.first(rows), rotation_);
   ops.select(queries_.first(rows), head_weights_.first(rows), *own.keys, selection_);
   return selection_;
+}
+
+void IndexerLayers::write_cache(Ops& ops, int64_t layer, Rows in) const {
+  if (!layers_[layer]) return;
+  ops.project(in, {layers_[layer]->key, keys_.first(in.count)});
+  store_keys(ops, *layers_[layer], keys_.first(in.count));
+}
+
+void IndexerLayers::store_keys(Ops& ops, const Layer& own, Rows keys) const {
+  ops.layer_norm(keys, own.key_norm, own.key_norm_bias, kKeyNormEpsilon);
+  ops.rope(keys, rotation_);
+  ops.cache_write(keys, *own.keys);
 }
 
 }  // namespace tacit

@@ -23,6 +23,9 @@ class IndexerLayers {
   // Follows those. A layer without an indexer of its own keeps the selection of the one before it.
   Selection select(Ops& ops, int64_t layer, int64_t rows) const;
 
+  // In place of those two, where only later steps need the layer. `in` is its normed input.
+  void write_cache(Ops& ops, int64_t layer, Rows in) const;
+
  private:
   struct Layer {
     const Matrix* query = nullptr;
@@ -32,6 +35,8 @@ class IndexerLayers {
     Vector key_norm_bias;
     const CacheStream* keys = nullptr;
   };
+
+  void store_keys(Ops& ops, const Layer& own, Rows keys) const;
 
   std::vector<std::optional<Layer>> layers_;
   Rotation rotation_;

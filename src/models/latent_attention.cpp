@@ -51,15 +51,19 @@ class LatentAttentionLayers final : public AttentionLayers {
     }
     ops.rope(queries, query_rotation_);
 
-    const Rows compressed = latent.columns(0, config_.kv_rank);
-    ops.rms_norm(compressed, own.latent_norm, epsilon_, compressed);
-    ops.rope(latent, key_rotation_);
-    ops.cache_write(latent, *own.attention.latents);
+    store_latent(ops, own, latent);
 
     LatentAttention attention = own.attention;
     if (indexer_) attention.selection = indexer_->select(ops, layer, in.count);
     ops.latent_attention(queries, attention, attended);
     ops.project(attended, {.weights = own.output, .out = residual, .accumulate = true});
+  }
+
+  void write_cache(Ops& ops, int64_t layer, Rows in, Rows /*residual*/) const override {
+    const Layer& own = layers_[layer];
+    ops.project(in, {own.latent_down, latent_.first(in.count)});
+    store_latent(ops, own, latent_.first(in.count));
+    if (indexer_) indexer_->write_cache(ops, layer, in);
   }
 
  private:
@@ -75,6 +79,13 @@ class LatentAttentionLayers final : public AttentionLayers {
 
   int64_t head_dim() const { return config_.nope_dim + config_.rope_dim; }
   int64_t latent_dim() const { return config_.kv_rank + config_.rope_dim; }
+
+  void store_latent(Ops& ops, const Layer& own, Rows latent) const {
+    const Rows compressed = latent.columns(0, config_.kv_rank);
+    ops.rms_norm(compressed, own.latent_norm, epsilon_, compressed);
+    ops.rope(latent, key_rotation_);
+    ops.cache_write(latent, *own.attention.latents);
+  }
 
   Layer declare(const ModelConfig& config, const Weights& weights) const {
     const int64_t heads = config.heads;

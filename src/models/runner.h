@@ -38,6 +38,10 @@ class ModelRunner {
   // For what needs no model: the cache's slots, and sizes.
   Backend& backend() const { return *backend_; }
 
+  // For a draft model to build on.
+  Transformer& model() const { return *model_; }
+  StepLimits limits() const { return limits_; }
+
   // Enqueues a step, and returns where in the back end's memory its logits will be.
   Rows start(const Step& step);
 

@@ -37,7 +37,7 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
   ops.embed(*embedding_, x);
   for (int64_t layer = 0; layer < std::ssize(norms_); ++layer) {
     attention_->forward(ops, layer, normed(norms_[layer].attention), x);
-    if (layer + 1 == std::ssize(norms_)) {
+    if (layer + 1 == std::ssize(norms_) && !keeps_states_) {
       // Nothing after this reaches the cache, so only the rows that need logits go on.
       if (logits.count == 0) return;
       ops.gather_outputs(x, output_residual_.first(logits.count));
@@ -45,7 +45,18 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
     }
     feed_forward_.forward(ops, layer, normed(norms_[layer].feed_forward), x);
   }
-  ops.project(normed(output_norm_), {output_, logits});
+  x = normed(output_norm_);
+  if (keeps_states_) {
+    if (logits.count == 0) return;
+    ops.gather_outputs(x, output_residual_.first(logits.count));
+    x = output_residual_.first(logits.count);
+  }
+  ops.project(x, {output_, logits});
+}
+
+Transformer::Ends Transformer::share_ends() {
+  keeps_states_ = true;
+  return {embedding_, output_, normed_};
 }
 
 }  // namespace tacit

@@ -12,6 +12,13 @@ namespace tacit {
 // The decoder that every family shares. They differ in their attention and feed-forward layers.
 class Transformer {
  public:
+  // What a multi-token-prediction layer shares with it.
+  struct Ends {
+    const Matrix* embedding = nullptr;
+    const Matrix* output = nullptr;
+    Rows states;  // of every row of the last pass, after the final norm
+  };
+
   Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits);
 
   // Enqueues a pass over the step that was begun last.
@@ -19,6 +26,9 @@ class Transformer {
 
   // Where a pass leaves the logits of its first output rows.
   Rows logits(int64_t rows) const { return logits_.first(rows); }
+
+  // Passes then take every row to the end. Call it before the first.
+  Ends share_ends();
 
  private:
   struct Norms {
@@ -33,6 +43,7 @@ class Transformer {
   std::vector<Norms> norms_;
   Vector output_norm_;
   const Matrix* output_;
+  bool keeps_states_ = false;
 
   Rows residual_;
   Rows output_residual_;

@@ -11,7 +11,13 @@ Weights::Weights(const ModelSource& source, Backend& backend, std::string prefix
     : source_(source), backend_(backend), prefix_(std::move(prefix)) {}
 
 Weights Weights::layer(int64_t index) const {
-  return {source_, backend_, "blk." + std::to_string(index) + "."};
+  return {source_, backend_, "blk." + std::to_string(first_layer_ + index) + "."};
+}
+
+Weights Weights::from_layer(int64_t first) const {
+  Weights later = *this;
+  later.first_layer_ += first;
+  return later;
 }
 
 const Matrix* Weights::matrix(std::string_view name, const Shape& shape, MatrixUse use) const {

@@ -18,6 +18,9 @@ class Weights {
   // The weights of one layer.
   Weights layer(int64_t index) const;
 
+  // The same weights, with layer `first` as layer 0.
+  Weights from_layer(int64_t first) const;
+
   const Matrix* matrix(std::string_view name, const Shape& shape,
                        MatrixUse use = MatrixUse::kProduct) const;
   Vector vector(std::string_view name, int64_t size) const;
@@ -31,6 +34,7 @@ class Weights {
   const ModelSource& source_;
   Backend& backend_;
   std::string prefix_;
+  int64_t first_layer_ = 0;
 };
 
 }  // namespace tacit

@@ -89,6 +89,11 @@ routes::Outcome routes::metrics(const Field& /*body*/, const ServedModel& model)
   out.counter("kv_cache_pages_moved_total", now.pages_moved, "Pages moved to defragment the pool.");
   out.counter("overlapped_steps_total", now.overlapped_steps,
               "Steps started before the one before had finished.");
+  out.counter("spec_decode_num_drafts_total", now.speculation.drafts, "Draft trees verified.");
+  out.counter("spec_decode_num_draft_tokens_total", now.speculation.draft_tokens,
+              "Drafted tokens verified.");
+  out.counter("spec_decode_num_accepted_tokens_total", now.speculation.accepted_tokens,
+              "Drafted tokens accepted.");
 
   out.histogram("time_to_first_token_seconds", now.time_to_first_token,
                 "Time from submission to the first token.");

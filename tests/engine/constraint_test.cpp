@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "engine/recorder.h"
 #include "engine/sampler.h"
+#include "engine/speculation/ngram_drafter.h"
 #include "grammar/walks.h"
 #include "support/errors.h"
 
@@ -23,12 +24,8 @@ class Reciter final : public Executor {
   static constexpr int64_t kVocabulary = 400;  // more than the tokenizer has
 
   void start(const Step& /*step*/, std::span<const OutputTask> tasks) override {
-    for (const OutputTask& task : tasks) {
-      std::vector<float> logits(kVocabulary);
-      const int64_t next = std::ssize(task.history) - task.prompt_size + 1;
-      logits[next < task.prompt_size ? task.history[next] : special("<|end|>")] = 100;
-      result_.outputs.push_back(sampler_.run(logits, task));
-    }
+    for (const OutputTask& task : tasks) result_.outputs.push_back(recite(task));
+    result_.sample_drafted = [this](int64_t, const OutputTask& task) { return recite(task); };
   }
   StepResult finish() override { return std::exchange(result_, {}); }
   void discard() override { result_ = {}; }
@@ -39,6 +36,13 @@ class Reciter final : public Executor {
   void import_slots(int64_t /*first*/, std::span<const std::byte> /*in*/) override {}
 
  private:
+  std::optional<ScoredToken> recite(const OutputTask& task) {
+    std::vector<float> logits(kVocabulary);
+    const int64_t next = std::ssize(task.history) - task.prompt_size + 1;
+    logits[next < task.prompt_size ? task.history[next] : special("<|end|>")] = 100;
+    return sampler_.run(logits, task);
+  }
+
   Sampler sampler_{kVocabulary};
   StepResult result_;
 };
@@ -71,6 +75,19 @@ class ConstraintTest : public ::testing::Test {
                 {},
                 nullptr};
 };
+
+TEST_F(ConstraintTest, HoldsInTheMiddleOfADraft) {
+  Drafters drafters;
+  drafters.push_back(std::make_unique<NgramDrafter>());
+  EngineLimits limits = engine.limits();
+  limits.scheduler.output_rows = 64;
+  Engine drafting(std::make_unique<Reciter>(), limits,
+                  {.speculation = {.always = true, .nodes = 30}}, nullptr, std::move(drafters));
+  const GenerationRequest request = wishing("0q1q2q3q4q5q6q7q8", G::regex("([0-9]q){4}!"));
+  EXPECT_EQ(walk_tokenizer().decode(record(drafting, {request})[0]->wait().reply),
+            "0q1q2q3q!<|end|>");
+  EXPECT_GT(drafting.metrics().speculation.accepted_tokens, 0);
+}
 
 TEST_F(ConstraintTest, StopsOnlyWhereTheGrammarIsSatisfied) {
   EXPECT_EQ(reply(wishing("x", G::regex("xy+"))), "xy<|end|>");

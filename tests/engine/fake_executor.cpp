@@ -53,15 +53,25 @@ void FakeExecutor::start(const Step& step, std::span<const OutputTask> tasks) {
   for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) write_cache(step, sequence);
 
   StepResult result;
+  std::vector<std::vector<TokenId>> drafted(tasks.size());
   size_t output = 0;
   for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) {
-    const std::vector<TokenId> seen = read_cache(step, sequence);
+    const int32_t first = step.row_offsets[sequence];
     const int32_t end = step.row_offsets[sequence + 1];
+    EXPECT_EQ(step.page_offsets[sequence + 1] - step.page_offsets[sequence],
+              pages_for(step.positions[first] + end - first));
+    std::vector<TokenId> seen = read_cache(step, end - 1);
     for (; output < tasks.size() && step.output_rows[output] < end; ++output) {
-      const int32_t position = step.positions[step.output_rows[output]];
-      result.outputs.push_back(respond(std::span(seen).first(position + 1), tasks[output]));
+      const int32_t row = step.output_rows[output];
+      if (step.ancestors_of(row) != 0) seen = read_cache(step, row);
+      const std::span history = std::span(seen).first(step.positions[row] + 1);
+      result.outputs.push_back(respond(history, tasks[output]));
+      if (tasks[output].drafted) drafted[output].assign(history.begin(), history.end());
     }
   }
+  result.sample_drafted = [drafted](int64_t row, const OutputTask& task) {
+    return respond(drafted.at(row), task);
+  };
   unfinished_.push_back(std::move(result));
 }
 
@@ -82,6 +92,7 @@ void FakeExecutor::check_shape(const Step& step, std::span<const OutputTask> tas
   EXPECT_LE(std::ssize(tasks), limits_.output_rows);
   EXPECT_EQ(tasks.size(), step.output_rows.size());
   EXPECT_TRUE(std::ranges::is_sorted(step.output_rows));
+  EXPECT_TRUE(step.ancestors.empty() || std::ssize(step.ancestors) == step.rows());
   EXPECT_EQ(step.row_offsets.back(), step.rows());
   EXPECT_EQ(step.page_offsets.back(), std::ssize(step.pages));
   const std::multiset<int32_t> pages(step.pages.begin(), step.pages.end());
@@ -111,23 +122,25 @@ void FakeExecutor::write_cache(const Step& step, int64_t sequence) {
   const int32_t first = step.row_offsets[sequence];
   for (int32_t row = first; row < step.row_offsets[sequence + 1]; ++row) {
     const int32_t position = step.positions[row];
-    EXPECT_EQ(position, step.positions[first] + row - first);
-    EXPECT_EQ(step.slots[row], step.slot_of(sequence, position));
+    const int32_t place = step.positions[first] + row - first;
+    EXPECT_EQ(step.place_seen(row, position), place);
+    EXPECT_EQ(step.slots[row], step.slot_of(sequence, place));
     const uint64_t before =
-        position == 0 ? 0 : cache_.at(step.slot_of(sequence, position - 1)).hash;
+        position == 0 ? 0
+                      : cache_.at(step.slot_of(sequence, step.place_seen(row, position - 1))).hash;
     const TokenId token = resolve(step.tokens[row]);
     cache_.at(step.slots[row]) = {token, faulty, extend_hash(before, token)};
   }
 }
 
-// What the sequence's last row attends to. An entry left by another sequence breaks the chain.
-std::vector<TokenId> FakeExecutor::read_cache(const Step& step, int64_t sequence) const {
-  const int32_t length = step.positions[step.row_offsets[sequence + 1] - 1] + 1;
-  EXPECT_EQ(step.page_offsets[sequence + 1] - step.page_offsets[sequence], pages_for(length));
+// What the row attends to. An entry left by another sequence or branch breaks the chain.
+std::vector<TokenId> FakeExecutor::read_cache(const Step& step, int64_t row) const {
+  std::vector<int32_t> slots(step.positions[row] + 1);
+  step.list_seen_slots(row, 0, slots);
   std::vector<TokenId> tokens;
   uint64_t hash = 0;
-  for (int32_t position = 0; position < length; ++position) {
-    const Entry& entry = cache_.at(step.slot_of(sequence, position));
+  for (int32_t position = 0; position < std::ssize(slots); ++position) {
+    const Entry& entry = cache_.at(slots[position]);
     hash = extend_hash(hash, entry.token);
     if (entry.hash != hash) ADD_FAILURE() << "a foreign entry at position " << position;
     tokens.push_back(entry.faulty != 0 ? kPoisonToken : entry.token);

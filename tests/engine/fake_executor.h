@@ -60,7 +60,7 @@ class FakeExecutor final : public Executor {
   TokenId resolve(TokenId token) const;
   std::span<std::byte> bytes_of(int64_t first, size_t size);
   void write_cache(const Step& step, int64_t sequence);
-  std::vector<TokenId> read_cache(const Step& step, int64_t sequence) const;
+  std::vector<TokenId> read_cache(const Step& step, int64_t row) const;
 
   SchedulerLimits limits_;
   std::vector<Entry> cache_;

@@ -47,11 +47,14 @@ GenerationRequest request_of(int64_t prompt_size, int64_t max_tokens, TokenId fi
 }
 
 Simulation::Simulation(SchedulerLimits limits, EnginePolicy policy,
-                       std::unique_ptr<BlockStore> store)
+                       std::unique_ptr<BlockStore> store, Drafters drafters)
     : executor(limits),
       cache(limits.pages, policy, executor),
       disk(store ? std::make_unique<DiskTier>(std::move(store), cache, executor) : nullptr),
-      scheduler(limits, policy, cache, disk.get()),
+      speculator(drafters.empty()
+                     ? nullptr
+                     : std::make_unique<Speculator>(std::move(drafters), policy.speculation)),
+      scheduler(limits, policy, cache, disk.get(), speculator.get()),
       moves_pages_(policy.defrag == Defrag::kMove) {}
 
 RequestId Simulation::add(const GenerationRequest& request) {

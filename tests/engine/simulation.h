@@ -8,6 +8,7 @@
 #include "engine/disk/disk_tier.h"
 #include "engine/fake_executor.h"
 #include "engine/scheduler.h"
+#include "engine/speculation/speculator.h"
 
 namespace tacit::test {
 
@@ -31,7 +32,7 @@ void expect_as_if_alone(const Outcome& outcome);
 class Simulation {
  public:
   explicit Simulation(SchedulerLimits limits, EnginePolicy policy = {},
-                      std::unique_ptr<BlockStore> store = nullptr);
+                      std::unique_ptr<BlockStore> store = nullptr, Drafters drafters = {});
 
   // Reading the weights costs as much as ten rows.
   static double step_cost(int64_t rows) { return 10 + static_cast<double>(rows); }
@@ -48,6 +49,7 @@ class Simulation {
   FakeExecutor executor;
   PrefixCache cache;
   std::unique_ptr<DiskTier> disk;
+  std::unique_ptr<Speculator> speculator;
   Scheduler scheduler;
   std::vector<Outcome> outcomes;  // by id
   int64_t rows = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <random>
 
+#include "engine/fake_drafter.h"
 #include "engine/simulation.h"
 #include "support/files.h"
 
@@ -69,7 +70,7 @@ class RandomTraffic {
   int64_t scale_;
 };
 
-void expect_solo_results(bool overlapped) {
+EngineMetrics expect_solo_results(bool overlapped, bool drafts) {
   EngineMetrics totals;
   for (uint32_t seed = 0; seed < 150 && !::testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
@@ -77,13 +78,15 @@ void expect_solo_results(bool overlapped) {
     const SchedulerLimits limits = traffic.limits();
     const EnginePolicy policy{.decode_share = 0.3 * static_cast<double>(traffic.between(0, 2)),
                               .prefix_caching = seed % 7 != 1,
-                              .defrag = static_cast<Defrag>(seed % 3)};
+                              .defrag = static_cast<Defrag>(seed % 3),
+                              .speculation = {.always = seed % 4 == 0, .nodes = 1 + seed % 20}};
     const TempDir folder;
     const int64_t disk_bytes = traffic.between(1, 100) * 4096;
     const bool has_disk = policy.prefix_caching && seed % 2 == 0;
     Simulation simulation(
         limits, policy,
-        has_disk ? std::make_unique<BlockStore>(folder.path(), disk_bytes, "", 16) : nullptr);
+        has_disk ? std::make_unique<BlockStore>(folder.path(), disk_bytes, "", 16) : nullptr,
+        drafts ? fake_drafters(0.3 * (seed % 11 % 4), /*as_model=*/seed % 13 < 4) : Drafters{});
     simulation.executor.draws = overlapped;
     traffic.drive(simulation);
 
@@ -102,6 +105,7 @@ void expect_solo_results(bool overlapped) {
     totals.disk_hit_tokens += disk.disk_hit_tokens;
     totals.preemptions += simulation.scheduler.preemptions();
     totals.overlapped_steps += simulation.overlapped_steps;
+    totals.speculation.accepted_tokens += simulation.scheduler.speculation().accepted_tokens;
     totals.pages_moved += simulation.pages_moved;
   }
   // The traffic has to reach what it is meant to test.
@@ -109,15 +113,21 @@ void expect_solo_results(bool overlapped) {
   EXPECT_GT(totals.disk_hit_tokens, 1000);
   EXPECT_GT(totals.preemptions, 100);
   EXPECT_GT(totals.pages_moved, 100);
-  EXPECT_EQ(totals.overlapped_steps > 10000, overlapped);
+  return totals;
 }
 
 TEST(RandomTraffic, GivesEachRequestItsSoloResult) {
-  expect_solo_results(false);
+  expect_solo_results(/*overlapped=*/false, /*drafts=*/false);
 }
 
 TEST(RandomTraffic, GivesEachRequestItsSoloResultWhenStepsOverlap) {
-  expect_solo_results(true);
+  EXPECT_GT(expect_solo_results(/*overlapped=*/true, /*drafts=*/false).overlapped_steps, 10000);
+}
+
+TEST(RandomTraffic, GivesEachRequestItsSoloResultWithDrafts) {
+  const EngineMetrics totals = expect_solo_results(/*overlapped=*/true, /*drafts=*/true);
+  EXPECT_GT(totals.speculation.accepted_tokens, 5000);
+  EXPECT_GT(totals.overlapped_steps, 1000);
 }
 
 }  // namespace

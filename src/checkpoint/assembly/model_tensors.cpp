@@ -48,6 +48,10 @@ constexpr auto kModules = std::to_array<std::pair<std::string_view, std::string_
     {"ffn_gate_shexp", "mlp.shared_experts.gate_proj"},
     {"ffn_up_shexp", "mlp.shared_experts.up_proj"},
     {"ffn_down_shexp", "mlp.shared_experts.down_proj"},
+    {"nextn.eh_proj", "eh_proj"},
+    {"nextn.enorm", "enorm"},
+    {"nextn.hnorm", "hnorm"},
+    {"nextn.shared_head_norm", "shared_head.norm"},
 });
 
 // "blk.3.indexer.k_norm.bias" is the role "bias" of the module "indexer.k_norm" in layer "3".

@@ -31,6 +31,7 @@ class BlockStore {
              int64_t slot_bytes);
 
   int64_t bytes() const { return bytes_; }
+  int64_t slot_bytes() const { return slot_bytes_; }
   FileWriter& writer() { return writer_; }
 
   // The longest stored prefix of `tokens`. It is void after the next find(), or a failed read().

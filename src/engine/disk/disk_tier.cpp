@@ -38,10 +38,7 @@ bool DiskTier::load(std::span<const TokenId> tokens, PageTable& table, int64_t& 
     const std::shared_ptr<const Block> block = store_->read(chain.blocks[index]);
     if (!block) break;
     const Range positions{table.size, std::min((index + 1) * kBlockTokens, chain.size)};
-    for_each_page(positions, [&](Range part) {
-      memory_.import_slots(table.slot(part.begin),
-                           bytes_in_block(block->slots, part, memory_.slot_bytes()));
-    });
+    import_slots(table, positions, block->slots);
     cache_.commit(table, tokens.first(positions.end), false);
     loaded_tokens_ += positions.size();
     read_bytes_ += block->slots.size();
@@ -106,11 +103,33 @@ bool DiskTier::write_blocks(std::span<const TokenId> tokens) {
 }
 
 Buffer DiskTier::export_slots(const PageTable& table, Range positions) {
-  Buffer slots(positions.size() * memory_.slot_bytes());
+  const int64_t stored = store_->slot_bytes();
+  const int64_t whole = memory_.slot_bytes();
+  Buffer slots(positions.size() * stored);
   for_each_page(positions, [&](Range part) {
-    memory_.export_slots(table.slot(part.begin), bytes_in_block(slots, part, memory_.slot_bytes()));
+    const std::span out = bytes_in_block(slots, part, stored);
+    if (stored == whole) return memory_.export_slots(table.slot(part.begin), out);
+    whole_slots_.resize(part.size() * whole);
+    memory_.export_slots(table.slot(part.begin), whole_slots_);
+    for (int64_t i = 0; i < part.size(); ++i) {
+      std::copy_n(&whole_slots_[i * whole], stored, &out[i * stored]);
+    }
   });
   return slots;
+}
+
+void DiskTier::import_slots(const PageTable& table, Range positions, const Buffer& slots) {
+  const int64_t stored = store_->slot_bytes();
+  const int64_t whole = memory_.slot_bytes();
+  for_each_page(positions, [&](Range part) {
+    const std::span in = bytes_in_block(slots, part, stored);
+    if (stored == whole) return memory_.import_slots(table.slot(part.begin), in);
+    whole_slots_.assign(part.size() * whole, std::byte{0});
+    for (int64_t i = 0; i < part.size(); ++i) {
+      std::copy_n(&in[i * stored], stored, &whole_slots_[i * whole]);
+    }
+    memory_.import_slots(table.slot(part.begin), whole_slots_);
+  });
 }
 
 }  // namespace tacit

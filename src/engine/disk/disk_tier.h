@@ -15,6 +15,9 @@ namespace tacit {
 
 // Carries prefixes between the pool and the disk. They are written as soon as they are complete,
 // so evicting one from the pool costs nothing and a crash loses little.
+//
+// A store whose slots are shorter than the pool's keeps the start of each; the rest comes back as
+// zeros. That lets one folder serve with and without a drafter's streams.
 class DiskTier {
  public:
   DiskTier(std::unique_ptr<BlockStore> store, PrefixCache& cache, CacheMemory& memory,
@@ -42,12 +45,14 @@ class DiskTier {
  private:
   bool write_blocks(std::span<const TokenId> tokens);
   Buffer export_slots(const PageTable& table, Range positions);
+  void import_slots(const PageTable& table, Range positions, const Buffer& slots);
 
   std::unique_ptr<BlockStore> store_;
   PrefixCache& cache_;
   CacheMemory& memory_;
   int64_t bytes_per_turn_;  // the most that is copied for the writer between two steps
   std::deque<std::vector<TokenId>> unsaved_;  // oldest first
+  std::vector<std::byte> whole_slots_;        // of one page
   int64_t loaded_tokens_ = 0;
   int64_t read_bytes_ = 0;
 };

@@ -1,0 +1,77 @@
+#include "cli/drafting.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/backend.h"
+#include "base/error.h"
+#include "checkpoint/hub/hub.h"
+#include "engine/speculation/model_drafter.h"
+#include "engine/speculation/ngram_drafter.h"
+#include "models/draft_model.h"
+
+namespace tacit {
+namespace {
+
+Checkpoint open_draft_model(const std::string& name) {
+  try {
+    return Checkpoint::open(resolve_model(name));
+  } catch (const Error& error) {
+    fail("--speculative takes off, auto, mtp, ngram or a model: {}", error.what());
+  }
+}
+
+// Special tokens may differ, as they do between a base model and its chat version.
+void require_same_tokens(const Vocabulary& draft, const Vocabulary& target) {
+  for (TokenId id = 0; id < std::max(draft.size(), target.size()); ++id) {
+    const auto spelling = [id](const Vocabulary& vocabulary) {
+      const bool normal = id < vocabulary.size() && vocabulary.types[id] == TokenType::kNormal;
+      return normal ? std::string_view(vocabulary.tokens[id]) : std::string_view();
+    };
+    if (spelling(draft) != spelling(target)) {
+      fail(
+          "--speculative: a draft model needs the same vocabulary, but {} and {} differ at token "
+          "{}",
+          draft.source, target.source, id);
+    }
+  }
+}
+
+}  // namespace
+
+Drafting prepare_drafting(const std::string& choice, bool has_disk_tier, const Checkpoint& target,
+                          ModelRunner& runner) {
+  Drafting drafting{.always = choice != "auto", .disk_slot_bytes = runner.cache_bytes_per_slot()};
+  const auto add_model = [&](std::unique_ptr<DraftModel> model) {
+    drafting.drafters.push_back(std::make_unique<ModelDrafter>(std::move(model), runner.backend(),
+                                                               target.config().vocabulary));
+  };
+  if (choice == "off") return drafting;
+
+  if (choice == "auto") {
+    drafting.drafters.push_back(std::make_unique<NgramDrafter>());
+    const bool has_mtp = !why_no_mtp_layer(target);
+    if (has_mtp) add_model(make_mtp_layer(target, runner));
+    drafting.description =
+        fmt::format("n-gram lookup{}, where it pays", has_mtp ? " or the MTP layer" : "");
+  } else if (choice == "ngram") {
+    drafting.drafters.push_back(std::make_unique<NgramDrafter>());
+    drafting.description = "n-gram lookup";
+  } else if (choice == "mtp") {
+    if (const std::optional<std::string> reason = why_no_mtp_layer(target)) {
+      fail("--speculative mtp needs a multi-token-prediction layer: {}", *reason);
+    }
+    add_model(make_mtp_layer(target, runner));
+    drafting.description = "the MTP layer";
+  } else {
+    const Checkpoint draft = open_draft_model(choice);
+    require_same_tokens(draft.vocabulary(), target.vocabulary());
+    add_model(make_small_model(draft, runner));
+    if (has_disk_tier) drafting.disk_identity_suffix = " draft " + draft.fingerprint();
+    drafting.disk_slot_bytes = runner.cache_bytes_per_slot();
+    drafting.description = "the draft model " + choice;
+  }
+  return drafting;
+}
+
+}  // namespace tacit

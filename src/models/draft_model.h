@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "backend/ops.h"
+
+namespace tacit {
+
+class ModelRunner;
+class ModelSource;
+
+// Guesses tokens for a runner's model, the target. It lives on the same back end, so its cache
+// streams are in the target's slots, and are shared, moved and dropped with them. It runs op by op.
+class DraftModel {
+ public:
+  virtual ~DraftModel() = default;
+
+  // How many positions before a token's own its row lies.
+  virtual int32_t lag() const = 0;
+
+  // Enqueues the cache entries for the rows of the target's last step. `next_tokens` has the token
+  // that follows each row.
+  virtual void follow(const Step& step, std::span<const TokenId> next_tokens) = 0;
+
+  // Enqueues a step whose rows are all output rows, and returns where their logits will be. Row i
+  // goes on from row sources[i] of the target's last step or, if `chained`, of the guess before.
+  virtual Rows guess(const Step& step, std::span<const int64_t> sources, bool chained) = 0;
+};
+
+// These two declare their weights, so they come before ModelRunner::load(). The runner must outlive
+// the result.
+
+// The multi-token-prediction layer that follows the target's own layers in `source`.
+std::unique_ptr<DraftModel> make_mtp_layer(const ModelSource& source, ModelRunner& target);
+
+// A whole model, with the target's token ids.
+std::unique_ptr<DraftModel> make_small_model(const ModelSource& source, ModelRunner& target);
+
+// The reason for which make_mtp_layer() would fail, if it would.
+std::optional<std::string> why_no_mtp_layer(const ModelSource& source);
+
+}  // namespace tacit

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <span>
+
+#include "engine/speculation/drafter.h"
+
+namespace tacit::test {
+
+// Grows random trees a level at a time. The fake model's token is among a node's children with the
+// probability `accuracy`, though not always first. It is equally sure of everything.
+class FakeDrafter final : public Drafter {
+ public:
+  FakeDrafter(double accuracy, bool as_model) : accuracy_(accuracy), as_model_(as_model) {}
+
+  bool runs_model() const override { return as_model_; }
+  void grow(std::span<Draft* const> drafts) override;
+  void follow(const VerifiedStep& verified) override;
+
+ private:
+  void add_level(Draft& draft);
+
+  double accuracy_;
+  bool as_model_;
+  std::mt19937 random_;
+};
+
+Drafters fake_drafters(double accuracy, bool as_model = false);
+
+}  // namespace tacit::test
