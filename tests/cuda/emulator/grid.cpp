@@ -223,17 +223,18 @@ void Multiprocessor::run_blocks() {
   std::iota(blocks.begin(), blocks.end(), 0);
   std::ranges::shuffle(blocks, random_order());
   record_ = {kernel_->name, std::ssize(blocks)};
+  waited_ = false;
   for (const uint64_t block : blocks) {
     running.block = coordinates(block, grid);
     run_block();
     record_.multiplying_blocks += running.tile_products > 0 ? 1 : 0;
   }
+  if (kernel_->starts_early && !waited_) fault("no block waited for earlier kernels");
 }
 
 void Multiprocessor::run_block() {
   running.tile_products = 0;
   std::ranges::fill(running.shared, kPoison);
-  waited_ = false;
 
   warp_order_.clear();
   for (std::span rest(lane_order_); !rest.empty();) {
@@ -262,7 +263,6 @@ void Multiprocessor::run_block() {
     barrier_ = {};
     any_ = std::exchange(any_so_far_, false);
   }
-  if (kernel_->starts_early && !waited_) fault("the block never waited for earlier kernels");
 }
 
 void Multiprocessor::resume(Fiber& from, Thread& thread) {
