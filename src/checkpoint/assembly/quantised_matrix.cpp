@@ -19,14 +19,13 @@ using Code = CodedMatrix::Code;
 constexpr int64_t kMostWidenedValues = 1 << 26;
 
 // `type` is safetensors' name for a type that is no WeightType, with `value_bytes` bytes a value.
-const Tensor& require_raw(const Tensor& tensor, std::string_view type, int64_t value_bytes,
-                          const Shape& shape) {
+void require_raw(const Tensor& tensor, std::string_view type, int64_t value_bytes,
+                 const Shape& shape) {
   if (tensor.foreign_type != type) {
     reject_tensor(tensor, fmt::format("has the type {}, expected {}", type_name(tensor), type));
   }
   require_shape(tensor, shape);
   require_size(tensor, shape[0] * shape[1] * value_bytes);
-  return tensor;
 }
 
 Shape tile_counts(const CodedMatrix& matrix) {
@@ -57,8 +56,8 @@ void read_nvfp4(const TensorTable& tensors, const std::string& module, CodedMatr
   require_raw(matrix.codes, "U8", 1, {matrix.rows, divide_up(matrix.columns, 2)});
   matrix.code = Code::kE2M1;
   matrix.tile_columns = 16;
-  matrix.scales =
-      require_raw(tensors.get(module + ".weight_scale"), "F8_E4M3", 1, tile_counts(matrix));
+  matrix.scales = tensors.get(module + ".weight_scale");
+  require_raw(matrix.scales, "F8_E4M3", 1, tile_counts(matrix));
 }
 
 // ModelOpt stores the factor of a whole NVFP4 matrix, and compressed-tensors its reciprocal.
