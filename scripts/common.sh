@@ -136,3 +136,11 @@ configure() {
 compile() {
   cmake --build --preset "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" >&2
 }
+
+# run_sanitized CTEST_FLAGS...
+run_sanitized() {
+  # The sanitizers of GCC 12 and 13 fail at random where the kernel randomises 32 address bits.
+  local launcher=(setarch --addr-no-randomize)
+  "${launcher[@]}" true 2>/dev/null || launcher=()
+  "${launcher[@]}" ctest --output-on-failure --no-tests=error --parallel "$(job_count)" "$@"
+}

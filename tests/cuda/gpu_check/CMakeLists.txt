@@ -64,6 +64,4 @@ add_subdirectory(${tests}/backend op_tests EXCLUDE_FROM_ALL)
 add_subdirectory(${tests}/cuda cuda_tests)
 target_sources(tacit_cuda_tests PRIVATE ${tests}/models/chunked_run.cpp)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/bench/cuda/CMakeLists.txt)
-  add_subdirectory(${PROJECT_SOURCE_DIR}/bench/cuda bench)
-endif()
+add_subdirectory(${PROJECT_SOURCE_DIR}/bench/cuda bench)
