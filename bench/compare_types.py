@@ -83,10 +83,10 @@ class Peer:
         blocks = self.quantised(kind)
         shapes = [(HIDDEN, WIDTH), (HIDDEN, WIDTH), (WIDTH, HIDDEN)]
         matrices = [self.tensor(kind, (*shape, EXPERTS), blocks) for shape in shapes]
-        stored = [self.rate(matrices, rows) for rows in ROWS]
+        stored = self.warm_rates(matrices)
         for matrix in matrices:
             self.ggml.iqk_repack_tensor(matrix)
-        repacked = [self.rate(matrices, rows) for rows in ROWS]
+        repacked = self.warm_rates(matrices)
         self.ggml.ggml_free(self.context)
         return [max(pair) for pair in zip(stored, repacked, strict=True)]
 
@@ -106,6 +106,10 @@ class Peer:
         for offset in range(0, size, len(pattern)):
             ctypes.memmove(data + offset, pattern, min(len(pattern), size - offset))
         return tensor
+
+    def warm_rates(self, matrices: list[int]) -> list[float]:
+        self.rate(matrices, 1)
+        return [self.rate(matrices, rows) for rows in ROWS]
 
     def rate(self, matrices: list[int], rows: int) -> float:
         gate, up, down = matrices

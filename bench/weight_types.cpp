@@ -74,6 +74,7 @@ void time_type(WeightType type, int threads) {
   const GatedMlp experts{declare(kWidth, kHidden), declare(kWidth, kHidden),
                          declare(kHidden, kWidth)};
   backend->load(0, {});
+  median_step_seconds(*backend, experts, 1);  // the first reads of new memory are slow
 
   const BlockLayout& layout = block_layout(type);
   fmt::print("{:8} {:5.2f}", layout.name, 8.0 * layout.bytes / layout.values);
