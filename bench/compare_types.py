@@ -22,11 +22,11 @@ BUILD = Path(__file__).resolve().parent.parent / "build"
 
 # As in weight_types.cpp.
 HIDDEN, WIDTH, USED, EXPERTS = 6144, 2048, 8, 16
-ROWS = [1, 2, 16, 128]
+ROWS = [1, 16, 64]
 LEAST_SECONDS, LEAST_STEPS = 0.1, 3
 
 TYPES = (
-    "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S Q2_K IQ3_XXS IQ3_S Q3_K IQ4_XS MXFP4 IQ4_NL Q4_0 Q4_K NVFP4 "
+    "IQ1_S IQ2_XXS IQ2_XS IQ2_S Q2_K IQ3_XXS IQ3_S Q3_K IQ4_XS MXFP4 IQ4_NL Q4_0 Q4_K NVFP4 "
     "INT4 Q5_0 Q5_K Q6_K FP8 Q8_0"
 )
 

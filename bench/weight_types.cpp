@@ -1,8 +1,8 @@
 // Usage: weight_types_bench THREADS TYPE...
 //
 // Times GLM-5's routed experts in each of the named weight types. Prints a line for each: the
-// type, its bits per weight, and billions of multiply-adds a second when each expert has 1, 2, 16
-// and 128 rows. TACIT_ISA forces an instruction set.
+// type, its bits per weight, and billions of multiply-adds a second when each expert has 1, 16 and
+// 64 rows. TACIT_ISA forces an instruction set.
 
 #include <fmt/core.h>
 
@@ -78,7 +78,7 @@ void time_type(WeightType type, int threads) {
 
   const BlockLayout& layout = block_layout(type);
   fmt::print("{:8} {:5.2f}", layout.name, 8.0 * layout.bytes / layout.values);
-  for (const int64_t rows : {1, 2, 16, 128}) {
+  for (const int64_t rows : {1, 16, 64}) {
     const double multiply_adds = 3.0 * kUsed * kWidth * kHidden * rows;
     fmt::print(" {:7.1f}", multiply_adds / median_step_seconds(*backend, experts, rows) / 1e9);
   }

@@ -136,7 +136,7 @@ void multiply_floats(const FloatProduct& product, StripSums* sums, const std::by
 inline constexpr int64_t kChunkBytes = 20 << 10;
 
 // How far ahead a single pass over the weights prefetches.
-inline constexpr int64_t kStreamAheadBytes = 8 << 10;
+inline constexpr int64_t kStreamAheadBytes = 4 << 10;
 
 // Multiplies a whole strip by contiguous rows, a chunk at a time. `streaming` says that the strip
 // comes from main memory, and is worth prefetching.

@@ -28,7 +28,7 @@ class Int8Tile {
     int64_t offset = product.first_run * kRunBytes;
     for (int64_t left = product.blocks; left > 0; --left) {
       for_each_run<Stored>([&](int64_t run) TACIT_INLINE_LAMBDA {
-        prefetcher.step();
+        prefetcher.step<kFurtherBytes<Stored>>();
         pin(offset);
         add_run(block, run, inputs, offset, sums);
         offset += kRunBytes;

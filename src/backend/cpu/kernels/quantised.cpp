@@ -46,11 +46,11 @@ TACIT_INLINE void for_each_chunk(const StripProduct& product, int64_t chunk_runs
 
 template <class Stored, int kMostInputs>
 void multiply_as_stored(const StripProduct& product, StripSums* sums) {
+  constexpr int64_t kAhead = kFurtherBytes<Stored> > 0 ? kJustAheadBytes : kStreamAheadBytes;
   const bool one_tile = product.count <= kMostInputs && kStripVectors == 2;
   for_each_chunk<Stored>(product, one_tile ? product.width / kRunValues : kChunkRuns,
                          [&](const Int8Product& chunk, int64_t bytes) {
-                           const std::byte* ahead =
-                               chunk.strip + (one_tile ? kStreamAheadBytes : bytes);
+                           const std::byte* ahead = chunk.strip + (one_tile ? kAhead : bytes);
                            multiply_int8<Stored, kMostInputs>(chunk, ahead, bytes, sums);
                          });
 }
@@ -66,7 +66,7 @@ void decode_chunk(const Int8Product& chunk, const std::byte* ahead, int64_t byte
       const Block block = Block::at(chunk.strip + index * kBlockBytes<Stored>, vector);
       std::byte* to = out + index * Stored::kRuns * kBlockBytes<Target> + vector * kVectorBytes;
       for_each_run<Stored>([&](int64_t run) TACIT_INLINE_LAMBDA {
-        prefetcher.step();
+        prefetcher.step<kFurtherBytes<Stored>>();
         Target::template write<Stored>(block, run, to + run * kBlockBytes<Target>);
       });
     }

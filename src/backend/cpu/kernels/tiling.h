@@ -23,8 +23,13 @@ struct Prefetcher {
     return {start, (bytes + steps - 1) / steps};
   }
 
+  // With kFurther, it also fetches that many bytes further on, into the second-level cache only.
+  template <int64_t kFurther = 0>
   TACIT_INLINE void step() {
-    for (int64_t done = 0; done < step_bytes; done += kCacheLine) __builtin_prefetch(next + done);
+    for (int64_t done = 0; done < step_bytes; done += kCacheLine) {
+      if constexpr (kFurther > 0) __builtin_prefetch(next + done + kFurther, 0, /*locality=*/2);
+      __builtin_prefetch(next + done);
+    }
     next += step_bytes;
   }
 };

@@ -58,7 +58,7 @@ struct Format {
   // Tiles of up to this many inputs are compiled for the stored form. Others use Decoded.
   static constexpr int kDirectInputs = 2;
 
-  // Whether the loop over runs is unrolled, which codes() needs if it branches on the run.
+  // Whether the loop over runs is unrolled, which pays where codes() shifts or branches by the run.
   static constexpr bool kUnrollsRuns = false;
 
   // What codes() takes for the quads of one half of a run: here goes any work that they share.
@@ -67,6 +67,12 @@ struct Format {
 
 // The most inputs for which decoding within the tile beats decoding beforehand.
 inline constexpr int kMostDirectInputs = kInt8TileInputs - 2;
+
+// A long block is read out of order, which defeats the processor's own prefetching. It streams
+// fastest in two stages: from memory far ahead, and into the first-level cache just before its use.
+template <class Stored>
+inline constexpr int64_t kFurtherBytes = Stored::kRuns == 8 ? 7 << 10 : 0;
+inline constexpr int64_t kJustAheadBytes = 1 << 10;
 
 template <class Stored, class Body>
 TACIT_INLINE void for_each_run(const Body& body) {
