@@ -48,10 +48,13 @@ template <class Stored, int kMostInputs>
 void multiply_as_stored(const StripProduct& product, StripSums* sums) {
   constexpr int64_t kAhead = kFurtherBytes<Stored> > 0 ? kJustAheadBytes : kStreamAheadBytes;
   const bool one_tile = product.count <= kMostInputs && kStripVectors == 2;
+  // The processor's own prefetching measures faster on Q8_0, which is read strictly in order.
+  const bool prefetches = !(std::is_same_v<Stored, Q80> && one_tile && product.count <= 2);
   for_each_chunk<Stored>(product, one_tile ? product.width / kRunValues : kChunkRuns,
                          [&](const Int8Product& chunk, int64_t bytes) {
                            const std::byte* ahead = chunk.strip + (one_tile ? kAhead : bytes);
-                           multiply_int8<Stored, kMostInputs>(chunk, ahead, bytes, sums);
+                           multiply_int8<Stored, kMostInputs>(chunk, ahead, prefetches ? bytes : 0,
+                                                              sums);
                          });
 }
 
