@@ -26,8 +26,8 @@ ROWS = [1, 16, 64]
 LEAST_SECONDS, LEAST_STEPS = 0.1, 3
 
 TYPES = (
-    "IQ1_S IQ2_XXS IQ2_XS IQ2_S Q2_K IQ3_XXS IQ3_S Q3_K IQ4_XS MXFP4 IQ4_NL Q4_0 Q4_K NVFP4 "
-    "INT4 Q5_0 Q5_K Q6_K FP8 Q8_0"
+    "IQ2_XXS IQ2_XS IQ2_S Q2_K IQ3_XXS IQ3_S Q3_K IQ4_XS MXFP4 Q4_0 Q4_K NVFP4 INT4 "
+    "Q5_K Q6_K FP8 Q8_0"
 )
 
 # The peer's numbers for the types that it has, and for SiLU.
