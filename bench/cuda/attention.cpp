@@ -55,10 +55,11 @@ class Layers {
         ceilings);
   }
 
-  void time_indexer(int64_t sequences, int64_t rows_each, const Ceilings& ceilings) {
+  void time_indexer(int64_t sequences, int64_t rows_each, int64_t context,
+                    const Ceilings& ceilings) {
     constexpr int64_t kHeads = 32;
     constexpr int64_t kTopK = 2048;
-    const Step step = step_at_depth(sequences, kContext - rows_each, rows_each, kContext);
+    const Step step = step_at_depth(sequences, context - rows_each, rows_each, context);
     backend_.begin_step(step);
     const Rows queries = random_rows(backend_, step.rows(), kHeads * 128);
     const Rows weights = random_rows(backend_, step.rows(), kHeads);
@@ -66,9 +67,9 @@ class Layers {
     const double seconds = replayed_seconds(backend_, [&] {
       for (const CacheStream* stream : keys_) backend_.select(queries, weights, *stream, out);
     });
-    report(fmt::format("{} indexer, {} x {} rows at {}", name_, sequences, rows_each, kContext),
-           seconds / kLayers, static_cast<double>(sequences * kContext * keys_[0]->row_bytes),
-           static_cast<double>(step.rows() * kContext * queries.width), ceilings);
+    report(fmt::format("{} indexer, {} x {} rows at {}", name_, sequences, rows_each, context),
+           seconds / kLayers, static_cast<double>(sequences * context * keys_[0]->row_bytes),
+           static_cast<double>(step.rows() * context * queries.width), ceilings);
   }
 
  private:
@@ -92,9 +93,11 @@ void time_attention(const Ceilings& ceilings) {
     }
     layers.time_dense(64, 1, 1, 2048, ceilings);
     layers.time_dense(64, 1, 2048, 2048, ceilings);
-    layers.time_indexer(1, 1, ceilings);
-    layers.time_indexer(kMostSequences, 1, ceilings);
-    layers.time_indexer(1, 512, ceilings);
+    layers.time_indexer(1, 1, 4096, ceilings);
+    layers.time_indexer(1, 1, kContext, ceilings);
+    layers.time_indexer(1, 1, 200000, ceilings);
+    layers.time_indexer(kMostSequences, 1, kContext, ceilings);
+    layers.time_indexer(1, 512, kContext, ceilings);
   }
 }
 

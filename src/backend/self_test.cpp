@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <deque>
+#include <future>
 #include <utility>
 
 #include "backend/create.h"
@@ -106,8 +107,12 @@ class Trial {
 void self_test(Backend& unused) {
   constexpr double kMostError = 0.02;  // BF16's rounding gives about a quarter of this
   const Trial got(unused);
-  const Trial expected(
-      *create_backend({.precision = Precision::kFloat32, .threads = 1, .isa = "reference"}));
+  // A host back end ties the thread that runs it to some cores for good.
+  const Trial expected =
+      std::async(std::launch::async, [] {
+        return Trial(
+            *create_backend({.precision = Precision::kFloat32, .threads = 1, .isa = "reference"}));
+      }).get();
   for (size_t index = 0; index < got.results.size(); ++index) {
     const auto& [name, values] = expected.results[index];
     double signal = 0;

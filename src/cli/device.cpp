@@ -10,20 +10,13 @@
 namespace tacit {
 namespace {
 
-constexpr int kCheckedArchitecture = 90;
-
 void test_gpu(const BackendOptions& options) {
   if (const std::optional reason = cuda::why_unavailable()) fail("{}", *reason);
   self_test(*cuda::create_backend({.precision = options.precision,
                                    .threads = 1,
                                    .cache_type = options.cache_type,
                                    .deterministic = options.deterministic}));
-  if (cuda::architecture() != kCheckedArchitecture) {
-    log::info(
-        "the CUDA back end has been checked on an sm_{} card, and for sm_{} only in emulation; it "
-        "passed its self-test here",
-        kCheckedArchitecture, cuda::architecture());
-  }
+  log::info("the CUDA back end has been checked only in emulation; it passed its self-test here");
 }
 
 }  // namespace

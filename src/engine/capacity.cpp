@@ -20,19 +20,22 @@ int64_t fixed_bytes(const ModelFootprint& model) {
 }
 
 // Nothing else wants a GPU's memory, so the cache may have nearly all that the weights leave. If
-// they do not fit, it gets one context, up to half of what it and the experts share.
-int64_t affordable_gpu_tokens(const ModelFootprint& model, int64_t available_bytes) {
+// that is too little to be of use, experts make room for one context, in up to half of what they
+// share.
+int64_t affordable_gpu_tokens(const CapacityOptions& options, const ModelFootprint& model,
+                              int64_t available_bytes) {
+  constexpr int64_t kUsefulTokens = 32768;
   const int64_t shared_bytes = available_bytes - fixed_bytes(model);
   const int64_t left_bytes = shared_bytes - model.movable_weight_bytes.value_or(0);
-  return std::max(left_bytes / 20 * 19 / model.cache_bytes_per_slot,
-                  std::min(shared_bytes / 2 / model.cache_bytes_per_slot,
-                           round_up(model.context_length, kPageSlots)));
+  const int64_t left_tokens = left_bytes / 20 * 19 / model.cache_bytes_per_slot;
+  const int64_t length = round_up(options.max_model_len.value_or(model.context_length), kPageSlots);
+  if (left_tokens >= std::min(length, kUsefulTokens)) return left_tokens;
+  return std::max(left_tokens, std::min(shared_bytes / 2 / model.cache_bytes_per_slot, length));
 }
 
 // Three quarters of what the weights leave. Weights that do not fit are read from their mapped
 // files, and then the cache still gets a sixteenth of the memory.
 int64_t affordable_tokens(const ModelFootprint& model, int64_t available_bytes) {
-  if (model.movable_weight_bytes) return affordable_gpu_tokens(model, available_bytes);
   const int64_t free_bytes = available_bytes - model.working_bytes;
   return std::max((free_bytes - model.weight_bytes) / 4 * 3, free_bytes / 16) /
          model.cache_bytes_per_slot;
@@ -52,8 +55,11 @@ int64_t proportionate_tokens(const CapacityOptions& options, const ModelFootprin
 int64_t plan_cache_tokens(const CapacityOptions& options, const ModelFootprint& model,
                           int64_t available_bytes) {
   if (options.kv_cache_tokens) return *options.kv_cache_tokens;
-  const int64_t tokens = std::min({proportionate_tokens(options, model),
-                                   affordable_tokens(model, available_bytes), kMaxCacheTokens});
+  const int64_t affordable = model.movable_weight_bytes
+                                 ? affordable_gpu_tokens(options, model, available_bytes)
+                                 : affordable_tokens(model, available_bytes);
+  const int64_t tokens =
+      std::min({proportionate_tokens(options, model), affordable, kMaxCacheTokens});
   return std::max(tokens / kPageSlots * kPageSlots, options.max_model_len.value_or(kPageSlots));
 }
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <exception>
 #include <utility>
 
+#include "backend/device_lost.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/validation.h"
@@ -133,6 +135,10 @@ void Engine::step() {
     StepResult result = running ? executor_->finish() : StepResult{};
     seconds = stopwatch.seconds();
     updates = scheduler_.commit(std::move(result), seconds);
+  } catch (const DeviceLost& error) {
+    // Staying up would fail every request while looking healthy. Only a restart helps.
+    log::error("{}; exiting", error.what());
+    std::_Exit(1);
   } catch (const std::exception& error) {
     if (!scheduler_.has_step_in_flight()) throw;  // planning failed, and would again
     executor_->discard();

@@ -162,6 +162,8 @@ TEST_P(OpTest, SelectChoosesExactlyTheReferencesPositions) {
     expect_same(selection(40, 32, shapes, 260));
   }
   expect_same(selection(32, 128, {{2046, 4}, {5000, 1}}, 2048));
+  expect_same(selection(4, 16, {{70'000, 1}, {9000, 1}}, 2048));  // a GPU samples long contexts
+  expect_same(selection(2, 4, {{9000, 1}}, 5000));
   expect_same(selection(1, 2, {{30'000, 40}}, 100));  // more than one batch of scores
 }
 

@@ -35,6 +35,20 @@ TEST(Capacity, SizesThePoolAndTheContext) {
   }
 }
 
+TEST(Capacity, OnAGpuTheCacheTakesWhatTheWeightsLeaveOrSharesWithTheExperts) {
+  ModelFootprint model = kModel;
+  model.movable_weight_bytes = 3'000'000;
+  const auto pool_tokens = [&](int64_t available_bytes) {
+    return plan_engine_limits({}, model, available_bytes).scheduler.pages * kPageSlots;
+  };
+  EXPECT_EQ(pool_tokens(6'400'000), 30400);  // all the experts fit
+  EXPECT_EQ(pool_tokens(2'000'000), 4096);   // one context
+  EXPECT_EQ(pool_tokens(520'000), 1600);     // half of what the other weights leave
+  model.context_length = 1'000'000;
+  EXPECT_EQ(pool_tokens(9'600'000), 60800);  // less than a context, but no expert has to leave
+  EXPECT_THAT([&] { pool_tokens(190'000); }, test::fails_with("must be on the GPU take 200"));
+}
+
 TEST(Capacity, GivesASmallModelOneWholeContext) {
   ModelFootprint model = kModel;
   model.context_length = 1'000'001;

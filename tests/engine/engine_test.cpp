@@ -7,6 +7,7 @@
 #include <numeric>
 #include <string>
 
+#include "backend/device_lost.h"
 #include "engine/fake_executor.h"
 #include "engine/recorder.h"
 #include "support/errors.h"
@@ -219,6 +220,13 @@ TEST_F(EngineTest, AStepThatThrowsFailsOnlyItsOwnRequests) {
   const auto recorders = start_together({5, {.prompt = {2}, .max_tokens = 3}});
   for (int i = 0; i < 4; ++i) EXPECT_THAT(recorders[i]->wait().error, HasSubstr("out of luck"));
   EXPECT_EQ(recorders[4]->wait().reply, fake_reply({2}, 3));
+}
+
+TEST_F(EngineTest, ALostDeviceEndsTheProcess) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  executor->before_step = [](const Step&) { throw DeviceLost("the GPU has failed"); };
+  EXPECT_EXIT(start({.prompt = {2}, .max_tokens = 3})->wait(), ::testing::ExitedWithCode(1),
+              "the GPU has failed");
 }
 
 TEST_F(EngineTest, OverlapsStepsUnlessATaskNeedsTheHost) {

@@ -3,8 +3,8 @@ set(host_sources
   gpu_matrix.cpp host_experts.cpp memory.cpp products.cpp row_ops.cpp row_queue.cpp step_buffer.cpp
   step_graphs.cpp stream.cpp uploader.cpp weight_store.cpp)
 set(kernel_sources
-  attention.cu attention_merge.cu cache.cu ceilings.cu draw.cu float_product.cu indexer.cu lookup.cu
-  narrow_product.cu pack.cu routing.cu row_program.cu stored_product.cu wide_product.cu)
+  attention.cu attention_merge.cu cache.cu ceilings.cu draw.cu float_product.cu indexer.cu
+  keep_best.cu lookup.cu narrow_product.cu pack.cu routing.cu row_program.cu stored_product.cu wide_product.cu)
 list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM kernel_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
 

@@ -23,6 +23,11 @@ int64_t unselective_rows(RowRun run, int64_t top_k) {
   return run.adjacent ? std::max<int64_t>(top_k - (run.longest - run.count), 0) : 0;
 }
 
+// In powers of two, so that all the sizes that the scratch has had sum to under twice its limit.
+float* reserve_floats(Scratch& scratch, int64_t count) {
+  return scratch.reserve<float>(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count))));
+}
+
 Staged from_row(const Staged& staged, int64_t row) {
   return staged.data == nullptr ? staged : staged.from_row(row);
 }
@@ -33,7 +38,9 @@ void AttentionOps::select(Rows queries, Rows head_weights, const CacheStream& ke
   constexpr int kSharedBytes = 44 << 10;
   require_at_most(keys.width, kMostIndexerDim, "indexer keys");
   const auto heads = static_cast<int32_t>(head_weights.width);
-  const Staged staged = row_ops_.stage(queries, heads, keys.width);
+  const int64_t padded_dim = on_gpu(keys).padded_dim();
+  const Staged staged = context_.reserve(queries_, queries.count, heads, padded_dim);
+  row_ops_.stage_part(queries, heads, {0, keys.width}, padded_dim, staged);
   for (const RowRun& whole : context_.step.runs()) {
     const int64_t batch = std::clamp<int64_t>(kScoreBytes / 4 / whole.longest, 1, kMostGridRows);
     for (int64_t done = unselective_rows(whole, out.top_k); done < whole.count; done += batch) {
@@ -50,7 +57,7 @@ void AttentionOps::select(Rows queries, Rows head_weights, const CacheStream& ke
                     .head_weights = head_weights.row(run.first),
                     .head_weights_stride = head_weights.stride,
                     .keys = on_gpu(keys),
-                    .scores = scores_.reserve<float>(run.count * whole.longest),
+                    .scores = reserve_floats(scores_, run.count * whole.longest),
                     .slots = out.slots + run.first * out.top_k});
     }
   }
@@ -89,7 +96,8 @@ void AttentionOps::latent(Rows queries, const LatentAttention& attention, Rows o
   products_.by_head(row_ops_.stage(queries, heads, nope_dim), queries.count, *attention.key_up, {},
                     absorbed);
 
-  const Staged attended = context_.reserve(attended_, queries.count, heads, rank);
+  const Staged attended =
+      context_.reserve(attended_, queries.count, heads, context_.padded_input(rank));
   attend_step({.heads = static_cast<int32_t>(heads),
                .queries = absorbed,
                .keys = latents,
@@ -121,7 +129,7 @@ void AttentionOps::attend_run(Attention job, RowRun run) {
       std::min({std::max<int64_t>(kPartialBytes / row_bytes, 1), run.count, kMostGridRows});
   job.split_counts = split_counts_.reserve<int32_t>(batch);
   job.partial_totals = partial_totals_.reserve<float2>(batch * partials);
-  job.partial_sums = partial_sums_.reserve<float>(batch * partials * job.padded_value_dim());
+  job.partial_sums = reserve_floats(partial_sums_, batch * partials * job.padded_value_dim());
 
   for (int64_t done = 0; done < run.count; done += batch) {
     const int64_t first = run.first + done;

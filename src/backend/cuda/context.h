@@ -2,11 +2,14 @@
 
 #include "backend/create.h"
 #include "backend/cuda/row_queue.h"
+#include "base/arithmetic.h"
 
 namespace tacit::cuda {
 
 // What all the ops of a back end share.
 class Context {
+  Stream stream_{Card::current()};
+
  public:
   explicit Context(const BackendOptions& options)
       : float32(options.precision == Precision::kFloat32), deterministic(options.deterministic) {}
@@ -20,24 +23,21 @@ class Context {
   const Card& card() const { return stream_.card(); }
 
   // Room for [rows][heads][values], in the precision of the back end.
-  Staged reserve(Scratch& scratch, int64_t rows, int64_t heads, int64_t values) const;
+  Staged reserve(Scratch& scratch, int64_t rows, int64_t heads, int64_t values) const {
+    return {scratch.reserve<std::byte>(rows * heads * values * (float32 ? 4 : 2)), heads * values,
+            static_cast<int32_t>(values), float32};
+  }
 
- private:
-  Stream stream_{Card::current()};
+  // The values that a product reads of an input of `width`.
+  int64_t padded_input(int64_t width) const {
+    return round_up(width, float32 ? kRunValues : kInputMultiple);
+  }
 
- public:
   const bool float32;
   const bool deterministic;
   StepBuffer step{stream_};
   RowQueue row_queue{stream_, step};
 };
-
-inline Staged Context::reserve(Scratch& scratch, int64_t rows, int64_t heads,
-                               int64_t values) const {
-  const int64_t padded = (values + kRunValues - 1) / kRunValues * kRunValues;
-  return {scratch.reserve<std::byte>(rows * heads * padded * (float32 ? 4 : 2)), heads * padded,
-          static_cast<int32_t>(padded), float32};
-}
 
 // Rows as they are, for a kernel that reads or writes float32.
 inline Staged as_staged(Rows rows, int64_t heads = 1) {

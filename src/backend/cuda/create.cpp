@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "backend/cuda/cuda_backend.h"
-#include "backend/cuda/kernels/ceilings.h"
 #include "base/error.h"
 
 namespace tacit::cuda {
@@ -20,7 +19,7 @@ std::optional<std::string> why_unavailable() {
   if (result != cudaSuccess)
     return fmt::format("CUDA cannot start: {}", cudaGetErrorString(result));
   const Card card = Card::current();
-  if (!has_kernels_for_card()) {
+  if (card.compiled_for == 0) {
     return fmt::format("this build has no kernels for the {} (sm_{}){}", card.name,
                        card.architecture,
                        card.architecture < 80 ? ", which is older than sm_80"
@@ -32,10 +31,6 @@ std::optional<std::string> why_unavailable() {
 std::unique_ptr<Backend> create_backend(const BackendOptions& options) {
   if (const std::optional reason = why_unavailable()) fail("cannot use a GPU: {}", *reason);
   return std::make_unique<CudaBackend>(options);
-}
-
-int architecture() {
-  return Card::current().architecture;
 }
 
 }  // namespace tacit::cuda

@@ -20,7 +20,7 @@ void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
   routing_ = routing;
   group_rows_ =
       products_.group_rows(experts, static_cast<double>(choices) / static_cast<double>(gate.count));
-  gated_ = context_.reserve(gated_memory_, choices, 1, gate.outputs);
+  gated_ = context_.reserve(gated_memory_, choices, 1, context_.padded_input(gate.outputs));
   const int64_t width = experts.down->outputs;
   results_ = {result_memory_.reserve<float>(choices * width), choices, width, width};
 
@@ -84,6 +84,15 @@ void Experts::stream_absent_experts() {
 }
 
 void Experts::group(Range experts) {
+  if (in_.count <= kNarrowRows[0] && results_.count <= Product::kMostUnsortedChoices &&
+      experts.begin == 0) {
+    const auto choices = static_cast<int32_t>(results_.count);
+    grouped_ = {.rows = choices,
+                .experts = routing_.experts,
+                .expert_end = static_cast<int32_t>(experts.end),
+                .group_count = choices};
+    return;
+  }
   Grouping grouping{.experts = routing_.experts,
                     .choice_count = static_cast<int32_t>(results_.count),
                     .first_expert = static_cast<int32_t>(experts.begin),

@@ -62,6 +62,7 @@ void HostExperts::run(void* job) noexcept {
       if (expert < resident) expert = Routing::kNoExpert;
     }
     std::fill_n(sum.data, sum.count * sum.width, 0.0F);
+    owner->backend_->begin_step(owner->no_step_);  // puts this thread in its place in the team
     owner->backend_->start_experts(in, experts, routing);
     owner->backend_->join_experts(sum);
   } catch (...) {

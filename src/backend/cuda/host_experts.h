@@ -44,6 +44,7 @@ class HostExperts {
   RowOps& row_ops_;
   std::unique_ptr<Backend> backend_;
   int threads_;
+  Step no_step_;
   Scratch exchange_{Place::kPinned};
   std::map<std::pair<const Matrix*, int64_t>, Job> jobs_;  // by the gate and the rows
   const Job* started_ = nullptr;

@@ -29,6 +29,11 @@ int choose_splits(const Product& product, int64_t matrices) {
   return splits;
 }
 
+Product first_alone(Product product) {
+  product.target_count = 1;
+  return product;
+}
+
 }  // namespace
 
 void Products::linear(Rows in, std::span<const Projection> projections) {
@@ -43,20 +48,23 @@ void Products::linear(Rows in, std::span<const Projection> projections) {
     const Product alone{.in = matrix.exact ? as_staged(in) : row_ops_.stage(in),
                         .targets = {target},
                         .rows = together.rows};
-    if (matrix.exact || suits_wide(alone) || together.target_count == Product::kMostTargets) {
+    if (matrix.exact || suits_wide(alone) || !may_share_launch(together, alone)) {
       multiply(alone);
     } else {
       together.in = alone.in;
       together.targets[together.target_count++] = target;
     }
   }
-  if (together.target_count > 0) narrow(together, together.rows, 1);
+  if (together.target_count > 0) {
+    narrow(together, together.rows,
+           choose_splits(context_.deterministic ? first_alone(together) : together, 1));
+  }
   for (const Projection& projection : projections) row_ops_.will_change(projection.out);
 }
 
 void Products::feed_forward(Rows in, const GatedMlp& mlp, Rows sum) {
   const auto rows = static_cast<int32_t>(in.count);
-  const Staged gated = context_.reserve(gated_, rows, 1, mlp.gate->outputs);
+  const Staged gated = context_.reserve(gated_, rows, 1, context_.padded_input(mlp.gate->outputs));
   multiply({.in = row_ops_.stage(in),
             .targets = {Target{.weights = on_gpu(*mlp.gate).weights, .staged = gated},
                         Target{.weights = on_gpu(*mlp.up).weights}},
@@ -88,13 +96,21 @@ int Products::group_rows(const GatedMlp& experts, double rows_each) const {
 void Products::by_expert(const Product& product, int group_rows, int64_t used) {
   if (product.in.is_float) return multiply_float(context_.stream(), product);
   if (group_rows == kWideRows) return multiply_wide(context_.stream(), product);
-  narrow(product, group_rows, used);
+  narrow(product, group_rows, choose_splits(product, used));
 }
 
 void Products::multiply(const Product& product) {
   if (product.in.is_float) return multiply_float(context_.stream(), product);
   if (suits_wide(product)) return multiply_wide(context_.stream(), product);
-  narrow(product, product.rows, product.heads);
+  narrow(product, product.rows, choose_splits(product, product.heads));
+}
+
+// What shares a launch varies from step to step, so under `deterministic` it must not change the
+// splits.
+bool Products::may_share_launch(const Product& together, const Product& added) const {
+  if (together.target_count == Product::kMostTargets) return false;
+  return !context_.deterministic || together.target_count == 0 ||
+         choose_splits(first_alone(together), 1) == choose_splits(added, 1);
 }
 
 // A wide block reads its strips from end to end, so a few of them leave most of the card idle.
@@ -110,8 +126,7 @@ bool Products::suits_wide(const Product& product) const {
   return product.rows > kAlwaysWideRows || 2 * blocks >= context_.card().multiprocessors;
 }
 
-void Products::narrow(const Product& product, int rows, int64_t matrices) {
-  const int splits = choose_splits(product, matrices);
+void Products::narrow(const Product& product, int rows, int splits) {
   if (std::ranges::any_of(targets_of(product), [](const Target& target) {
         return target.weights.form == Form::kStored;
       })) {

@@ -29,7 +29,8 @@ class Products {
  private:
   void multiply(const Product& product);
   bool suits_wide(const Product& product) const;
-  void narrow(const Product& product, int rows, int64_t matrices);
+  bool may_share_launch(const Product& together, const Product& added) const;
+  void narrow(const Product& product, int rows, int splits);
 
   Context& context_;
   RowOps& row_ops_;

@@ -93,7 +93,7 @@ Staged RowOps::stage(Rows in) {
 Staged RowOps::stage(Rows in, int64_t heads, int64_t width) {
   if (context_.float32) return as_staged(in, heads);
   forget();
-  const Staged staged = context_.reserve(staging_, in.count, heads, width);
+  const Staged staged = context_.reserve(staging_, in.count, heads, context_.padded_input(width));
   stage_part(in, heads, {0, width}, staged.head_stride, staged);
   return staged;
 }
@@ -111,7 +111,7 @@ void RowOps::stage_part(Rows in, int64_t heads, Range values, int64_t padded_wid
 
 Staged RowOps::will_stage(Rows rows) {
   forget();
-  if (context_.float32 || rows.width % kRunValues != 0) return {};
+  if (context_.float32 || rows.width % kInputMultiple != 0) return {};
   staged_source_ = rows;
   staged_ = context_.reserve(staging_, rows.count, 1, rows.width);
   return staged_;

@@ -2,9 +2,19 @@
 
 #include <utility>
 
-#include "base/error.h"
+#include "backend/cuda/kernels/ceilings.h"
+#include "backend/device_lost.h"
 
 namespace tacit::cuda {
+namespace {
+
+// Whatever fails a wait has spoiled the whole CUDA context.
+void require_finished(cudaError_t result) {
+  if (result == cudaSuccess) return;
+  throw DeviceLost(fmt::format("the GPU has failed: {}", cudaGetErrorString(result)));
+}
+
+}  // namespace
 
 void require(cudaError_t result, const char* action) {
   if (result != cudaSuccess) fail("CUDA failed while {}: {}", action, cudaGetErrorString(result));
@@ -15,6 +25,7 @@ Card Card::current() {
   require(cudaGetDeviceProperties(&properties, 0), "asking what the GPU is");
   return {.name = properties.name,
           .architecture = 10 * properties.major + properties.minor,
+          .compiled_for = compiled_architecture(),
           .multiprocessors = properties.multiProcessorCount,
           .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin)};
 }
@@ -30,7 +41,7 @@ Event::~Event() {
 }
 
 void Event::wait() const {
-  require(cudaEventSynchronize(handle_), "running a step");
+  require_finished(cudaEventSynchronize(handle_));
 }
 
 Stream::Stream(Card card) : card_(std::move(card)) {
@@ -50,7 +61,7 @@ cudaLaunchConfig_t Stream::configure(const Grid& grid) {
   config.blockDim = blocks(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = handle_;
-  if (std::exchange(follows_kernel_, true) && card_.architecture >= 90) {
+  if (std::exchange(follows_kernel_, true) && card_.compiled_for >= 90) {
     config.attrs = &early_start_;
     config.numAttrs = 1;
   }
@@ -80,7 +91,7 @@ void Stream::call(void (*function)(void*), void* argument) {
 }
 
 void Stream::synchronize() {
-  if (interrupt()) require(cudaStreamSynchronize(handle_), "running a step");
+  if (interrupt()) require_finished(cudaStreamSynchronize(handle_));
 }
 
 void Stream::begin_capture() {

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <set>
 #include <string>
-
 namespace tacit::cuda {
 
 // Throws an Error that names `action` unless the call succeeded.
@@ -17,6 +16,7 @@ struct Card {
 
   std::string name;
   int architecture = 0;  // as in sm_90
+  int compiled_for = 0;  // the same of the kernels that it runs; 0 if the build has none for it
   int multiprocessors = 0;
   int shared_bytes = 0;  // the most for one block, and about that of a multiprocessor
 };

@@ -157,6 +157,19 @@ cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameter), cudaFuncAttribute at
   return cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), attribute, value);
 }
 
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
+
+// Every kernel is compiled for the card that it runs on.
+template <class Parameter>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (* /*kernel*/)(Parameter)) {
+  cudaDeviceProp properties{};
+  const cudaError_t result = cudaGetDeviceProperties(&properties, 0);
+  attributes->ptxVersion = 10 * properties.major + properties.minor;
+  return result;
+}
+
 template <class Parameter>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameter),
                                std::type_identity_t<Parameter> parameter) {

@@ -98,7 +98,6 @@ struct Handover {
   std::array<float, kScoreParts * kColumns * kScoreStride> scores;  // [part][column][key]
   std::array<Value, kColumns * kWeightStride<Value>> weights;
   std::array<float, kColumns> factors;  // for the sums so far
-  std::array<BlockWork::Query, kColumns> queries;
 };
 
 // The running softmax of one column. Eight threads share it, and each takes four keys of a tile.
@@ -138,13 +137,11 @@ class Softmax {
 template <class Shared, size_t kColumnTiles>
 __device__ __forceinline__ void hand_over_scores(const std::array<float4, kColumnTiles>& scores,
                                                  Shared& shared) {
-  const int first_column = warp_index() / 2 * 8 * kColumnTiles + 2 * place_in_quad();
-  float* own =
-      &shared.scores[first_column * Shared::kScoreStride + warp_index() % 2 * 16 + quad_index()];
+  float* own = &shared.scores[warp_index() / 2 * 8 * kColumnTiles * Shared::kScoreStride +
+                              warp_index() % 2 * 16];
 #pragma unroll
-  for (int i = 0; i < 4 * static_cast<int>(kColumnTiles); ++i) {
-    own[(i / 4 * 8 + i % 2) * Shared::kScoreStride + i / 2 % 2 * 8] =
-        value_of(scores[i / 4], i % 4);
+  for (size_t tile = 0; tile < kColumnTiles; ++tile) {
+    store_transposed(scores[tile], own + 8 * tile * Shared::kScoreStride, Shared::kScoreStride);
   }
 }
 
@@ -179,25 +176,35 @@ __device__ __forceinline__ int64_t partial_index(const Attention& job, BlockWork
   return (int64_t{query.row} * job.heads + query.head) * job.most_splits + BlockWork::split();
 }
 
-template <class Sums>
-__device__ __forceinline__ void store_sums(const Attention& job, bool partial, const Sums& sums,
-                                           const BlockWork::Query* queries) {
-  constexpr int kOwnValues = 2 * std::tuple_size_v<Sums>;
-  const int first_value = warp_index() * kOwnValues * 8 + quad_index();
+// The sums pass through the tiles' memory, so that a warp can write a query's values in order.
+template <class HeadShape, int kColumnTiles>
+__device__ __forceinline__ void store_sums(const Attention& job, const BlockWork& work,
+                                           const WeightedSums<HeadShape, kColumnTiles>& sums) {
+  constexpr int kStride = HeadShape::kValueDim + 4;
+  constexpr int kParts = HeadShape::kValueDim / kAttentionWarps / 16;
 #pragma unroll
-  for (int i = 0; i < 2 * static_cast<int>(sums[0].size()); ++i) {
-    const BlockWork::Query query = queries[i / 2 * 8 + 2 * place_in_quad() + i % 2];
+  for (int i = 0; i < kParts * kColumnTiles; ++i) {
+    store_transposed(
+        sums[i % kParts][i / kParts],
+        shared_as<float>() + i / kParts * 8 * kStride + (warp_index() * kParts + i % kParts) * 16,
+        kStride);
+  }
+  __syncthreads();
+
+#pragma unroll 1
+  for (int column = warp_index(); column < 8 * kColumnTiles; column += kAttentionWarps) {
+    const BlockWork::Query query = work.query(column);
     if (query.row < 0) continue;
-#pragma unroll
-    for (int j = 0; j < kOwnValues; ++j) {
-      const int value = first_value + 8 * j;
-      const float sum = value_of(sums[j / 2][i / 2], j % 2 * 2 + i % 2);
-      if (value >= job.padded_value_dim()) continue;
-      if (partial) {
-        job.partial_sums[partial_index(job, query) * job.padded_value_dim() + value] = sum;
-      } else {
-        store_attended(job, query.row, query.head, value, sum);
-      }
+    const float* own = shared_as<float>() + column * kStride;
+    if (work.splits() == 1) {
+      store_attended(job, query.row, query.head, {0, job.value_dim},
+                     [&](int value) { return own[value]; });
+      continue;
+    }
+    auto* partial = reinterpret_cast<float4*>(job.partial_sums +
+                                              partial_index(job, query) * job.padded_value_dim());
+    for (int i = lane_index(); i < job.padded_value_dim() / 4; i += kLanes) {
+      partial[i] = reinterpret_cast<const float4*>(own)[i];
     }
   }
 }
@@ -211,8 +218,8 @@ __global__ void __launch_bounds__(kAttentionThreads,
   constexpr int kColumns = 8 * kColumnTiles;
   allow_next_kernel();
   const BlockWork work(job);
-  wait_for_earlier_kernels();
   if (BlockWork::split() >= work.splits()) return;
+  wait_for_earlier_kernels();
 
   const int begin = work.first_tile(BlockWork::split());
   const int end = work.first_tile(BlockWork::split() + 1);
@@ -267,7 +274,6 @@ __global__ void __launch_bounds__(kAttentionThreads,
   const bool partial = work.splits() > 1;
   const float2 totals = softmax.peak_and_total();
   if (has_column && Softmax::first_key() == 0) {
-    shared.queries[Softmax::column()] = query;
     shared.factors[Softmax::column()] = partial || totals.y == 0 ? 1 : 1 / totals.y;
     if (query.row >= 0 && partial) job.partial_totals[partial_index(job, query)] = totals;
     if (query.row >= 0 && query.head == 0 && BlockWork::split() == 0 && job.most_splits > 1) {
@@ -276,7 +282,7 @@ __global__ void __launch_bounds__(kAttentionThreads,
   }
   __syncthreads();
   rescale(sums, shared.factors.data());
-  store_sums(job, partial, sums, shared.queries.data());
+  store_sums<HeadShape, kColumnTiles>(job, work, sums);
 }
 
 struct Kernel {

@@ -69,14 +69,15 @@ __global__ void __launch_bounds__(kThreads) merge(const __grid_constant__ Attent
     __syncthreads();
     memory.sums[thread_index()] = sum;
     __syncthreads();
-    if (thread_index() >= kSliceValues || slice + thread_index() >= dim) continue;
-    float total = 0;
+    const int begin = slice + warp_index() * kLanes;
+    if (warp_index() >= kSliceValues / kLanes || begin >= job.value_dim) continue;
+    store_attended(job, row, head, {begin, begin + kLanes}, [&](int own) {
+      const float* parts = reinterpret_cast<const float*>(memory.sums.data()) + own - slice;
+      float total = 0;
 #pragma unroll
-    for (int team = 0; team < kTeams; ++team) {
-      total +=
-          reinterpret_cast<const float*>(memory.sums.data())[team * kSliceValues + thread_index()];
-    }
-    store_attended(job, row, head, slice + thread_index(), total * inverse);
+      for (int team = 0; team < kTeams; ++team) total += parts[team * kSliceValues];
+      return total * inverse;
+    });
   }
 }
 

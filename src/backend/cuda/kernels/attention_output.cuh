@@ -2,16 +2,22 @@
 
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/common.cuh"
+#include "base/arithmetic.h"
 
 namespace tacit::cuda {
 
-// Takes any value below padded_value_dim().
-__device__ __forceinline__ void store_attended(const Attention& job, int row, int head, int value,
-                                               float result) {
-  const bool present = value < job.value_dim;
-  if (job.out.data != nullptr && present) store_staged(job.out, row, head, value, result);
-  if (job.staged.data != nullptr && value < job.staged.head_stride) {
-    store_staged(job.staged, row, head, value, present ? result : 0);
+// A warp stores result_of(value) for some of a query's values, and after the last pads them.
+template <class ResultOf>
+__device__ __forceinline__ void store_attended(const Attention& job, int row, int head,
+                                               Range values, const ResultOf& result_of) {
+  const auto end = static_cast<int>(
+      values.end < job.value_dim ? values.end : std::max(job.value_dim, job.staged.head_stride));
+#pragma unroll 2
+  for (int value = static_cast<int>(values.begin) + lane_index(); value < end; value += kLanes) {
+    const bool present = value < job.value_dim;
+    const float result = present ? result_of(value) : 0;
+    if (job.out.data != nullptr && present) store_staged(job.out, row, head, value, result);
+    if (job.staged.data != nullptr) store_staged(job.staged, row, head, value, result);
   }
 }
 

@@ -93,9 +93,8 @@ class KeyTiles {
                                              std::byte* to) const {
     const std::byte* from = cache.row(head_, std::max(slot, 0));
     const int bytes = slot < 0 ? 0 : cache.row_bytes();
-    for_each_piece<kDim * kCachedBytes>([&](int offset) {
-      start_copy(to + offset, offset < bytes ? from + offset : from, offset < bytes);
-    });
+    for_each_piece<kDim * kCachedBytes>(
+        [&](int offset) { start_copy(to + offset, from + offset, offset < bytes); });
   }
 
   // A thread widens the pieces that it copied itself.

@@ -18,12 +18,8 @@ class VisibleSlots {
         root_(root_of(row)) {}
 
   __device__ __forceinline__ int operator[](int position) const {
-    auto place = static_cast<unsigned>(position);
-    if (position > root_) {
-      uint64_t later = ancestors_;
-      for (int skipped = root_; skipped < position; ++skipped) later &= later - 1;
-      place = root_ + __ffsll(static_cast<int64_t>(later)) - 1;
-    }
+    const unsigned place =
+        position > root_ ? root_ + nth_set_bit(ancestors_, position - root_) : position;
     return pages_[place / kPageSlots] * kPageSlots + static_cast<int>(place % kPageSlots);
   }
 

@@ -81,9 +81,9 @@ double multiply_floats_only(Stream& stream, float* sink) {
   return run_chains(stream, float_chains, {.sink = sink});
 }
 
-bool has_kernels_for_card() {
-  return cudaFuncSetAttribute(read_words, cudaFuncAttributeMaxDynamicSharedMemorySize, 0) ==
-         cudaSuccess;
+int compiled_architecture() {
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, read_words) == cudaSuccess ? attributes.ptxVersion : 0;
 }
 
 }  // namespace tacit::cuda

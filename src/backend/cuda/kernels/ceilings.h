@@ -13,7 +13,7 @@ void read_memory(Stream& stream, const std::byte* memory, int64_t bytes, float* 
 double multiply_tiles_only(Stream& stream, float* sink);
 double multiply_floats_only(Stream& stream, float* sink);
 
-// Whether the build has code that the card can run.
-bool has_kernels_for_card();
+// What the kernels that the card would run were compiled for, as in sm_90. 0 if it can run none.
+int compiled_architecture();
 
 }  // namespace tacit::cuda

@@ -13,6 +13,7 @@
 namespace tacit::cuda {
 
 inline constexpr int kLanes = 32;
+inline constexpr int kLineBytes = 128;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
@@ -112,6 +113,13 @@ __device__ __forceinline__ RunningSum<T> running_sum_block(T value, T* exchange)
           __shfl_sync(kWholeWarp, warps, kLanes - 1)};
 }
 
+// The place of a set bit that has `below` others under it.
+__device__ __forceinline__ int nth_set_bit(uint64_t bits, int below) {
+#pragma unroll 1
+  for (; below > 0; --below) bits &= bits - 1;
+  return __ffsll(static_cast<int64_t>(bits)) - 1;
+}
+
 // Orders floats as unsigned integers, with -0 equal to 0.
 __device__ __forceinline__ uint32_t rank_of(float score) {
   const auto bits = std::bit_cast<uint32_t>(score + 0.0F);
@@ -141,6 +149,16 @@ __device__ __forceinline__ uint32_t word_of(uint4 words, int index) {
 __device__ __forceinline__ float value_of(float4 values, int index) {
   if (index < 2) return index == 0 ? values.x : values.y;
   return index == 2 ? values.z : values.w;
+}
+
+// Writes a tensor-core tile's sums transposed, as [8][16] with its rows `stride` apart. A stride of
+// 4 more than a multiple of 16 spreads the lanes over all banks.
+__device__ __forceinline__ void store_transposed(float4 sums, float* to, int stride) {
+  float* own = to + 2 * place_in_quad() * stride + quad_index();
+  own[0] = sums.x;
+  own[stride] = sums.y;
+  own[8] = sums.z;
+  own[stride + 8] = sums.w;
 }
 
 __device__ __forceinline__ void store_staged(const Staged& staged, int64_t row, int head,

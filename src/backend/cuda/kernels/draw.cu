@@ -55,7 +55,7 @@ __device__ __forceinline__ int draw_token(const float* logits, int count, const 
   const float sharpness = kLog2E / draw.temperature;
   uint64_t lowest_key = 0;
   if (draw.top_k > 0 && draw.top_k < count) {
-    lowest_key = find_threshold(logits, count, draw.top_k, memory.select);
+    lowest_key = find_threshold(ScoreKeys{logits, count}, draw.top_k, memory.select);
   }
   const auto weight_of = [&](float logit, int index) {
     const float weight = exp2f((logit - peak) * sharpness);

@@ -84,14 +84,14 @@ __device__ __forceinline__ float multiply(const Weights& weights, const BlockRow
 }
 
 template <int kOutputs>
-__global__ void __launch_bounds__(kMostWarps* kLanes)
+__global__ void __launch_bounds__(kMostWarps* kLanes, kOutputs == 1 ? 2 : 1)
     float_product(const __grid_constant__ Product product) {
   const BlockRows block(product, kFloatRows);
   if (block.count() == 0) return;
   const int first_output = static_cast<int>(blockIdx.x) * kOutputs;
   const Weights& first = product.targets[0].weights;
-  for (int offset = thread_index() * 128; offset < first.row_bytes;
-       offset += thread_count() * 128) {
+  for (int offset = thread_index() * kLineBytes; offset < first.row_bytes;
+       offset += thread_count() * kLineBytes) {
     prefetch(stored_row(first, block.matrix(), first_output) + offset);
   }
   wait_for_earlier_kernels();

@@ -1,9 +1,8 @@
-// The indexer: one kernel scores every position, and another keeps the best.
+// Scores every position for the indexer.
 
 #include "backend/cuda/kernels/cache.cuh"
 #include "backend/cuda/kernels/forms.cuh"
 #include "backend/cuda/kernels/indexer.h"
-#include "backend/cuda/kernels/select.cuh"
 #include "base/float16.h"
 
 namespace tacit::cuda {
@@ -88,6 +87,7 @@ __global__ void __launch_bounds__(kScoreThreads, 3) score(const __grid_constant_
     return slots[std::min(first + lane_index(), length - 1)];
   };
   const bool idle = length <= job.top_k || block_first >= length;
+  if (idle && block_first > 0) return;
   int slot = idle ? 0 : own_slot(block_first + warp_index() * kLanes);
   wait_for_earlier_kernels();
   if (idle) return;
@@ -155,50 +155,6 @@ __global__ void __launch_bounds__(kScoreThreads)
   }
 }
 
-constexpr int kKeepThreads = 1024;
-
-// Each warp has a stretch of the positions. It counts those that it keeps, and then lists them.
-__global__ void __launch_bounds__(kKeepThreads) keep_best(const __grid_constant__ Indexing job) {
-  begin_kernel();
-  const int64_t row = blockIdx.x;
-  const int length = job.step[row].position + 1;
-  if (length <= job.top_k) return;
-  const float* scores = job.scores + row * job.longest;
-  SelectMemory& memory = *shared_as<SelectMemory>();
-  const uint64_t threshold = find_threshold(scores, length, job.top_k, memory);
-
-  const int stretch = (length + kKeepThreads - 1) / kKeepThreads * kLanes;
-  const int begin = warp_index() * stretch;
-  const int end = std::min(begin + stretch, length);
-  const auto is_kept = [&](int position) {
-    return position < end && key_of(scores[position], position) >= threshold;
-  };
-  int kept = 0;
-#pragma unroll 8
-  for (int position = begin + lane_index(); position < end; position += kLanes) {
-    kept += is_kept(position) ? 1 : 0;
-  }
-  int place = __shfl_sync(kWholeWarp, running_sum_block(kept, memory.exchange.data()).before, 0);
-
-  int32_t* chosen = job.slots + row * job.top_k;
-  constexpr int kBatch = 8;
-  for (int first = begin + lane_index(); first - lane_index() < end; first += kBatch * kLanes) {
-    std::array<bool, kBatch> keep;
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) keep[i] = is_kept(first + i * kLanes);
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const unsigned keepers = __ballot_sync(kWholeWarp, keep[i]);
-      if (keep[i])
-        chosen[place + __popc(keepers & ((1U << lane_index()) - 1))] = first + i * kLanes;
-      place += __popc(keepers);
-    }
-  }
-  __syncthreads();
-  const VisibleSlots slots(job.step[row]);
-  for (int i = thread_index(); i < job.top_k; i += kKeepThreads) chosen[i] = slots[chosen[i]];
-}
-
 }  // namespace
 
 int indexer_row_bytes(int heads) {
@@ -208,7 +164,7 @@ int indexer_row_bytes(int heads) {
 void choose_slots(Stream& stream, const Indexing& job) {
   const int rows_per_block = job.queries.is_float ? 1 : job.rows_per_block;
   const int row_blocks = (job.rows + rows_per_block - 1) / rows_per_block;
-  const int wanted = std::max(6 * stream.card().multiprocessors / row_blocks, 4);
+  const int wanted = std::max(3 * stream.card().multiprocessors / row_blocks, 4);
   const dim3 grid =
       blocks(std::min(wanted, (job.longest + kScoreThreads - 1) / kScoreThreads), row_blocks);
   if (job.queries.is_float) {
@@ -217,7 +173,7 @@ void choose_slots(Stream& stream, const Indexing& job) {
     stream.launch(job.keys.is_fp8() ? score<true> : score<false>,
                   {grid, kScoreThreads, rows_per_block * indexer_row_bytes(job.heads)}, job);
   }
-  stream.launch(keep_best, {blocks(job.rows), kKeepThreads, sizeof(SelectMemory)}, job);
+  keep_best_slots(stream, job);
 }
 
 }  // namespace tacit::cuda

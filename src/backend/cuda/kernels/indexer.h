@@ -29,4 +29,7 @@ int indexer_row_bytes(int heads);
 
 void choose_slots(Stream& stream, const Indexing& indexing);
 
+// Used by choose_slots(), once the scores are there.
+void keep_best_slots(Stream& stream, const Indexing& indexing);
+
 }  // namespace tacit::cuda

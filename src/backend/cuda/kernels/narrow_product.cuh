@@ -28,36 +28,30 @@ template <int kRowTiles>
 using InputRuns = std::array<const uint4*, kRowTiles>;
 
 template <class Tile, int kRowTiles>
-__device__ __forceinline__ void multiply_tile(Tile& tile, int index, int inputs,
-                                              const InputRuns<kRowTiles>& runs,
+__device__ __forceinline__ void multiply_tile(Tile& tile, InputRuns<kRowTiles>& runs,
                                               std::array<float4, kRowTiles>& sums) {
   constexpr int kChunks = tile_shape(Tile::kForm).chunks;
-  const int first_run = index * kChunks * 4 + place_in_quad();
   tile.prepare();
 #pragma unroll
   for (int chunk = 0; chunk < kChunks; ++chunk) {
-    const int run = first_run + 4 * chunk;
     const uint4 upper = tile.decode(chunk, 0);
     const uint4 lower = tile.decode(chunk, 1);
 #pragma unroll
     for (int rows = 0; rows < kRowTiles; ++rows) {
-      const bool present = runs[rows] != nullptr && run * kRunValues < inputs;
-      multiply_chunk(sums[rows], upper, lower, present ? runs[rows][run] : uint4{});
+      multiply_chunk(sums[rows], upper, lower, runs[rows][4 * chunk]);
     }
   }
+#pragma unroll
+  for (const uint4*& run : runs) run += 4 * kChunks;
 }
 
-// While the kernels before this one finish, the memory is idle, so it may as well fill the L2
-// cache.
+// Starts a tile on its way to the L2 cache.
 template <class Tile>
-__device__ __forceinline__ void prefetch_tiles(const Weights& weights, int matrix,
-                                               TileRange range) {
-  constexpr int kLineBytes = 128;
-  constexpr int kMostTiles = 4;
-  const std::byte* first = tile_at<Tile::kForm>(weights, matrix, range.strip, range.first);
-  const int bytes = std::min(range.end - range.first, +kMostTiles) * tile_shape(Tile::kForm).bytes;
-  for (int offset = lane_index() * kLineBytes; offset < bytes; offset += kLanes * kLineBytes) {
-    prefetch(first + offset);
+__device__ __forceinline__ void prefetch_tile(const Weights& weights, int matrix, int strip,
+                                              int tile) {
+  const int offset = lane_index() * kLineBytes;
+  if (offset < tile_shape(Tile::kForm).bytes) {
+    prefetch(tile_at<Tile::kForm>(weights, matrix, strip, tile) + offset);
   }
 }
 
@@ -65,42 +59,59 @@ template <class Tile, int kRowTiles>
 __device__ __forceinline__ void multiply_range(const Weights& weights, const BlockRows& block,
                                                TileRange range,
                                                std::array<float4, kRowTiles>& sums) {
+  // Tiles in registers, and further ones asked of the L2 cache. The memory is otherwise idle while
+  // the kernels before this one finish.
+  constexpr int kHeld = kRowTiles == 1 ? 2 : 1;
+  constexpr int kAhead = 4;
   const auto [strip, first, end] = range;
-  Tile even{};
-  Tile odd{};
-  even.load(weights, block.matrix(), strip, first);
-  if (first + 1 < end) odd.load(weights, block.matrix(), strip, first + 1);
-  prefetch_tiles<Tile>(weights, block.matrix(), {strip, first + 2, end});
+  std::array<Tile, kHeld> tiles{};
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) {
+    if (i == 0 || first + i < end) tiles[i].load(weights, block.matrix(), strip, first + i);
+  }
+#pragma unroll 1
+  for (int tile = first + kHeld; tile < std::min(first + kHeld + kAhead, +end); ++tile) {
+    prefetch_tile<Tile>(weights, block.matrix(), strip, tile);
+  }
   wait_for_earlier_kernels();
 
   InputRuns<kRowTiles> runs;
 #pragma unroll
   for (int rows = 0; rows < kRowTiles; ++rows) {
-    runs[rows] = reinterpret_cast<const uint4*>(block.input<uint16_t>(8 * rows + quad_index()));
+    runs[rows] = reinterpret_cast<const uint4*>(block.input<uint16_t>(8 * rows + quad_index())) +
+                 first * tile_shape(Tile::kForm).chunks * 4 + place_in_quad();
   }
-  for (int index = first; index < end; index += 2) {
-    multiply_tile<Tile, kRowTiles>(even, index, weights.inputs, runs, sums);
-    if (index + 2 < end) even.load(weights, block.matrix(), strip, index + 2);
-    if (index + 1 == end) break;
-    multiply_tile<Tile, kRowTiles>(odd, index + 1, weights.inputs, runs, sums);
-    if (index + 3 < end) odd.load(weights, block.matrix(), strip, index + 3);
+  for (int index = first; index < end; index += kHeld) {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (index + i == end) break;
+      const int next = index + i + kHeld;
+      if (kHeld == 1 && next + kAhead < end)
+        prefetch_tile<Tile>(weights, block.matrix(), strip, next + kAhead);
+      multiply_tile<Tile, kRowTiles>(tiles[i], runs, sums);
+      if (next < end) tiles[i].load(weights, block.matrix(), strip, next);
+    }
   }
 }
 
-// Adds up the tiles of `count` adjacent warps, in order.
+// The warps leave their sums in shared memory, as [warps][rows][kSumStride].
+inline constexpr int kSumStride = kStripRows + 4;
+
+// Adds up one result of `count` adjacent warps, in order.
 template <int kRowTiles>
-__device__ __forceinline__ float4 sum_warps(int first, int count, int rows) {
-  float4 total{};
-  for (int warp = first; warp < first + count; ++warp) {
-    const float4 part = shared_as<float4>()[(warp * kRowTiles + rows) * kLanes + lane_index()];
-    total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+__device__ __forceinline__ float sum_warps(int first, int count, int row, int output) {
+  const float* parts = shared_as<float>() + (first * 8 * kRowTiles + row) * kSumStride + output;
+  float total = 0;
+#pragma unroll
+  for (int warp = 0; warp < kNarrowWarps; ++warp) {
+    if (warp < count) total += parts[warp * 8 * kRowTiles * kSumStride];
   }
   return total;
 }
 
 // `Stored` is the tile that reads kStored weights, or void in a kernel that is given none.
 template <int kRowTiles, class Stored>
-__global__ void __launch_bounds__(kNarrowWarps* kLanes, 2)
+__global__ void __launch_bounds__(kNarrowWarps* kLanes, kRowTiles < 4 ? 2 : 1)
     narrow_product(const __grid_constant__ NarrowProduct arguments) {
   const Product& product = arguments.product;
   const int splits = arguments.splits;
@@ -135,18 +146,25 @@ __global__ void __launch_bounds__(kNarrowWarps* kLanes, 2)
 
 #pragma unroll
   for (int rows = 0; rows < kRowTiles; ++rows) {
-    shared_as<float4>()[(warp_index() * kRowTiles + rows) * kLanes + lane_index()] = sums[rows];
+    store_transposed(sums[rows],
+                     shared_as<float>() + (warp_index() * kRowTiles + rows) * 8 * kSumStride,
+                     kSumStride);
   }
   __syncthreads();
+
+  // The warps of a strip share out its results.
+  const Target& own = product.targets[target];
   const int leader = warp_index() - member;
-  for (int rows = member; rows < kRowTiles; rows += arguments.warps_per_strip()) {
-    const Target& own = product.targets[target];
-    float4 values = scale_tile(sum_warps<kRowTiles>(leader, splits, rows), block.factor(own));
+  const int output = lane_index() % kStripRows;
+#pragma unroll 1
+  for (int row = 2 * member + lane_index() / kStripRows; row < block.count();
+       row += 2 * arguments.warps_per_strip()) {
+    float value = sum_warps<kRowTiles>(leader, splits, row, output) * block.factor(own);
     if (product.gated) {
-      values = gate_tile(values, scale_tile(sum_warps<kRowTiles>(leader + splits, splits, rows),
-                                            block.factor(product.targets[1])));
+      value = gate_value(value, sum_warps<kRowTiles>(leader + splits, splits, row, output) *
+                                    block.factor(product.targets[1]));
     }
-    block.store_tile(own, 8 * rows, strip, values);
+    block.store(own, row, strip * kStripRows + output, value);
   }
 }
 
@@ -159,7 +177,7 @@ void launch_narrow(Stream& stream, const Product& product, int splits) {
   }
   stream.launch(narrow_product<kRowTiles, Stored>,
                 {product_blocks(product, (warps + kNarrowWarps - 1) / kNarrowWarps, 8 * kRowTiles),
-                 kNarrowWarps * kLanes, kNarrowWarps * kRowTiles * kPlaneBytes},
+                 kNarrowWarps * kLanes, kNarrowWarps * kRowTiles * 8 * kSumStride * 4},
                 arguments);
 }
 

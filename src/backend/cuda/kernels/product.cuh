@@ -8,7 +8,7 @@ namespace tacit::cuda {
 
 inline dim3 product_blocks(const Product& product, int64_t along_outputs, int block_rows) {
   const int row_blocks = (product.rows + block_rows - 1) / block_rows;
-  return blocks(along_outputs, product.groups != nullptr ? product.group_count : row_blocks,
+  return blocks(along_outputs, product.group_count > 0 ? product.group_count : row_blocks,
                 product.heads);
 }
 
@@ -19,7 +19,10 @@ class BlockRows {
   // first weights.
   __device__ __forceinline__ BlockRows(const Product& product, int block_rows) : product_(product) {
     allow_next_kernel();
-    if (product.groups != nullptr) {
+    if (product.experts != nullptr) {
+      wait_for_earlier_kernels();
+      find_group();
+    } else if (product.groups != nullptr) {
       wait_for_earlier_kernels();
       group_ = product.groups[blockIdx.y];
     } else {
@@ -31,13 +34,12 @@ class BlockRows {
   __device__ __forceinline__ int matrix() const { return group_.matrix; }
   __device__ __forceinline__ int count() const { return group_.count; }
 
-  // Null past the last row.
+  // Past the last row, the last row again. Its results there are never stored.
   template <class Value>
   __device__ __forceinline__ const Value* input(int index) const {
-    if (index >= count()) return nullptr;
     const Staged& in = product_.in;
     return static_cast<const Value*>(in.data) +
-           output_row(index) / product_.choices_per_input * in.stride +
+           output_row(std::min(index, count() - 1)) / product_.choices_per_input * in.stride +
            int64_t{head()} * in.head_stride;
   }
 
@@ -45,58 +47,55 @@ class BlockRows {
     return target.weights.factors != nullptr ? target.weights.factors[matrix()] : 1.0F;
   }
 
+  // `value` has had its factor. The thread with a gated row's last output also pads that row.
   __device__ __forceinline__ void store(const Target& target, int index, int output,
                                         float value) const {
-    if (index >= count()) return;
+    if (index >= count() || output >= target.weights.outputs) return;
     const int row = output_row(index);
-    if (output >= target.weights.outputs) {
-      if (product_.gated && output < target.staged.stride) {
-        store_staged(target.staged, row, 0, output, 0);
-      }
-      return;
-    }
     if (target.bias != nullptr) value += target.bias[output];
     if (target.out.data != nullptr) {
       float& out = static_cast<float*>(
           target.out.data)[row * target.out.stride + head() * target.out.head_stride + output];
       out = target.accumulate ? out + value : value;
     }
-    if (target.staged.data != nullptr) store_staged(target.staged, row, head(), output, value);
-  }
-
-  // Stores a tensor-core tile: a strip's results for the 8 rows from `first`.
-  __device__ __forceinline__ void store_tile(const Target& target, int first, int strip,
-                                             float4 values) const {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      store(target, first + 2 * place_in_quad() + i % 2,
-            strip * kStripRows + quad_index() + i / 2 * 8, value_of(values, i));
-    }
+    if (target.staged.data == nullptr) return;
+    store_staged(target.staged, row, head(), output, value);
+    if (!product_.gated || output + 1 < target.weights.outputs) return;
+#pragma unroll 1
+    while (++output < target.staged.head_stride) store_staged(target.staged, row, 0, output, 0);
   }
 
  private:
   static __device__ __forceinline__ int head() { return static_cast<int>(blockIdx.z); }
 
+  __device__ __forceinline__ void find_group() {
+    const auto expert_of = [&](int choice) {
+      return choice < product_.group_count ? product_.experts[choice] : -1;
+    };
+    const int own = static_cast<int>(blockIdx.y);
+    const int expert = expert_of(own);
+    const int early = expert_of(lane_index());
+    const int late = expert_of(kLanes + lane_index());
+    members_ = __ballot_sync(kWholeWarp, early == expert) |
+               uint64_t{__ballot_sync(kWholeWarp, late == expert)} << kLanes;
+    const bool starts =
+        expert >= 0 && expert < product_.expert_end && nth_set_bit(members_, 0) == own;
+    group_ = {expert, 0, starts ? __popcll(members_) : 0};
+  }
+
   __device__ __forceinline__ int output_row(int index) const {
+    if (product_.experts != nullptr) return nth_set_bit(members_, index);
     const int place = group_.first + index;
     return product_.groups != nullptr ? product_.choices[place] : place;
   }
 
   const Product& product_;
   ExpertGroup group_;
+  uint64_t members_ = 0;  // of a group of unsorted choices
 };
 
 __device__ __forceinline__ float gate_value(float gate, float up) {
   return gate / (1 + expf(-gate)) * up;
-}
-
-__device__ __forceinline__ float4 gate_tile(float4 gate, float4 up) {
-  return {gate_value(gate.x, up.x), gate_value(gate.y, up.y), gate_value(gate.z, up.z),
-          gate_value(gate.w, up.w)};
-}
-
-__device__ __forceinline__ float4 scale_tile(float4 values, float factor) {
-  return {values.x * factor, values.y * factor, values.z * factor, values.w * factor};
 }
 
 }  // namespace tacit::cuda

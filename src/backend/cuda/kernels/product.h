@@ -30,6 +30,7 @@ struct Target {
 // - by expert, where each choice is an output row, and uses the matrix that its group names.
 struct Product {
   static constexpr int kMostTargets = 4;
+  static constexpr int kMostUnsortedChoices = 64;
 
   Staged in;
   std::array<Target, kMostTargets> targets;
@@ -38,8 +39,12 @@ struct Product {
   int32_t rows = 0;
   int32_t heads = 1;
 
+  // By expert, there are `group_count` groups. Up to kMostUnsortedChoices choices of at most 8 rows
+  // need no sorting: given their `experts`, a block finds the group that its own choice starts.
   const ExpertGroup* groups = nullptr;
   const int32_t* choices = nullptr;
+  const int32_t* experts = nullptr;
+  int32_t expert_end = 0;  // the choices of later experts are left out
   int32_t group_count = 0;
   int32_t choices_per_input = 1;
 };

@@ -16,8 +16,8 @@ __device__ __forceinline__ std::byte* shared_memory() {
 }
 
 // From sm_90 on, a kernel may start once every block of the one before has allowed it. Until it has
-// waited, it may read only what no step writes, and may write nothing. Every block must wait, since
-// the kernel after it relies on that.
+// waited, it may read only what no kernel of a step writes, and may write nothing. At least one
+// block must wait, so that a kernel never ends before those before it.
 __device__ __forceinline__ void allow_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -50,7 +50,7 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Starts copying 16 aligned bytes to shared memory, or zeros if not `present`.
+// Starts copying 16 aligned bytes to shared memory, or zeros, reading nothing, if not `present`.
 __device__ __forceinline__ void start_copy(void* shared, const void* global, bool present) {
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(global),

@@ -227,7 +227,7 @@ __device__ __forceinline__ void execute(const RowInstruction& op, const StepRow*
 
 // A norm's weights would otherwise come from memory while the whole card waits for them.
 __device__ __forceinline__ void prefetch_weights(const RowInstruction& op) {
-  constexpr int kLineValues = 32;
+  constexpr int kLineValues = kLineBytes / 4;
   if (op.kind != RowInstruction::Kind::kRmsNorm) return;
   for (int i = thread_index() * kLineValues; i < op.part_stride;
        i += thread_count() * kLineValues) {

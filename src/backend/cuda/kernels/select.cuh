@@ -38,9 +38,21 @@ __device__ __forceinline__ void for_each_score(const float* scores, int count, c
   }
 }
 
-// Returns a key that exactly `wanted` of the scores' keys reach, for 0 < wanted <= count. It fixes
+// A source of keys calls body(key) for each, shared among the block's threads.
+struct ScoreKeys {
+  template <class Body>
+  __device__ __forceinline__ void for_each(const Body& body) const {
+    for_each_score(scores, count, [&](float score, int index) { body(key_of(score, index)); });
+  }
+
+  const float* scores;
+  int count;
+};
+
+// Returns a key that exactly `wanted` of the keys reach: at least one, and at most all. It fixes
 // the key's digits from the top, and stops as soon as all that share them are wanted.
-__device__ __forceinline__ uint64_t find_threshold(const float* scores, int count, int wanted,
+template <class Keys>
+__device__ __forceinline__ uint64_t find_threshold(const Keys& keys, int wanted,
                                                    SelectMemory& memory) {
   constexpr int kBins = SelectMemory::kBins;
   const int bins_each = kBins / thread_count();
@@ -51,8 +63,7 @@ __device__ __forceinline__ uint64_t find_threshold(const float* scores, int coun
        shift = std::max(shift - SelectMemory::kDigitBits, 0)) {
     for (int i = 0; i < bins_each; ++i) memory.counts[highest_bin - i] = 0;
     __syncthreads();
-    for_each_score(scores, count, [&](float score, int index) {
-      const uint64_t key = key_of(score, index);
+    keys.for_each([&](uint64_t key) {
       if ((key & fixed) == threshold) atomicAdd(&memory.counts[key >> shift & (kBins - 1)], 1);
     });
     __syncthreads();

@@ -7,8 +7,10 @@ namespace tacit::cuda {
 // Kernels read activations in runs of this many values.
 inline constexpr int kRunValues = 8;
 
-// Activations as a kernel wants them: [rows][heads][values], in BF16 or float32. In BF16 every head
-// starts on 16 bytes and is padded with zeros to a whole run.
+// A BF16 input of a product is padded with zeros to a multiple of this, the widest tile.
+inline constexpr int kInputMultiple = 256;
+
+// Activations as a kernel wants them: [rows][heads][values], in BF16 or float32.
 struct Staged {
   void* data = nullptr;
   int64_t stride = 0;  // in values, from one row to the next

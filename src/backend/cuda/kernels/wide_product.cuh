@@ -12,19 +12,18 @@ namespace tacit::cuda {
 inline constexpr int kWideThreads = kWideStrips / 2 * kLanes;
 
 // Two stages of the block's inputs, each a few chunks wide: one is read while the other fills.
-template <int kChunks>
+template <int kChunks, int kRows>
 class InputStages {
  public:
   // The odd 64 bytes put the two rows that a quarter of a warp reads on different banks.
   static constexpr int kRowRuns = 4 * kChunks + 4;
-  static constexpr int kBytes = 2 * kWideRows * kRowRuns * 16;
+  static constexpr int kBytes = 2 * kRows * kRowRuns * 16;
 
-  __device__ __forceinline__ InputStages(const BlockRows& block, const Product& product)
-      : any_(static_cast<const uint4*>(product.in.data)),
-        inputs_(product.targets[0].weights.inputs) {
+  __device__ __forceinline__ InputStages(const BlockRows& block, int count) : count_(count) {
 #pragma unroll
     for (int i = 0; i < kRowsEach; ++i) {
-      rows_[i] = reinterpret_cast<const uint4*>(block.input<uint16_t>(copied_row(i)));
+      rows_[i] = reinterpret_cast<const uint4*>(block.input<uint16_t>(copied_row(i))) +
+                 thread_index() % kCopiers;
     }
     fill(0);
   }
@@ -33,20 +32,20 @@ class InputStages {
   __device__ __forceinline__ const uint4* advance(int stage) const {
     wait_for_copies<0>();
     __syncthreads();
-    fill(stage + 1);
+    if (stage + 1 < count_) fill(stage + 1);
     return row_of(stage, quad_index()) + place_in_quad();
   }
 
  private:
   static constexpr int kCopiers = 8;  // threads that copy one row
-  static constexpr int kRowsEach = kWideRows * kCopiers / kWideThreads;
+  static constexpr int kRowsEach = kRows * kCopiers / kWideThreads;
 
   static __device__ __forceinline__ int copied_row(int i) {
     return thread_index() / kCopiers + i * (kWideThreads / kCopiers);
   }
 
   static __device__ __forceinline__ uint4* row_of(int stage, int row) {
-    return shared_as<uint4>() + (stage % 2 * kWideRows + row) * kRowRuns;
+    return shared_as<uint4>() + (stage % 2 * kRows + row) * kRowRuns;
   }
 
   __device__ __forceinline__ void fill(int stage) const {
@@ -54,43 +53,44 @@ class InputStages {
     for (int i = 0; i < kRowsEach; ++i) {
 #pragma unroll
       for (int pass = 0; pass < 4 * kChunks / kCopiers; ++pass) {
-        const int place = pass * kCopiers + thread_index() % kCopiers;
-        const int run = stage * 4 * kChunks + place;
-        const bool present = rows_[i] != nullptr && run * kRunValues < inputs_;
-        start_copy(row_of(stage, copied_row(i)) + place, present ? rows_[i] + run : any_, present);
+        start_copy(row_of(stage, copied_row(i)) + thread_index() % kCopiers + pass * kCopiers,
+                   rows_[i] + stage * 4 * kChunks + pass * kCopiers, true);
       }
     }
     commit_copies();
   }
 
   std::array<const uint4*, kRowsEach> rows_;
-  const uint4* any_;
-  int inputs_;
+  int count_;
 };
 
 template <class Tile>
 inline constexpr int kStageChunks = std::min(tile_shape(Tile::kForm).chunks, 4);
 
-using WideSums = std::array<std::array<float4, kWideRows / 8>, 2>;
+// A block's sums pass through shared memory as [rows][kWideSumStride], a warp's two strips
+// together.
+inline constexpr int kWideSumStride = kWideStrips * kStripRows + 4;
 
 template <class Tile, int kRowTiles>
-__device__ __forceinline__ void multiply_strips(const Product& product, const BlockRows& block,
-                                                std::array<int, 2> strips, WideSums& sums) {
+__device__ __forceinline__ void multiply_strips(const Product& product, const BlockRows& block) {
   constexpr int kChunks = tile_shape(Tile::kForm).chunks;
-  using Stages = InputStages<kStageChunks<Tile>>;
+  using Stages = InputStages<kStageChunks<Tile>, 8 * kRowTiles>;
+  const int pair = static_cast<int>(blockIdx.x) * (kWideStrips / 2) + warp_index();
   const int tile_count = product.targets[0].weights.tiles();
   std::array<Tile, 2> next;
   const auto load = [&](int index) {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       const Weights& weights = product.targets[product.gated ? side : 0].weights;
-      next[side].load(weights, block.matrix(), std::min(strips[side], weights.strips() - 1), index);
+      const int strip = product.gated ? pair : 2 * pair + side;
+      next[side].load(weights, block.matrix(), std::min(strip, weights.strips() - 1), index);
     }
   };
   load(0);
   wait_for_earlier_kernels();
 
-  const Stages stages(block, product);
+  const Stages stages(block, tile_count * kChunks / kStageChunks<Tile>);
+  std::array<std::array<float4, kRowTiles>, 2> sums{};
   for (int index = 0; index < tile_count; ++index) {
     std::array<Tile, 2> tiles = next;
     tiles[0].prepare();
@@ -113,7 +113,16 @@ __device__ __forceinline__ void multiply_strips(const Product& product, const Bl
       }
     }
   }
-  wait_for_copies<0>();
+
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < 2 * kRowTiles; ++i) {
+    store_transposed(
+        sums[i % 2][i / 2],
+        shared_as<float>() + i / 2 * 8 * kWideSumStride + (2 * warp_index() + i % 2) * kStripRows,
+        kWideSumStride);
+  }
+  __syncthreads();
 }
 
 template <class Tile>
@@ -121,36 +130,38 @@ __global__ void __launch_bounds__(kWideThreads, 2)
     wide_product(const __grid_constant__ Product product) {
   const BlockRows block(product, kWideRows);
   if (block.count() == 0) return;
-  const int pair = static_cast<int>(blockIdx.x) * (kWideStrips / 2) + warp_index();
-  const std::array strips{product.gated ? pair : 2 * pair, product.gated ? pair : 2 * pair + 1};
-
   // An expert's last group is often small.
-  WideSums sums{};
   if (block.count() <= kWideRows / 2) {
-    multiply_strips<Tile, kWideRows / 16>(product, block, strips, sums);
+    multiply_strips<Tile, kWideRows / 16>(product, block);
   } else {
-    multiply_strips<Tile, kWideRows / 8>(product, block, strips, sums);
+    multiply_strips<Tile, kWideRows / 8>(product, block);
   }
 
   const Target& target = product.targets[0];
-  const float first_factor = block.factor(target);
-  const float second_factor = block.factor(product.targets[product.gated ? 1 : 0]);
-#pragma unroll
-  for (int rows = 0; rows < kWideRows / 8; ++rows) {
-    const float4 first = scale_tile(sums[0][rows], first_factor);
-    const float4 second = scale_tile(sums[1][rows], second_factor);
-    block.store_tile(target, 8 * rows, strips[0], product.gated ? gate_tile(first, second) : first);
-    if (!product.gated) block.store_tile(target, 8 * rows, strips[1], second);
+  const int outputs = product.gated ? kWideThreads / 2 : kWideThreads;
+  const int output = thread_index() % outputs;
+  const float* sums =
+      shared_as<float>() + output + (product.gated ? output / kStripRows * kStripRows : 0);
+  const float factor = block.factor(target);
+  const float up_factor = block.factor(product.targets[1]);
+#pragma unroll 4
+  for (int row = thread_index() / outputs; row < block.count(); row += kWideThreads / outputs) {
+    float value = sums[row * kWideSumStride] * factor;
+    if (product.gated)
+      value = gate_value(value, sums[row * kWideSumStride + kStripRows] * up_factor);
+    block.store(target, row, static_cast<int>(blockIdx.x) * outputs + output, value);
   }
 }
 
 template <class Tile>
 void launch_wide(Stream& stream, const Product& product) {
   const int strips = product.targets[0].weights.strips() * (product.gated ? 2 : 1);
-  stream.launch(wide_product<Tile>,
-                {product_blocks(product, (strips + kWideStrips - 1) / kWideStrips, kWideRows),
-                 kWideThreads, InputStages<kStageChunks<Tile>>::kBytes},
-                product);
+  stream.launch(
+      wide_product<Tile>,
+      {product_blocks(product, (strips + kWideStrips - 1) / kWideStrips, kWideRows), kWideThreads,
+       std::max(+InputStages<kStageChunks<Tile>, kWideRows>::kBytes,
+                kWideRows * kWideSumStride * 4)},
+      product);
 }
 
 void multiply_wide_stored(Stream& stream, const Product& product);
