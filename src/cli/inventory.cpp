@@ -15,6 +15,7 @@
 #include "base/files.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/gguf_shards.h"
+#include "checkpoint/stored_tensor.h"
 #include "models/runner.h"
 
 namespace tacit {
@@ -28,27 +29,20 @@ constexpr int64_t kMaxMissingVector = 1 << 15;
 
 // A part of a name, in GGUF or in transformers, and the role that it marks. The first match wins.
 constexpr auto kRoles = std::to_array<std::pair<std::string_view, const char*>>({
-    {"indexer", "indexer"},
-    {"norm", "norms"},
-    {"token_embd", "embedding"},
-    {"embed_tokens", "embedding"},
-    {"attn", "attention"},
-    {"rope_freqs", "attention"},
-    {"_shexp", "shared experts"},
-    {"shared_expert", "shared experts"},
-    {"_exps", "routed experts"},
-    {".experts.", "routed experts"},
-    {"ffn_gate_inp", "router"},
-    {"exp_probs_b", "router"},
-    {"mlp.gate.", "router"},
-    {"ffn_", "dense feed-forward"},
-    {"mlp.", "dense feed-forward"},
-    {"output", "output"},
+    {"vision_tower", "vision"},     {"mm_projector", "vision"},
+    {"indexer", "indexer"},         {"norm", "norms"},
+    {"token_embd", "embedding"},    {"embed_tokens", "embedding"},
+    {"attn", "attention"},          {"rope_freqs", "attention"},
+    {"_shexp", "shared experts"},   {"shared_expert", "shared experts"},
+    {"_exps", "routed experts"},    {".experts.", "routed experts"},
+    {"ffn_gate_inp", "router"},     {"exp_probs_b", "router"},
+    {"mlp.gate.", "router"},        {"ffn_", "dense feed-forward"},
+    {"mlp.", "dense feed-forward"}, {"output", "output"},
     {"lm_head", "output"},
 });
 
 std::string role_of(std::string_view name, int64_t layers) {
-  for (const std::string_view prefix : {"blk.", "model.layers."}) {
+  for (const std::string_view prefix : {"blk.", "model.layers.", "language_model.model.layers."}) {
     if (!name.starts_with(prefix)) continue;
     int64_t layer = 0;
     std::from_chars(name.data() + prefix.size(), name.data() + name.size(), layer);
@@ -70,29 +64,28 @@ struct Packing {
 constexpr std::array kPackings = {Packing{"F8_E4M3", "FP8", 1}, Packing{"U8", "NVFP4", 2},
                                   Packing{"I32", "INT4", 8}};
 
-std::string_view stored_type(const Tensor& tensor) {
-  return tensor.foreign_type.empty() ? block_layout(tensor.type).name : tensor.foreign_type;
-}
-
-// The matrix whose scales `tensor` holds, or else `tensor` itself.
-const Tensor& owner_of(const Tensor& tensor, const TensorTable& tensors) {
+// The matrix whose scales `tensor` holds, if it holds any.
+const Tensor* scaled_matrix(const Tensor& tensor, const TensorTable& tensors) {
+  if (tensor.name.ends_with("bias")) return nullptr;
   const std::string module = tensor.name.substr(0, tensor.name.rfind('.') + 1);
-  if (tensor.name.ends_with(".bias") || tensor.name.ends_with("_bias")) return tensor;
   for (const char* leaf : {"weight", "weight_packed"}) {
-    if (tensors.has(module + leaf)) return tensors.get(module + leaf);
+    const std::string name = module + leaf;
+    if (name != tensor.name && tensors.has(name)) return &tensors.get(name);
   }
-  return tensor;
+  return nullptr;
 }
 
 void count_tensor(const Tensor& tensor, const TensorTable& tensors, Inventory& inventory) {
-  const Tensor& owner = owner_of(tensor, tensors);
-  Packing packing{.name = stored_type(owner)};
+  const Tensor* matrix = scaled_matrix(tensor, tensors);
+  const std::string_view type = type_name(matrix != nullptr ? *matrix : tensor);
+  Packing packing{.name = type};
   for (const Packing& known : kPackings) {
-    if (inventory.format != "GGUF" && known.stored_type == stored_type(owner)) packing = known;
+    if (inventory.format != "GGUF" && known.stored_type == type) packing = known;
   }
-  // A type that is not known has no size either, so nothing vouches for its shape.
-  int64_t weights = &owner == &tensor && !tensor.data.empty() ? packing.weights_per_element : 0;
+  int64_t weights = matrix == nullptr ? packing.weights_per_element : 0;
   for (const int64_t extent : tensor.shape) weights *= extent;
+  // Nothing vouches for the shape of a type that is not known.
+  if (weights > 8 * std::ssize(tensor.data)) weights = 0;
   for (TensorTotals* totals : {&inventory.total, &inventory.by_type[std::string(packing.name)],
                                &inventory.by_role[role_of(tensor.name, inventory.config.layers)]}) {
     ++totals->tensors;

@@ -4,6 +4,7 @@
 
 #include <fstream>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/error.h"
@@ -245,6 +246,22 @@ TEST(Inventory, GivesBothFormatsOfAModelTheSameRoles) {
   }
   EXPECT_THAT(gguf.unused, IsEmpty());
   EXPECT_THAT(safetensors.unused, IsEmpty());
+}
+
+TEST(Inventory, CountsScalesWithTheirMatrix) {
+  const std::tuple<const char*, const char*, double> cases[] = {
+      {"deepseek3-fp8", "FP8", 8}, {"deepseek32-nvfp4", "NVFP4", 4.5}, {"kimi-int4", "INT4", 4.5}};
+  for (const auto& [model, type, least_bits] : cases) {
+    const Inventory inventory = take_inventory(data_path("models") / model / "hf");
+    const ModelConfig& config = inventory.config;
+    const ExpertsConfig& experts = *config.experts;
+    const int64_t matrices = (config.layers - experts.leading_dense_layers) * 3 * experts.count;
+    EXPECT_EQ(inventory.by_role.at("routed experts").weights,
+              matrices * experts.width * config.hidden);
+    EXPECT_GE(inventory.by_type.at(type).bits_per_weight(), least_bits);
+    EXPECT_LT(inventory.by_type.at(type).bits_per_weight(), least_bits + 0.25);
+    EXPECT_THAT(inventory.missing, IsEmpty());
+  }
 }
 
 }  // namespace
