@@ -56,6 +56,7 @@ bool CharSet::contains(int32_t code) const {
 
 CharSet CharSet::complement() const {
   std::vector<CodeRange> gaps;
+  gaps.reserve(ranges_.size() + 1);
   int32_t next = 0;
   for (const auto [low, high] : ranges_) gaps.push_back({std::exchange(next, high + 1), low - 1});
   gaps.push_back({next, kLastCodePoint});

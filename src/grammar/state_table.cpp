@@ -153,6 +153,7 @@ StateId StateTable::close(Budget& budget) {
 // is. Rules that wait for one another share the last list.
 void StateTable::intern_callers(Budget& budget) {
   std::vector<NodeId> rules;
+  rules.reserve(callers_.size());
   for (const Caller& caller : callers_) rules.push_back(caller.called);
   sort_distinct(rules);
   std::vector<int32_t> lists(rules.size(), kCallersHere);

@@ -15,12 +15,6 @@ using G = GrammarSpec;
 using Json = nlohmann::ordered_json;
 using Texts = std::vector<std::string>;
 
-void expect_language(const G& spec, const Texts& allowed, const Texts& forbidden) {
-  const auto grammar = compile(spec);
-  for (const std::string& text : allowed) EXPECT_TRUE(allows(grammar, text)) << text;
-  for (const std::string& text : forbidden) EXPECT_FALSE(allows(grammar, text)) << text;
-}
-
 void expect_values(std::string_view schema, const Texts& allowed, const Texts& forbidden) {
   SCOPED_TRACE(schema);
   expect_language(G::json_schema(Json::parse(schema)), allowed, forbidden);

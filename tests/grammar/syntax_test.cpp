@@ -14,13 +14,6 @@ namespace {
 
 using G = GrammarSpec;
 
-void expect_language(const G& spec, const std::vector<std::string>& allowed,
-                     const std::vector<std::string>& forbidden) {
-  const auto grammar = compile(spec);
-  for (const std::string& text : allowed) EXPECT_TRUE(allows(grammar, text)) << text;
-  for (const std::string& text : forbidden) EXPECT_FALSE(allows(grammar, text)) << text;
-}
-
 auto compiling(G spec) {
   return [spec = std::move(spec)] { compile(spec); };
 }

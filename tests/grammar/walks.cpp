@@ -103,6 +103,13 @@ bool allows(const std::shared_ptr<const Grammar>& grammar, std::string_view text
   return verdict;
 }
 
+void expect_language(const GrammarSpec& spec, const std::vector<std::string>& allowed,
+                     const std::vector<std::string>& forbidden) {
+  const auto grammar = compile(spec);
+  for (const std::string& text : allowed) EXPECT_TRUE(allows(grammar, text)) << text;
+  for (const std::string& text : forbidden) EXPECT_FALSE(allows(grammar, text)) << text;
+}
+
 std::optional<std::string> random_reply(const std::shared_ptr<const Grammar>& grammar,
                                         std::mt19937& random) {
   const Tokenizer& tokenizer = walk_tokenizer();

@@ -19,8 +19,9 @@ std::string date_pattern() {
 
 std::string duration_pattern() {
   const std::string time = "T(#H(#M(#S)?)?|#M(#S)?|#S)";
+  const std::string outline = "P((#Y(#M(#D)?)?|#M(#D)?|#D)(" + time + ")?|" + time + "|#W)";
   std::string pattern;
-  for (const char symbol : "P((#Y(#M(#D)?)?|#M(#D)?|#D)(" + time + ")?|" + time + "|#W)") {
+  for (const char symbol : outline) {
     pattern += symbol == '#' ? std::string(R"(\d{1,9})") : std::string(1, symbol);
   }
   return pattern;
@@ -40,7 +41,7 @@ std::string ipv6_pattern() {
 }
 
 std::optional<std::string> pattern_of(std::string_view name) {
-  const std::string time =
+  std::string time =
       R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
   const std::string label = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,29}[a-zA-Z0-9])?";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
@@ -48,8 +49,8 @@ std::optional<std::string> pattern_of(std::string_view name) {
   const std::string path = "(/" + in_segment + "*)*";
   const std::string tail = fmt::format(R"((\?({0}|[/?])*)?(#({0}|[/?])*)?)", in_segment);
   const std::string web = R"(://[\w~-]+(\.[\w~-]+)*(:\d{1,4})?)" + path;
-  const std::string uri = "[a-zA-Z][a-zA-Z0-9+.-]*(" + web + "|:(//)?/" + in_segment + "+" + path +
-                          "|:" + in_segment + "+" + path + ")" + tail;
+  std::string uri = "[a-zA-Z][a-zA-Z0-9+.-]*(" + web + "|:(//)?/" + in_segment + "+" + path +
+                    "|:" + in_segment + "+" + path + ")" + tail;
 
   if (name == "date") return date_pattern();
   if (name == "time") return time;
@@ -83,7 +84,7 @@ std::optional<Dfa> numbers_of_format(std::string_view name, Budget& budget) {
   const bool is_unsigned = name.starts_with('u');
   if (is_unsigned) name.remove_prefix(1);
   for (const int bits : {8, 16, 32, 64}) {
-    if (name != fmt::format("int{}", bits) && !(name == "int" && bits == 64)) continue;
+    if (name != fmt::format("int{}", bits) && (name != "int" || bits != 64)) continue;
     const uint64_t max = UINT64_MAX >> (64 - bits + (is_unsigned ? 0 : 1));
     const Decimal low(is_unsigned ? "0" : fmt::format("-{}", max + 1));
     const Decimal high(std::to_string(max));

@@ -99,6 +99,7 @@ class Difference {
   void find_in_members() {
     Shape named = copy_of(removed_, schemas_.budget());
     std::vector<Member> kept_names;
+    kept_names.reserve(kept_.members.size());
     for (const Member& member : kept_.members) kept_names.push_back({member.name});
     add_members(named, kept_names, schemas_);
     std::vector<std::string> names;

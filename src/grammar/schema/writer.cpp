@@ -244,6 +244,7 @@ std::optional<NodeId> SchemaWriter::other_members_rule(const Shape& object,
   const bool needed = std::cmp_greater(object.size.min, object.members.size());
   if (object.lists_members && !object.invites_others && !needed) return std::nullopt;
   std::vector<std::string> names;
+  names.reserve(object.members.size());
   for (const Member& member : object.members) names.push_back(member.name);
   const Texts named = std::make_shared<Dfa>(Dfa::of_texts(names, budget_));
 
