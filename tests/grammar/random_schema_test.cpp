@@ -137,7 +137,7 @@ class Generator {
     return result;
   }
 
-  // Each has "type", and "properties" comes with "additionalProperties", so that every valid value
+  // Each has "type", and names come with "additionalProperties", so that every valid value
   // is one that may be written.
   Json schema(int depth, bool may_recur = false) {
     if (below(10) == 0) return below(3) > 0;
@@ -167,7 +167,10 @@ class Generator {
     if (kind == 2 || kind == 3) to[size] = below(3);
     if (kind == 4) to["multipleOf"] = pick({0.25, 1.5, 2, 3});
     if (kind == 5) to["pattern"] = pick({"^a", "b$", "ab"});
-    if (kind == 6) to["required"] = {name()};
+    if (kind == 6) {
+      to["required"] = {name()};
+      to.emplace("additionalProperties", true);
+    }
     if (kind == 7) to["enum"] = Json::array({value(2), value(1), value(0), value(0)});
     if (kind == 8 && below(2) == 0) to["const"] = value(1);
     if (kind == 8 && below(2) == 0) to["dependentRequired"]["a"] = {"b"};

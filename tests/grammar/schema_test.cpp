@@ -37,8 +37,10 @@ TEST(Schema, AnyObjectIsJsonInAnyUsualLayout) {
 TEST(Schema, WritesWhatTheAuthorExpects) {
   expect_values(R"({"properties": {"b": {}, "a": {}}})", {"{}", R"({"b":1,"a":2})", R"({"a":2})"},
                 {R"({"a":2,"b":1})", R"({"c":1})", "5"});
-  expect_values(R"({"type": "object", "required": ["n"]})", {R"({"n":1})", R"({"n":1,"m":2})"},
-                {"{}", R"({"n":1,"n":2})", R"({"n":1,"\u006e":2})"});
+  expect_values(R"({"type": "object", "required": ["n"]})", {R"({"n":1})"},
+                {"{}", R"({"n":1,"m":2})"});
+  expect_values(R"({"required": ["n"], "additionalProperties": true})", {R"({"n":1,"m":2})"},
+                {R"({"n":1,"n":2})", R"({"n":1,"\u006e":2})"});
   expect_values(R"({"anyOf": [{}, {"type": "null"}]})", {"null", "[1]"}, {});
   expect_values(R"({"type": "integer", "x-note": 1, "default": 2})", {"0", "-18446744073709551615"},
                 {"1.0", "-0", "1e2", "100000000000000000000"});

@@ -191,6 +191,7 @@ class Reader {
     if (const std::optional<Place> required = find("required")) {
       const Shapes narrowed = intersect({object}, {object_with(*required)}, document_);
       if (!narrowed.empty()) object = narrowed[0];
+      object.lists_members |= !object.members.empty();
     }
   }
 

@@ -51,7 +51,7 @@ struct Shape {
   bool declared = false;        // "type" names it
   bool unexpected = false;      // there are keywords for another type, and none for this
   bool listed = false;          // it is from "enum" or "const"
-  bool lists_members = false;   // there is "properties"
+  bool lists_members = false;   // "properties" or "required" names them
   bool invites_others = false;  // a keyword describes other members
 };
 
