@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <iostream>
 #include <numeric>
 
 #include "backend/harness.h"
@@ -109,8 +110,8 @@ TEST(Counts, OnlyALongPrefillStreamsExpertsThroughTheCard) {
 }
 
 TEST(Counts, AGlm5LayerTakesFewLaunchesAndReadsItsWeightsOnce) {
-  constexpr int64_t kMostLaunches = 40;
-  constexpr int32_t kPosition = 2100;  // past the indexer's top-k
+  constexpr int64_t kMostLaunches = 26;  // with the embedding and the output
+  constexpr int32_t kPosition = 2100;    // past the indexer's top-k
   constexpr int32_t kPages = kPosition / kPageSlots + 1;
   const RandomModel model(glm5_config(1, 10, 256));
   ModelRunner runner(model, create_tested_backend(kOnCard), {1, 1});
@@ -124,6 +125,8 @@ TEST(Counts, AGlm5LayerTakesFewLaunchesAndReadsItsWeightsOnce) {
     bytes += kernel.weight_bytes;
     listing += "\n" + kernel.name + ": " + std::to_string(kernel.weight_bytes) + " bytes";
   }
+  std::cout << kernels.size() << " launches read " << bytes << " bytes, for "
+            << model.active_quantised_bytes() << " of active weights\n";
   EXPECT_LE(std::ssize(kernels), kMostLaunches) << listing;
   EXPECT_GE(bytes, model.active_quantised_bytes()) << listing;
   EXPECT_LE(bytes, 1.1 * model.active_quantised_bytes()) << listing;
@@ -150,6 +153,7 @@ TEST(Counts, AttentionFillsTheCardAtEightHeadsAndALongContext) {
   for (const KernelRun& kernel : take_activity().kernels) {
     if (kernel.weight_bytes == 0) blocks = std::max(blocks, kernel.multiplying_blocks);
   }
+  std::cout << blocks << " blocks attend\n";
   EXPECT_GE(blocks, emulator::kSm120.multiprocessors);
 }
 

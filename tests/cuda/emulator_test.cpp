@@ -36,7 +36,7 @@ __global__ void add_one(const Data data) {
 }
 
 class Emulator : public ::testing::Test {
- protected:
+ public:
   Emulator() {
     std::iota(counting_.begin(), counting_.end(), 0.F);
     cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking);
@@ -150,7 +150,8 @@ TEST_F(Emulator, MultipliesTilesLoadedFromSharedMemory) {
   };
   std::vector<float> expected(kValues, 1);
   for (int i = 0; i < kValues; ++i) {
-    for (int k = 0; k < 16; ++k) expected[i] += (i / 16 * 16 + k) * (k * 16 + i % 16);
+    const int row = i - i % 16;
+    for (int k = 0; k < 16; ++k) expected[i] += (row + k) * (k * 16 + i % 16);
   }
   EXPECT_EQ(run(square, false, 32), expected);
 }

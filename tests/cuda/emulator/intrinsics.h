@@ -47,6 +47,7 @@ T combine_lanes(Collective collective, unsigned mask, T value, Site site) {
 
 }  // namespace tacit::emulator
 
+// NOLINTBEGIN(readability-identifier-naming)
 #define TACIT_SITE tacit::emulator::Site site = tacit::emulator::Site::current()
 
 inline void __syncthreads(TACIT_SITE) {
@@ -132,7 +133,6 @@ inline void sincospif(float half_turns, float* sine, float* cosine) {
 
 // One thread runs at a time, so plain accesses are atomic and in order.
 
-// NOLINTBEGIN(readability-identifier-naming)
 template <class T>
 T atomicAdd(T* address, std::type_identity_t<T> value) {
   const T old = *address;
@@ -146,7 +146,6 @@ T atomicMax(T* address, std::type_identity_t<T> value) {
   *address = old < value ? value : old;
   return old;
 }
-// NOLINTEND(readability-identifier-naming)
 
 inline void __threadfence() {}
 
@@ -154,3 +153,4 @@ template <class T>
 T __ldcg(const T* address) {
   return *address;
 }
+// NOLINTEND(readability-identifier-naming)

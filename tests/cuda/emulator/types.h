@@ -2,6 +2,7 @@
 
 // CUDA's vector types, with their alignment.
 
+// NOLINTBEGIN(readability-identifier-naming)
 struct alignas(8) uint2 {
   unsigned x, y;
 };
@@ -10,12 +11,6 @@ struct uint3 {
 };
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
-};
-struct alignas(8) int2 {
-  int x, y;
-};
-struct alignas(16) int4 {
-  int x, y, z, w;
 };
 struct alignas(8) float2 {
   float x, y;
@@ -31,3 +26,4 @@ struct dim3 {
 
   unsigned x, y, z;
 };
+// NOLINTEND(readability-identifier-naming)
