@@ -55,7 +55,7 @@ class Emulator : public ::testing::Test {
 
   void reset() { cudaMemcpyAsync(values_, counting_.data(), kBytes, cudaMemcpyDefault, stream_); }
 
-  std::vector<float> fetch() {
+  std::vector<float> fetch() const {
     std::vector<float> copy(kValues);
     EXPECT_EQ(cudaMemcpyAsync(copy.data(), values_, kBytes, cudaMemcpyDefault, stream_),
               cudaSuccess);
@@ -75,7 +75,7 @@ class Emulator : public ::testing::Test {
   }
 
   // Makes `waiter` wait for what `earlier` has been given so far.
-  void order(cudaStream_t earlier, cudaStream_t waiter) {
+  void order(cudaStream_t earlier, cudaStream_t waiter) const {
     EXPECT_EQ(cudaEventRecord(event_, earlier), cudaSuccess);
     EXPECT_EQ(cudaStreamWaitEvent(waiter, event_), cudaSuccess);
   }
