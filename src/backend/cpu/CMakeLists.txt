@@ -20,6 +20,11 @@ function(tacit_kernels name)
   target_sources(tacit_backend PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
+if(TACIT_SANITIZE MATCHES "address")
+  # With the sanitizers' checks in its many tiles, -O2 takes minutes.
+  set_source_files_properties(kernels/quantised.cpp PROPERTIES COMPILE_OPTIONS -O1)
+endif()
+
 tacit_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
