@@ -9,6 +9,7 @@ tacit_library(cli
 add_executable(tacit main.cpp)
 target_link_libraries(tacit PRIVATE tacit_cli CLI11::CLI11)
 target_compile_definitions(tacit PRIVATE TACIT_VERSION="${PROJECT_VERSION}")
-# Optimising the flag parser would take far longer than it ever runs.
-target_compile_options(tacit PRIVATE -O0)
+# The flag parser is slow to optimise. But this object is linked first, so its copies of std::string
+# and the like serve the whole program, and -O0 would slow them all.
+target_compile_options(tacit PRIVATE -O1)
 set_target_properties(tacit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
