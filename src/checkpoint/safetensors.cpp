@@ -59,21 +59,24 @@ Tensor read_tensor(const JsonObject& header, const std::string& name,
 }
 
 // The names of the tensors that the index expects in each file.
-std::map<fs::path, std::vector<std::string>> read_index(const fs::path& folder) {
+std::map<std::string, std::vector<std::string>> read_index(const fs::path& folder) {
   const auto weight_map = JsonObject::read(folder / kIndexFile).get<JsonObject>("weight_map");
-  std::map<fs::path, std::vector<std::string>> shards;
-  for (std::string& name : weight_map.keys()) {
-    const fs::path file = weight_map.get<std::string>(name);
-    if (file.is_absolute() || std::ranges::count(file, fs::path("..")) > 0) {
-      weight_map.reject(name, fmt::format("names {}, which is outside the folder", file.string()));
+  std::map<std::string, std::vector<std::string>> shards;
+  for (const std::string& name : weight_map.keys()) {
+    shards[weight_map.get<std::string>(name)].push_back(name);
+  }
+  for (const auto& [file, names] : shards) {
+    const fs::path path = file;
+    if (path.is_absolute() || std::ranges::count(path, fs::path("..")) > 0) {
+      weight_map.reject(names.front(), fmt::format("names {}, which is outside the folder", file));
     }
-    shards[folder / file].push_back(std::move(name));
   }
   return shards;
 }
 
 void add_indexed_shards(const fs::path& folder, TensorTable& tensors) {
-  for (const auto& [shard, names] : read_index(folder)) {
+  for (const auto& [file, names] : read_index(folder)) {
+    const fs::path shard = folder / file;
     if (!is_present(shard)) {
       fail("{}: this shard is missing, though {} names it", shard.string(), kIndexFile);
     }

@@ -10,14 +10,14 @@ namespace tacit {
 
 void TensorTable::add(std::vector<Tensor> tensors) {
   for (Tensor& tensor : tensors) {
-    if (has(tensor.name)) {
-      const MappedFile& earlier = *get(tensor.name).file;
+    const auto [entry, is_new] = tensors_.try_emplace(tensor.name);
+    if (!is_new) {
+      const MappedFile& earlier = *entry->second.file;
       if (&earlier == tensor.file.get()) reject_tensor(tensor, "occurs twice");
       reject_tensor(tensor, fmt::format("is also in {}; the two files are not parts of one model",
                                         earlier.path().string()));
     }
-    std::string name = tensor.name;
-    tensors_.emplace(std::move(name), std::move(tensor));
+    entry->second = std::move(tensor);
   }
 }
 

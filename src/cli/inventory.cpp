@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 #include <string_view>
+#include <unordered_set>
 #include <utility>
 
 #include "backend/create.h"
@@ -171,13 +172,14 @@ Inventory take_inventory(const fs::path& path) {
                       .shards = list_shards(tensors)};
   for (const auto& [name, tensor] : tensors) count_tensor(tensor, tensors, inventory);
 
-  std::set<std::string_view> used = {"rope_freqs.weight"};  // which the config has taken in
-  tensors.watch([&](const Tensor& tensor) { used.insert(tensor.name); });
+  std::unordered_set<const Tensor*> used;
+  tensors.watch([&](const Tensor& tensor) { used.insert(&tensor); });
   const Survey survey(checkpoint, inventory.missing);
   inventory.cache_bytes_per_token = cache_bytes_per_token(survey, CacheType::kAuto);
   inventory.fp8_cache_bytes_per_token = cache_bytes_per_token(survey, CacheType::kFp8);
   for (const auto& [name, tensor] : tensors) {
-    if (used.contains(name)) continue;
+    // The config has taken in rope's divisors.
+    if (used.contains(&tensor) || name == "rope_freqs.weight") continue;
     inventory.unused.push_back(
         {name, role_of(name, inventory.config.layers), std::ssize(tensor.data)});
   }
