@@ -35,6 +35,16 @@ fs::path folder_of(const fs::path& file) {
   return file.has_parent_path() ? file.parent_path() : ".";
 }
 
+// The config of a smaller or cut-down model would otherwise pass unnoticed. Only a
+// multi-token-prediction layer, which has an eh_proj, belongs after the last.
+void warn_of_extra_layers(const TensorTable& tensors, const std::string& prefix, int64_t layers,
+                          const fs::path& config) {
+  const std::string next = fmt::format("{}model.layers.{}.", prefix, layers);
+  if (!tensors.has(next + "input_layernorm.weight") || tensors.has(next + "eh_proj.weight")) return;
+  log::warning("{}: num_hidden_layers is {}, but the weights have more, which will not be run",
+               config.string(), layers);
+}
+
 }  // namespace
 
 Checkpoint::Checkpoint(Format format, TensorTable tensors)
@@ -73,6 +83,7 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
   for (const char* output : {"lm_head.weight", "lm_head.weight_packed"}) {
     if (model.tensors_.has(model.layout_.prefix + output)) config.tied_embeddings = false;
   }
+  warn_of_extra_layers(model.tensors_, model.layout_.prefix, config.layers, json.path());
   model.config_ = std::move(config);
   model.vocabulary_ = read_hf_vocabulary(folder);
   model.fit_vocabulary();

@@ -19,16 +19,31 @@ namespace {
                                scheme));
 }
 
+std::vector<int64_t> read_tile(const JsonObject& json, std::string_view key) {
+  auto tile = json.get<std::vector<int64_t>>(key);
+  const auto fits = [](int64_t side) { return side >= kWidth.min && side <= kWidth.max; };
+  if (tile.size() != 2 || !std::ranges::all_of(tile, fits)) {
+    json.reject(key, "must be a number of rows and a number of columns");
+  }
+  return tile;
+}
+
 Quantisation read_fp8(const JsonObject& json) {
   constexpr std::string_view kKey = "weight_block_size";
   require_setting<std::string>(json, "fmt", "e4m3");
-  const auto tile = json.find<std::vector<int64_t>>(kKey);
-  if (!tile) reject_scheme(json, "quant_method", "fp8 without a weight_block_size, so per-tensor");
-  const auto fits = [](int64_t side) { return side >= kWidth.min && side <= kWidth.max; };
-  if (tile->size() != 2 || !std::ranges::all_of(*tile, fits)) {
-    json.reject(kKey, "must be a number of rows and a number of columns");
+  if (!json.has(kKey)) {
+    reject_scheme(json, "quant_method", "fp8 without a weight_block_size, so per-tensor");
   }
-  return {.fp8_tile = *tile};
+  return {.fp8_tile = read_tile(json, kKey)};
+}
+
+void read_compressed_fp8(const JsonObject& weights, Quantisation& quantisation) {
+  constexpr std::string_view kKey = "block_structure";
+  const std::vector<int64_t> tile = read_tile(weights, kKey);
+  if (!quantisation.fp8_tile.empty() && quantisation.fp8_tile != tile) {
+    weights.reject(kKey, "differs from that of another group, which is not supported");
+  }
+  quantisation.fp8_tile = tile;
 }
 
 // The two differ only in their activations, which tacit never rounds to FP4.
@@ -75,6 +90,8 @@ Quantisation read_compressed_tensors(const JsonObject& json) {
     const auto format = formatted.get<std::string>("format");
     if (format == "pack-quantized") {
       read_int4(*weights, quantisation);
+    } else if (format == "float-quantized" && weights->find<std::string>("strategy") == "block") {
+      read_compressed_fp8(*weights, quantisation);
     } else if (format != "nvfp4-pack-quantized") {
       reject_scheme(formatted, "format", format);
     }

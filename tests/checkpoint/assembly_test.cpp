@@ -158,6 +158,13 @@ TEST_F(Assembly, GivesEachFp8BlockTheScaleOfItsTile) {
   EXPECT_THAT(firsts, ElementsAre(2, 2, 4, 2, 2, 4, 6, 6, 8));
 }
 
+TEST_F(Assembly, TakesFp8ScalesUnderTheNameOfCompressedTensors) {
+  constexpr uint8_t kTwo = 0x40;
+  add_raw(std::string(kUp) + "weight", "F8_E4M3", {2, 128}, 2 * 128, kTwo);
+  add_floats(std::string(kUp) + "weight_scale", {1, 1}, {3});
+  EXPECT_THAT(decoded(safetensors("blk.0.ffn_up.weight", {2, 128})), Each(6));
+}
+
 TEST_F(Assembly, WidensWhatNoBlockFitsUnlessItIsLarge) {
   const std::string expert = "model.layers.0.mlp.experts.0.up_proj.";
   add_raw(expert + "weight_packed", "I32", {256, 4}, 256 * 16, 0xbb);

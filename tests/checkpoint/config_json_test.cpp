@@ -102,6 +102,10 @@ TEST_F(JsonConfig, ReadsTheQuantisation) {
       "b": {"format": "nvfp4-pack-quantized", "weights": {"num_bits": 4, "group_size": 16}}}})")
                   .int4_groups,
               ElementsAre(128));
+  EXPECT_THAT(read_scheme(R"({"quant_method": "compressed-tensors", "format": "float-quantized",
+      "config_groups": {"a": {"weights": {"strategy": "block", "block_structure": [64, 128]}}}})")
+                  .fp8_tile,
+              ElementsAre(64, 128));
   EXPECT_NO_THROW(read_scheme(R"({"quant_algo": "NVFP4"})"));
 
   folder.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "W4A8_AWQ"}})");

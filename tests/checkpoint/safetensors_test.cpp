@@ -219,6 +219,17 @@ TEST_F(HfModel, TiesEmbeddingsOnlyWithoutAnOutputMatrix) {
               fails_with("lm_head.weight is missing"));
 }
 
+TEST_F(HfModel, WarnsOfLayersThatTheConfigLeavesOut) {
+  const auto logged = [&](std::string_view patch) {
+    ::testing::internal::CaptureStderr();
+    open(patch);
+    return ::testing::internal::GetCapturedStderr();
+  };
+  EXPECT_EQ(logged("{}"), "");
+  EXPECT_THAT(logged(R"({"num_hidden_layers": 1})"),
+              ::testing::HasSubstr("num_hidden_layers is 1, but the weights have more"));
+}
+
 TEST_F(HfModel, RefusesBadSettingsByName) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"model_type": "gemma3"})", "model_type is gemma3"},

@@ -39,7 +39,7 @@ const Tensor& find_float_scales(const TensorTable& tensors, const std::string& n
   return scales;
 }
 
-// Despite its name, weight_scale_inv multiplies.
+// Despite its name, weight_scale_inv multiplies, as does compressed-tensors' weight_scale.
 void read_fp8(const TensorTable& tensors, const Quantisation& quantisation,
               const std::string& module, CodedMatrix& matrix) {
   if (quantisation.fp8_tile.empty()) {
@@ -49,7 +49,10 @@ void read_fp8(const TensorTable& tensors, const Quantisation& quantisation,
   matrix.code = Code::kE4M3;
   matrix.tile_rows = quantisation.fp8_tile[0];
   matrix.tile_columns = quantisation.fp8_tile[1];
-  matrix.scales = find_float_scales(tensors, module + ".weight_scale_inv", matrix);
+  const std::string usual = module + ".weight_scale_inv";
+  const std::string compressed = module + ".weight_scale";
+  const bool is_compressed = !tensors.has(usual) && tensors.has(compressed);
+  matrix.scales = find_float_scales(tensors, is_compressed ? compressed : usual, matrix);
 }
 
 void read_nvfp4(const TensorTable& tensors, const std::string& module, CodedMatrix& matrix) {
