@@ -47,12 +47,13 @@ class Layers {
                                           .staged = out});
       }
     });
-    report(
-        fmt::format("{} attention, {} heads, {} x {} rows at {}", name_, heads, sequences,
-                    rows_each, context),
-        seconds / kLayers, static_cast<double>(sequences * context * latents_[0]->row_bytes),
-        static_cast<double>(step.rows() * heads * (context - rows_each / 2) * (kLatentDim + kRank)),
-        ceilings);
+    report(fmt::format("{} attention, {} heads, {} x {} rows at {}", name_, heads, sequences,
+                       rows_each, context),
+           seconds / kLayers, static_cast<double>(sequences * context * latents_[0]->row_bytes),
+           static_cast<double>(step.rows() * heads * (2 * context - rows_each + 1) *
+                               (kLatentDim + kRank)) /
+               2,
+           ceilings);
   }
 
   void time_indexer(int64_t sequences, int64_t rows_each, int64_t context,

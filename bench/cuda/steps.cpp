@@ -20,7 +20,7 @@ constexpr int64_t kPrefillRows = 2048;
 
 class Slice {
  public:
-  Slice(BackendOptions options, int64_t most_streams)
+  Slice(const BackendOptions& options, int64_t most_streams)
       : model_(glm5_config()), runner_(model_, make_backend(options), {kPrefillRows, 128}) {
     const auto start = std::chrono::steady_clock::now();
     auto loaded = start;

@@ -62,11 +62,11 @@ struct Attention {
 };
 
 // How many of the kernel's blocks the card runs at once.
-int resident_attention_blocks(const Card& card, const Attention& attention);
+int resident_attention_blocks(const Card& card, const Attention& job);
 
-void attend(Stream& stream, const Attention& attention);
+void attend(Stream& stream, const Attention& job);
 
 // Used by attend().
-void merge_splits(Stream& stream, const Attention& attention);
+void merge_splits(Stream& stream, const Attention& job);
 
 }  // namespace tacit::cuda

@@ -44,6 +44,6 @@ struct SlotTransfer {
   bool importing = false;
 };
 
-void transfer_slots(Stream& stream, const SlotTransfer& transfer);
+void transfer_slots(Stream& stream, const SlotTransfer& job);
 
 }  // namespace tacit::cuda

@@ -27,9 +27,9 @@ struct Indexing {
 // The shared memory that each of rows_per_block takes.
 int indexer_row_bytes(int heads);
 
-void choose_slots(Stream& stream, const Indexing& indexing);
+void choose_slots(Stream& stream, const Indexing& job);
 
 // Used by choose_slots(), once the scores are there.
-void keep_best_slots(Stream& stream, const Indexing& indexing);
+void keep_best_slots(Stream& stream, const Indexing& job);
 
 }  // namespace tacit::cuda

@@ -14,7 +14,7 @@ struct Route {
   const StepRow* step = nullptr;  // if set, rows that only pad it choose no expert
 };
 
-void route_rows(Stream& stream, const Route& route);
+void route_rows(Stream& stream, const Route& job);
 
 // Sorts the choices of some experts by expert, and cuts them into groups for a product.
 struct Grouping {
@@ -31,6 +31,6 @@ struct Grouping {
   }
 };
 
-void group_choices(Stream& stream, const Grouping& grouping);
+void group_choices(Stream& stream, const Grouping& job);
 
 }  // namespace tacit::cuda
