@@ -9,6 +9,7 @@ has 16 streams write stories.
 """
 
 import argparse
+import difflib
 import json
 import statistics
 import subprocess
@@ -49,10 +50,13 @@ def histogram(values, bins=10):
 def summary(values):
     return {"mean": mean(values), "median": median(values), "variance": variance(values)}
 """
+# A small model needs to be shown how the new file starts.
+EDITED_START, _, EDITED_REST = FILE.replace("values", "numbers").partition("    ordered =")
 EDIT = (
     f"Before:\n\n```python\n{FILE}```\n\n"
-    "After renaming `values` to `samples`:\n\n```python\ndef mean(samples):\n"
+    f"After renaming `values` to `numbers`:\n\n```python\n{EDITED_START}    ordered ="
 )
+EDIT_TOKENS = 190
 STORY = "Once upon a time, in a town beside the sea,"
 
 
@@ -66,7 +70,7 @@ class Task:
 
 
 TASKS = [
-    Task("edit a file", EDIT, 220, 0),
+    Task("edit a file", EDIT, EDIT_TOKENS, 0),
     Task("drafts fail", STORY, 128, 2),
     Task("16 streams", STORY, 64, 0.8, streams=16),
 ]
@@ -91,6 +95,14 @@ def decode_rate(port: int, task: Task, prompt: list[int], first_seed: int) -> fl
     return task.streams * (task.tokens - 1) / seconds
 
 
+def faithfulness(port: int, options: argparse.Namespace) -> float:
+    """How like the edited file the model's reply is, from 0 to 1."""
+    fields = {"temperature": 0, "logprobs": 0, "return_tokens_as_token_ids": True}
+    reply = complete(port, tokenize(options, EDIT), EDIT_TOKENS, **fields).tokens
+    expected = tokenize(options, EDITED_REST)[:EDIT_TOKENS]
+    return difflib.SequenceMatcher(None, reply, expected, autojunk=False).ratio()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -106,6 +118,7 @@ def main() -> None:
         running_server([*serve, "off"]) as plain,
         running_server([*serve, options.speculative]) as drafting,
     ):
+        print(f"the model's edit matches {faithfulness(plain, options):.0%} of the right one")
         print(f"{'task':<14}{'off':>8}{'on':>8}{'ratio':>8}  range")
         for task in TASKS:
             prompt = tokenize(options, task.prompt)

@@ -16,8 +16,8 @@ if(NOT TARGET tacit_checkpoint)
   return()
 endif()
 
-target_sources(tacit_cuda_tests PRIVATE golden_test.cpp)
-target_link_libraries(tacit_cuda_tests PUBLIC tacit_checkpoint tacit_goldens)
+target_sources(tacit_cuda_tests PRIVATE drafting_test.cpp golden_test.cpp)
+target_link_libraries(tacit_cuda_tests PUBLIC tacit_checkpoint tacit_engine tacit_goldens)
 
 add_subdirectory(emulator)
 tacit_test(emulator SOURCES emulator_test.cpp LABEL cuda-emulated)

@@ -1,18 +1,57 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "backend/create.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/engine.h"
 #include "engine/model_executor.h"
+#include "engine/recorder.h"
 #include "engine/speculation/model_drafter.h"
 #include "engine/speculation/ngram_drafter.h"
 #include "models/draft_model.h"
 #include "support/files.h"
 
 namespace tacit::test {
+
+using Replies = std::vector<std::vector<std::pair<TokenId, float>>>;
+
+// Each token with its logprob, and then its alternatives.
+inline Replies replies(Engine& engine, const std::vector<GenerationRequest>& requests) {
+  Replies all;
+  for (const auto& recorder : record(engine, requests)) {
+    EXPECT_EQ(recorder->wait().error, "");
+    auto& reply = all.emplace_back();
+    for (const ScoredToken& scored : recorder->scored_reply) {
+      reply.emplace_back(scored.token, scored.logprob);
+      for (const auto& [token, logprob] : scored.top) reply.emplace_back(token, logprob);
+    }
+  }
+  return all;
+}
+
+// Notes the best first guess at each length of the sequence.
+class Witness final : public Drafter {
+ public:
+  using Guesses = std::map<int64_t, std::pair<TokenId, float>>;
+
+  Witness(std::unique_ptr<Drafter> drafter, Guesses& guesses)
+      : drafter_(std::move(drafter)), guesses_(guesses) {}
+
+  bool runs_model() const override { return true; }
+  void follow(const VerifiedStep& verified) override { drafter_->follow(verified); }
+  void grow(std::span<Draft* const> drafts) override {
+    drafter_->grow(drafts);
+    const Draft& draft = *drafts.front();
+    guesses_[draft.known_tokens] = {draft.nodes.at(0).token, draft.nodes.at(0).confidence};
+  }
+
+ private:
+  std::unique_ptr<Drafter> drafter_;
+  Guesses& guesses_;
+};
 
 enum class DraftsBy { kNothing, kNgrams, kMtp, kItself };
 

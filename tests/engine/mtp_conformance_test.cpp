@@ -9,7 +9,6 @@
 #include "base/files.h"
 #include "checkpoint/safetensors.h"
 #include "engine/drafting_engine.h"
-#include "engine/recorder.h"
 
 namespace tacit::test {
 namespace {

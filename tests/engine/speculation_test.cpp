@@ -24,6 +24,7 @@ std::vector<std::pair<TokenId, int32_t>> look_up(NgramDrafter& drafter, const Se
   Draft draft{.sequence = &sequence, .most_nodes = nodes, .most_children = children};
   drafter.grow(std::array{&draft});
   std::vector<std::pair<TokenId, int32_t>> tree;
+  tree.reserve(draft.nodes.size());
   for (const DraftNode& node : draft.nodes) tree.emplace_back(node.token, node.parent);
   return tree;
 }
