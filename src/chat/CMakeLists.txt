@@ -1,6 +1,12 @@
+tacit_library(json SOURCES json.cpp PUBLIC tacit_base nlohmann_json::nlohmann_json)
+
 add_subdirectory(jinja)
 
 tacit_library(chat
-  SOURCES chat_template.cpp json.cpp prompt.cpp reply.cpp stop_strings.cpp utf8_decoder.cpp
-  PUBLIC tacit_tokenizer nlohmann_json::nlohmann_json
-  PRIVATE tacit_jinja)
+  SOURCES
+    call_grammar.cpp call_syntax.cpp chat_model.cpp chat_template.cpp prompt.cpp random_id.cpp
+    reply.cpp reply_memory.cpp stop_strings.cpp template_traits.cpp utf8_decoder.cpp
+    parser/json_arguments.cpp parser/json_call.cpp parser/marker_lexer.cpp parser/reply_parser.cpp
+    parser/segment_writer.cpp parser/tagged_call.cpp parser/value_types.cpp
+  PUBLIC tacit_grammar tacit_json tacit_tokenizer
+  PRIVATE tacit_jinja OpenSSL::Crypto)

@@ -50,17 +50,23 @@ void trust_standard_roles(Dict& variables) {
 }  // namespace
 
 struct ChatTemplate::Implementation {
+  std::string source;
   jinja::Template program;
   std::map<std::string, std::string> special_tokens;
 };
 
 ChatTemplate::ChatTemplate(std::string_view source,
                            std::map<std::string, std::string> special_tokens)
-    : implementation_(new Implementation{jinja::Template(source), std::move(special_tokens)}) {}
+    : implementation_(new Implementation{std::string(source), jinja::Template(source),
+                                         std::move(special_tokens)}) {}
 
 ChatTemplate::~ChatTemplate() = default;
 ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
 ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
+
+std::string_view ChatTemplate::source() const {
+  return implementation_->source;
+}
 
 RenderedPrompt ChatTemplate::render(const nlohmann::ordered_json& request,
                                     std::chrono::system_clock::time_point now) const {

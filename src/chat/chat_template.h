@@ -39,6 +39,8 @@ class ChatTemplate {
       const nlohmann::ordered_json& request,
       std::chrono::system_clock::time_point now = std::chrono::system_clock::now()) const;
 
+  std::string_view source() const;
+
  private:
   struct Implementation;
   std::unique_ptr<Implementation> implementation_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,12 +24,39 @@ struct Message {
   std::optional<std::string> tool_call_id;  // of the call that a tool answers
 };
 
-// Everything that decides a chat prompt, whichever API it came through.
+struct Tool {
+  std::string name;
+  std::string definition;  // the JSON text of {"type": "function", "function": {...}}
+  bool strict = false;     // its arguments are held to its schema
+};
+
+// It never changes the prompt, so a client can vary it without losing the cache.
+struct ToolChoice {
+  enum class Mode { kAuto, kNone, kRequired };
+
+  Mode mode = Mode::kAuto;
+  std::vector<std::string> allowed;  // names; if empty, every tool is
+  bool parallel = true;              // whether a reply may have several calls
+};
+
+struct Thinking {
+  std::optional<bool> enabled;        // if empty, the template decides
+  std::optional<std::string> effort;  // such as "high"
+  std::optional<int64_t> budget;      // in tokens
+};
+
+// What a chat request asks of the model, whichever API it came through.
 struct Conversation {
   std::vector<Message> messages;
-  std::vector<std::string> tools;         // each the JSON text of {"type": "function", ...}
-  std::string template_variables = "{}";  // the JSON text of an object
+  std::vector<Tool> tools;
+  ToolChoice tool_choice;
+  Thinking thinking;
+  std::string template_variables = "{}";  // the JSON text of an object; they overrule `thinking`
   bool add_generation_prompt = true;
+  bool continue_final_message = false;  // the reply is the rest of that assistant message
+  // Some templates gather every system message at the top, so that a new one changes the whole
+  // prompt. With this, they get later ones as part of the message before.
+  bool keep_system_in_place = false;
 };
 
 }  // namespace tacit

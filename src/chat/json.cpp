@@ -2,11 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
+#include <charconv>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
+#include "chat/white_space.h"
 
 namespace tacit {
 namespace {
@@ -84,6 +86,35 @@ class Builder final : public Json::json_sax_t {
   std::vector<Container> open_ = std::vector<Container>(1);  // the first receives the document
 };
 
+constexpr size_t kEscapeBytes = 6;
+
+enum class Surrogate { kNone, kHigh, kLow };
+
+// Of the escape that `text` starts with, if it does.
+Surrogate surrogate_at(std::string_view text) {
+  if (!text.starts_with("\\u") || text.size() < kEscapeBytes) return Surrogate::kNone;
+  uint32_t unit = 0;
+  std::from_chars(text.data() + 2, text.data() + kEscapeBytes, unit, 16);
+  if (unit < 0xd800 || unit > 0xdfff) return Surrogate::kNone;
+  return unit < 0xdc00 ? Surrogate::kHigh : Surrogate::kLow;
+}
+
+// Empty if there are none.
+std::optional<std::string> replace_lone_surrogates(std::string_view text) {
+  std::optional<std::string> mended;
+  for (size_t at = 0; (at = text.find('\\', at)) != std::string_view::npos; at += 2) {
+    const Surrogate half = surrogate_at(text.substr(at));
+    if (half == Surrogate::kHigh &&
+        surrogate_at(text.substr(at + kEscapeBytes)) == Surrogate::kLow) {
+      at += kEscapeBytes;
+    } else if (half != Surrogate::kNone) {
+      if (!mended) mended = text;
+      mended->replace(at, kEscapeBytes, "\\ufffd");
+    }
+  }
+  return mended;
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text) {
@@ -92,12 +123,55 @@ Json parse_json(std::string_view text) {
     fail("invalid JSON at byte {}: NUL must be escaped", nul + 1);
   }
   Builder builder;
-  Json::sax_parse(text, &builder);
+  const std::optional<std::string> mended = replace_lone_surrogates(text);
+  Json::sax_parse(mended ? *mended : text, &builder);
   return builder.take();
+}
+
+std::optional<Json> try_parse_json(std::string_view text) {
+  try {
+    return parse_json(text);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool is_json_object(std::string_view text) {
+  const std::optional<Json> value = try_parse_json(text);
+  return value && value->is_object();
+}
+
+std::optional<std::string> parse_json_string(std::string_view text) {
+  const std::optional<Json> value = try_parse_json(text);
+  if (!value || !value->is_string()) return std::nullopt;
+  return value->get<std::string>();
+}
+
+Json arguments_object(std::string_view text) {
+  if (is_blank(text)) return Json::object();
+  std::optional<Json> value = try_parse_json(text);
+  if (value && value->is_object()) return std::move(*value);
+  return {{"INVALID_JSON", text}};
 }
 
 std::string json_text(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string json_escape(std::string_view text) {
+  constexpr std::string_view kSpecial = "\"\\\n\r\t";
+  constexpr std::string_view kLetters = "\"\\nrt";
+  std::string escaped;
+  for (const char c : text) {
+    if (const size_t index = kSpecial.find(c); index != std::string_view::npos) {
+      escaped += {'\\', kLetters[index]};
+    } else if (static_cast<uint8_t>(c) < ' ') {
+      escaped += fmt::format("\\u{:04x}", static_cast<int>(c));
+    } else {
+      escaped += c;
+    }
+  }
+  return escaped;
 }
 
 }  // namespace tacit

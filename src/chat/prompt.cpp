@@ -1,93 +1,207 @@
 #include "chat/prompt.h"
 
-#include <nlohmann/json.hpp>
+#include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
+#include <map>
+#include <optional>
 #include <utility>
 
-#include "base/error.h"
 #include "chat/json.h"
+#include "chat/white_space.h"
 
 namespace tacit {
 namespace {
 
-// How a template takes the arguments of a tool call.
-enum class ArgumentForm { kObject, kText };
+using Messages = std::vector<Message>;
 
-Json arguments_json(const std::string& text, ArgumentForm form) {
-  if (form == ArgumentForm::kText) return text.empty() ? "{}" : text;
-  if (text.empty()) return Json::object();
-  try {
-    return parse_json(text);
-  } catch (const Error&) {
-    return text;  // many templates can print this as it is
+void add_paragraph(std::string& text, std::string_view paragraph) {
+  if (!text.empty()) text += "\n\n";
+  text += paragraph;
+}
+
+// Most templates print no ids, so only its place ties a result to its call.
+void order_results(Messages& messages) {
+  for (auto caller = messages.begin(); caller != messages.end(); ++caller) {
+    if (caller->tool_calls.size() < 2) continue;
+    std::map<std::optional<std::string>, size_t> places;
+    for (const ToolCall& call : caller->tool_calls) places.emplace(call.id, places.size());
+    const auto is_its_result = [&](const Message& message) {
+      return message.role == Role::kTool && places.contains(message.tool_call_id);
+    };
+    std::ranges::stable_sort(caller + 1,
+                             std::find_if_not(caller + 1, messages.end(), is_its_result), {},
+                             [&](const Message& result) { return places[result.tool_call_id]; });
   }
 }
 
-// Fields without a value are left out: templates test for their presence.
-Json message_json(const Message& message, ArgumentForm form) {
-  constexpr std::array kRoles = {"system", "user", "assistant", "tool"};
-  Json json;
-  json["role"] = kRoles[static_cast<size_t>(message.role)];
-  json["content"] = message.content;
-  if (message.name) json["name"] = *message.name;
-  if (message.reasoning) json["reasoning_content"] = *message.reasoning;
-  if (message.tool_call_id) json["tool_call_id"] = *message.tool_call_id;
-  for (const ToolCall& call : message.tool_calls) {
-    json["tool_calls"].push_back(
-        {{"id", call.id},
-         {"type", "function"},
-         {"function", {{"name", call.name}, {"arguments", arguments_json(call.arguments, form)}}}});
-  }
-  return json;
-}
-
-RenderedPrompt render(const Conversation& conversation, const ChatTemplate& chat_template,
-                      ArgumentForm form) {
-  Json tools;
-  for (const std::string& tool : conversation.tools) tools.push_back(parse_json(tool));
-  Json messages = Json::array();
-  for (const Message& message : conversation.messages) {
-    messages.push_back(message_json(message, form));
-  }
-  Json variables = parse_json(conversation.template_variables);
-  variables["add_generation_prompt"] = conversation.add_generation_prompt;
-  variables["tools"] = std::move(tools);
-  variables["messages"] = std::move(messages);
-  return chat_template.render(variables);
-}
-
-// Templates do not declare the form, so each is tried on a sample call.
-bool prints_arguments(const ChatTemplate& chat_template, ArgumentForm form) {
-  const ToolCall call{.id = "call00001", .name = "f", .arguments = R"({"key": "sample-value"})"};
-  const Conversation sample{.messages = {{.role = Role::kUser, .content = "a"},
-                                         {.role = Role::kAssistant, .tool_calls = {call}}},
-                            .add_generation_prompt = false};
-  try {
-    const std::string text = render(sample, chat_template, form).text;
-    const bool as_python_dict = text.find("{'key'") != std::string::npos;
-    return text.find("sample-value") != std::string::npos && !as_python_dict;
-  } catch (const Error&) {
-    return false;
+// Kimi reads a call's name from its id, and copies the form of the ids that it sees.
+void number_calls(Messages& messages) {
+  std::map<std::string, std::string> renamed;
+  int64_t count = 0;
+  for (Message& message : messages) {
+    for (ToolCall& call : message.tool_calls) {
+      const std::string stem = fmt::format("functions.{}:", call.name);
+      if (!call.id.starts_with(stem)) call.id = renamed[call.id] = stem + std::to_string(count);
+      ++count;
+    }
+    if (!message.tool_call_id) continue;
+    if (const auto found = renamed.find(*message.tool_call_id); found != renamed.end()) {
+      message.tool_call_id = found->second;
+    }
   }
 }
 
-ArgumentForm argument_form(const Conversation& conversation, const ChatTemplate& chat_template) {
-  const auto has_calls = [](const Message& message) { return !message.tool_calls.empty(); };
-  const bool needs_text = std::ranges::any_of(conversation.messages, has_calls) &&
-                          !prints_arguments(chat_template, ArgumentForm::kObject) &&
-                          prints_arguments(chat_template, ArgumentForm::kText);
-  return needs_text ? ArgumentForm::kText : ArgumentForm::kObject;
+// Each call becomes a turn of its own, followed by its result.
+Messages one_call_at_a_time(Messages messages) {
+  Messages split;
+  for (size_t i = 0; i < messages.size();) {
+    std::vector<ToolCall> calls = std::exchange(messages[i].tool_calls, {});
+    split.push_back(std::move(messages[i++]));
+    for (ToolCall& call : calls) {
+      if (&call != calls.data()) split.push_back({.role = Role::kAssistant});
+      split.back().tool_calls.push_back(std::move(call));
+      if (i < messages.size() && messages[i].role == Role::kTool) {
+        split.push_back(std::move(messages[i++]));
+      }
+    }
+  }
+  return split;
+}
+
+// For a template that knows nothing of tools: calls and results become text, as Hermes has them.
+Messages spell_out_calls(Messages messages) {
+  Messages spelled;
+  bool after_result = false;
+  for (Message& message : messages) {
+    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+      if (!message.content.empty()) message.content += '\n';
+      message.content +=
+          fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
+                      json_string(call.name), call.arguments.empty() ? "{}" : call.arguments);
+    }
+    const bool is_result = message.role == Role::kTool;
+    if (!is_result) {
+      spelled.push_back(std::move(message));
+    } else {
+      if (!after_result) spelled.push_back({.role = Role::kUser});
+      add_paragraph(spelled.back().content,
+                    fmt::format("<tool_response>\n{}\n</tool_response>", message.content));
+    }
+    after_result = is_result;
+  }
+  return spelled;
+}
+
+// A new user turn would make many templates drop the reasoning before it, so one is the last
+// resort.
+Messages fold_late_system(Messages messages) {
+  Messages folded;
+  for (Message& message : messages) {
+    if (message.role != Role::kSystem || folded.empty()) {
+      folded.push_back(std::move(message));
+    } else if (folded.back().role == Role::kAssistant) {
+      folded.push_back({.role = Role::kUser, .content = std::move(message.content)});
+    } else {
+      add_paragraph(folded.back().content, message.content);
+    }
+  }
+  return folded;
+}
+
+std::string call_instructions(const CallSyntax::Layout& layout, bool numbered) {
+  const std::string arguments = layout.before_key.empty()
+                                    ? R"({"PARAMETER": VALUE})"
+                                    : fmt::format("{}PARAMETER{}VALUE{}", layout.before_key,
+                                                  layout.before_string, layout.after_value);
+  return fmt::format(
+      "To call one, write exactly this, with arguments that fit its schema:\n"
+      "{}{}NAME{}{}{}{}{}",
+      layout.before_calls, layout.before_name, numbered ? ":0" : "", layout.after_name, arguments,
+      layout.after_arguments, layout.after_calls);
+}
+
+void describe_tools(Conversation& conversation, std::string_view instructions) {
+  Messages& messages = conversation.messages;
+  if (messages.empty() || messages.front().role != Role::kSystem) {
+    messages.insert(messages.begin(), {.role = Role::kSystem});
+  }
+  std::string list = "## Tools\n\nYou can call these tools:";
+  for (const Tool& tool : conversation.tools) list += '\n' + tool.definition;
+  add_paragraph(messages.front().content, list);
+  add_paragraph(messages.front().content, instructions);
+}
+
+// Makes the markup in `text`, which went through the template as a user's, count as the template's.
+void trust(RenderedPrompt& prompt, std::string_view text) {
+  const size_t begin = prompt.text.find(text);
+  if (begin == std::string::npos) return;
+  const size_t end = begin + text.size();
+  std::vector<TextRange> ranges;
+  for (const TextRange& range : prompt.user_text) {
+    if (range.begin < begin) ranges.push_back({range.begin, std::min(range.end, begin)});
+    if (range.end > end) ranges.push_back({std::max(range.begin, end), range.end});
+  }
+  prompt.user_text = std::move(ranges);
+}
+
+Prompt::Reasoning reasoning_at_end(const RenderedPrompt& prompt) {
+  std::string_view own = prompt.text;
+  if (!prompt.user_text.empty()) own.remove_prefix(prompt.user_text.back().end);
+  if (trimmed(own).ends_with(kThink)) return Prompt::Reasoning::kOpen;
+  return trimmed(own).ends_with(kThinkEnd) ? Prompt::Reasoning::kClosed
+                                           : Prompt::Reasoning::kUntouched;
+}
+
+void begin_reply(RenderedPrompt& prompt, const Message& start) {
+  const auto add_user_text = [&](std::string_view text) {
+    prompt.user_text.push_back({prompt.text.size(), prompt.text.size() + text.size()});
+    prompt.text += text;
+  };
+  if (reasoning_at_end(prompt) == Prompt::Reasoning::kOpen) {
+    add_user_text(start.reasoning.value_or(""));
+    prompt.text += kThinkEnd;
+  }
+  add_user_text(start.content);
+}
+
+void adapt_history(Conversation& conversation, const TemplateTraits& traits) {
+  using LateSystem = TemplateTraits::LateSystem;
+  Messages& messages = conversation.messages;
+  order_results(messages);
+  if (traits.syntax->numbered) number_calls(messages);
+  if (!traits.prints_calls) {
+    messages = spell_out_calls(std::move(messages));
+  } else if (!traits.prints_parallel_calls) {
+    messages = one_call_at_a_time(std::move(messages));
+  }
+  if (traits.late_system == LateSystem::kRefused ||
+      (traits.late_system == LateSystem::kMoved && conversation.keep_system_in_place)) {
+    messages = fold_late_system(std::move(messages));
+  }
 }
 
 }  // namespace
 
-std::vector<TokenId> build_prompt(const Conversation& conversation,
-                                  const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
-  const RenderedPrompt prompt =
-      render(conversation, chat_template, argument_form(conversation, chat_template));
-  return tokenizer.encode(prompt.text, prompt.user_text);
+Prompt build_prompt(Conversation conversation, const ChatTemplate& chat_template,
+                    const TemplateTraits& traits, const Tokenizer& tokenizer) {
+  std::optional<Message> start;
+  if (conversation.continue_final_message) {
+    start = std::move(conversation.messages.back());
+    conversation.messages.pop_back();
+    conversation.add_generation_prompt = true;
+  }
+  adapt_history(conversation, traits);
+  const CallSyntax& syntax = *traits.syntax;
+  const bool describes = !traits.prints_tools && !conversation.tools.empty();
+  const std::string instructions = call_instructions(syntax.layout, syntax.numbered);
+  if (describes) describe_tools(conversation, instructions);
+
+  RenderedPrompt prompt = render_conversation(conversation, chat_template, traits.call_form);
+  if (describes && !syntax.by_text) trust(prompt, instructions);
+  if (start) begin_reply(prompt, *start);
+  return {.tokens = tokenizer.encode(prompt.text, prompt.user_text),
+          .reasoning = start ? Prompt::Reasoning::kClosed : reasoning_at_end(prompt)};
 }
 
 }  // namespace tacit

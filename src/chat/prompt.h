@@ -5,13 +5,21 @@
 #include "base/token.h"
 #include "chat/chat_template.h"
 #include "chat/conversation.h"
+#include "chat/template_traits.h"
 #include "tokenizer/tokenizer.h"
 
 namespace tacit {
 
-// Renders `conversation` in the form that the template expects. Only the template's own text can
-// yield control tokens. Throws an Error if the template refuses the conversation.
-std::vector<TokenId> build_prompt(const Conversation& conversation,
-                                  const ChatTemplate& chat_template, const Tokenizer& tokenizer);
+struct Prompt {
+  enum class Reasoning { kUntouched, kOpen, kClosed };
+
+  std::vector<TokenId> tokens;
+  Reasoning reasoning = Reasoning::kUntouched;  // as its end leaves that of the reply
+};
+
+// Renders `conversation`, after recasting whatever the template could not print as it stands. Only
+// the template's own text can yield markup tokens. Throws an Error if the template refuses it.
+Prompt build_prompt(Conversation conversation, const ChatTemplate& chat_template,
+                    const TemplateTraits& traits, const Tokenizer& tokenizer);
 
 }  // namespace tacit

@@ -5,8 +5,7 @@
 #include <memory>
 #include <utility>
 
-#include "chat/stop_strings.h"
-#include "chat/utf8_decoder.h"
+#include "chat/parser/reply_parser.h"
 
 namespace tacit {
 namespace {
@@ -15,12 +14,10 @@ class ReplyListener final : public GenerationListener {
  public:
   ReplyListener(const Tokenizer& tokenizer, const ReplyRequest& request,
                 std::function<void(Reply)> receive)
-      : tokenizer_(tokenizer),
-        receive_(std::move(receive)),
+      : receive_(std::move(receive)),
+        on_whole_(request.on_whole),
         stop_tokens_(request.generation.stop_tokens),
-        stop_strings_(request.stop_strings),
-        skip_control_tokens_(request.skip_control_tokens),
-        at_start_of_text_(request.starts_text) {}
+        parser_(request.parsing, tokenizer) {}
 
   void on_prompt_read(int64_t cached_tokens) override { cached_tokens_ = cached_tokens; }
 
@@ -31,18 +28,26 @@ class ReplyListener final : public GenerationListener {
   bool on_token(ScoredToken scored) override {
     const TokenId token = scored.token;
     Reply part;
-    part.tokens.push_back({.scored = std::move(scored), .offset = decoder_.characters()});
-    part.text = stop_strings_.push(decoder_.push(bytes_of(token)));
+    part.tokens.push_back({.scored = std::move(scored), .offset = parser_.characters()});
+    if (std::ranges::find(stop_tokens_, token) == stop_tokens_.end()) {
+      part.reasoning_tokens = parser_.in_reasoning() ? 1 : 0;
+      part.segments = parser_.push(token);
+    }
     send(std::move(part));
-    return !stop_strings_.matched();
+    return !parser_.written().stopped();
   }
 
   void on_finish(FinishReason reason) override {
     if (reason == FinishReason::kCancelled) return on_error("the request was cancelled");
-    Reply part{.text = stop_strings_.push(decoder_.finish())};
-    part.text += stop_strings_.finish();
-    const bool cut_short = reason == FinishReason::kLength && !stop_strings_.matched();
-    part.end = cut_short ? ReplyEnd::kLength : ReplyEnd::kStop;
+    const SegmentWriter& written = parser_.written();
+    const bool out_of_tokens = reason == FinishReason::kLength;
+    Reply part{.segments = parser_.finish(out_of_tokens)};
+    part.stop_string = written.stop_string();
+    if (out_of_tokens && !written.stopped()) {
+      part.end = ReplyEnd::kLength;
+    } else {
+      part.end = written.calls() > 0 ? ReplyEnd::kCalls : ReplyEnd::kStop;
+    }
     send(std::move(part));
   }
 
@@ -51,28 +56,23 @@ class ReplyListener final : public GenerationListener {
   }
 
  private:
-  std::string bytes_of(TokenId token) {
-    if (std::ranges::find(stop_tokens_, token) != stop_tokens_.end()) return {};
-    if (skip_control_tokens_ && tokenizer_.is_control(token)) return {};
-    if (std::exchange(at_start_of_text_, false)) return tokenizer_.decode({&token, 1});
-    return std::string(tokenizer_.piece(token));
-  }
-
   void send(Reply part) {
     part.cached_tokens = std::exchange(cached_tokens_, 0);
     part.prompt_scores = std::exchange(prompt_scores_, {});
+    if (on_whole_) {
+      whole_.append(part);
+      if (part.end) on_whole_(whole_);
+    }
     receive_(std::move(part));
   }
 
-  const Tokenizer& tokenizer_;
   std::function<void(Reply)> receive_;
+  std::function<void(const Reply&)> on_whole_;
   std::vector<TokenId> stop_tokens_;
-  StopStrings stop_strings_;
-  Utf8Decoder decoder_;
+  ReplyParser parser_;
   int64_t cached_tokens_ = 0;
   std::vector<ScoredToken> prompt_scores_;
-  bool skip_control_tokens_;
-  bool at_start_of_text_;
+  Reply whole_;
 };
 
 }  // namespace
@@ -81,9 +81,32 @@ void Reply::append(Reply part) {
   cached_tokens += part.cached_tokens;
   std::ranges::move(part.prompt_scores, std::back_inserter(prompt_scores));
   std::ranges::move(part.tokens, std::back_inserter(tokens));
-  text += part.text;
+  reasoning_tokens += part.reasoning_tokens;
+  for (Segment& segment : part.segments) append_segment(segments, std::move(segment));
   end = part.end;
+  stop_string = std::move(part.stop_string);
   failure = std::move(part.failure);
+}
+
+std::string Reply::text(Segment::Kind kind) const {
+  std::string joined;
+  for (const Segment& segment : segments) {
+    if (segment.kind == kind) joined += segment.text;
+  }
+  return joined;
+}
+
+Message Reply::to_message() const {
+  Message message{.role = Role::kAssistant, .content = text()};
+  if (std::string reasoning = text(Segment::Kind::kReasoning); !reasoning.empty()) {
+    message.reasoning = std::move(reasoning);
+  }
+  for (const Segment& segment : segments) {
+    if (segment.kind != Segment::Kind::kCall) continue;
+    message.tool_calls.push_back(
+        {.id = segment.id, .name = segment.name, .arguments = segment.text});
+  }
+  return message;
 }
 
 Submission make_submission(ReplyRequest request, const Tokenizer& tokenizer,

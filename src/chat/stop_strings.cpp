@@ -21,19 +21,18 @@ StopStrings::StopStrings(std::span<const std::string> strings) {
 }
 
 std::string StopStrings::push(std::string_view text) {
-  if (matched_) return {};
+  if (match_) return {};
   for (const char next : text) {
     held_ += next;
-    size_t longest_match = 0;
     for (Pattern& pattern : patterns_) {
       pattern.progress = pattern.after(pattern.progress, next);
-      if (pattern.progress == pattern.text.size()) {
-        longest_match = std::max(longest_match, pattern.progress);
+      if (pattern.progress == pattern.text.size() &&
+          (!match_ || match_->size() < pattern.progress)) {
+        match_ = pattern.text;
       }
     }
-    if (longest_match > 0) {
-      matched_ = true;
-      held_.resize(held_.size() - longest_match);
+    if (match_) {
+      held_.resize(held_.size() - match_->size());
       return finish();
     }
   }
@@ -45,6 +44,7 @@ std::string StopStrings::push(std::string_view text) {
 }
 
 std::string StopStrings::finish() {
+  for (Pattern& pattern : patterns_) pattern.progress = 0;
   return std::exchange(held_, {});
 }
 

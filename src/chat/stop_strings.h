@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,10 +18,10 @@ class StopStrings {
   // Returns the text that can no longer be part of a stop string.
   std::string push(std::string_view text);
 
-  // Returns what push() was still holding back.
+  // Returns what push() was still holding back. No stop string spans this point.
   std::string finish();
 
-  bool matched() const { return matched_; }
+  const std::optional<std::string>& match() const { return match_; }
 
  private:
   // A Knuth-Morris-Pratt automaton.
@@ -35,7 +36,7 @@ class StopStrings {
 
   std::vector<Pattern> patterns_;
   std::string held_;
-  bool matched_ = false;
+  std::optional<std::string> match_;
 };
 
 }  // namespace tacit

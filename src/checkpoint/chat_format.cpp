@@ -27,23 +27,29 @@ constexpr std::array kSpecialTokens = {
     SpecialToken{"unk_token", "tokenizer.ggml.unknown_token_id"},
 };
 
-// The template is a string, or the one called "default" in a list of named templates.
-std::optional<std::string> find_template(const JsonObject& json) {
+constexpr std::string_view kDefault = "default";
+
+// The key holds the default template, or a list of named ones.
+std::optional<std::string> find_template(const JsonObject& json, std::string_view name) {
   constexpr std::string_view kKey = "chat_template";
-  if (!json.has(kKey) || json.has_string(kKey)) return json.find<std::string>(kKey);
+  if (!json.has(kKey) || json.has_string(kKey)) {
+    return name == kDefault ? json.find<std::string>(kKey) : std::nullopt;
+  }
   for (const JsonObject& named : json.get<std::vector<JsonObject>>(kKey)) {
-    if (named.get<std::string>("name") == "default") return named.get<std::string>("template");
+    if (named.get<std::string>("name") == name) return named.get<std::string>("template");
   }
   return std::nullopt;
 }
 
-std::optional<std::string> read_template(const fs::path& folder,
-                                         const JsonObject& tokenizer_config) {
-  if (const fs::path file = folder / "chat_template.jinja"; is_present(file)) {
-    return read_text_file(file);
-  }
-  const auto source = find_template(JsonObject::read_if_present(folder / "chat_template.json"));
-  return source ? source : find_template(tokenizer_config);
+std::optional<std::string> read_template(const fs::path& folder, const JsonObject& tokenizer_config,
+                                         std::string_view name) {
+  const fs::path file = name == kDefault
+                            ? folder / "chat_template.jinja"
+                            : folder / "additional_chat_templates" / (std::string(name) + ".jinja");
+  if (is_present(file)) return read_text_file(file);
+  const auto source =
+      find_template(JsonObject::read_if_present(folder / "chat_template.json"), name);
+  return source ? source : find_template(tokenizer_config, name);
 }
 
 // A token is its text, or an object that holds the text.
@@ -55,7 +61,9 @@ std::string read_token_text(const JsonObject& json, std::string_view key) {
 }  // namespace
 
 ChatFormat read_gguf_chat_format(const GgufFile& file, const Vocabulary& vocabulary) {
-  ChatFormat format{.template_source = file.find<std::string>("tokenizer.chat_template")};
+  ChatFormat format{
+      .template_source = file.find<std::string>("tokenizer.chat_template"),
+      .tool_template_source = file.find<std::string>("tokenizer.chat_template.tool_use")};
   for (const auto& [variable, key] : kSpecialTokens) {
     // Some converters write -1, signed or not, for a token that the model lacks.
     const int64_t id = file.find<int64_t>(key).value_or(-1);
@@ -67,7 +75,8 @@ ChatFormat read_gguf_chat_format(const GgufFile& file, const Vocabulary& vocabul
 ChatFormat read_hf_chat_format(const fs::path& folder) {
   const JsonObject config = JsonObject::read_if_present(folder / "tokenizer_config.json");
   const JsonObject older_map = JsonObject::read_if_present(folder / "special_tokens_map.json");
-  ChatFormat format{.template_source = read_template(folder, config)};
+  ChatFormat format{.template_source = read_template(folder, config, kDefault),
+                    .tool_template_source = read_template(folder, config, "tool_use")};
   for (const SpecialToken& token : kSpecialTokens) {
     const JsonObject& json = config.has(token.variable) ? config : older_map;
     if (json.has(token.variable)) {

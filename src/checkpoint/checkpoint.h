@@ -28,6 +28,7 @@ struct GenerationDefaults {
 
 struct ChatFormat {
   std::optional<std::string> template_source;
+  std::optional<std::string> tool_template_source;    // the one named "tool_use", if there is one
   std::map<std::string, std::string> special_tokens;  // template variables, such as bos_token
 };
 

@@ -18,6 +18,7 @@ struct ServeOptions {
   ServerOptions server;
   std::optional<std::string> served_model_name;
   std::optional<std::filesystem::path> chat_template;
+  std::string default_template_variables = "{}";
 };
 
 // Ends the process, with status 0, on SIGINT or SIGTERM.

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "chat/json.h"
 #include "cli/commands.h"
 
 namespace tacit {
@@ -41,6 +42,12 @@ void add_choice(CLI::App& command, const std::string& name, Enum& value,
   for (const auto& [word, choice] : choices) {
     if (choice == value) option->default_str(word);
   }
+}
+
+CLI::Validator json_object() {
+  return {
+      [](const std::string& text) { return is_json_object(text) ? "" : "must be a JSON object"; },
+      ""};
 }
 
 void add_model(CLI::App& command, std::string& model) {
@@ -158,7 +165,8 @@ void add_engine_options(CLI::App& command, EngineOptions& options) {
 }
 
 void add_serve(CLI::App& app, ServeOptions& options) {
-  CLI::App& command = *app.add_subcommand("serve", "Serve a model through OpenAI's HTTP API");
+  CLI::App& command =
+      *app.add_subcommand("serve", "Serve a model through OpenAI's and Anthropic's HTTP APIs");
   command.add_option("--host", options.server.host, "Address to listen on")
       ->check(not_empty())
       ->capture_default_str();
@@ -176,6 +184,11 @@ void add_serve(CLI::App& app, ServeOptions& options) {
                   "Jinja template to use in place of the model's own")
       ->type_name("FILE")
       ->check(not_empty());
+  command
+      .add_option("--default-chat-template-kwargs", options.default_template_variables,
+                  "Variables for the template, which a request can overrule")
+      ->type_name("JSON")
+      ->check(json_object());
   add_engine_options(command, options.engine);
   add_serving_options(command, options.engine);
   command.callback([&options] { run_serve(options); });

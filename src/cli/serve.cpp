@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "chat/chat_template.h"
+#include "chat/chat_model.h"
 #include "cli/commands.h"
 #include "cli/stop_signals.h"
 #include "tokenizer/tokenizer.h"
@@ -22,14 +22,28 @@ ChatTemplate template_from_file(const std::filesystem::path& path, const ChatFor
   }
 }
 
-// A model without a usable template can still complete text.
-std::optional<ChatTemplate> template_from_model(const ChatFormat& format) {
+// Null if there is no usable template: the model can still complete text.
+std::unique_ptr<ChatModel> make_chat_model(const ServeOptions& options,
+                                           const Checkpoint& checkpoint,
+                                           const Tokenizer& tokenizer) {
+  const ChatFormat& format = checkpoint.chat_format();
+  ChatOptions chat{.default_variables = options.default_template_variables,
+                   .stop_tokens = checkpoint.generation_defaults().stop_tokens};
+  if (options.engine.backend.deterministic) chat.remembered_tokens = 0;
+  if (options.chat_template) {
+    return std::make_unique<ChatModel>(template_from_file(*options.chat_template, format),
+                                       tokenizer, std::move(chat));
+  }
   try {
     if (!format.template_source) fail("the model has none");
-    return ChatTemplate(*format.template_source, format.special_tokens);
+    if (format.tool_template_source) {
+      chat.tool_template.emplace(*format.tool_template_source, format.special_tokens);
+    }
+    return std::make_unique<ChatModel>(ChatTemplate(*format.template_source, format.special_tokens),
+                                       tokenizer, std::move(chat));
   } catch (const Error& error) {
     log::warning("no usable chat template ({}): chat requests need --chat-template", error.what());
-    return std::nullopt;
+    return nullptr;
   }
 }
 
@@ -44,17 +58,14 @@ void run_serve(const ServeOptions& options) {
 
   PreparedModel model = prepare_model(options.engine);
   const Tokenizer tokenizer(model.checkpoint.vocabulary());
-  const ChatFormat& format = model.checkpoint.chat_format();
-  const std::optional<ChatTemplate> chat_template =
-      options.chat_template ? template_from_file(*options.chat_template, format)
-                            : template_from_model(format);
+  const std::unique_ptr<ChatModel> chat = make_chat_model(options, model.checkpoint, tokenizer);
   GenerationDefaults defaults = model.checkpoint.generation_defaults();
   const std::unique_ptr<Engine> engine = start_engine(std::move(model));
 
   server.serve({.name = options.served_model_name.value_or(options.engine.model),
                 .generator = *engine,
                 .tokenizer = tokenizer,
-                .chat_template = chat_template ? &*chat_template : nullptr,
+                .chat = chat.get(),
                 .defaults = std::move(defaults)});
   log::info("listening on {}", server.url());
 

@@ -1,7 +1,11 @@
 tacit_library(server
-  SOURCES field.cpp http.cpp job.cpp metrics.cpp server.cpp work_queue.cpp
-          openai/chat_completions.cpp openai/completions.cpp openai/format.cpp openai/lookups.cpp
-          openai/messages.cpp openai/sampling.cpp
+  SOURCES
+    chat_request.cpp field.cpp http.cpp job.cpp metrics.cpp output_format.cpp sampling.cpp
+    server.cpp work_queue.cpp
+    anthropic/format.cpp anthropic/messages.cpp
+    openai/chat_completions.cpp openai/completions.cpp openai/format.cpp openai/lookups.cpp
+    openai/messages.cpp
+    responses/format.cpp responses/input.cpp responses/toolbox.cpp
   PUBLIC tacit_chat
   PRIVATE Boost::headers OpenSSL::Crypto)
 

@@ -7,6 +7,8 @@
 
 namespace tacit {
 
+constexpr const char* kContextOverflow = "context_length_exceeded";
+
 // Why a request failed, in terms that each API puts into its own error shape.
 struct ApiError : Error {
   ApiError(int http_status, const std::string& message, std::string error_code,

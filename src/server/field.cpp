@@ -32,6 +32,14 @@ bool Field::is_string() const {
   return value_ != nullptr && value_->is_string();
 }
 
+bool Field::is_boolean() const {
+  return value_ != nullptr && value_->is_boolean();
+}
+
+bool Field::is_object() const {
+  return value_ != nullptr && value_->is_object();
+}
+
 bool Field::is_array() const {
   return value_ != nullptr && value_->is_array();
 }
@@ -120,6 +128,13 @@ std::vector<TokenId> Field::token_ids(int64_t vocabulary_size) const {
 std::string Field::object_text() const {
   expect(value().is_object(), "an object");
   return json_text(*value_);
+}
+
+const Json& Field::object_or_null() const {
+  static const Json kNull;
+  if (value_ == nullptr) return kNull;
+  expect(value_->is_object(), "an object");
+  return *value_;
 }
 
 void Field::reject(std::string_view problem) const {

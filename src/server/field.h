@@ -19,12 +19,16 @@ class Field {
  public:
   static constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
 
+  Field() : Field(nullptr, "") {}
+
   // `body` must outlive every Field made from it.
   explicit Field(const Json& body) : Field(&body, "") {}
 
   explicit operator bool() const { return value_ != nullptr; }
   bool is_string() const;
+  bool is_boolean() const;
   bool is_array() const;
+  bool is_object() const;
 
   // Every member of an absent object is absent.
   Field operator[](std::string_view key) const;
@@ -42,6 +46,8 @@ class Field {
   float number(float min, float max = std::numeric_limits<float>::max()) const;
   std::vector<TokenId> token_ids(int64_t vocabulary_size) const;
   std::string object_text() const;
+  const Json& json() const { return value(); }
+  const Json& object_or_null() const;
 
   // `problem` follows the field's name, as in "must not be empty".
   [[noreturn]] void reject(std::string_view problem) const;

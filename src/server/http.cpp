@@ -64,6 +64,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::ignore = socket_.close(ignored);
     deadline_.cancel();
     heartbeat_.cancel();
+    call_.heartbeat = nullptr;
     if (const auto callback = std::exchange(call_.on_disconnect, nullptr)) callback();
     site_.connections.erase(shared_from_this());
   }
@@ -79,7 +80,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     finish_answer();
   }
 
-  void open_stream(std::string heartbeat) {
+  void open_stream(std::function<void()> heartbeat) {
     HttpHeaders headers = {{"Content-Type", "text/event-stream; charset=utf-8"},
                            {"Cache-Control", "no-cache"},
                            {"X-Accel-Buffering", "no"}};
@@ -125,7 +126,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     int status = 0;
     Clock::time_point start = Clock::now();
     std::string log_note;
-    std::string heartbeat;
+    std::function<void()> heartbeat;
     std::function<void()> on_disconnect;
   };
 
@@ -256,6 +257,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     state_ = State::kFlushing;
     call_.on_disconnect = nullptr;
     heartbeat_.cancel();
+    call_.heartbeat = nullptr;
     if (!writing_) after_answer();
   }
 
@@ -285,7 +287,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     heartbeat_.expires_after(site_.options.heartbeat_interval);
     heartbeat_.async_wait([self = shared_from_this(), number = call_number_](error_code error) {
       if (error || !self->is_answering(number)) return;
-      self->write_events(self->call_.heartbeat);
+      self->call_.heartbeat();
       self->await_heartbeat();
     });
   }
@@ -329,7 +331,7 @@ class ConnectionResponder final : public Responder {
   void send(HttpResponse response) override {
     post([response = std::move(response)](Connection& c) mutable { c.send(std::move(response)); });
   }
-  void open_stream(std::string heartbeat) override {
+  void open_stream(std::function<void()> heartbeat) override {
     post([heartbeat = std::move(heartbeat)](Connection& c) { c.open_stream(heartbeat); });
   }
   void write(std::string events) override {

@@ -37,8 +37,8 @@ class Responder {
 
   virtual void send(HttpResponse response) = 0;
 
-  // Starts a stream of server-sent events, into which `heartbeat` is written at intervals.
-  virtual void open_stream(std::string heartbeat) = 0;
+  // Starts a stream of server-sent events, and calls `heartbeat` on the I/O thread at intervals.
+  virtual void open_stream(std::function<void()> heartbeat) = 0;
   virtual void write(std::string events) = 0;
   virtual void close_stream() = 0;
 

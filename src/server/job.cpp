@@ -1,5 +1,7 @@
 #include "server/job.h"
 
+#include <nlohmann/json.hpp>
+
 #include <exception>
 #include <mutex>
 #include <utility>
@@ -30,7 +32,11 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     requests_ = generator_.submit_together(std::move(submissions));
     responder_->set_log_note(fmt::format("{}, {} prompt tokens", job_.id, usage_.prompt_tokens));
     responder_->on_disconnect([self = shared_from_this()] { self->cancel(); });
-    if (job_.stream) responder_->open_stream(job_.format->stream_heartbeat());
+    if (job_.stream) {
+      std::string first_events = job_.format->stream_start();
+      responder_->open_stream(std::bind_front(&RunningJob::schedule_heartbeat, shared_from_this()));
+      responder_->write(std::move(first_events));
+    }
     schedule_write();
   }
 
@@ -61,6 +67,12 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     });
   }
 
+  void schedule_heartbeat() {
+    writer_->post([self = shared_from_this()] {
+      if (!self->answered_) self->responder_->write(self->job_.format->stream_heartbeat());
+    });
+  }
+
   std::vector<Part> take_inbox() {
     const std::lock_guard lock(mutex_);
     write_scheduled_ = false;
@@ -75,6 +87,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
       // A prompt's later choices find it cached because its first has just read it.
       if (choice % job_.choices_per_prompt == 0) usage_.cached_tokens += part.cached_tokens;
       usage_.completion_tokens += std::ssize(part.tokens);
+      usage_.reasoning_tokens += part.reasoning_tokens;
       if (job_.stream) {
         responder_->write(job_.format->stream_part(choice, part, !begun_[choice]));
         begun_[choice] = true;
@@ -135,6 +148,10 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
 };
 
 }  // namespace
+
+std::string typed_event(const Json& data) {
+  return fmt::format("event: {}\ndata: {}\n\n", data["type"].get<std::string>(), json_text(data));
+}
 
 void start_job(Job job, const ServedModel& model, std::shared_ptr<Responder> responder,
                std::shared_ptr<WorkQueue> writer) {

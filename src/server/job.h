@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "chat/json.h"
 #include "chat/reply.h"
 #include "server/api_error.h"
 #include "server/http.h"
@@ -18,6 +19,7 @@ struct Usage {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;  // the part of prompt_tokens that came from the prefix cache
   int64_t completion_tokens = 0;
+  int64_t reasoning_tokens = 0;  // a part of completion_tokens
 };
 
 // How one API spells the answer to one request. The stream functions return server-sent events.
@@ -28,11 +30,15 @@ class WireFormat {
   virtual HttpResponse response(std::span<const Reply> choices, const Usage& usage) = 0;
   virtual HttpResponse error(const ApiError& error) = 0;
 
+  virtual std::string stream_start() = 0;  // before the prompt is read
   virtual std::string stream_heartbeat() = 0;
   virtual std::string stream_part(size_t choice, const Reply& part, bool is_first) = 0;
   virtual std::string stream_end(const Usage& usage) = 0;
   virtual std::string stream_error(const ApiError& error) = 0;
 };
+
+// A server-sent event that is named after the "type" of its data.
+std::string typed_event(const Json& data);
 
 // A request for generated text, once it has been read and checked.
 struct Job {

@@ -15,6 +15,9 @@ using Outcome = std::variant<HttpResponse, Job>;
 
 Outcome completions(const Field& body, const ServedModel& model);
 Outcome chat_completions(const Field& body, const ServedModel& model);
+Outcome responses(const Field& body, const ServedModel& model);
+Outcome messages(const Field& body, const ServedModel& model);
+Outcome count_tokens(const Field& body, const ServedModel& model);
 Outcome models(const Field& body, const ServedModel& model);
 Outcome metrics(const Field& body, const ServedModel& model);
 Outcome tokenize(const Field& body, const ServedModel& model);

@@ -1,21 +1,24 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
-#include "chat/chat_template.h"
+#include "chat/chat_model.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/generation.h"
+#include "grammar/compiler.h"
 #include "tokenizer/tokenizer.h"
 
 namespace tacit {
 
-// A loaded model, as the API sees it. It owns nothing that it refers to.
+// A loaded model, as the API sees it. It does not own the generator, the tokenizer or `chat`.
 struct ServedModel {
   std::string name;
   Generator& generator;
   const Tokenizer& tokenizer;
-  const ChatTemplate* chat_template = nullptr;  // without one, chat requests are refused
+  const ChatModel* chat = nullptr;  // without one, chat requests are refused
   GenerationDefaults defaults;
+  std::shared_ptr<const GrammarCompiler> grammars = std::make_shared<GrammarCompiler>(tokenizer);
 };
 
 }  // namespace tacit

@@ -11,6 +11,7 @@
 #include <optional>
 #include <utility>
 
+#include "server/anthropic/format.h"
 #include "server/openai/format.h"
 #include "server/routes.h"
 
@@ -29,12 +30,16 @@ struct Route {
   routes::Outcome (*run)(const Field& body, const ServedModel& model);
 };
 
-constexpr std::array<Route, 7> kRoutes = {{
+constexpr std::array<Route, 11> kRoutes = {{
     {"GET", kHealthPath, nullptr},  // answered on the I/O thread, however busy the others are
+    {"GET", "/", nullptr},          // Claude Code probes it
     {"GET", kMetricsPath, routes::metrics},
     {"GET", "/v1/models", routes::models},
     {"POST", "/v1/completions", routes::completions},
     {"POST", "/v1/chat/completions", routes::chat_completions},
+    {"POST", "/v1/responses", routes::responses},
+    {"POST", "/v1/messages", routes::messages},
+    {"POST", "/v1/messages/count_tokens", routes::count_tokens},
     {"POST", "/tokenize", routes::tokenize},
     {"POST", "/detokenize", routes::detokenize},
 }};
@@ -58,8 +63,14 @@ bool carries_key(const HttpRequest& request, std::string_view key) {
          equal_in_constant_time(request.header("x-api-key"), key);
 }
 
-void refuse(Responder& responder, const ApiError& error, HttpHeaders headers = {}) {
-  HttpResponse response = openai::error_response(error);
+bool is_anthropic(const HttpRequest& request) {
+  return request.path.starts_with("/v1/messages");
+}
+
+void refuse(const HttpRequest& request, Responder& responder, const ApiError& error,
+            HttpHeaders headers = {}) {
+  HttpResponse response =
+      (is_anthropic(request) ? anthropic::error_response : openai::error_response)(error);
   response.headers.merge(headers);
   // The message stays out of the log, since it may quote the request.
   responder.set_log_note(error.code);
@@ -80,8 +91,10 @@ Json parse_body(const HttpRequest& request) {
   }
 }
 
-void check_model_name(const Field& name, const ServedModel& model) {
+void check_model_name(const HttpRequest& request, const Field& name, const ServedModel& model) {
   if (!name || name.string().empty() || name.string() == model.name) return;
+  // Claude Code asks for its maker's models by name, for its sub-agents and its chores.
+  if (is_anthropic(request) && name.string().starts_with("claude")) return;
   const std::string message = fmt::format(
       "the model '{:.200}' does not exist; this server has '{}'", name.string(), model.name);
   throw ApiError(404, message, "model_not_found", name.path());
@@ -96,30 +109,32 @@ struct Server::Implementation {
       : api_key(std::move(options.api_key)),
         http({.host = options.host,
               .port = options.port,
-              .unlogged_paths = {std::string(kHealthPath), std::string(kMetricsPath)}},
+              .unlogged_paths = {std::string(kHealthPath), std::string(kMetricsPath)},
+              .heartbeat_interval = options.heartbeat_interval},
              {.handle = std::bind_front(&Implementation::admit, this),
               .refuse = refuse_unreadable}) {}
 
   void admit(HttpRequest request, const std::shared_ptr<Responder>& responder) {
     if (!api_key.empty() && request.path != kHealthPath && !carries_key(request, api_key)) {
-      return refuse(*responder, {401, "the API key is missing or wrong", "invalid_api_key"},
+      return refuse(request, *responder,
+                    {401, "the API key is missing or wrong", "invalid_api_key"},
                     {{"WWW-Authenticate", "Bearer"}});
     }
     const auto* route = std::ranges::find(kRoutes, request.path, &Route::path);
     if (route == kRoutes.end()) {
       const std::string message = fmt::format("there is no route {:.200}", request.path);
-      return refuse(*responder, {404, message, "unknown_url"});
+      return refuse(request, *responder, {404, message, "unknown_url"});
     }
     if (request.method != route->method) {
       const std::string message = fmt::format("{} takes only {}", route->path, route->method);
-      return refuse(*responder, {405, message, "method_not_allowed"},
+      return refuse(request, *responder, {405, message, "method_not_allowed"},
                     {{"Allow", std::string(route->method)}});
     }
     if (!ready) {
-      return refuse(*responder, {503, "the model is still loading", "model_loading"},
+      return refuse(request, *responder, {503, "the model is still loading", "model_loading"},
                     {{"Retry-After", "1"}});
     }
-    if (route->path == kHealthPath) return responder->send({.body = R"({"status":"ok"})"});
+    if (route->run == nullptr) return responder->send({.body = R"({"status":"ok"})"});
     readers.post([this, route, request = std::move(request), responder] {
       answer(*route, request, responder);
     });
@@ -130,7 +145,7 @@ struct Server::Implementation {
     try {
       const Json json = parse_body(request);
       const Field body(json);
-      check_model_name(body["model"], *model);
+      check_model_name(request, body["model"], *model);
       routes::Outcome outcome = route.run(body, *model);
       if (Job* job = std::get_if<Job>(&outcome)) {
         start_job(std::move(*job), *model, responder, writer);
@@ -138,13 +153,14 @@ struct Server::Implementation {
         responder->send(std::get<HttpResponse>(std::move(outcome)));
       }
     } catch (const ApiError& error) {
-      refuse(*responder, error);
+      refuse(request, *responder, error);
     } catch (const QueueFull& error) {
-      refuse(*responder, {429, error.what(), "rate_limit_exceeded"}, {{"Retry-After", "1"}});
+      refuse(request, *responder, {429, error.what(), "rate_limit_exceeded"},
+             {{"Retry-After", "1"}});
     } catch (const Error& error) {
-      refuse(*responder, {400, error.what(), "invalid_request"});
+      refuse(request, *responder, {400, error.what(), "invalid_request"});
     } catch (const std::exception& error) {
-      refuse(*responder, {500, error.what(), "internal_error"});
+      refuse(request, *responder, {500, error.what(), "internal_error"});
     }
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -12,12 +13,13 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   uint16_t port = 8000;  // 0 takes a free one
   std::string api_key;   // if empty, requests need none
+  std::chrono::milliseconds heartbeat_interval = std::chrono::seconds(10);
 };
 
 // The HTTP API, served from threads of its own. They inherit the signal mask of the thread that
 // constructs the server.
 //
-// To shut down: call stop(), then destroy the generator, then the tokenizer and the template. The
+// To shut down: call stop(), then destroy the generator, then the chat model and the tokenizer. The
 // server itself can be destroyed at any point after stop().
 class Server {
  public:
@@ -35,9 +37,9 @@ class Server {
   void serve(ServedModel model);
 
   // Closes the port and every connection, cancels the generations in flight without waiting for
-  // them, and joins the threads. After that the server makes no call to the generator or the
-  // template, but the listeners that the generator still holds may use the tokenizer. A second call
-  // does nothing.
+  // them, and joins the threads. After that the server makes no call to the generator, but
+  // the listeners that the generator still holds may use the tokenizer and the chat model. A second
+  // call does nothing.
   void stop();
 
  private:

@@ -70,6 +70,12 @@ struct Tokenizer::Implementation {
   bool is_control(TokenId token) const {
     return is_special(token) && vocabulary.types[token] != TokenType::kUserDefined;
   }
+  bool is_markup(TokenId token) const {
+    if (!is_special(token)) return false;
+    const std::string& text = vocabulary.tokens[token];
+    return is_control(token) || text.starts_with('<') || text.starts_with('[') ||
+           text.starts_with("｜");
+  }
 
   Vocabulary vocabulary;
   MergeTable table{vocabulary};
@@ -84,10 +90,14 @@ struct Tokenizer::Implementation {
 // pieces, and merges turn a piece into tokens. Each `offset` is a position in the whole text.
 class Tokenizer::Implementation::Encoding {
  public:
-  Encoding(const Implementation& tokenizer, std::span<const TextRange> plain)
+  using IsHidden = bool (Implementation::*)(TokenId token) const;
+
+  // Tokens for which `is_hidden` holds are not recognised in the `plain` ranges.
+  Encoding(const Implementation& tokenizer, std::span<const TextRange> plain, IsHidden is_hidden)
       : tokenizer_(tokenizer),
         vocabulary_(tokenizer.vocabulary),
         plain_(plain),
+        is_hidden_(is_hidden),
         encoder_(tokenizer.vocabulary, tokenizer.table) {}
 
   std::vector<TokenId> run(std::string_view text) && {
@@ -99,7 +109,7 @@ class Tokenizer::Implementation::Encoding {
   using Stage = void (Encoding::*)(std::string_view fragment, size_t offset);
 
   bool counts(TokenId token, size_t offset) const {
-    return !tokenizer_.is_control(token) ||
+    return !(tokenizer_.*is_hidden_)(token) ||
            !overlaps(plain_, {offset, offset + vocabulary_.tokens[token].size()});
   }
 
@@ -157,6 +167,7 @@ class Tokenizer::Implementation::Encoding {
   const Implementation& tokenizer_;
   const Vocabulary& vocabulary_;
   std::span<const TextRange> plain_;
+  IsHidden is_hidden_;
   PieceEncoder encoder_;
   std::vector<TokenId> tokens_;
 };
@@ -177,12 +188,13 @@ Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, ControlTokens controls) const {
   const TextRange plain{0, controls == ControlTokens::kAsText ? text.size() : 0};
-  return encode(text, std::span(&plain, 1));
+  return Implementation::Encoding(*implementation_, {&plain, 1}, &Implementation::is_control)
+      .run(text);
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text,
                                        std::span<const TextRange> plain) const {
-  return Implementation::Encoding(*implementation_, plain).run(text);
+  return Implementation::Encoding(*implementation_, plain, &Implementation::is_markup).run(text);
 }
 
 std::vector<TokenId> Tokenizer::with_boundary_tokens(std::vector<TokenId> tokens) const {
@@ -213,6 +225,10 @@ std::string_view Tokenizer::piece(TokenId token) const {
 
 bool Tokenizer::is_control(TokenId token) const {
   return implementation_->is_control(token);
+}
+
+bool Tokenizer::is_markup(TokenId token) const {
+  return implementation_->is_markup(token);
 }
 
 std::optional<TokenId> Tokenizer::find_special(std::string_view text) const {

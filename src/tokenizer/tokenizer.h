@@ -35,7 +35,7 @@ class Tokenizer {
   std::vector<TokenId> encode(std::string_view text,
                               ControlTokens controls = ControlTokens::kRecognise) const;
 
-  // As encode(), except that no control token is recognised where it would overlap one of the
+  // As encode(), except that no markup token is recognised where it would overlap one of the
   // sorted `plain` ranges. Those hold what users wrote.
   std::vector<TokenId> encode(std::string_view text, std::span<const TextRange> plain) const;
 
@@ -50,6 +50,10 @@ class Tokenizer {
   std::string_view piece(TokenId token) const;
 
   bool is_control(TokenId token) const;
+
+  // A control token, or a user-defined one that looks like a tag, such as "<think>". The others are
+  // words or runs of spaces that were added to the vocabulary.
+  bool is_markup(TokenId token) const;
 
   // The control or user-defined token that `text` spells.
   std::optional<TokenId> find_special(std::string_view text) const;

@@ -17,23 +17,25 @@ TEST(ParseJson, KeepsOrderAndNumberKindsAndTheLastOfARepeatedKey) {
 
 TEST(ParseJson, RefusesBadText) {
   const std::pair<std::string, const char*> cases[] = {
-      {"", "unexpected end of input"},
-      {"{} x", "at byte 4"},
-      {std::string("{}\0x", 4), "NUL"},
-      {"\"\xff\"", "UTF-8"},
-      {R"("\ud800")", "surrogate"},
-      {"1e999", "out of range"},
-      {std::string(100'000, '['), "more than 128 levels"},
+      {"", "unexpected end of input"},  {"{} x", "at byte 4"},
+      {std::string("{}\0x", 4), "NUL"}, {"\"\xff\"", "UTF-8"},
+      {"1e999", "out of range"},        {std::string(100'000, '['), "more than 128 levels"},
   };
   for (const auto& test : cases) {
     EXPECT_THAT([&] { parse_json(test.first); }, fails_with(test.second));
   }
 }
 
+TEST(ParseJson, ReplacesHalfASurrogatePair) {
+  EXPECT_EQ(parse_json(R"("\ud83d \uDE00\ud83d\ud83d\ude00 \\ud800")"), "� ��😀 \\ud800");
+}
+
 class PromptTest : public ::testing::Test {
  protected:
   std::vector<TokenId> build(std::string_view source, const Conversation& conversation) const {
-    return build_prompt(conversation, ChatTemplate(source, {}), tokenizer);
+    const ChatTemplate chat_template(source, {});
+    const TemplateTraits traits(chat_template, tokenizer, {});
+    return build_prompt(conversation, chat_template, traits, tokenizer).tokens;
   }
 
   std::string text(std::string_view source, const Conversation& conversation) const {
@@ -73,7 +75,7 @@ TEST_F(PromptTest, MessagesHaveOnlyTheFieldsThatWereGiven) {
 
 TEST_F(PromptTest, VariablesReachTheTemplateButCannotReplaceTheConversation) {
   const Conversation conversation{.messages = {{.content = "hi"}},
-                                  .tools = {R"({"b":1,"a":2})"},
+                                  .tools = {{.definition = R"({"b":1,"a":2})"}},
                                   .template_variables = R"({"think":false,"messages":[]})"};
   EXPECT_EQ(text("{{ think }} {{ messages | length }} {{ tools | tojson }}", conversation),
             R"(False 1 [{"b": 1, "a": 2}])");
@@ -87,8 +89,10 @@ TEST_F(PromptTest, ArgumentsTakeTheFormThatTheTemplateNeeds) {
   EXPECT_EQ(printed_call("{{ '>' + arguments }}", R"({"x":1})"), R"(>{"x":1})");
   EXPECT_EQ(printed_call("{{ arguments }}", R"({"x":1})"), R"({"x":1})");
   EXPECT_EQ(printed_call(as_either, ""), "{}");
-  EXPECT_EQ(printed_call(as_either, R"({"cut)"), R"({"cut)");
-  EXPECT_THROW(printed_call(as_items, R"({"cut)"), Error);
+  EXPECT_EQ(printed_call("{{ (arguments | from_json).x }}{{ arguments | from_json | tojson }}",
+                         R"({"x":1})"),
+            R"(1{"x": 1})");
+  EXPECT_EQ(printed_call(as_items, R"({"cut)"), R"(INVALID_JSON={"cut)");
 }
 
 }  // namespace

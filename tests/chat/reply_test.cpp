@@ -42,7 +42,7 @@ TEST(StopStrings, HoldsBackOnlyWhatMayStillMatch) {
   EXPECT_EQ(stops.push("an E"), "an ");
   EXPECT_EQ(stops.push("N"), "");
   EXPECT_EQ(stops.push("EN"), "EN");
-  EXPECT_FALSE(stops.matched());
+  EXPECT_FALSE(stops.match());
   EXPECT_EQ(stops.finish(), "EN");
 }
 
@@ -76,12 +76,14 @@ TEST(StopStrings, AgreesWithAPlainSearchOnSelfOverlappingStrings) {
 
 class ReplyTest : public ::testing::Test {
  protected:
-  Reply recite(std::vector<TokenId> script, ReplyRequest request = {}) {
-    request.generation = {.prompt = {kBos}, .max_tokens = 20, .stop_tokens = {kEos, '!'}};
+  Reply recite(std::vector<TokenId> script, ParserOptions parsing = {}) {
+    ReplyRequest request{
+        .generation = {.prompt = {kBos}, .max_tokens = 20, .stop_tokens = {kEos, '!'}},
+        .parsing = std::move(parsing)};
     generator.set_script(std::move(script));
     Reply whole;
     const auto receive = [&](Reply part) {
-      texts.push_back(part.text);
+      texts.push_back(part.text());
       whole.append(std::move(part));
     };
     generator.submit_together({make_submission(std::move(request), tokenizer, receive)});
@@ -111,20 +113,20 @@ TEST_F(ReplyTest, AStopStringEndsTheReplyAtTheTokenThatCompletesIt) {
 
 TEST_F(ReplyTest, AStopTokenCountsButAddsNoTextAndReleasesWhatWasHeld) {
   const Reply reply = recite({kHello, '!', kWorld}, {.stop_strings = {"lo w"}});
-  EXPECT_EQ(reply.text, " Hello");
+  EXPECT_EQ(reply.text(), " Hello");
   EXPECT_EQ(reply.tokens.size(), 2);
   EXPECT_EQ(reply.end, ReplyEnd::kStop);
 }
 
 TEST_F(ReplyTest, ControlTokensAreSpelledOnlyOnRequest) {
-  EXPECT_EQ(recite({kUser, 'a', kEos}).text, "a");
-  EXPECT_EQ(recite({kUser, 'a', kEos}, {.skip_control_tokens = false}).text, "<|user|>a");
+  EXPECT_EQ(recite({kUser, 'a', kEos}).text(), "a");
+  EXPECT_EQ(recite({kUser, 'a', kEos}, {.skip_control_tokens = false}).text(), "<|user|>a");
 }
 
 TEST_F(ReplyTest, OnlyATextOfItsOwnLosesItsLeadingSpace) {
-  EXPECT_EQ(recite({kHello, kWorld}).text, " Hello world");
-  EXPECT_EQ(recite({kBos, kHello, kWorld}, {.starts_text = true}).text, "Hello world");
-  EXPECT_EQ(recite({kSpace, kHello}, {.starts_text = true}).text, " Hello");
+  EXPECT_EQ(recite({kHello, kWorld}).text(), " Hello world");
+  EXPECT_EQ(recite({kBos, kHello, kWorld}, {.starts_text = true}).text(), "Hello world");
+  EXPECT_EQ(recite({kSpace, kHello}, {.starts_text = true}).text(), " Hello");
 }
 
 TEST_F(ReplyTest, AnEngineErrorEndsItWithTheCause) {

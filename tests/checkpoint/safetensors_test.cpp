@@ -271,9 +271,10 @@ TEST_F(HfModel, FindsTheChatTemplateWhereverItIs) {
   folder.write("tokenizer_config.json", R"({"chat_template": "plain"})");
   EXPECT_EQ(source(), "plain");
   folder.write("tokenizer_config.json", R"({"bos_token": {"content": "<sop>"}, "pad_token": null,
-      "chat_template": [{"name": "rag", "template": "other"},
+      "chat_template": [{"name": "tool_use", "template": "other"},
                         {"name": "default", "template": "named"}]})");
   EXPECT_EQ(source(), "named");
+  EXPECT_EQ(open().chat_format().tool_template_source, "other");
   folder.write("chat_template.json", R"({"chat_template": "json"})");
   EXPECT_EQ(source(), "json");
   folder.write("chat_template.jinja", "jinja");

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import pytest
 
-pytest.register_assert_rewrite("serving")
+pytest.register_assert_rewrite("agent_apis", "serving")
 
 from serving import MODELS, Server, serve  # noqa: E402
 

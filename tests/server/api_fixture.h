@@ -30,7 +30,7 @@ class ApiTest : public ::testing::Test {
     return {"fake",
             generator,
             tokenizer,
-            &chat_template,
+            &chat,
             {.temperature = 0.5, .top_k = 20, .stop_tokens = {kEos}}};
   }
 
@@ -59,13 +59,16 @@ class ApiTest : public ::testing::Test {
   }
 
   Tokenizer tokenizer = make_tokenizer();
-  ChatTemplate chat_template{
-      "{% if refuse %}{{ raise_exception('roles must alternate') }}{% endif %}"
-      "<s>{% for tool in tools or [] %}{{ tool.function.name }};{% endfor %}"
-      "{% for m in messages %}<|user|>{{ m.role }}:{{ m.reasoning_content }}{{ m.content }}"
-      "{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}{{ m.tool_call_id }}"
-      "{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}",
-      {}};
+  ChatModel chat{
+      ChatTemplate{
+          "{% if refuse %}{{ raise_exception('roles must alternate') }}{% endif %}"
+          "<s>{% for tool in tools or [] %}{{ tool.function.name }};{% endfor %}"
+          "{% for m in messages %}<|user|>{{ m.role }}:{{ m.reasoning_content }}{{ m.content }}"
+          "{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}{{ m.tool_call_id "
+          "}}"
+          "{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}",
+          {}},
+      tokenizer};
   FakeGenerator generator;
   Server server{{.port = 0}};
 };

@@ -103,7 +103,7 @@ TEST_F(HttpTest, AStreamBeatsWhileSilentAndLeavesTheConnectionUsable) {
   Client client(start({.heartbeat_interval = 5ms}));
   client.send_request("POST /held");
   const auto responder = held();
-  responder->open_stream(":\n\n");
+  responder->open_stream([responder] { responder->write(":\n\n"); });
   EXPECT_THAT(client.read_head().head, HasSubstr("text/event-stream"));
   EXPECT_EQ(client.read_chunk(), ":\n\n");
   EXPECT_EQ(client.read_chunk(), ":\n\n");
@@ -123,7 +123,7 @@ TEST_F(HttpTest, StreamsToAnHttp10ClientWithoutChunks) {
   Client client(start());
   client.send("POST /held HTTP/1.0\r\n\r\n");
   const auto responder = held();
-  responder->open_stream("");
+  responder->open_stream([] {});
   responder->write("data");
   responder->close_stream();
   client.read_head();

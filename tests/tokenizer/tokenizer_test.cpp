@@ -94,7 +94,7 @@ TEST(Tokenizer, MatchesTheLongestSpecialToken) {
               ElementsAre("<", "u", ">", "<t>"));
 }
 
-TEST(Tokenizer, PlainRangesHideOnlyTheControlTokensThatTheyOverlap) {
+TEST(Tokenizer, PlainRangesHideOnlyTheMarkupThatTheyOverlap) {
   const Tokenizer tokenizer(byte_level());
   const std::vector<std::tuple<std::string, std::vector<TextRange>, Strings>> cases = {
       {"<u><u><u>", {{3, 6}}, {"<u>", "<", "u", ">", "<u>"}},
@@ -102,7 +102,7 @@ TEST(Tokenizer, PlainRangesHideOnlyTheControlTokensThatTheyOverlap) {
       {"<u>>", {{3, 4}}, {"<u>", ">"}},
       {"<u>", {{1, 1}}, {"<u>"}},
       {"<u>", {{1, 1}, {2, 3}}, {"<", "u", ">"}},
-      {"<t>", {{0, 3}}, {"<t>"}},
+      {"<t><t>", {{0, 3}}, {"<", "t", ">", "<t>"}},
       {"<u>aaaa<u>", {{4, 7}}, {"<u>", "aaaa", "<u>"}},
   };
   for (const auto& [text, plain, expected] : cases) {

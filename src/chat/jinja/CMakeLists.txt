@@ -4,5 +4,5 @@ tacit_library(jinja
     format.cpp globals.cpp interpreter.cpp json.cpp lexer.cpp loop.cpp methods.cpp numbers.cpp
     operators.cpp parser.cpp predicates.cpp print.cpp scalar_filters.cpp sequence_filters.cpp
     strings.cpp template.cpp text.cpp unicode.cpp value.cpp
-  PUBLIC tacit_base nlohmann_json::nlohmann_json
+  PUBLIC tacit_base tacit_json
   PRIVATE PkgConfig::UTF8PROC)

@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "chat/json.h"
+
 namespace tacit::jinja {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Value convert(const Json& json, int64_t& depth) {
   if (json.is_string()) return Text(json.get_ref<const std::string&>(), Origin::kUser);
@@ -32,6 +32,11 @@ Value convert(const Json& json, int64_t& depth) {
 Value from_request(const Json& json) {
   int64_t depth = 0;
   return convert(json, depth);
+}
+
+Value from_json(const Text& text) {
+  Budget::spend(static_cast<int64_t>(text.size()));
+  return from_request(parse_json(text.view()));
 }
 
 }  // namespace tacit::jinja

@@ -1,13 +1,14 @@
 #include <nlohmann/json.hpp>
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
 
 #include "server/openai/format.h"
 #include "server/openai/messages.h"
-#include "server/openai/sampling.h"
 #include "server/routes.h"
+#include "server/sampling.h"
 
 namespace tacit {
 namespace {
@@ -15,16 +16,40 @@ namespace {
 class ChatCompletionFormat final : public openai::ChoicesFormat {
  public:
   ChatCompletionFormat(const Field& body, const ServedModel& model, bool with_logprobs)
-      : ChoicesFormat({"chatcmpl", "chat.completion", "chat.completion.chunk"}, body, model),
+      : ChoicesFormat({"chatcmpl-", "chat.completion", "chat.completion.chunk"}, body, model),
         with_logprobs_(with_logprobs) {}
 
  private:
-  Json choice_content(size_t /*index*/, const Reply& reply, bool is_first) const override {
+  Json choice_content(size_t index, const Reply& reply, bool is_first) override {
     Json message;
     if (is_first) message["role"] = "assistant";
-    message["content"] = reply.text;
+    const std::string text = reply.text();
+    if (!text.empty() || reply.segments.empty()) {
+      message["content"] = text;
+    } else if (!streams()) {
+      message["content"] = reply.to_message().tool_calls.empty() ? Json("") : Json();
+    }
+    if (std::string reasoning = reply.text(Segment::Kind::kReasoning); !reasoning.empty()) {
+      message["reasoning_content"] = std::move(reasoning);
+    }
+    for (const Segment& segment : reply.segments) {
+      if (segment.kind != Segment::Kind::kCall) continue;
+      message["tool_calls"].push_back(call_json(segment, calls_[index]));
+    }
     return {{streams() ? "delta" : "message", std::move(message)},
             {"logprobs", with_logprobs_ ? logprobs_json(reply) : Json()}};
+  }
+
+  // `calls` counts those of the choice that have begun.
+  Json call_json(const Segment& call, int64_t& calls) const {
+    Json json;
+    if (!call.name.empty()) {
+      ++calls;
+      json = {{"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}}}};
+    }
+    json["function"]["arguments"] = call.text;
+    if (streams()) json["index"] = calls - 1;
+    return json;
   }
 
   Json logprobs_json(const Reply& reply) const {
@@ -46,11 +71,12 @@ class ChatCompletionFormat final : public openai::ChoicesFormat {
   }
 
   bool with_logprobs_;
+  std::map<size_t, int64_t> calls_;
 };
 
 std::optional<int> read_top_logprobs(const Field& body) {
   const Field field = body["top_logprobs"];
-  const int64_t count = field ? field.integer(0, openai::kMaxTopLogprobs) : 0;
+  const int64_t count = field ? field.integer(0, kMaxTopLogprobs) : 0;
   if (body["logprobs"].boolean_or(false)) return count;
   if (count > 0) field.reject("needs logprobs to be true");
   return std::nullopt;
@@ -63,27 +89,19 @@ int64_t read_max_tokens(const Field& body) {
   return Field::kUnbounded;
 }
 
-void refuse_forced_tool_call(const Field& choice) {
-  if (!choice) return;
-  if (choice.is_string() && (choice.string() == "auto" || choice.string() == "none")) return;
-  choice.reject_unsupported("is supported only as 'auto' or 'none'");
-}
-
 }  // namespace
 
 routes::Outcome routes::chat_completions(const Field& body, const ServedModel& model) {
-  refuse_forced_tool_call(body["tool_choice"]);
-  ReplyRequest options = openai::read_reply_options(body, model);
-  options.starts_text = true;
-  options.generation.max_tokens = read_max_tokens(body);
-  options.generation.top_logprobs = read_top_logprobs(body);
-  const int64_t count = openai::read_choice_count(body);
+  const std::optional<int> top_logprobs = read_top_logprobs(body);
+  auto format = std::make_unique<ChatCompletionFormat>(body, model, top_logprobs.has_value());
+  ChatRequest request = openai::read_chat_request(body, model);
+  request.options.generation.max_tokens = read_max_tokens(body);
+  request.options.generation.top_logprobs = top_logprobs;
 
-  auto format = std::make_unique<ChatCompletionFormat>(body, model,
-                                                       options.generation.top_logprobs.has_value());
-  Job job{.id = format->id(), .stream = format->streams(), .format = std::move(format)};
-  openai::add_choices(job, std::move(options), count, openai::read_chat_prompt(body, model),
-                      body["messages"], model);
+  Job job = make_chat_job(std::move(request), read_choice_count(body), model);
+  job.id = format->id();
+  job.stream = format->streams();
+  job.format = std::move(format);
   return job;
 }
 

@@ -6,8 +6,9 @@
 
 #include "chat/utf8_decoder.h"
 #include "server/openai/format.h"
-#include "server/openai/sampling.h"
+#include "server/output_format.h"
 #include "server/routes.h"
+#include "server/sampling.h"
 
 namespace tacit {
 namespace {
@@ -49,15 +50,15 @@ class CompletionFormat final : public openai::ChoicesFormat {
   // `echoes` has one item for each prompt, or none.
   CompletionFormat(const Field& body, const ServedModel& model, std::vector<Echo> echoes,
                    int64_t choices_per_prompt)
-      : ChoicesFormat({"cmpl", "text_completion", "text_completion"}, body, model),
+      : ChoicesFormat({"cmpl-", "text_completion", "text_completion"}, body, model),
         echoes_(std::move(echoes)),
         choices_per_prompt_(choices_per_prompt),
         with_logprobs_(body["logprobs"]) {}
 
  private:
-  Json choice_content(size_t index, const Reply& reply, bool is_first) const override {
+  Json choice_content(size_t index, const Reply& reply, bool is_first) override {
     const Echo* echo = echoes_.empty() ? nullptr : &echoes_[index / choices_per_prompt_];
-    return {{"text", echo != nullptr && is_first ? echo->text + reply.text : reply.text},
+    return {{"text", echo != nullptr && is_first ? echo->text + reply.text() : reply.text()},
             {"logprobs", with_logprobs_ ? logprobs_json(reply, echo, is_first) : Json()}};
   }
 
@@ -117,11 +118,11 @@ ReplyRequest read_options(const Field& body, bool echo, const ServedModel& model
   if (const Field suffix = body["suffix"]; suffix && !suffix.string().empty()) {
     suffix.reject_unsupported("is not supported");
   }
-  ReplyRequest options = openai::read_reply_options(body, model);
+  ReplyRequest options = read_reply_options(body, model);
   const Field max_tokens = body["max_tokens"];
   options.generation.max_tokens = max_tokens ? max_tokens.integer(echo ? 0 : 1) : kDefaultMaxTokens;
   if (const Field logprobs = body["logprobs"]) {
-    options.generation.top_logprobs = logprobs.integer(0, openai::kMaxTopLogprobs);
+    options.generation.top_logprobs = logprobs.integer(0, kMaxTopLogprobs);
     options.generation.score_prompt = echo;
   }
   return options;
@@ -132,15 +133,17 @@ ReplyRequest read_options(const Field& body, bool echo, const ServedModel& model
 routes::Outcome routes::completions(const Field& body, const ServedModel& model) {
   const bool echo = body["echo"].boolean_or(false);
   const bool add_boundaries = body["add_special_tokens"].boolean_or(true);
-  const ReplyRequest options = read_options(body, echo, model);
-  const int64_t count = openai::read_choice_count(body);
+  ReplyRequest options = read_options(body, echo, model);
+  const std::optional<GrammarSpec> grammar = read_output_format(body);
+  const int64_t count = read_choice_count(body);
 
   Job job;
   std::vector<Echo> echoes;
-  for (const Field& field : split_batch(body["prompt"], openai::kMaxChoices / count)) {
-    const std::vector<TokenId> prompt = read_prompt(field, add_boundaries, model);
-    openai::add_choices(job, options, count, prompt, field, model);
+  for (const Field& field : split_batch(body["prompt"], kMaxChoices / count)) {
+    options.generation.prompt = read_prompt(field, add_boundaries, model);
+    add_choices(job, options, grammar, count, field, model);
     if (!echo) continue;
+    const std::vector<TokenId>& prompt = options.generation.prompt;
     const std::string text = field.is_string() ? field.string() : model.tokenizer.decode(prompt);
     echoes.push_back(make_echo(text, prompt, model.tokenizer));
   }

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include <ctime>
-#include <random>
 #include <utility>
 
+#include "chat/random_id.h"
 #include "chat/utf8_decoder.h"
 
 namespace tacit::openai {
@@ -17,11 +17,6 @@ std::string event(const Json& data) {
   return fmt::format("data: {}\n\n", json_text(data));
 }
 
-std::string random_id(std::string_view prefix) {
-  std::random_device random;
-  return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
-}
-
 Json error_json(const ApiError& error) {
   return {{"error",
            {{"message", error.what()},
@@ -31,10 +26,19 @@ Json error_json(const ApiError& error) {
 }
 
 Json usage_json(const Usage& usage) {
-  return {{"prompt_tokens", usage.prompt_tokens},
-          {"completion_tokens", usage.completion_tokens},
-          {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+  Json json = {{"prompt_tokens", usage.prompt_tokens},
+               {"completion_tokens", usage.completion_tokens},
+               {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
+               {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+  if (usage.reasoning_tokens > 0) {
+    json["completion_tokens_details"]["reasoning_tokens"] = usage.reasoning_tokens;
+  }
+  return json;
+}
+
+const char* finish_reason(ReplyEnd end) {
+  if (end == ReplyEnd::kLength) return "length";
+  return end == ReplyEnd::kCalls ? "tool_calls" : "stop";
 }
 
 }  // namespace
@@ -76,9 +80,9 @@ std::string ChoicesFormat::token_text(TokenId token) const {
                         : to_valid_utf8(tokenizer_.piece(token));
 }
 
-Json ChoicesFormat::choice_json(size_t index, const Reply& reply, bool is_first) const {
+Json ChoicesFormat::choice_json(size_t index, const Reply& reply, bool is_first) {
   Json choice = {{"index", index}, {"finish_reason", nullptr}};
-  if (reply.end) choice["finish_reason"] = reply.end == ReplyEnd::kLength ? "length" : "stop";
+  if (reply.end) choice["finish_reason"] = finish_reason(*reply.end);
   choice.update(choice_content(index, reply, is_first));
   return choice;
 }

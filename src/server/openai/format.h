@@ -28,6 +28,7 @@ class ChoicesFormat : public WireFormat {
 
   HttpResponse response(std::span<const Reply> choices, const Usage& usage) final;
   HttpResponse error(const ApiError& error) final { return error_response(error); }
+  std::string stream_start() final { return {}; }
   std::string stream_heartbeat() final { return ": keep-alive\n\n"; }
   std::string stream_part(size_t choice, const Reply& part, bool is_first) final;
   std::string stream_end(const Usage& usage) final;
@@ -35,7 +36,7 @@ class ChoicesFormat : public WireFormat {
 
  protected:
   // The members of a choice, other than its index and finish_reason. `reply` may be only a part.
-  virtual Json choice_content(size_t index, const Reply& reply, bool is_first) const = 0;
+  virtual Json choice_content(size_t index, const Reply& reply, bool is_first) = 0;
 
   // How a token is shown among logprobs.
   std::string token_text(TokenId token) const;
@@ -45,7 +46,7 @@ class ChoicesFormat : public WireFormat {
   static float finite(float logprob) { return logprob > -9999 ? logprob : -9999; }
 
  private:
-  Json choice_json(size_t index, const Reply& reply, bool is_first) const;
+  Json choice_json(size_t index, const Reply& reply, bool is_first);
   Json envelope(Json choices, const Usage* usage) const;
 
   Names names_;

@@ -36,8 +36,9 @@ routes::Outcome routes::models(const Field& /*body*/, const ServedModel& model) 
 }
 
 routes::Outcome routes::tokenize(const Field& body, const ServedModel& model) {
-  const std::vector<TokenId> tokens = body["messages"] ? openai::read_chat_prompt(body, model)
-                                                       : read_raw_prompt(body, model.tokenizer);
+  const std::vector<TokenId> tokens =
+      body["messages"] ? openai::read_chat_request(body, model).options.generation.prompt
+                       : read_raw_prompt(body, model.tokenizer);
   return respond({{"count", tokens.size()}, {"tokens", tokens}});
 }
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "chat/prompt.h"
-#include "server/api_error.h"
+#include "server/output_format.h"
+#include "server/sampling.h"
 
 namespace tacit::openai {
 namespace {
@@ -22,14 +22,17 @@ const std::string& read_part(const Field& part) {
   const Field type = part["type"];
   if (type.string() == "text") return part["text"].string();
   if (type.string() == "refusal") return part["refusal"].string();
-  type.reject_unsupported(fmt::format("is '{:.40}', but only text is supported", type.string()));
+  reject_part(type);
 }
 
 // Parts are joined with nothing between them, as by the templates that can take parts.
-std::string read_content(const Field& content) {
-  if (!content.is_array()) return content.optional_string().value_or("");
+std::string read_content(const Field& content, Role role) {
   std::string text;
-  for (const Field& part : content.items()) text += read_part(part);
+  if (!content) return text;
+  for (const Field& part : content.is_array() ? content.items() : std::vector{content}) {
+    const std::string_view part_text = content.is_array() ? read_part(part) : part.string();
+    text += role == Role::kSystem && text.empty() ? without_billing_line(part_text) : part_text;
+  }
   return text;
 }
 
@@ -54,7 +57,7 @@ Message read_message(const Field& field) {
   Message message;
   message.role = read_role(field["role"]);
   if (message.role == Role::kUser && !field["content"]) field["content"].reject("is required");
-  message.content = read_content(field["content"]);
+  message.content = read_content(field["content"], message.role);
   message.name = field["name"].optional_string();
   if (message.role == Role::kTool) message.tool_call_id = field["tool_call_id"].optional_string();
   if (message.role == Role::kAssistant) {
@@ -67,11 +70,23 @@ Message read_message(const Field& field) {
   return message;
 }
 
-std::string read_tool(const Field& tool) {
+Tool read_tool(const Field& tool) {
   expect_function(tool);
-  const Field name = tool["function"]["name"];
-  if (name.string().empty()) name.reject("must not be empty");
-  return tool.object_text();
+  const Field function = tool["function"];
+  if (const Field name = function["name"]; name.string().empty()) name.reject("must not be empty");
+  if (const Field schema = function["parameters"]; schema && !schema.is_object()) {
+    schema.reject("must be an object");
+  }
+  return {.name = function["name"].string(),
+          .definition = tool.object_text(),
+          .strict = function["strict"].boolean_or(false)};
+}
+
+ToolChoice::Mode read_mode(const Field& mode) {
+  if (mode.string() == "auto") return ToolChoice::Mode::kAuto;
+  if (mode.string() == "none") return ToolChoice::Mode::kNone;
+  if (mode.string() == "required") return ToolChoice::Mode::kRequired;
+  mode.reject("must be 'auto', 'none' or 'required', or name a tool");
 }
 
 Conversation read_conversation(const Field& body) {
@@ -82,35 +97,53 @@ Conversation read_conversation(const Field& body) {
     conversation.messages.push_back(read_message(message));
   }
   for (const Field& tool : body["tools"].items()) conversation.tools.push_back(read_tool(tool));
-  if (const Field choice = body["tool_choice"]; choice.is_string() && choice.string() == "none") {
-    conversation.tools.clear();
-  }
-  if (const Field variables = body["chat_template_kwargs"]) {
-    conversation.template_variables = variables.object_text();
-  }
+  conversation.tool_choice =
+      read_tool_choice(body, [](const Field& tool) { return tool["function"]["name"].string(); });
+  check_tool_choice(conversation, body["tool_choice"]);
+  read_reasoning_options(body, conversation);
   conversation.add_generation_prompt = body["add_generation_prompt"].boolean_or(true);
+
+  if (const Field flag = body["continue_final_message"]; flag.boolean_or(false)) {
+    const Message& last = conversation.messages.back();
+    if (last.role != Role::kAssistant || !last.tool_calls.empty()) {
+      flag.reject("needs the last message to be an assistant's text");
+    }
+    conversation.continue_final_message = true;
+  }
   return conversation;
 }
 
 }  // namespace
 
-std::vector<TokenId> read_chat_prompt(const Field& body, const ServedModel& model) {
-  const Conversation conversation = read_conversation(body);
-  if (model.chat_template == nullptr) {
-    throw ApiError(400,
-                   "this model has no chat template; start the server with --chat-template, or "
-                   "use /v1/completions",
-                   "no_chat_template", "messages");
+ToolChoice read_tool_choice(const Field& body, FunctionRef<std::string(const Field&)> name_of) {
+  ToolChoice choice{.parallel = body["parallel_tool_calls"].boolean_or(true)};
+  const Field field = body["tool_choice"];
+  if (!field) return choice;
+  if (field.is_string()) {
+    choice.mode = read_mode(field);
+  } else if (field["type"].optional_string() == "allowed_tools") {
+    const Field allowed = field["allowed_tools"] ? field["allowed_tools"] : field;
+    choice.mode = read_mode(allowed["mode"]);
+    if (allowed["tools"].size() == 0) allowed["tools"].reject("must not be empty");
+    for (const Field& tool : allowed["tools"].items()) choice.allowed.push_back(name_of(tool));
+  } else {
+    choice = {.mode = ToolChoice::Mode::kRequired, .allowed = {name_of(field)}, .parallel = false};
   }
-  std::vector<TokenId> prompt;
-  try {
-    prompt = build_prompt(conversation, *model.chat_template, model.tokenizer);
-  } catch (const Error& error) {
-    body["messages"].reject(fmt::format("do not suit the chat template: {}", error.what()));
-  }
+  return choice;
+}
+
+ChatRequest read_chat_request(const Field& body, const ServedModel& model) {
+  ChatRequest request{.source = body["messages"],
+                      .conversation = read_conversation(body),
+                      .options = read_reply_options(body, model),
+                      .format = read_output_format(body)};
+  prepare_chat(request, model);
   // Templates write their own BOS.
-  if (!body["add_special_tokens"].boolean_or(false)) return prompt;
-  return model.tokenizer.with_boundary_tokens(std::move(prompt));
+  if (body["add_special_tokens"].boolean_or(false)) {
+    std::vector<TokenId>& prompt = request.options.generation.prompt;
+    prompt = model.tokenizer.with_boundary_tokens(std::move(prompt));
+  }
+  return request;
 }
 
 }  // namespace tacit::openai

@@ -1,15 +1,18 @@
 #pragma once
 
-#include <vector>
-
-#include "base/token.h"
+#include "base/function_ref.h"
+#include "server/chat_request.h"
 #include "server/field.h"
 #include "server/served_model.h"
 
 namespace tacit::openai {
 
-// The prompt for the conversation in `body`: its messages, tools and template options. Throws an
-// ApiError if they are malformed, or the model has no template or its template refuses them.
-std::vector<TokenId> read_chat_prompt(const Field& body, const ServedModel& model);
+// Reads and prepares a request for a chat completion, but for how long and how many its replies
+// are.
+ChatRequest read_chat_request(const Field& body, const ServedModel& model);
+
+// tool_choice and parallel_tool_calls. `name_of` reads the tool's name from an object that
+// chooses one.
+ToolChoice read_tool_choice(const Field& body, FunctionRef<std::string(const Field&)> name_of);
 
 }  // namespace tacit::openai

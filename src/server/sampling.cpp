@@ -1,11 +1,11 @@
-#include "server/openai/sampling.h"
+#include "server/sampling.h"
 
 #include <algorithm>
 #include <charconv>
 #include <limits>
 #include <utility>
 
-namespace tacit::openai {
+namespace tacit {
 namespace {
 
 // These bound the work that one request adds to each of the engine's steps.
@@ -55,18 +55,6 @@ SamplingParams read_sampling(const Field& body, const ServedModel& model) {
   };
 }
 
-std::vector<std::string> read_stop_strings(const Field& field) {
-  std::vector<std::string> strings;
-  for (const Field& stop : field.is_array() ? field.items(kMaxStopStrings) : std::vector{field}) {
-    if (!stop) continue;
-    if (stop.string().size() > kMaxStopStringBytes) {
-      stop.reject(fmt::format("must be at most {} bytes long", kMaxStopStringBytes));
-    }
-    strings.push_back(stop.string());
-  }
-  return strings;
-}
-
 std::vector<TokenId> read_stop_tokens(const Field& body, const ServedModel& model) {
   std::vector<TokenId> tokens;
   if (const Field ids = body["stop_token_ids"]) {
@@ -82,38 +70,45 @@ std::vector<TokenId> read_stop_tokens(const Field& body, const ServedModel& mode
   return tokens;
 }
 
-// Ignoring these would pass off free text as text of the shape demanded.
-void refuse_structured_output(const Field& body) {
-  if (const Field format = body["response_format"]; format && format["type"].string() != "text") {
-    format.reject_unsupported("is supported only with the type 'text'");
-  }
-  for (const char* name :
-       {"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"}) {
-    if (const Field field = body[name]) field.reject_unsupported("is not supported");
-  }
-}
-
 // Each of these changes the reply in vLLM, so it cannot pass as an unknown field.
 void refuse_unimplemented(const Field& body) {
-  for (const char* name : {"continue_final_message", "include_stop_str_in_output"}) {
-    if (const Field flag = body[name]; flag.boolean_or(false))
-      flag.reject_unsupported("is not supported");
+  if (const Field flag = body["include_stop_str_in_output"]; flag.boolean_or(false)) {
+    flag.reject_unsupported("is not supported");
   }
   if (const Field least = body["min_tokens"]; least && least.integer(0, INT64_MAX) > 0) {
     least.reject_unsupported("is not supported; ignore_eos gives a reply of a fixed length");
   }
 }
 
+std::shared_ptr<const Grammar> compile(const GrammarSpec& grammar, const ServedModel& model) {
+  try {
+    return model.grammars->compile(grammar);
+  } catch (const Error& error) {
+    throw ApiError(400, error.what(), "unsupported_value");
+  }
+}
+
 }  // namespace
 
+std::vector<std::string> read_stop_strings(const Field& field) {
+  std::vector<std::string> strings;
+  for (const Field& stop : field.is_array() ? field.items(kMaxStopStrings) : std::vector{field}) {
+    if (!stop) continue;
+    if (stop.string().size() > kMaxStopStringBytes) {
+      stop.reject(fmt::format("must be at most {} bytes long", kMaxStopStringBytes));
+    }
+    strings.push_back(stop.string());
+  }
+  return strings;
+}
+
 ReplyRequest read_reply_options(const Field& body, const ServedModel& model) {
-  refuse_structured_output(body);
   refuse_unimplemented(body);
   ReplyRequest options;
   options.generation.sampling = read_sampling(body, model);
   options.generation.stop_tokens = read_stop_tokens(body, model);
-  options.stop_strings = read_stop_strings(body["stop"]);
-  options.skip_control_tokens = body["skip_special_tokens"].boolean_or(true);
+  options.parsing.stop_strings = read_stop_strings(body["stop"]);
+  options.parsing.skip_control_tokens = body["skip_special_tokens"].boolean_or(true);
   return options;
 }
 
@@ -122,18 +117,18 @@ int64_t read_choice_count(const Field& body) {
   return count ? count.integer(1, kMaxChoices) : 1;
 }
 
-void add_choices(Job& job, ReplyRequest options, int64_t count, std::vector<TokenId> prompt,
-                 const Field& source, const ServedModel& model) {
-  const int64_t length = std::ssize(prompt);
+void add_choices(Job& job, ReplyRequest options, const std::optional<GrammarSpec>& grammar,
+                 int64_t count, const Field& source, const ServedModel& model) {
+  GenerationRequest& generation = options.generation;
+  const int64_t length = std::ssize(generation.prompt);
   const int64_t limit = model.generator.max_model_len();
   if (length == 0) source.reject("must not be empty");
   if (length > limit) {
     // Coding agents recognise these words and this code, and then compact their history.
     throw ApiError(400, fmt::format("prompt is too long: {} tokens > {} maximum", length, limit),
-                   "context_length_exceeded", source.path());
+                   kContextOverflow, source.path());
   }
-  GenerationRequest& generation = options.generation;
-  generation.prompt = std::move(prompt);
+  if (grammar) generation.grammar = compile(*grammar, model);
   generation.max_tokens = std::min(generation.max_tokens, limit - length);
   job.choices_per_prompt = count;
   job.prompt_tokens += length;
@@ -143,4 +138,4 @@ void add_choices(Job& job, ReplyRequest options, int64_t count, std::vector<Toke
   }
 }
 
-}  // namespace tacit::openai
+}  // namespace tacit

@@ -1,0 +1,108 @@
+#include "chat/call_grammar.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "chat/json.h"
+
+namespace tacit {
+namespace {
+
+using G = GrammarSpec;
+
+Json parameters_of(const Tool& tool) {
+  Json definition = parse_json(tool.definition);
+  Json schema = std::move(definition["function"]["parameters"]);
+  if (!schema.is_object())
+    schema = {{"properties", Json::object()}, {"additionalProperties", false}};
+  schema.emplace("type", "object");
+  return schema;
+}
+
+class CallGrammar {
+ public:
+  CallGrammar(const CallSyntax& syntax, const ToolChoice& choice)
+      : syntax_(syntax), layout_(syntax.layout), choice_(choice) {}
+
+  G calls(const std::vector<Tool>& tools) const {
+    const std::set<std::string_view> allowed(choice_.allowed.begin(), choice_.allowed.end());
+    std::vector<G> each;
+    for (const Tool& tool : tools) {
+      if (allowed.empty() || allowed.contains(tool.name)) each.push_back(call(tool));
+    }
+    const bool parallel = choice_.parallel && !syntax_.markers.open_call.empty();
+    G one = G::sequence({G::repeat(G::literal("\n"), 0, 1), G::any_of(std::move(each))});
+    return G::sequence({G::repeat(G::literal("\n"), 0, 2), markup(layout_.before_calls),
+                        G::repeat(std::move(one), 1, parallel ? G::kUnbounded : 1),
+                        markup(layout_.after_calls)});
+  }
+
+  // Text, and then calls or none.
+  G text_or_calls(const std::vector<Tool>& tools) const {
+    const CallSyntax::Markers& markers = syntax_.markers;
+    if (markers.open_call.empty()) {
+      return G::any_of({calls(tools), G::regex(R"(\s*([^{\s][\s\S]*)?)")});
+    }
+    std::vector<std::string> openers = {std::string(markers.open_call)};
+    if (!markers.open_section.empty()) openers.emplace_back(markers.open_section);
+    return G::sequence({G::text(std::move(openers)), G::repeat(calls(tools), 0, 1)});
+  }
+
+ private:
+  G markup(std::string_view text) const {
+    return syntax_.by_text ? G::literal(std::string(text)) : G::markup(std::string(text));
+  }
+
+  G call(const Tool& tool) const {
+    const bool in_json = syntax_.shape == CallSyntax::Shape::kJson;
+    std::vector<G> parts = {markup(layout_.before_name),
+                            G::literal(in_json ? json_escape(tool.name) : tool.name)};
+    if (syntax_.numbered) parts.push_back(G::regex(":[0-9]{1,4}"));
+    parts.push_back(markup(layout_.after_name));
+    parts.push_back(arguments(tool));
+    parts.push_back(markup(layout_.after_arguments));
+    return G::sequence(std::move(parts));
+  }
+
+  G arguments(const Tool& tool) const {
+    if (tool.strict) {
+      return G::named(fmt::format("the schema of the tool '{:.64}'", tool.name),
+                      members(parameters_of(tool)));
+    }
+    G any = members({{"type", "object"}});
+    if (choice_.mode != ToolChoice::Mode::kRequired) return any;
+    return G::or_else(members(parameters_of(tool)), std::move(any));
+  }
+
+  G members(const Json& schema) const {
+    if (syntax_.shape != CallSyntax::Shape::kTagged) return G::json_schema(schema);
+    return G::tagged_members(schema, {.before_key = std::string(layout_.before_key),
+                                      .before_string = std::string(layout_.before_string),
+                                      .before_json = std::string(layout_.before_json),
+                                      .after_value = std::string(layout_.after_value)});
+  }
+
+  const CallSyntax& syntax_;
+  const CallSyntax::Layout& layout_;
+  const ToolChoice& choice_;
+};
+
+}  // namespace
+
+std::optional<GrammarSpec> reply_grammar(const Conversation& conversation, const CallSyntax& syntax,
+                                         std::optional<GrammarSpec> answer) {
+  const std::vector<Tool>& tools = conversation.tools;
+  const ToolChoice& choice = conversation.tool_choice;
+  if (tools.empty() || choice.mode == ToolChoice::Mode::kNone) return answer;
+  const CallGrammar grammar(syntax, choice);
+  if (choice.mode == ToolChoice::Mode::kRequired) return grammar.calls(tools);
+  if (answer) return G::any_of({std::move(*answer), grammar.calls(tools)});
+  if (choice.allowed.empty() && std::ranges::none_of(tools, &Tool::strict)) return std::nullopt;
+  return grammar.text_or_calls(tools);
+}
+
+}  // namespace tacit

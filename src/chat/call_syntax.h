@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string_view>
+
+namespace tacit {
+
+constexpr std::string_view kThink = "<think>";
+constexpr std::string_view kThinkEnd = "</think>";
+
+// How a family of models writes tool calls.
+struct CallSyntax {
+  enum class Shape {
+    kTagged,        // a name, and a pair of tags around each value
+    kNameThenJson,  // a name, and the arguments as a JSON object
+    kJson,          // one JSON object with the name and the arguments
+  };
+
+  // What the parser looks for. An empty one is not part of the syntax. A section holds calls.
+  struct Markers {
+    std::string_view open_section, close_section;
+    std::string_view open_call, close_call;  // if none, a call is known by starting the answer
+    std::string_view open_key;
+    std::string_view open_value, close_value;  // without open_value, a name or key ends at '>'
+  };
+
+  // The exact spelling, for grammars and for instructions.
+  struct Layout {
+    std::string_view before_calls, after_calls;
+    std::string_view before_name, after_name, after_arguments;
+    std::string_view before_key, before_string, before_json, after_value;
+  };
+
+  std::string_view evidence;  // what a template of this family contains
+  Shape shape = Shape::kJson;
+  Markers markers;
+  Layout layout;
+  bool numbered = false;       // the name is written as the call's id, "functions.NAME:N"
+  bool padded_values = false;  // a value has a line to itself
+  bool by_text = false;        // markers count even if not written as their tokens
+};
+
+// The syntax that a template teaches. One that teaches none gets Hermes's, which any model can
+// follow from a description.
+const CallSyntax& find_call_syntax(std::string_view template_source);
+
+}  // namespace tacit

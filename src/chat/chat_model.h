@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chat/chat_template.h"
+#include "chat/conversation.h"
+#include "chat/reply.h"
+#include "grammar/spec.h"
+#include "tokenizer/tokenizer.h"
+
+namespace tacit {
+
+struct ChatOptions {
+  std::optional<ChatTemplate> tool_template;  // used instead whenever there are tools
+  std::string default_variables = "{}";  // the JSON text of an object; a request overrules them
+  std::vector<TokenId> stop_tokens;      // the model's own
+  // The size of the ReplyMemory. With 0, a prompt depends on its conversation alone.
+  int64_t remembered_tokens = int64_t{1} << 24;
+};
+
+// How one model converses: it turns a conversation into a prompt, and says how to constrain and
+// read the reply. Safe to use from several threads at once.
+class ChatModel {
+ public:
+  // `tokenizer` must outlive this, and this the replies that it prepares.
+  ChatModel(ChatTemplate chat_template, const Tokenizer& tokenizer, ChatOptions options = {});
+  ~ChatModel();
+
+  // Gives `request` its prompt, its parsing and the limits of its reasoning. `format` comes as what
+  // is demanded of an answer in text, and leaves as the grammar to compile for the request, if any.
+  // Throws an Error if the template refuses the conversation.
+  void prepare(Conversation conversation, ReplyRequest& request,
+               std::optional<GrammarSpec>& format) const;
+
+ private:
+  struct Implementation;
+  std::unique_ptr<Implementation> implementation_;
+};
+
+}  // namespace tacit

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "chat/call_syntax.h"
+#include "tokenizer/tokenizer.h"
+
+namespace tacit {
+
+enum class Marker {
+  kNone,
+  kOpenReasoning,
+  kCloseReasoning,
+  kOpenSection,
+  kCloseSection,
+  kOpenCall,
+  kCloseCall,
+  kOpenKey,
+  kOpenValue,
+  kCloseValue,
+};
+
+// A marker with its spelling, or one byte of text, which lasts only for the call that gives it.
+struct Lexeme {
+  bool is(char c) const { return marker == Marker::kNone && text == std::string_view(&c, 1); }
+
+  Marker marker = Marker::kNone;
+  std::string_view text;
+};
+
+// Finds markers in a model's output. Where the vocabulary has a special token for a marker or for
+// part of it, only that token counts, so the same letters in other tokens stay text.
+class MarkerLexer {
+ public:
+  using Receiver = FunctionRef<void(Lexeme)>;
+
+  // `calls` may be null.
+  MarkerLexer(const Tokenizer& tokenizer, bool reasoning, const CallSyntax* calls);
+
+  bool is_marker_token(TokenId token) const;
+
+  // Each holds back what may be the start of a marker.
+  void push_marker_token(TokenId token, Receiver receive);
+  void push_text(std::string_view text, Receiver receive);
+
+  // Gives what is held back, as text.
+  void finish(Receiver receive);
+
+ private:
+  // A byte, or 256 plus the id of a special token.
+  using Symbol = char32_t;
+
+  struct Pattern {
+    Marker marker;
+    std::string_view spelling;
+    std::u32string symbols;
+  };
+
+  void add(Marker marker, std::string_view spelling, bool by_text);
+  void push(Symbol symbol, Receiver receive);
+  void release_first(Receiver receive);
+
+  const Tokenizer& tokenizer_;
+  std::vector<Pattern> patterns_;  // none starts with another
+  std::vector<TokenId> marker_tokens_;
+  std::u32string held_;
+};
+
+}  // namespace tacit

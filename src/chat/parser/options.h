@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "chat/call_syntax.h"
+#include "chat/parser/value_types.h"
+
+namespace tacit {
+
+// How to read one reply. As they stand, these take all of it for text.
+struct ParserOptions {
+  enum class Reasoning {
+    kNever,
+    kIfOpened,  // by the model, before any text
+    kOpen,      // the prompt has opened it
+  };
+
+  std::vector<std::string> stop_strings;  // they act on the answer's text alone
+  bool skip_control_tokens = true;        // outside calls
+  // Whether the reply is a text of its own, rather than the rest of the prompt's. It then loses the
+  // space that SentencePiece puts before a text.
+  bool starts_text = false;
+  // Whether a grammar decides the answer's text, which then keeps its white space and its markers.
+  bool verbatim = false;
+
+  Reasoning reasoning = Reasoning::kNever;
+  bool trim_reasoning = false;  // of the line breaks around it
+
+  const CallSyntax* calls = nullptr;       // if null, calls are not looked for
+  std::shared_ptr<const ToolTypes> tools;  // with `calls`
+  bool single_call = false;                // the first call ends the reply
+  std::string id_prefix = "call_";
+  // For a syntax that numbers its calls: how many came before, and whether the model's own number
+  // may stand if it is no lower.
+  int64_t earlier_calls = 0;
+  bool trust_numbers = true;
+};
+
+}  // namespace tacit

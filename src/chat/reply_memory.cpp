@@ -1,0 +1,196 @@
+#include "chat/reply_memory.h"
+
+#include <fmt/core.h>
+#include <openssl/sha.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "chat/call_syntax.h"
+#include "chat/json.h"
+#include "chat/white_space.h"
+
+namespace tacit {
+namespace {
+
+using Digest = std::array<uint8_t, SHA256_DIGEST_LENGTH>;
+
+Digest digest_of(std::span<const std::byte> bytes) {
+  Digest digest{};
+  SHA256(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), digest.data());
+  return digest;
+}
+
+// Joins fields so that no two lists of them give the same text.
+class Record {
+ public:
+  explicit Record(const Digest& before = {}) : text_(before.begin(), before.end()) {}
+
+  void add(std::string_view field) {
+    text_.append(std::to_string(field.size()) + ':').append(field);
+  }
+
+  // Alike for values that differ only in spacing, escapes, the order of members, or 1.0 for 1.
+  void add_value(const Json& value) {
+    add(value.type_name());
+    if (value.is_structured()) add(std::to_string(value.size()));
+    if (value.is_object()) {
+      std::map<std::string_view, const Json*> sorted;
+      for (const auto& [key, member] : value.get_ref<const Json::object_t&>())
+        sorted[key] = &member;
+      for (const auto& [key, member] : sorted) {
+        add(key);
+        add_value(*member);
+      }
+    } else if (value.is_array()) {
+      for (const Json& item : value) add_value(item);
+    } else if (value.is_number_float() && std::abs(value.get<double>()) < 0x1p53) {
+      const auto real = value.get<double>();
+      add(real == std::trunc(real) ? std::to_string(static_cast<int64_t>(real)) : json_text(value));
+    } else {
+      add(json_text(value));
+    }
+  }
+
+  Digest digest() const { return digest_of(std::as_bytes(std::span(text_))); }
+
+ private:
+  std::string text_;
+};
+
+Digest digest_of_settings(const Conversation& conversation) {
+  Record record;
+  record.add(conversation.template_variables);
+  const Thinking& thinking = conversation.thinking;
+  record.add(thinking.enabled ? fmt::format("{}", *thinking.enabled) : "");
+  record.add(thinking.effort.value_or(""));
+  for (const Tool& tool : conversation.tools) record.add(tool.definition);
+  return record.digest();
+}
+
+Digest digest_after(const Digest& before, const Message& message) {
+  Record record(before);
+  record.add(std::to_string(static_cast<int>(message.role)));
+  record.add(message.name.value_or(""));
+  record.add(message.role == Role::kAssistant ? trimmed(message.content) : message.content);
+  record.add(trimmed(message.reasoning.value_or("")));
+  for (const ToolCall& call : message.tool_calls) {
+    record.add(call.name);
+    record.add_value(arguments_object(call.arguments));
+  }
+  return record.digest();
+}
+
+}  // namespace
+
+ReplyMemory::ReplyMemory(const Tokenizer& tokenizer, std::vector<TokenId> stop_tokens,
+                         int64_t capacity)
+    : tokenizer_(tokenizer), stop_tokens_(std::move(stop_tokens)), capacity_(capacity) {}
+
+ReplyMemory::Recall ReplyMemory::recall(const Conversation& conversation,
+                                        std::vector<TokenId> rendered,
+                                        std::vector<TokenId> closing) {
+  const std::vector<Message>& messages = conversation.messages;
+  Digest digest = digest_of_settings(conversation);
+  std::shared_ptr<const Entry> latest;
+  const Message* latest_message = nullptr;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    digest = digest_after(digest, messages[i]);
+    if (messages[i].tool_calls.empty()) continue;
+    if (i + 1 == messages.size() || messages[i + 1].role != Role::kTool) continue;
+    if (auto entry = find(digest)) {
+      latest = std::move(entry);
+      latest_message = &messages[i];
+    }
+  }
+
+  auto context = std::make_shared<Context>();
+  context->stable_size = stable_size(rendered);
+  context->stable_digest =
+      digest_of(std::as_bytes(std::span(rendered).first(context->stable_size)));
+  if (latest) splice(*latest, *latest_message, rendered);
+  context->tokens = rendered;
+
+  const Digest superseded = latest ? latest->conversation : Digest();
+  auto remember = [=, this, closing = std::move(closing)](const Reply& reply) {
+    if (reply.end != ReplyEnd::kCalls || reply.stop_string) return;
+    std::vector<TokenId> generated;
+    generated.reserve(reply.tokens.size());
+    for (const ReplyToken& token : reply.tokens) generated.push_back(token.scored.token);
+    if (std::ranges::count(stop_tokens_, generated.back()) > 0) {
+      generated.pop_back();
+    } else {
+      generated.insert(generated.end(), closing.begin(), closing.end());
+    }
+    insert({digest_after(digest, reply.to_message()), context, std::move(generated)}, superseded);
+  };
+  return {std::move(rendered), std::move(remember)};
+}
+
+// Through the last token of markup, other than the reasoning's.
+size_t ReplyMemory::stable_size(std::span<const TokenId> rendered) const {
+  const auto is_landmark = [&](TokenId token) {
+    const std::string_view piece = tokenizer_.piece(token);
+    return std::ranges::count(stop_tokens_, token) > 0 ||
+           (tokenizer_.is_markup(token) && piece != kThink && piece != kThinkEnd);
+  };
+  return rendered.rend() - std::find_if(rendered.rbegin(), rendered.rend(), is_landmark);
+}
+
+// Does nothing if the template now prints the history differently, or leaves out the reasoning of
+// `message`, as many do once the user has spoken again.
+void ReplyMemory::splice(const Entry& entry, const Message& message,
+                         std::vector<TokenId>& rendered) const {
+  const Context& context = *entry.context;
+  const std::span<const TokenId> all = rendered;
+  if (all.size() < context.stable_size ||
+      digest_of(std::as_bytes(all.first(context.stable_size))) != context.stable_digest) {
+    return;
+  }
+  const std::span<const TokenId> rest = all.subspan(context.stable_size);
+  const auto end = std::ranges::find_first_of(rest, stop_tokens_);
+  if (end == rest.end()) return;
+  if (const std::string_view reasoning = message.reasoning ? trimmed(*message.reasoning) : "";
+      !reasoning.empty()) {
+    const std::string printed = tokenizer_.decode({rest.begin(), end});
+    const size_t open = printed.find(kThink);
+    if (open == std::string::npos) return;
+    const std::string_view after = std::string_view(printed).substr(open + kThink.size());
+    if (trimmed(after).starts_with(kThinkEnd)) return;
+  }
+  std::vector<TokenId> spliced = context.tokens;
+  spliced.insert(spliced.end(), entry.generated.begin(), entry.generated.end());
+  spliced.insert(spliced.end(), end, rest.end());
+  rendered = std::move(spliced);
+}
+
+std::shared_ptr<const ReplyMemory::Entry> ReplyMemory::find(const Digest& conversation) {
+  const std::lock_guard lock(mutex_);
+  const auto found = index_.find(conversation);
+  return found == index_.end() ? nullptr : *found->second;
+}
+
+void ReplyMemory::insert(Entry entry, const Digest& superseded) {
+  const std::lock_guard lock(mutex_);
+  // Only a retry needs the turn before, so a busy conversation does not push out the idle ones.
+  if (const auto found = index_.find(superseded); found != index_.end()) {
+    entries_.splice(entries_.begin(), entries_, found->second);
+  }
+  if (const auto found = index_.find(entry.conversation); found != index_.end()) {
+    erase(found->second);
+  }
+  size_ += entry.size();
+  entries_.push_back(std::make_shared<const Entry>(std::move(entry)));
+  index_[entries_.back()->conversation] = std::prev(entries_.end());
+  while (size_ > capacity_) erase(entries_.begin());
+}
+
+void ReplyMemory::erase(Entries::iterator place) {
+  size_ -= (*place)->size();
+  index_.erase((*place)->conversation);
+  entries_.erase(place);
+}
+
+}  // namespace tacit

@@ -1,0 +1,165 @@
+#include "server/anthropic/format.h"
+
+#include <nlohmann/json.hpp>
+
+#include <optional>
+#include <utility>
+
+namespace tacit::anthropic {
+namespace {
+
+using Kind = Segment::Kind;
+
+// Clients send a thinking block back only if it has one. Nothing checks it.
+constexpr const char* kSignature = "dGFjaXQ=";
+
+const char* error_type(int status) {
+  switch (status) {
+    case 401:
+      return "authentication_error";
+    case 404:
+      return "not_found_error";
+    case 429:
+      return "rate_limit_error";
+    case 503:
+      return "overloaded_error";
+    default:
+      return status >= 500 ? "api_error" : "invalid_request_error";
+  }
+}
+
+Json error_json(const ApiError& error) {
+  return {{"type", "error"},
+          {"error", {{"type", error_type(error.status)}, {"message", error.what()}}}};
+}
+
+Json usage_json(const Usage& usage) {
+  return {{"input_tokens", usage.prompt_tokens - usage.cached_tokens},
+          {"cache_creation_input_tokens", 0},
+          {"cache_read_input_tokens", usage.cached_tokens},
+          {"output_tokens", usage.completion_tokens}};
+}
+
+Json block_json(const Segment& segment, bool with_content) {
+  const std::string_view text = with_content ? std::string_view(segment.text) : "";
+  if (segment.kind == Kind::kText) return {{"type", "text"}, {"text", text}};
+  if (segment.kind == Kind::kReasoning) {
+    return {
+        {"type", "thinking"}, {"thinking", text}, {"signature", with_content ? kSignature : ""}};
+  }
+  return {{"type", "tool_use"},
+          {"id", segment.id},
+          {"name", segment.name},
+          {"input", arguments_object(text)}};
+}
+
+Json delta_json(const Segment& segment) {
+  if (segment.kind == Kind::kText) return {{"type", "text_delta"}, {"text", segment.text}};
+  if (segment.kind == Kind::kCall) {
+    return {{"type", "input_json_delta"}, {"partial_json", segment.text}};
+  }
+  return {{"type", "thinking_delta"}, {"thinking", segment.text}};
+}
+
+class MessageFormat final : public WireFormat {
+ public:
+  explicit MessageFormat(Heading heading) : heading_(std::move(heading)) {}
+
+  HttpResponse response(std::span<const Reply> choices, const Usage& usage) override {
+    Json message = message_json(usage);
+    for (const Segment& segment : choices[0].segments) {
+      message["content"].push_back(block_json(segment, true));
+    }
+    message.update(ending_json(choices[0]));
+    return {.body = json_text(message)};
+  }
+
+  HttpResponse error(const ApiError& error) override { return error_response(error); }
+
+  // message_start has to wait: it says how much of the prompt was cached.
+  std::string stream_start() override { return {}; }
+  std::string stream_heartbeat() override { return typed_event({{"type", "ping"}}); }
+
+  std::string stream_part(size_t /*choice*/, const Reply& part, bool is_first) override {
+    std::string events;
+    if (is_first) {
+      const Usage usage{.prompt_tokens = heading_.prompt_tokens,
+                        .cached_tokens = part.cached_tokens};
+      events += typed_event({{"type", "message_start"}, {"message", message_json(usage)}});
+    }
+    for (const Segment& segment : part.segments) {
+      if (!open_block_ || !segment.continues(*open_block_)) {
+        events += close_block();
+        open_block_ = Segment{.kind = segment.kind};
+        events += block_event("content_block_start", "content_block", block_json(segment, false));
+      }
+      if (!segment.text.empty()) {
+        events += block_event("content_block_delta", "delta", delta_json(segment));
+      }
+      if (segment.ends_call) events += close_block();
+    }
+    if (part.end) ending_ = ending_json(part);
+    return events;
+  }
+
+  std::string stream_end(const Usage& usage) override {
+    std::string events = close_block();
+    events +=
+        typed_event({{"type", "message_delta"}, {"delta", ending_}, {"usage", usage_json(usage)}});
+    return events + typed_event({{"type", "message_stop"}});
+  }
+
+  std::string stream_error(const ApiError& error) override {
+    return typed_event(error_json(error));
+  }
+
+ private:
+  Json message_json(const Usage& usage) const {
+    return {{"id", heading_.id},        {"type", "message"},         {"role", "assistant"},
+            {"model", heading_.model},  {"content", Json::array()},  {"stop_reason", nullptr},
+            {"stop_sequence", nullptr}, {"usage", usage_json(usage)}};
+  }
+
+  Json ending_json(const Reply& reply) const {
+    const auto ending = [](const char* reason, Json sequence = nullptr) {
+      return Json{{"stop_reason", reason}, {"stop_sequence", std::move(sequence)}};
+    };
+    if (reply.end == ReplyEnd::kCalls) return ending("tool_use");
+    if (reply.end == ReplyEnd::kLength) {
+      return ending(heading_.limited_by_context ? "model_context_window_exceeded" : "max_tokens");
+    }
+    return reply.stop_string ? ending("stop_sequence", *reply.stop_string) : ending("end_turn");
+  }
+
+  std::string block_event(const char* type, const char* key, Json value) const {
+    return typed_event({{"type", type}, {"index", index_}, {key, std::move(value)}});
+  }
+
+  std::string close_block() {
+    if (!open_block_) return {};
+    std::string events;
+    if (open_block_->kind == Kind::kReasoning) {
+      events = block_event("content_block_delta", "delta",
+                           {{"type", "signature_delta"}, {"signature", kSignature}});
+    }
+    open_block_.reset();
+    return events + typed_event({{"type", "content_block_stop"}, {"index", index_++}});
+  }
+
+  Heading heading_;
+  std::optional<Segment> open_block_;
+  int64_t index_ = 0;  // of the open block, or the next
+  Json ending_;
+};
+
+}  // namespace
+
+HttpResponse error_response(const ApiError& error) {
+  return {.status = error.status, .body = json_text(error_json(error))};
+}
+
+std::unique_ptr<WireFormat> make_format(Heading heading) {
+  return std::make_unique<MessageFormat>(std::move(heading));
+}
+
+}  // namespace tacit::anthropic

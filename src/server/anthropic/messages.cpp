@@ -1,0 +1,168 @@
+// Requests to Anthropic's Messages API.
+
+#include <nlohmann/json.hpp>
+
+#include <utility>
+
+#include "chat/random_id.h"
+#include "server/anthropic/format.h"
+#include "server/chat_request.h"
+#include "server/output_format.h"
+#include "server/routes.h"
+#include "server/sampling.h"
+
+namespace tacit {
+namespace {
+
+const std::string& read_text_block(const Field& block) {
+  if (block["type"].string() != "text") reject_part(block["type"]);
+  return block["text"].string();
+}
+
+std::string read_text(const Field& content, Role role) {
+  std::string text;
+  const auto add = [&](std::string_view part) {
+    add_part(text, role == Role::kSystem && text.empty() ? without_billing_line(part) : part);
+  };
+  if (content.is_string()) {
+    add(content.string());
+  } else {
+    for (const Field& block : content.items()) add(read_text_block(block));
+  }
+  return text;
+}
+
+Message read_assistant(const Field& content) {
+  if (content.is_string()) return {.role = Role::kAssistant, .content = content.string()};
+  Message message{.role = Role::kAssistant};
+  for (const Field& block : content.items()) {
+    const std::string& type = block["type"].string();
+    if (type == "thinking") {
+      message.reasoning = message.reasoning.value_or("") + block["thinking"].string();
+    } else if (type == "tool_use") {
+      const Field input = block["input"];
+      message.tool_calls.push_back({.id = block["id"].optional_string().value_or(""),
+                                    .name = block["name"].string(),
+                                    .arguments = input.is_object()
+                                                     ? input.object_text()
+                                                     : input.optional_string().value_or("")});
+    } else if (type != "redacted_thinking") {
+      message.content += read_text_block(block);
+    }
+  }
+  return message;
+}
+
+// Each tool result is a message of its own, and any text follows them as the user's.
+void add_user(const Field& content, std::vector<Message>& messages) {
+  if (!content) content.reject("is required");
+  if (content.is_string()) return messages.push_back({.content = content.string()});
+  std::string text;
+  bool has_results = false;
+  for (const Field& block : content.items()) {
+    if (block["type"].string() != "tool_result") {
+      add_part(text, read_text_block(block));
+      continue;
+    }
+    has_results = true;
+    messages.push_back({.role = Role::kTool,
+                        .content = read_text(block["content"], Role::kTool),
+                        .tool_call_id = block["tool_use_id"].optional_string()});
+  }
+  if (!has_results || !text.empty()) messages.push_back({.content = std::move(text)});
+}
+
+std::vector<Message> read_messages(const Field& body) {
+  std::vector<Message> messages;
+  const auto add_system = [&](const Field& content) {
+    std::string text = read_text(content, Role::kSystem);
+    if (!text.empty()) messages.push_back({.role = Role::kSystem, .content = std::move(text)});
+  };
+  add_system(body["system"]);
+  if (body["messages"].size() == 0) body["messages"].reject("must not be empty");
+  for (const Field& message : body["messages"].items()) {
+    const std::string& role = message["role"].string();
+    if (role == "user") {
+      add_user(message["content"], messages);
+    } else if (role == "assistant") {
+      messages.push_back(read_assistant(message["content"]));
+    } else if (role == "system") {
+      add_system(message["content"]);
+    } else {
+      message["role"].reject("must be user, assistant or system");
+    }
+  }
+  if (messages.empty()) body["messages"].reject("must not be empty");
+  return messages;
+}
+
+std::vector<Tool> read_tools(const Field& field) {
+  std::vector<Tool> tools;
+  for (const Field& tool : field.items()) {
+    // The others are run by Anthropic's servers, or have schemas that only its models know.
+    if (tool["type"].optional_string().value_or("custom") != "custom") continue;
+    const Field name = tool["name"];
+    if (name.string().empty()) name.reject("must not be empty");
+    tools.push_back(make_tool(name.string(), tool["description"].optional_string().value_or(""),
+                              tool["input_schema"].object_or_null(),
+                              tool["strict"].boolean_or(false)));
+  }
+  return tools;
+}
+
+ToolChoice read_tool_choice(const Field& field) {
+  using Mode = ToolChoice::Mode;
+  const bool parallel = !field["disable_parallel_tool_use"].boolean_or(false);
+  const std::string type = field ? field["type"].string() : "auto";
+  if (type == "auto") return {.parallel = parallel};
+  if (type == "none") return {.mode = Mode::kNone};
+  if (type == "any") return {.mode = Mode::kRequired, .parallel = parallel};
+  if (type != "tool") field["type"].reject("must be auto, any, tool or none");
+  return {.mode = Mode::kRequired, .allowed = {field["name"].string()}, .parallel = false};
+}
+
+ChatRequest read_request(const Field& body, const ServedModel& model) {
+  Conversation conversation{.messages = read_messages(body),
+                            .tools = read_tools(body["tools"]),
+                            .tool_choice = read_tool_choice(body["tool_choice"]),
+                            .keep_system_in_place = true};
+  check_tool_choice(conversation, body["tool_choice"]);
+  read_reasoning_options(body, conversation);
+  const Message& last = conversation.messages.back();
+  conversation.continue_final_message = last.role == Role::kAssistant && last.tool_calls.empty();
+
+  const Field format = body["output_config"]["format"];
+  ChatRequest request{.source = body["messages"],
+                      .conversation = std::move(conversation),
+                      .options = read_reply_options(body, model),
+                      .format = read_format(format ? format : body["output_format"])};
+  request.options.parsing.stop_strings = read_stop_strings(body["stop_sequences"]);
+  request.options.parsing.id_prefix = "toolu_";
+  prepare_chat(request, model);
+  return request;
+}
+
+}  // namespace
+
+routes::Outcome routes::messages(const Field& body, const ServedModel& model) {
+  const int64_t max_tokens = body["max_tokens"] ? body["max_tokens"].integer(1) : Field::kUnbounded;
+  ChatRequest request = read_request(body, model);
+  request.options.generation.max_tokens = max_tokens;
+
+  Job job = make_chat_job(std::move(request), 1, model);
+  job.id = random_id("msg_");
+  job.stream = body["stream"].boolean_or(false);
+  job.format = anthropic::make_format(
+      {.id = job.id,
+       .model = model.name,
+       .prompt_tokens = job.prompt_tokens,
+       .limited_by_context = job.choices[0].generation.max_tokens < max_tokens});
+  return job;
+}
+
+routes::Outcome routes::count_tokens(const Field& body, const ServedModel& model) {
+  const size_t count = read_request(body, model).options.generation.prompt.size();
+  return HttpResponse{.body = json_text({{"input_tokens", count}})};
+}
+
+}  // namespace tacit

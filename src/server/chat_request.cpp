@@ -1,0 +1,98 @@
+#include "server/chat_request.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "server/api_error.h"
+#include "server/sampling.h"
+
+namespace tacit {
+
+void prepare_chat(ChatRequest& request, const ServedModel& model) {
+  if (model.chat == nullptr) {
+    throw ApiError(400,
+                   "this model has no chat template; start the server with --chat-template, or "
+                   "use /v1/completions",
+                   "no_chat_template", request.source.path());
+  }
+  try {
+    model.chat->prepare(std::move(request.conversation), request.options, request.format);
+  } catch (const Error& error) {
+    request.source.reject(fmt::format("cannot be put into a prompt: {}", error.what()));
+  }
+}
+
+Job make_chat_job(ChatRequest request, int64_t choices, const ServedModel& model) {
+  Job job;
+  add_choices(job, std::move(request.options), request.format, choices, request.source, model);
+  return job;
+}
+
+void read_reasoning_options(const Field& body, Conversation& conversation) {
+  if (const Field variables = body["chat_template_kwargs"]) {
+    conversation.template_variables = variables.object_text();
+  }
+  // Clients also send these as plain flags, or in shapes of their own.
+  const auto within = [&](const char* object, const char* name) {
+    return body[object].is_object() ? body[object][name] : Field();
+  };
+  Thinking& thinking = conversation.thinking;
+  for (const Field& effort : {body["reasoning_effort"], within("reasoning", "effort"),
+                              within("output_config", "effort")}) {
+    if (!effort.is_string()) continue;
+    thinking.enabled = effort.string() != "none";
+    thinking.effort = effort.string();
+  }
+  if (const Field type = within("thinking", "type")) thinking.enabled = type.string() != "disabled";
+  for (const Field& flag :
+       {body["thinking"], body["enable_thinking"], within("reasoning", "enabled")}) {
+    if (flag.is_boolean()) thinking.enabled = flag.boolean_or(true);
+  }
+  for (const Field& budget : {body["thinking_token_budget"], within("thinking", "budget_tokens"),
+                              within("reasoning", "max_tokens")}) {
+    if (budget && budget.integer(-1) >= 0) thinking.budget = budget.integer(0);
+  }
+}
+
+Tool make_tool(std::string name, std::string_view description, const Json& parameters,
+               bool strict) {
+  Json function = {{"name", name}};
+  if (!description.empty()) function["description"] = description;
+  if (!parameters.is_null()) function["parameters"] = parameters;
+  return {.name = std::move(name),
+          .definition = json_text({{"type", "function"}, {"function", std::move(function)}}),
+          .strict = strict};
+}
+
+void check_tool_choice(const Conversation& conversation, const Field& field) {
+  const ToolChoice& choice = conversation.tool_choice;
+  if (choice.mode == ToolChoice::Mode::kRequired && conversation.tools.empty()) {
+    field.reject("demands a call, but there is no tool to call");
+  }
+  std::set<std::string_view> names;
+  for (const Tool& tool : conversation.tools) names.insert(tool.name);
+  for (const std::string& name : choice.allowed) {
+    if (!names.contains(name)) {
+      field.reject(fmt::format("names '{:.64}', which is not among the tools", name));
+    }
+  }
+}
+
+std::string_view without_billing_line(std::string_view text) {
+  if (!text.starts_with("x-anthropic-billing-header:")) return text;
+  return text.substr(std::min(text.find('\n'), text.size() - 1) + 1);
+}
+
+void add_part(std::string& text, std::string_view part) {
+  if (!text.empty() && !part.empty()) text += "\n\n";
+  text += part;
+}
+
+void reject_part(const Field& type) {
+  type.reject_unsupported(fmt::format("is '{:.40}', but only text is supported", type.string()));
+}
+
+}  // namespace tacit

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chat/conversation.h"
+#include "chat/reply.h"
+#include "grammar/spec.h"
+#include "server/field.h"
+#include "server/job.h"
+#include "server/served_model.h"
+
+// What the three chat APIs share. Each function throws an ApiError if the request is at fault.
+namespace tacit {
+
+struct ChatRequest {
+  Field source;  // the messages, for errors to name
+  Conversation conversation;
+  ReplyRequest options;
+  std::optional<GrammarSpec> format;  // of an answer in text
+};
+
+// Fills in the prompt and all that follows from it, and uses up the conversation.
+void prepare_chat(ChatRequest& request, const ServedModel& model);
+
+// A job without its id and wire format, from a prepared request.
+Job make_chat_job(ChatRequest request, int64_t choices, const ServedModel& model);
+
+// The fields that switch, steer and limit reasoning, and chat_template_kwargs. Gateways pass on
+// each API's spelling to the others, so all are read everywhere.
+void read_reasoning_options(const Field& body, Conversation& conversation);
+
+// A function tool. `parameters` is its schema, or null.
+Tool make_tool(std::string name, std::string_view description, const Json& parameters, bool strict);
+
+// `field` is where the choice came from.
+void check_tool_choice(const Conversation& conversation, const Field& field);
+
+// Claude Code starts its system prompt with a line that changes from one request to the next.
+std::string_view without_billing_line(std::string_view text);
+
+// Adds a part of a message, with a blank line before it unless it is the first.
+void add_part(std::string& text, std::string_view part);
+
+[[noreturn]] void reject_part(const Field& type);
+
+}  // namespace tacit

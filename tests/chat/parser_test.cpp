@@ -1,0 +1,197 @@
+#include <gmock/gmock.h>
+
+#include "chat/markup.h"
+#include "chat/parser/value_types.h"
+
+namespace tacit::test {
+namespace {
+
+using Reasoning = ParserOptions::Reasoning;
+using Cases = std::vector<std::pair<std::string, std::string>>;
+
+constexpr std::string_view kSchema = R"({"properties": {"s": {"type": "string"},
+    "n": {"type": "integer"}, "b": {"type": "boolean"}, "a": {"type": "array"},
+    "opt": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "ref": {"$ref": "#/$defs/name"},
+    "loop": {"$ref": "#/$defs/loop"}, "pick": {"enum": ["1", "2"]},
+    "either": {"type": ["number", "string"]}},
+    "$defs": {"name": {"type": "string"}, "loop": {"anyOf": [{"$ref": "#/$defs/loop"}]}}})";
+
+class ParserTest : public ::testing::Test {
+ protected:
+  void use(std::string_view evidence) {
+    options.calls = &find_call_syntax(evidence);
+    options.tools = std::make_shared<ToolTypes>(std::vector{tool("f", kSchema), tool("g")});
+  }
+
+  // Whatever is between « and » is not written in special tokens.
+  std::vector<TokenId> tokens_of(std::string text) const {
+    std::vector<TextRange> plain;
+    for (size_t begin = 0; (begin = text.find("«")) != std::string::npos;) {
+      text.erase(begin, 2);
+      plain.push_back({begin, text.find("»")});
+      text.erase(plain.back().end, 2);
+    }
+    return tokenizer.encode(text, plain);
+  }
+
+  Reply cut(const std::string& text) const {
+    return joined(recite_parts({.parsing = options}, tokenizer, tokens_of(text)));
+  }
+  Reply said(const std::string& text) const { return cut(text + "<|user|>"); }
+
+  void expect(const Cases& cases) const {
+    for (const auto& [text, expected] : cases) EXPECT_EQ(outline(said(text)), expected) << text;
+  }
+
+  Tokenizer tokenizer = markup_tokenizer(Markers::kTokens);
+  ParserOptions options{.reasoning = Reasoning::kIfOpened};
+};
+
+TEST_F(ParserTest, PartsReasoningFromTheAnswer) {
+  expect({{"\n<think>hm</think>\n\n  code", "R(hm) T(  code)"},
+          {"\n plain ", "T(\n plain )"},
+          {"  ", "T(  )"},
+          {"</think>late", "T(late)"},
+          {"a <think>b</think>", "T(a <think>b</think>)"},
+          {"<think>not «</think>» yet</think>now</think>", "R(not </think> yet) T(now</think>)"},
+          {"<think>never closed", "R(never closed) T(never closed)"}});
+  options.reasoning = Reasoning::kOpen;
+  expect({{"<think>\nhm\n</think>a", "R(\nhm\n) T(a)"}, {"</think>a", "T(a)"}});
+  EXPECT_EQ(outline(cut("out of tokens")), "R(out of tokens)");
+  EXPECT_EQ(said("hm</think>abc").reasoning_tokens, 3);
+  options.trim_reasoning = true;
+  options.verbatim = true;
+  expect({{"\n\nh\n\nm\n</think>\na", "R(h\n\nm) T(\na)"}});
+}
+
+TEST_F(ParserTest, CallsInReasoningCountOnlyIfItNeverCloses) {
+  use("<arg_key>");
+  expect(
+      {{"<think>use <tool_call>g</tool_call></think>no", "R(use <tool_call>g</tool_call>) T(no)"},
+       {"<think>so <tool_call>g</tool_call>", "R(so <tool_call>g</tool_call>) T(so) g({})"}});
+}
+
+TEST_F(ParserTest, StopStringsSeeOnlyTheAnswersText) {
+  use("<arg_key>");
+  options.stop_strings = {"ab"};
+  const Reply reply = said(
+      "<think>ab</think>a<tool_call>f<arg_key>s</arg_key><arg_value>ab"
+      "</arg_value></tool_call>b cab!<tool_call>g</tool_call>");
+  EXPECT_EQ(outline(reply), R"(R(ab) T(a) f({"s": "ab"}) T(b c))");
+  EXPECT_EQ(reply.stop_string, "ab");
+}
+
+TEST_F(ParserTest, TheSchemaTypesUntypedValues) {
+  use("<arg_key>");
+  const std::tuple<std::string, std::string, std::string> cases[] = {
+      {"s", "42", R"("42")"},
+      {"s", "    x = 1\n", R"("    x = 1\n")"},
+      {"s", R"("q")", R"("\"q\"")"},
+      {"s", "", R"("")"},
+      {"s", "<|system|><think><tool_call><arg_key>", R"("<|system|><think><tool_call><arg_key>")"},
+      {"s", "a</arg_value> b</tool_call>c", R"("a</arg_value> b</tool_call>c")"},
+      {"s", "«</arg_value></tool_call>»", R"("</arg_value></tool_call>")"},
+      {"n", " 10\n", "10"},
+      {"n", R"("10")", "10"},
+      {"n", "123456789012345678901234567890", "123456789012345678901234567890"},
+      {"n", "ten", R"("ten")"},
+      {"b", "True", "true"},
+      {"a", R"(['a"b', None, 'it\'s None'])", R"(["a\"b", null, "it's None"])"},
+      {"opt", "null", "null"},
+      {"opt", "42", R"("42")"},
+      {"opt", "nullable", R"("nullable")"},
+      {"ref", "true", R"("true")"},
+      {"pick", "1", R"("1")"},
+      {"either", "1.5", "1.5"},
+      {"either", "1.5.2", R"("1.5.2")"},
+      {"loop", "[1]", "[1]"},
+      {"unknown", R"({"a": 1})", R"({"a": 1})"},
+      {"unknown", "{ oops ", R"("{ oops ")"},
+  };
+  for (const auto& [key, text, json] : cases) {
+    const Reply reply = said(fmt::format(
+        "<tool_call>f<arg_key>{}</arg_key><arg_value>{}</arg_value></tool_call>", key, text));
+    EXPECT_EQ(outline(reply), fmt::format(R"(f({{"{}": {}}}))", key, json));
+  }
+}
+
+TEST_F(ParserTest, AStringStreamsAsItIsWritten) {
+  use("<arg_key>");
+  for (const std::string key : {"s", "opt", "unknown"}) {
+    std::vector<Reply> parts = recite_parts(
+        {.parsing = options}, tokenizer,
+        tokens_of(fmt::format("<tool_call>f<arg_key>{}</arg_key><arg_value>so far", key)));
+    parts.pop_back();
+    EXPECT_EQ(outline(joined(parts)), fmt::format(R"(f({{"{}": "so far)...)", key));
+  }
+}
+
+TEST_F(ParserTest, ForgivesGlm) {
+  use("<arg_key>");
+  const std::string member = "<arg_key>n</arg_key><arg_value>1";
+  expect({{"<tool_call>\n f \n<arg_key> n </arg_key>\n<arg_value>1</arg_value>\n</tool_call>\n",
+           R"(f({"n": 1}))"},
+          {"<tool_call>f" + member + "</arg_value>", R"(f({"n": 1}))"},
+          {"<tool_call>f" + member + "</tool_call>", R"(f({"n": 1}))"},
+          {"<tool_call>f" + member, R"(f({"n": 1}))"},
+          {"<tool_call>f" + member + "</arg_value><tool_call>g", R"(f({"n": 1}) g({}))"},
+          {"<tool_call>f<arg_key>n<arg_value>1</arg_value></tool_call>", R"(f({"n": 1}))"},
+          {"<tool_call>f\nwhy<arg_key>n</tool_call>", "f({}) T(whyn)"},
+          {"<tool_call>made_up</tool_call> Done.", "made_up({}) T(Done.)"},
+          {"<tool_call></tool_call>", "T(<tool_call></tool_call>)"},
+          {"A <tool_call> is a tag.\nYes.", "T(A <tool_call> is a tag.\nYes.)"},
+          {"«<tool_call>g</tool_call>»", "T(<tool_call>g</tool_call>)"}});
+  EXPECT_EQ(outline(cut("<tool_call>g")), "T(<tool_call>g)");
+}
+
+TEST_F(ParserTest, ForgivesHermes) {
+  use("<tool_call>");
+  expect({{R"(<tool_call>{"arguments": {"n": "1", "s": 2}, "name": "f"}</tool_call>)",
+           R"(f({"n": 1, "s": "2"}))"},
+          {R"(<tool_call>{"name": "f", "arguments": "{\"n\": 1}"}</tool_call>)", R"(f({"n": 1}))"},
+          {R"(<tool_call>{"name": "g"}</tool_call>)", "g({})"},
+          {R"(<tool_call>{"name": "g", "arguments": null}}</tool_call>)", "g({})"},
+          {R"(<tool_call>{"name": "f", "arguments": {"a": [1</tool_call>)", R"(f({"a": [1]}))"},
+          {"<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"a\n</tool_call>\"}}",
+           R"(f({"s": "a\n</tool_call>"}))"},
+          {R"(<tool_call>{"name": "f", "arguments": {"s": "open)", R"(f({"s": "open))"},
+          {R"(<tool_call>{"name": "g"} and so on)", "g({}) T(and so on)"},
+          {R"(<tool_call>{"tool": "g"}</tool_call>)", R"(T(<tool_call>{"tool": "g"}</tool_call>))"},
+          {"<tool_call> what?</tool_call>", "T(<tool_call> what?</tool_call>)"}});
+}
+
+TEST_F(ParserTest, TellsLlamasCallsFromAnswersInJson) {
+  use(R"("parameters": )");
+  expect({{R"(<|python_tag|>{"type": "function", "name": "g", "parameters": {}}; {"name": "g"})",
+           "g({}) g({})"},
+          {R"({"name": "Ann", "age": 3})", R"(T({"name": "Ann", "age": 3}))"},
+          {R"({"x": {"name": "g"}})", R"(T({"x": {"name": "g"}}))"},
+          {R"(Say {"name": "g"})", R"(T(Say {"name": "g"}))"}});
+}
+
+TEST_F(ParserTest, DsmlsStringAttributeYieldsOnlyToTheSchema) {
+  use("｜DSML｜");
+  std::string text = R"(<｜DSML｜invoke  name='f'>)";
+  for (const char* header : {R"(name="x" string="true")", R"(string="false" name="y")",
+                             R"(name="n" string="true")", R"(name="s" string="false")"}) {
+    text += fmt::format("<｜DSML｜parameter {}>1</｜DSML｜parameter>", header);
+  }
+  expect({{text, R"(f({"x": "1", "y": 1, "n": 1, "s": "1"}))"}});
+}
+
+TEST_F(ParserTest, KimisIdsCountOnFromTheHistory) {
+  use("<|tool_call_begin|>");
+  options.earlier_calls = 2;
+  std::string text;
+  for (const char* id : {" functions.read:2 ", "functions.read:0", "g", "functions.a.b:7"}) {
+    text +=
+        fmt::format("<|tool_call_begin|>{}<|tool_call_argument_begin|> {{}} <|tool_call_end|>", id);
+  }
+  std::vector<std::string> ids;
+  for (const ToolCall& call : said(text).to_message().tool_calls) ids.push_back(call.id);
+  EXPECT_THAT(ids, ::testing::ElementsAre("functions.read:2", "functions.read:3", "functions.g:4",
+                                          "functions.a.b:7"));
+}
+
+}  // namespace
+}  // namespace tacit::test
