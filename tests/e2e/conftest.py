@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import pytest
 
-pytest.register_assert_rewrite("agent_apis", "serving")
+pytest.register_assert_rewrite("agent_apis", "schemas", "serving")
 
 from serving import MODELS, Server, serve  # noqa: E402
 

@@ -6,6 +6,7 @@ import os
 import urllib.request
 
 import pytest
+from schemas import SCHEMAS, ask, assert_valid
 from serving import DATA, StartError, assert_matches_golden, serve
 
 pytestmark = pytest.mark.real_model
@@ -65,3 +66,9 @@ def test_float32_matches_transformers(float32, case):
         tokens = float32.post("/tokenize", prompt=case["prompt_text"])["tokens"]
     assert tokens == case["prompt"]
     assert_matches_golden(float32, case)
+
+
+@pytest.mark.parametrize("subject", SCHEMAS)
+def test_writes_json_that_satisfies_the_schema(float32, subject):
+    (choice,) = ask(float32, subject, temperature=0, max_tokens=400)
+    assert_valid(choice, subject)
