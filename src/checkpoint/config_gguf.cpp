@@ -9,7 +9,6 @@
 #include "base/log.h"
 #include "checkpoint/config_readers.h"
 #include "checkpoint/gguf.h"
-#include "checkpoint/model_files.h"
 #include "checkpoint/rope.h"
 #include "checkpoint/settings.h"
 #include "checkpoint/stored_tensor.h"
@@ -19,15 +18,6 @@ namespace tacit {
 namespace {
 
 constexpr int64_t kGlm52Context = 1 << 20;
-constexpr int64_t kDeepSeekV3Heads = 128;
-constexpr int64_t kKimiK2Heads = 64;
-
-// DeepSeek-V3 and Kimi-K2 share an architecture and a width, and differ in their heads.
-bool has_size(const ModelConfig& config, int64_t heads) {
-  constexpr int64_t kHidden = 7168;
-  return config.architecture.starts_with("deepseek") && config.hidden == kHidden &&
-         config.heads == heads;
-}
 
 // The keys that start with the architecture's name.
 class ModelKeys {
@@ -46,10 +36,6 @@ class ModelKeys {
   [[noreturn]] void reject(std::string_view key, std::string_view problem) const {
     file_.reject(full(key), problem);
   }
-  void warn_of_missing(std::string_view key, std::string_view consequence) const {
-    log::warning("{}: {} is missing, so {}", file_.path().string(), full(key), consequence);
-  }
-  std::string model_name() const { return file_.find<std::string>("general.name").value_or(""); }
 
  private:
   std::string full(std::string_view key) const { return fmt::format("{}.{}", architecture_, key); }
@@ -85,23 +71,6 @@ float read_linear_rope_scaling(const ModelKeys& keys) {
   return 1;
 }
 
-// Most conversions of Kimi-K2 leave beta_fast out, and only its later releases have the `usual`
-// one. Base and Instruct alone have a factor of 32. Nothing but a name tells Thinking from K2.5.
-float read_beta_fast(const ModelKeys& keys, const ModelConfig& config, float factor, float usual) {
-  constexpr std::string_view kKey = "rope.scaling.yarn_beta_fast";
-  if (!has_size(config, kKimiK2Heads) || keys.find<float>(kKey)) {
-    return read_positive(keys, kKey, usual);
-  }
-  std::string name = lower_case(keys.model_name());
-  std::ranges::replace(name, ' ', '-');
-  if (factor == 32 || name.find("k2-thinking") != std::string::npos) {
-    keys.warn_of_missing(kKey, "it is 1, as in this release of Kimi-K2");
-    return 1;
-  }
-  keys.warn_of_missing(kKey, "it is YaRN's usual 32. That is right for Kimi-K2.5, but K2 has 1");
-  return usual;
-}
-
 // DeepSeek's kind, which has a yarn_log_multiplier, grows whole queries and keys. The usual kind
 // grows only the rotated values.
 void read_yarn(const ModelKeys& keys, float theta, int64_t dims, ModelConfig& config) {
@@ -111,7 +80,7 @@ void read_yarn(const ModelKeys& keys, float theta, int64_t dims, ModelConfig& co
   const float context =
       read_size(keys, "rope.scaling.original_context_length", kPositions, config.context_length);
   YarnScaling scaling{.factor = factor, .original_context = context};
-  scaling.beta_fast = read_beta_fast(keys, config, factor, scaling.beta_fast);
+  scaling.beta_fast = read_positive(keys, "rope.scaling.yarn_beta_fast", scaling.beta_fast);
   scaling.beta_slow = read_positive(keys, "rope.scaling.yarn_beta_slow", scaling.beta_slow);
   config.rope.frequencies = yarn_frequencies(theta, dims, scaling);
 
@@ -248,21 +217,18 @@ ExpertsConfig read_experts(const Family& family, const ModelKeys& keys, const Te
           .biased = has_bias || gating == Gating::kSigmoid};
 }
 
-// Most conversions of DeepSeek-V3 and R1 leave the groups out. Every release of that size has the
-// same ones.
-void restore_groups(const ModelKeys& keys, ModelConfig& config) {
+// Early converters left the groups out.
+void warn_of_lost_groups(const Family& family, const ModelKeys& keys, const GgufFile& file,
+                         const ExpertsConfig& experts) {
   constexpr int64_t kDeepSeekV3Experts = 256;
-  ExpertsConfig& experts = *config.experts;
-  if (!has_size(config, kDeepSeekV3Heads) || keys.find<int64_t>("expert_group_count")) return;
-  if (experts.count != kDeepSeekV3Experts) {
-    keys.warn_of_missing("expert_group_count",
-                         "routing has no groups, though DeepSeek-V3 itself uses 4 of 8");
+  if (!family.architecture.starts_with("deepseek") || experts.count != kDeepSeekV3Experts ||
+      keys.find<int64_t>("expert_group_count")) {
     return;
   }
-  experts.groups = 8;
-  experts.groups_used = 4;
-  keys.warn_of_missing("expert_group_count",
-                       "a token uses 4 of 8 groups, as in DeepSeek-V3, whose sizes these are");
+  log::warning(
+      "{}: it states no expert groups, so routing has none. DeepSeek-V3 and R1 were trained with 4 "
+      "of 8, which a newer conversion would state",
+      file.path().string());
 }
 
 void reject_unsupported(const Family& family, const ModelKeys& keys, const TensorTable& tensors,
@@ -312,7 +278,7 @@ ModelConfig read_gguf_config(const Family& family, const GgufFile& file,
   }
   if (family.gating) {
     config.experts = read_experts(family, keys, tensors, config.layers);
-    restore_groups(keys, config);
+    warn_of_lost_groups(family, keys, file, *config.experts);
   }
   check_consistency(config, file.path());
   return config;

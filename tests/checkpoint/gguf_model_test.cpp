@@ -188,47 +188,6 @@ TEST(GgufModel, TellsAnUnstatedGatingFromTheRoutersBias) {
   EXPECT_TRUE(open(writer).config().experts->biased);
 }
 
-// The config of a deepseek2 file with the width and the rope of DeepSeek-V3 and Kimi-K2.
-ModelConfig full_size(uint32_t heads, Changes changes) {
-  changes.insert({{"embedding_length", u32(7168)},
-                  {"attention.head_count", u32(heads)},
-                  {"attention.key_length_mla", u32(192)},
-                  {"expert_count", u32(256)},
-                  {"expert_gating_func", u32(2)},
-                  {"rope.dimension_count", u32(64)},
-                  {"rope.freq_base", f32(50000)},
-                  {"rope.scaling.type", text("yarn")},
-                  {"rope.scaling.factor", f32(32)}});
-  GgufWriter writer{model("deepseek2", changes).metadata};
-  writer.add("token_embd.weight", {6, 7168});
-  return open(writer).config();
-}
-
-TEST(GgufModel, RestoresTheGroupsOfDeepSeekV3Alone) {
-  const auto groups = [](uint32_t heads, const Changes& changes) {
-    const ExpertsConfig experts = *full_size(heads, changes).experts;
-    return std::pair(experts.groups_used, experts.groups);
-  };
-  EXPECT_THAT(groups(128, {}), Pair(4, 8));
-  EXPECT_THAT(groups(128, {{"expert_group_count", u32(1)}}), Pair(1, 1));
-  EXPECT_THAT(groups(128, {{"expert_count", u32(192)}}), Pair(1, 1));
-  EXPECT_THAT(groups(64, {}), Pair(1, 1));
-}
-
-TEST(GgufModel, RestoresTheYarnBetaOfKimiK2Alone) {
-  const auto rope = [](uint32_t heads, float factor, const char* name, float beta = 0) {
-    return full_size(heads, {{"rope.scaling.factor", f32(factor)},
-                             {"general.name", text(name)},
-                             {"rope.scaling.yarn_beta_fast", beta == 0 ? "" : f32(beta)}})
-        .rope.frequencies;
-  };
-  EXPECT_EQ(rope(64, 32, "a"), rope(64, 32, "a", 1));
-  EXPECT_NE(rope(64, 32, "a"), rope(64, 32, "a", 32));
-  EXPECT_EQ(rope(64, 64, "Kimi K2 Thinking"), rope(64, 64, "a", 1));
-  EXPECT_EQ(rope(64, 64, "Kimi-K2.5"), rope(64, 64, "a", 32));
-  EXPECT_EQ(rope(128, 32, "a"), rope(128, 32, "a", 32));
-}
-
 TEST(GgufModel, ReadsHowToGenerate) {
   const Checkpoint qwen =
       open(model("qwen3", {{"general.sampling.temp", f32(0.5)},
