@@ -13,6 +13,8 @@ namespace {
 
 using G = GrammarSpec;
 
+constexpr const char* kOneFormat = "cannot be combined with another format for the answer";
+
 G read_schema(const Field& field) {
   if (!field.is_string()) return G::json_schema(field.json());
   const std::optional<Json> schema = try_parse_json(field.string());
@@ -35,9 +37,7 @@ G read_grammar(const Field& field) {
   return G::ebnf(field.string());
 }
 
-}  // namespace
-
-std::optional<GrammarSpec> read_format(const Field& format) {
+std::optional<G> read_format(const Field& format) {
   if (!format) return std::nullopt;
   const Field type = format["type"];
   if (type.string() == "text") return std::nullopt;
@@ -49,10 +49,16 @@ std::optional<GrammarSpec> read_format(const Field& format) {
   return G::named(schema.path(), read_schema(schema));
 }
 
-std::optional<GrammarSpec> read_output_format(const Field& body) {
-  std::optional<G> format = read_format(body["response_format"]);
+}  // namespace
+
+std::optional<GrammarSpec> read_output_format(const Field& body, const Field& own) {
+  std::optional<G> format = read_format(own);
+  if (std::optional<G> other = read_format(body["response_format"])) {
+    if (format) body["response_format"].reject(kOneFormat);
+    format = std::move(other);
+  }
   const auto demand = [&](const Field& field, G spec) {
-    if (format) field.reject("cannot be combined with another format for the answer");
+    if (format) field.reject(kOneFormat);
     format = G::named(field.path(), std::move(spec));
   };
   const Field outputs = body["structured_outputs"];

@@ -8,10 +8,8 @@
 // The fields that demand a shape of the answer. Each function gives nothing for free text.
 namespace tacit {
 
-// An object such as {"type": "json_schema", "schema": ...}, in the spelling of any of the APIs.
-std::optional<GrammarSpec> read_format(const Field& format);
-
-// `response_format`, or vLLM's `structured_outputs` and its older `guided_` fields.
-std::optional<GrammarSpec> read_output_format(const Field& body);
+// What `response_format`, vLLM's fields or `own` ask of the answer. `own` is the field in which
+// another API gives a format, shaped like `response_format` with or without its `json_schema`.
+std::optional<GrammarSpec> read_output_format(const Field& body, const Field& own = {});
 
 }  // namespace tacit

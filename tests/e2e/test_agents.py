@@ -79,6 +79,12 @@ def claude(server):
         yield client
 
 
+def serve_drafting(model):
+    """The model drafts for itself, so every step has a draft, and that follows the script."""
+    flags = ["--speculative", str(model), "--num-speculative-tokens", "8"]
+    return serve(model, *flags, "--max-model-len", str(CONTEXT), "--threads", "1")
+
+
 def begin(api, server, stream=False, text="Fix it.", tools=TOOLS):
     dialogue = api(server, tools, stream)
     dialogue.say(text)
@@ -162,12 +168,26 @@ def test_a_call_that_was_cut_short_is_accepted_back(server, api):
 
 
 def test_speculation_changes_no_call(model):
-    with serve(model, "--speculative", "ngram", "--max-model-len", str(CONTEXT)) as drafting:
+    with serve_drafting(model) as drafting:
         dialogue = begin(ChatCompletions, drafting, stream=True)
         turn = dialogue.ask(temperature=0)
         assert turn == CALLS
         dialogue.give_results(turn.ids, "ok")
         assert dialogue.ask(temperature=0) == ANSWER
+        assert drafting.metric("spec_decode_num_accepted_tokens_total") > len(CALLING) / 2
+
+
+@pytest.mark.parametrize("thinks", [True, False])
+def test_a_schema_holds_against_drafts_that_break_it(tmp_path, thinks):
+    script = Script(["<think>", "Twelve.", "</think>", '{"', 'n":', " 12", " or", " so", END])
+    fields = ChatCompletions.demanding({"type": "object", "required": ["n"]})
+    fields |= {} if thinks else ChatCompletions.thinking(None)
+    fields |= {"temperature": 0, "logit_bias": {str(ord("}")): 1}}
+    with serve_drafting(write_reciter(tmp_path / "model.gguf", script)) as drafting:
+        turn = begin(ChatCompletions, drafting, tools={}).ask(**fields)
+        accepted = drafting.metric("spec_decode_num_accepted_tokens_total")
+        assert 0 < accepted < drafting.metric("spec_decode_num_draft_tokens_total")
+    assert turn == Turn("Twelve." if thinks else "", '{"n": 12}')
 
 
 @every_api
@@ -232,6 +252,15 @@ def test_a_schema_holds_after_the_reasoning(server, api, thinks):
 def test_a_schema_that_cannot_be_enforced_is_refused_by_name(server, api):
     with pytest.raises((openai.BadRequestError, anthropic.BadRequestError), match=r"\$ref"):
         begin(api, server).ask(**api.demanding({"$ref": "elsewhere.json"}))
+
+
+@every_api
+def test_vllms_constraints_hold_on_every_api(server, api):
+    choice = {"structured_outputs": {"choice": ["yes"]}}
+    plain = {"text": {"format": {"type": "text"}}}
+    assert begin(api, server, tools={}).ask(**choice, **plain) == Turn(CALLS.reasoning, "yes")
+    with pytest.raises((openai.BadRequestError, anthropic.BadRequestError), match="be combined"):
+        begin(api, server).ask(**choice, **api.demanding({"type": "object"}))
 
 
 def test_stop_strings_act_on_the_answer_alone(server, claude):
@@ -322,6 +351,19 @@ def test_the_billing_line_and_cache_control_cost_nothing(server):
     assert usage("Billing.", line.format(1, 2))["input_tokens"] > len(line)
 
 
+def test_a_reference_to_a_deferred_tool_reads_as_its_name(server):
+    def usage(block):
+        call = {"type": "tool_use", "id": "1", "name": "search", "input": {}}
+        result = {"type": "tool_result", "tool_use_id": "1", "content": [block]}
+        turns = [("user", "Search."), ("assistant", [call]), ("user", [result])]
+        return message_start(server, messages=[{"role": r, "content": c} for r, c in turns])
+
+    as_text = usage({"type": "text", "text": "edit"})
+    as_reference = usage({"type": "tool_reference", "tool_name": "edit"})
+    assert as_reference["input_tokens"] == 1
+    assert sum(as_reference.values()) == sum(as_text.values())
+
+
 def test_a_last_assistant_message_is_continued(server, claude):
     messages = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": "So"}]
     tokens = prompt_of(server, messages, continue_final_message=True)
@@ -370,6 +412,26 @@ def test_custom_and_namespaced_tools_are_callable(tmp_path, stream):
         usage = server.post("/v1/responses", input=history, **request)["usage"]
     assert usage["input_tokens_details"]["cached_tokens"] == first["usage"]["total_tokens"] - 1
     assert usage["output_tokens_details"]["reasoning_tokens"] == 2
+
+
+def test_a_custom_tools_regex_is_enforced_and_its_lark_grammar_only_shown(tmp_path):
+    calling = ["<think>", "Go.", "</think>", "<tool_call>", "run", *argument("input", "ls", " -l")]
+    script = Script([*calling, "</tool_call>", AWAIT_RESULTS])
+
+    def input_under(syntax, definition, **fields):
+        grammar = {"type": "grammar", "syntax": syntax, "definition": definition}
+        tool = {"type": "custom", "name": "run", "format": grammar, **fields}
+        reply = server.post("/v1/responses", input="Go.", tools=[tool], temperature=0)
+        return reply["output"][1]["input"]
+
+    with serve(write_reciter(tmp_path / "model.gguf", script), "--max-model-len", "1024") as server:
+        assert input_under("regex", "ls|pwd") == input_under("regex", "^ls$") == "ls"
+        assert input_under("regex", "ls( -[a-z])*") == "ls -l"
+        with pytest.raises(openai.BadRequestError, match="the tool 'run'"):
+            input_under("regex", r"(ls)\1")
+        assert input_under("lark", 'start: "ls"') == "ls -l"
+        with pytest.raises(openai.BadRequestError, match=r"tools\[0\]\.format\.syntax"):
+            input_under("lark", 'start: "ls"', strict=True)
 
 
 def test_each_api_reports_overflow_in_its_clients_words_before_any_prefill(server):

@@ -48,6 +48,17 @@ def test_noise_satisfies_the_other_constraints(noise, constraint, pattern):
         assert re.fullmatch(pattern, choice["message"]["content"])
 
 
+def test_drafts_change_no_constrained_answer(noise):
+    def answers(server):
+        fields = {"temperature": 0, "max_tokens": 60, "thinking_token_budget": 5}
+        return [ask(server, subject, **fields) for subject in list(SCHEMAS)[::5]]
+
+    flags = ["--speculative", str(GLM52), "--num-speculative-tokens", "8"]
+    with serve(GLM52, *flags, "--deterministic", "--max-model-len", "2048") as drafting:
+        assert answers(drafting) == answers(noise)
+        assert drafting.metric("spec_decode_num_accepted_tokens_total") > 0
+
+
 def test_constrained_and_free_requests_leave_each_other_alone(noise):
     def constrained():
         return ask(noise, "an order with its lines", seed=2, max_tokens=300, **NO_REASONING)

@@ -15,6 +15,8 @@ namespace tacit {
 namespace {
 
 const std::string& read_text_block(const Field& block) {
+  // A search for deferred tools answers with these. Every tool is in the prompt already.
+  if (block["type"].string() == "tool_reference") return block["tool_name"].string();
   if (block["type"].string() != "text") reject_part(block["type"]);
   return block["text"].string();
 }
@@ -135,7 +137,7 @@ ChatRequest read_request(const Field& body, const ServedModel& model) {
   ChatRequest request{.source = body["messages"],
                       .conversation = std::move(conversation),
                       .options = read_reply_options(body, model),
-                      .format = read_format(format ? format : body["output_format"])};
+                      .format = read_output_format(body, format ? format : body["output_format"])};
   request.options.parsing.stop_strings = read_stop_strings(body["stop_sequences"]);
   request.options.parsing.id_prefix = "toolu_";
   prepare_chat(request, model);

@@ -144,11 +144,10 @@ routes::Outcome routes::responses(const Field& body, const ServedModel& model) {
     flag.reject_unsupported("is not supported");
   }
   Toolbox toolbox(body["tools"]);
-  const Field format = body["text"]["format"];
   ChatRequest request{.source = body["input"],
                       .conversation = read_conversation(body, toolbox),
                       .options = read_reply_options(body, model),
-                      .format = format ? read_format(format) : read_output_format(body)};
+                      .format = read_output_format(body, body["text"]["format"])};
   const Field limit = body["max_output_tokens"];
   request.options.generation.max_tokens = limit ? limit.integer(1) : Field::kUnbounded;
   prepare_chat(request, model);

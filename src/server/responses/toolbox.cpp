@@ -10,13 +10,30 @@ namespace {
 
 constexpr const char* kTextParameter = "input";
 
+bool is_regex(const Field& format) {
+  return format["syntax"].optional_string() == "regex";
+}
+
+// Only a regex can be enforced. Codex gives its patch tool a Lark grammar and checks each patch
+// itself, so such a grammar is refused only if the tool says that it is strict.
+bool is_text_strict(const Field& tool) {
+  const Field format = tool["format"];
+  if (format["definition"] && !is_regex(format) && tool["strict"].boolean_or(false)) {
+    format["syntax"].reject_unsupported("must be 'regex' to be enforced");
+  }
+  return is_regex(format) || tool["strict"].boolean_or(false);
+}
+
 Json text_schema(const Field& format) {
   std::string description = "The whole input, as plain text.";
-  if (const Field grammar = format["definition"]) {
+  Json text = {{"type", "string"}};
+  if (is_regex(format)) {
+    text["pattern"] = fmt::format("^(?:{})$", format["definition"].string());
+  } else if (const Field grammar = format["definition"]) {
     description += fmt::format(" It must follow this {} grammar:\n{}",
                                format["syntax"].optional_string().value_or(""), grammar.string());
   }
-  const Json text = {{"type", "string"}, {"description", description}};
+  text["description"] = description;
   return {{"type", "object"},
           {"properties", {{kTextParameter, text}}},
           {"required", {kTextParameter}},
@@ -56,7 +73,7 @@ void Toolbox::add(const Field& tool, const Field& space, bool is_ambiguous) {
   functions_.push_back(make_tool(
       name, description,
       target.takes_text ? text_schema(tool["format"]) : tool["parameters"].object_or_null(),
-      tool["strict"].boolean_or(false)));
+      target.takes_text ? is_text_strict(tool) : tool["strict"].boolean_or(false)));
   names_[{target.space, target.name}] = name;
   targets_[name] = target;
   if (!space) return;
