@@ -1,6 +1,7 @@
 """What coding agents rely on, through the official clients and a model that recites a script."""
 
 import json
+from itertools import product
 
 import anthropic
 import openai
@@ -283,6 +284,14 @@ def test_reasoning_that_never_closes_is_also_the_answer(tmp_path, api, stream):
     with serve(write_reciter(tmp_path / "model.gguf", script), "--max-model-len", "1024") as server:
         turn = begin(api, server, stream).ask()
     assert turn == Turn("It is 4.<tool_call>list</tool_call>", "It is 4.", [("list", {})])
+
+
+def test_the_texts_around_a_call_stay_apart(tmp_path):
+    calling = ["<think>", "</think>", "First.", "\n\n", "<tool_call>", "list", "</tool_call>"]
+    script = Script([*calling, " Then.", END])
+    with serve(write_reciter(tmp_path / "model.gguf", script), "--max-model-len", "1024") as server:
+        for api, stream in product([ChatCompletions, Messages, Responses], [False, True]):
+            assert begin(api, server, stream).ask() == Turn("", "First.\n\nThen.", [("list", {})])
 
 
 def tool_loop(assistant_content, result):

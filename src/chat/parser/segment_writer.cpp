@@ -44,7 +44,9 @@ void SegmentWriter::release_text(std::string_view text) {
 void SegmentWriter::open_call(std::string_view name, std::optional<int64_t> number) {
   if (stopped()) return;
   release_text(stop_strings_.finish());
-  held_.clear();
+  // White space after text stays held, to part that text from any that follows the calls.
+  if (!has_text_) held_.clear();
+  skipped_ = kWhiteSpace;
   ++calls_;
   segments_.push_back(
       {.kind = Segment::Kind::kCall, .id = make_id(name, number), .name = std::string(name)});
@@ -63,7 +65,7 @@ void SegmentWriter::close_call() {
 
 void SegmentWriter::finish() {
   release_text(stop_strings_.finish());
-  add(Segment::Kind::kText, std::exchange(held_, {}));
+  if (skipped_.empty()) add(Segment::Kind::kText, std::exchange(held_, {}));
 }
 
 void SegmentWriter::add(Segment::Kind kind, std::string_view text) {
