@@ -39,8 +39,8 @@ void require_same_tokens(const Vocabulary& draft, const Vocabulary& target) {
 
 }  // namespace
 
-Drafting prepare_drafting(const std::string& choice, bool has_disk_tier, const Checkpoint& target,
-                          ModelRunner& runner) {
+Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp, bool has_disk_tier,
+                          const Checkpoint& target, ModelRunner& runner) {
   Drafting drafting{.always = choice != "auto", .disk_slot_bytes = runner.cache_bytes_per_slot()};
   const auto add_model = [&](std::unique_ptr<DraftModel> model) {
     drafting.drafters.push_back(std::make_unique<ModelDrafter>(std::move(model), runner.backend(),
@@ -50,7 +50,7 @@ Drafting prepare_drafting(const std::string& choice, bool has_disk_tier, const C
 
   if (choice == "auto") {
     drafting.drafters.push_back(std::make_unique<NgramDrafter>());
-    const bool has_mtp = !why_no_mtp_layer(target);
+    const bool has_mtp = optional_mtp == OptionalMtp::kTake && !why_no_mtp_layer(target);
     if (has_mtp) add_model(make_mtp_layer(target, runner));
     drafting.description =
         fmt::format("n-gram lookup{}, where it pays", has_mtp ? " or the MTP layer" : "");

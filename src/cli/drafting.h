@@ -21,9 +21,12 @@ struct Drafting {
   int64_t disk_slot_bytes = 0;
 };
 
+// What auto does with the MTP layer of a model that has one.
+enum class OptionalMtp { kTake, kLeave };
+
 // `choice` is off, auto, mtp, ngram, or the name of a model, which is downloaded if need be.
 // Declares any weights on the runner's back end, so it comes before loading.
-Drafting prepare_drafting(const std::string& choice, bool has_disk_tier, const Checkpoint& target,
-                          ModelRunner& runner);
+Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp, bool has_disk_tier,
+                          const Checkpoint& target, ModelRunner& runner);
 
 }  // namespace tacit

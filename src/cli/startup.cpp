@@ -35,7 +35,7 @@ struct Plan {
 };
 
 Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, Device device,
-                   const CapacityOptions& capacity) {
+                   const CapacityOptions& capacity, OptionalMtp optional_mtp) {
   const ModelConfig& config = checkpoint.config();
   const StepLimits step = plan_step_limits(capacity);
   BackendOptions backend_options = options.backend;
@@ -43,8 +43,8 @@ Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, D
   backend_options.longest_context = capacity.max_model_len.value_or(config.context_length);
   auto runner =
       std::make_unique<ModelRunner>(checkpoint, create_backend(device, backend_options), step);
-  Drafting drafting =
-      prepare_drafting(options.speculative, options.kv_cache_dir.has_value(), checkpoint, *runner);
+  Drafting drafting = prepare_drafting(options.speculative, optional_mtp,
+                                       options.kv_cache_dir.has_value(), checkpoint, *runner);
 
   ModelFootprint footprint{.context_length = config.context_length,
                            .vocabulary = config.vocabulary,
@@ -62,21 +62,36 @@ Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, D
 
 // A GPU needs large steps to be busy. Where experts are streamed through it, each step pays for all
 // of them, so steps are as large as a few gigabytes of working memory allow.
-int64_t gpu_batched_tokens(const Checkpoint& checkpoint, const EngineOptions& options) {
-  const Plan trial = declare_model(checkpoint, options, Device::kCuda, {});
+int64_t gpu_batched_tokens(const Checkpoint& checkpoint, const EngineOptions& options,
+                           OptionalMtp optional_mtp) {
+  const Plan trial = declare_model(checkpoint, options, Device::kCuda, {}, optional_mtp);
   if (trial.footprint.weight_bytes < trial.available_bytes) return 2048;
   return trial.available_bytes < 40'000'000'000 ? 4096 : 8192;
 }
 
-std::pair<Plan, EngineLimits> plan_on(Device device, const Checkpoint& checkpoint,
-                                      const EngineOptions& options) {
+std::pair<Plan, EngineLimits> plan_with(OptionalMtp optional_mtp, Device device,
+                                        const Checkpoint& checkpoint,
+                                        const EngineOptions& options) {
   CapacityOptions capacity = options.capacity;
   if (device == Device::kCuda && !capacity.max_num_batched_tokens) {
-    capacity.max_num_batched_tokens = gpu_batched_tokens(checkpoint, options);
+    capacity.max_num_batched_tokens = gpu_batched_tokens(checkpoint, options, optional_mtp);
   }
-  Plan plan = declare_model(checkpoint, options, device, capacity);
+  Plan plan = declare_model(checkpoint, options, device, capacity, optional_mtp);
   const EngineLimits limits = plan_engine_limits(capacity, plan.footprint, plan.available_bytes);
   return {std::move(plan), limits};
+}
+
+// A model must not be refused, or sent to the CPU, for the sake of a layer that nobody asked for.
+std::pair<Plan, EngineLimits> plan_on(Device device, const Checkpoint& checkpoint,
+                                      const EngineOptions& options) {
+  try {
+    return plan_with(OptionalMtp::kTake, device, checkpoint, options);
+  } catch (const Error& error) {
+    if (options.speculative != "auto") throw;
+    auto planned = plan_with(OptionalMtp::kLeave, device, checkpoint, options);
+    log::warning("leaving out the MTP layer, since with it: {}", error.what());
+    return planned;
+  }
 }
 
 std::pair<Plan, EngineLimits> plan_anywhere(Device device, const Checkpoint& checkpoint,

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "base/error.h"
 #include "engine/engine.h"
 #include "engine/fake_drafter.h"
 #include "engine/recorder.h"
@@ -139,6 +140,27 @@ TEST(Speculator, AListenerCanStopInTheMiddleOfAPath) {
   EXPECT_EQ(metrics.speculation.drafts, 1);
   EXPECT_EQ(metrics.speculation.draft_tokens, 10);
   EXPECT_EQ(metrics.speculation.accepted_tokens, 10);
+}
+
+TEST(Speculator, ADraftModelThatFailsChangesNoReply) {
+  struct FailsToGoDeeper final : Drafter {
+    bool runs_model() const override { return true; }
+    void grow(std::span<Draft* const> drafts) override {
+      if (drafts.front()->depth == 2) fail("not enough GPU memory");
+      working.grow(drafts);
+    }
+    FakeDrafter working{1, true};
+  };
+  Drafters drafters;
+  drafters.push_back(std::make_unique<FailsToGoDeeper>());
+  Engine engine(std::make_unique<FakeExecutor>(kLimits), {kLimits, 100, kFakeVocabulary},
+                {.speculation = {.always = true, .nodes = 8, .children = 1}}, nullptr,
+                std::move(drafters));
+  const auto recorder = std::make_shared<Recorder>();
+  engine.submit({.prompt = {1}, .max_tokens = 13}, recorder);
+  EXPECT_EQ(recorder->wait().finish, FinishReason::kLength);
+  EXPECT_EQ(recorder->reply, fake_reply({1}, 13));
+  EXPECT_EQ(engine.metrics().speculation.accepted_tokens, 8);
 }
 
 }  // namespace

@@ -1,11 +1,15 @@
 #include "engine/speculation/speculator.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <exception>
 #include <functional>
 #include <numeric>
 #include <utility>
 
+#include "backend/device_lost.h"
+#include "base/log.h"
 #include "engine/stopwatch.h"
 
 namespace tacit {
@@ -103,7 +107,17 @@ std::vector<Speculator::Stream> Speculator::plan(std::span<Sequence* const> sequ
       drafts.push_back(&begin_draft(source, *sequence, rows));
     }
     if (source.drafter->runs_model()) {
-      grow_while_it_pays(source, streams, drafts, reserve);
+      try {
+        grow_while_it_pays(source, streams, drafts, reserve);
+      } catch (const DeviceLost&) {
+        throw;
+      } catch (const std::exception& error) {
+        // It wrote only past the end of each table, so the step can go on with the nodes so far.
+        static std::atomic_flag warned;
+        if (!warned.test_and_set()) {
+          log::warning("a drafter failed, which changes no reply: {}", error.what());
+        }
+      }
     } else {
       grow(source, drafts);
     }
