@@ -4,6 +4,7 @@
 
 #include "backend/harness.h"
 #include "engine/drafting_engine.h"
+#include "engine/tree_logits.h"
 
 namespace tacit::test {
 namespace {
@@ -21,6 +22,10 @@ std::vector<GenerationRequest> two_requests() {
 
 Checkpoint open_glm5() {
   return Checkpoint::open(data_path("models/glm5-tiny/split"));
+}
+
+TEST_P(OpTest, EachNodeOfARandomTreeHasTheLogitsOfItsPath) {
+  expect_logits_of_paths(open_glm5(), create_tested_backend(deterministic()), 14, 10);
 }
 
 TEST_P(OpTest, DraftsChangeNoBitOfADeterministicReply) {

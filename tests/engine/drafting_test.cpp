@@ -6,6 +6,7 @@
 
 #include "engine/drafting_engine.h"
 #include "engine/drawing_backend.h"
+#include "engine/tree_logits.h"
 
 namespace tacit::test {
 namespace {
@@ -41,6 +42,15 @@ class Drafting : public ::testing::Test {
   const Checkpoint checkpoint = Checkpoint::open(data_path("models/glm5-tiny/split"));
   std::vector<GenerationRequest> requests;
 };
+
+TEST_F(Drafting, EachNodeOfARandomTreeHasTheLogitsOfItsPath) {
+  for (const CacheType type : {CacheType::kAuto, CacheType::kFp8}) {
+    for (const int32_t cached : {1, 13, 32}) {
+      expect_logits_of_paths(checkpoint, create_backend({.threads = 2, .cache_type = type}), cached,
+                             31);
+    }
+  }
+}
 
 TEST_F(Drafting, ChangesNoBitBatchedCachedOrPreempted) {
   for (const CacheType type : {CacheType::kAuto, CacheType::kFp8}) {
