@@ -16,7 +16,12 @@ void test_gpu(const BackendOptions& options) {
                                    .threads = 1,
                                    .cache_type = options.cache_type,
                                    .deterministic = options.deterministic}));
-  log::info("the CUDA back end has been checked only in emulation; it passed its self-test here");
+  constexpr int kCheckedArchitecture = 90;
+  if (cuda::architecture() == kCheckedArchitecture) return;
+  log::info(
+      "the CUDA back end has run on an sm_{} card, but for sm_{} it has been checked only in "
+      "emulation; it passed its self-test here",
+      kCheckedArchitecture, cuda::architecture());
 }
 
 }  // namespace

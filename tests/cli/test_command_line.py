@@ -62,12 +62,13 @@ def test_help_is_a_result(command):
         (["bench", MODEL, "-p", "0", "-n", "0"], 2, "nothing to measure"),
         (["tokenize", ROOT / "absent.gguf"], 1, "absent.gguf"),
         (["bench", MODEL, "-d", "100000000"], 1, "the context holds"),
-        (["serve", MODEL, "--port", "0", "--device", "cuda"], 1, "no CUDA back end"),
+        (["serve", MODEL, "--port", "0", "--device", "cuda"], 1, "--device cuda: "),
         (["serve", MODEL, "--port", "0", "--max-model-len", "100000000"], 1, "--max-model-len"),
         (["serve", MODEL, "--port", "0", "--chat-template", "absent.jinja"], 1, "absent.jinja"),
     ],
 )
-def test_a_failure_has_its_status_and_names_its_cause(words, status, message):
+def test_a_failure_has_its_status_and_names_its_cause(words, status, message, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     result = run(*words)
     assert (result.returncode, result.stdout) == (status, "")
     assert message in result.stderr

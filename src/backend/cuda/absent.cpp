@@ -20,4 +20,8 @@ std::unique_ptr<Backend> create_backend(const BackendOptions& /*options*/) {
   fail("cannot use a GPU: {}", kReason);
 }
 
+int architecture() {
+  return 0;
+}
+
 }  // namespace tacit::cuda

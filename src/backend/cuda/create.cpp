@@ -33,4 +33,8 @@ std::unique_ptr<Backend> create_backend(const BackendOptions& options) {
   return std::make_unique<CudaBackend>(options);
 }
 
+int architecture() {
+  return Card::current().architecture;
+}
+
 }  // namespace tacit::cuda

@@ -15,4 +15,7 @@ std::optional<std::string> why_unavailable();
 // Error if there is no GPU.
 std::unique_ptr<Backend> create_backend(const BackendOptions& options);
 
+// Of that GPU, as in sm_90.
+int architecture();
+
 }  // namespace tacit::cuda

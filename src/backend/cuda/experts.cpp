@@ -38,9 +38,11 @@ void Experts::join(Rows sum) {
   const GpuMatrix& gate = on_gpu(*layer_.gate);
   catch_up();
   if (gate.resident > 0) multiply_down(resident_batch());
-  if (uses_host_) return row_ops_.join(results_, routing_, gate.resident, host_->finish(), sum);
-  if (gate.resident < gate.count) stream_absent_experts();
-  row_ops_.join(results_, routing_, gate.count, nullptr, sum);
+  const float* others = uses_host_ ? host_->finish() : nullptr;
+  if (!uses_host_ && gate.resident < gate.count) stream_absent_experts();
+  row_ops_.will_change(sum);
+  join_choices(context_.stream(),
+               {results_, routing_, uses_host_ ? gate.resident : gate.count, others, sum});
 }
 
 // Crossing the bus takes an expert about as long as one core takes to multiply it by two rows. The

@@ -39,7 +39,6 @@ void HostExperts::start(Rows in, const GatedMlp& experts, Routing routing) {
   const auto per_choice = [&](void* words) {
     return Rows{static_cast<float*>(words), in.count, routing.used, routing.used};
   };
-  context_.row_queue.flush();  // the last join may still have to read the same pinned memory
   row_ops_.copy(in, job.in);
   row_ops_.copy(per_choice(routing.experts), per_choice(job.routing.experts));
   row_ops_.copy(per_choice(routing.weights), per_choice(job.routing.weights));

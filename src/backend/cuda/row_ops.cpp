@@ -47,7 +47,7 @@ void RowOps::rms_norm(Rows in, Vector weight, float epsilon, Rows out) {
 void RowOps::layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) {
   RowInstruction instruction = between(Kind::kLayerNorm, in_out, in_out);
   instruction.vector = weight.data;
-  instruction.other = bias.data;
+  instruction.bias = bias.data;
   instruction.constant = epsilon;
   add(instruction, in_out, in_out);
 }
@@ -67,17 +67,6 @@ void RowOps::cache_write(Rows in, const CacheRows& cache) {
   RowInstruction instruction = between(Kind::kCache, in, {});
   instruction.cache = cache;
   context_.row_queue.add(instruction, in.count, {Footprint::of(in)}, {});
-}
-
-void RowOps::join(Rows results, Routing routing, int64_t expert_end, const float* others,
-                  Rows sum) {
-  RowInstruction instruction = between(Kind::kJoin, results, sum);
-  instruction.vector = routing.weights;
-  instruction.other = others;
-  instruction.experts = routing.experts;
-  instruction.used = static_cast<int32_t>(routing.used);
-  instruction.expert_end = static_cast<int32_t>(expert_end);
-  add(instruction, sum, sum);
 }
 
 Staged RowOps::stage(Rows in) {

@@ -18,10 +18,6 @@ class RowOps {
   void rope(Rows in_out, const Rotation& rotation);
   void cache_write(Rows in, const CacheRows& cache);
 
-  // Adds to `sum` the `results` [rows][used] of the choices of experts below `expert_end`, and the
-  // rows at `others` unless that is null.
-  void join(Rows results, Routing routing, int64_t expert_end, const float* others, Rows sum);
-
   // `in` as a product reads it. Valid until the next stage() or will_stage().
   Staged stage(Rows in);
 

@@ -6,7 +6,7 @@
 #include "backend/cuda/kernels/product.cuh"
 
 // Products of a few rows. A warp takes a share of a strip's tiles, reads them straight into
-// registers with the next tile already on its way, and reads the inputs through the L1 cache.
+// registers, and reads the inputs through the L1 cache.
 namespace tacit::cuda {
 
 struct NarrowProduct {
@@ -45,33 +45,15 @@ __device__ __forceinline__ void multiply_tile(Tile& tile, InputRuns<kRowTiles>& 
   for (const uint4*& run : runs) run += 4 * kChunks;
 }
 
-// Starts a tile on its way to the L2 cache.
-template <class Tile>
-__device__ __forceinline__ void prefetch_tile(const Weights& weights, int matrix, int strip,
-                                              int tile) {
-  const int offset = lane_index() * kLineBytes;
-  if (offset < tile_shape(Tile::kForm).bytes) {
-    prefetch(tile_at<Tile::kForm>(weights, matrix, strip, tile) + offset);
-  }
-}
-
-template <class Tile, int kRowTiles>
+template <class Tile, int kRowTiles, int kHeld>
 __device__ __forceinline__ void multiply_range(const Weights& weights, const BlockRows& block,
                                                TileRange range,
                                                std::array<float4, kRowTiles>& sums) {
-  // Tiles in registers, and further ones asked of the L2 cache. The memory is otherwise idle while
-  // the kernels before this one finish.
-  constexpr int kHeld = kRowTiles == 1 ? 2 : 1;
-  constexpr int kAhead = 4;
   const auto [strip, first, end] = range;
   std::array<Tile, kHeld> tiles{};
 #pragma unroll
   for (int i = 0; i < kHeld; ++i) {
     if (i == 0 || first + i < end) tiles[i].load(weights, block.matrix(), strip, first + i);
-  }
-#pragma unroll 1
-  for (int tile = first + kHeld; tile < std::min(first + kHeld + kAhead, +end); ++tile) {
-    prefetch_tile<Tile>(weights, block.matrix(), strip, tile);
   }
   wait_for_earlier_kernels();
 
@@ -86,8 +68,6 @@ __device__ __forceinline__ void multiply_range(const Weights& weights, const Blo
     for (int i = 0; i < kHeld; ++i) {
       if (index + i == end) break;
       const int next = index + i + kHeld;
-      if (kHeld == 1 && next + kAhead < end)
-        prefetch_tile<Tile>(weights, block.matrix(), strip, next + kAhead);
       multiply_tile<Tile, kRowTiles>(tiles[i], runs, sums);
       if (next < end) tiles[i].load(weights, block.matrix(), strip, next);
     }
@@ -109,9 +89,10 @@ __device__ __forceinline__ float sum_warps(int first, int count, int row, int ou
   return total;
 }
 
-// `Stored` is the tile that reads kStored weights, or void in a kernel that is given none.
-template <int kRowTiles, class Stored>
-__global__ void __launch_bounds__(kNarrowWarps* kLanes, kRowTiles < 4 ? 2 : 1)
+// A warp has kHeld tiles on their way, and a multiprocessor runs kBlocks blocks. `Stored` is the
+// tile that reads kStored weights, or void in a kernel that is given none.
+template <int kRowTiles, int kHeld, int kBlocks, class Stored>
+__global__ void __launch_bounds__(kNarrowWarps* kLanes, kBlocks)
     narrow_product(const __grid_constant__ NarrowProduct arguments) {
   const Product& product = arguments.product;
   const int splits = arguments.splits;
@@ -135,7 +116,7 @@ __global__ void __launch_bounds__(kNarrowWarps* kLanes, kRowTiles < 4 ? 2 : 1)
   std::array<float4, kRowTiles> sums{};
   if (strip < weights.strips() && range.first < range.end) {
     const auto multiply = [&]<class Tile>(std::type_identity<Tile>) {
-      multiply_range<Tile, kRowTiles>(weights, block, range, sums);
+      multiply_range<Tile, kRowTiles, kHeld>(weights, block, range, sums);
     };
     visit_tile(weights.form, multiply);
     if constexpr (!std::is_void_v<Stored>) {
@@ -168,17 +149,20 @@ __global__ void __launch_bounds__(kNarrowWarps* kLanes, kRowTiles < 4 ? 2 : 1)
   }
 }
 
-template <int kRowTiles, class Stored>
-void launch_narrow(Stream& stream, const Product& product, int splits) {
-  const NarrowProduct arguments{product, splits};
+inline dim3 narrow_blocks(const NarrowProduct& job, int block_rows) {
   int64_t warps = 0;
-  for (int target = 0; target < arguments.target_count(); ++target) {
-    warps += int64_t{product.targets[target].weights.strips()} * arguments.warps_per_strip();
+  for (int target = 0; target < job.target_count(); ++target) {
+    warps += int64_t{job.product.targets[target].weights.strips()} * job.warps_per_strip();
   }
-  stream.launch(narrow_product<kRowTiles, Stored>,
-                {product_blocks(product, (warps + kNarrowWarps - 1) / kNarrowWarps, 8 * kRowTiles),
-                 kNarrowWarps * kLanes, kNarrowWarps * kRowTiles * 8 * kSumStride * 4},
-                arguments);
+  return product_blocks(job.product, (warps + kNarrowWarps - 1) / kNarrowWarps, block_rows);
+}
+
+template <int kRowTiles, int kHeld, int kBlocks, class Stored = void>
+void launch_narrow(Stream& stream, const NarrowProduct& job) {
+  stream.launch(narrow_product<kRowTiles, kHeld, kBlocks, Stored>,
+                {narrow_blocks(job, 8 * kRowTiles), kNarrowWarps * kLanes,
+                 kNarrowWarps * kRowTiles * 8 * kSumStride * 4},
+                job);
 }
 
 }  // namespace tacit::cuda

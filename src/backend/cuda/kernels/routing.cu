@@ -1,8 +1,8 @@
-// Choosing each row's experts, and grouping the rows by expert.
+// Choosing each row's experts, grouping the rows by expert, and summing the experts' results.
 
 #include <limits>
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/fours.cuh"
 #include "backend/cuda/kernels/routing.h"
 
 namespace tacit::cuda {
@@ -141,6 +141,44 @@ __global__ void __launch_bounds__(1024) group(const __grid_constant__ Grouping j
       [&](int choice, int matrix) { job.choices[atomicAdd(&places[matrix], 1)] = choice; });
 }
 
+constexpr int kJoinThreads = 128;
+
+// Along x come the rows, and along y their columns.
+__global__ void __launch_bounds__(kJoinThreads) join(const __grid_constant__ Join job) {
+  constexpr int kTogether = 8;
+  begin_kernel();
+  const int64_t row = blockIdx.x;
+  const int index = static_cast<int>(blockIdx.y) * kJoinThreads + thread_index();
+  const auto width = static_cast<int>(job.sum.width);
+  float* out = job.sum.data + row * job.sum.stride;
+  float4 sum = load_four(out, width, index);
+  const auto add = [&](float weight, float4 values) {
+    sum = {fmaf(weight, values.x, sum.x), fmaf(weight, values.y, sum.y),
+           fmaf(weight, values.z, sum.z), fmaf(weight, values.w, sum.w)};
+  };
+  if (job.others != nullptr) add(1, load_four(job.others + row * width, width, index));
+
+  const int64_t end = (row + 1) * job.routing.used;
+  for (int64_t first = row * job.routing.used; first < end; first += kTogether) {
+    std::array<int, kTogether> experts;
+    std::array<float, kTogether> weights;
+    std::array<float4, kTogether> results;
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const int64_t choice = std::min(first + i, end - 1);
+      experts[i] = job.routing.experts[choice];
+      weights[i] = job.routing.weights[choice];
+      results[i] = load_four(job.results.data + choice * job.results.stride, width, index);
+    }
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      if (first + i < end && experts[i] >= 0 && experts[i] < job.expert_end)
+        add(weights[i], results[i]);
+    }
+  }
+  store_four(out, width, index, sum);
+}
+
 int whole_warps(int64_t threads, int most) {
   return static_cast<int>(std::min<int64_t>((threads + kLanes - 1) / kLanes * kLanes, most));
 }
@@ -160,6 +198,12 @@ void group_choices(Stream& stream, const Grouping& job) {
                 {blocks(1), whole_warps(std::max(job.expert_count, job.choice_count / 4), 1024),
                  4 * (kLanes + job.expert_count)},
                 job);
+}
+
+void join_choices(Stream& stream, const Join& job) {
+  const int fours = fours_in(static_cast<int>(job.sum.width));
+  stream.launch(
+      join, {blocks(job.sum.count, (fours + kJoinThreads - 1) / kJoinThreads), kJoinThreads}, job);
 }
 
 }  // namespace tacit::cuda

@@ -33,4 +33,15 @@ struct Grouping {
 
 void group_choices(Stream& stream, const Grouping& job);
 
+// Adds the choices' weighted results to their rows of `sum`.
+struct Join {
+  Rows results;  // [rows * used], of which only those of experts below `expert_end` count
+  Routing routing;
+  int64_t expert_end = 0;
+  const float* others = nullptr;  // if set, [rows][sum.width] to add as well
+  Rows sum;
+};
+
+void join_choices(Stream& stream, const Join& job);
+
 }  // namespace tacit::cuda

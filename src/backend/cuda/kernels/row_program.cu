@@ -1,7 +1,7 @@
 // A block runs one chain of instructions on one row. In a decode step nothing else runs meanwhile,
 // so the loops ask for several values before they use any.
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/fours.cuh"
 #include "backend/cuda/kernels/row_program.h"
 #include "backend/fp8.h"
 
@@ -37,7 +37,7 @@ struct Team {
   }
 
   // Calls use(i, load(i)) for each i in [0, count).
-  template <int kBatch = 8, class Load, class Use>
+  template <int kBatch = 2, class Load, class Use>
   __device__ __forceinline__ void for_each(int count, const Load& load, const Use& use) const {
     for (int first = member; first < count; first += kBatch * size) {
       std::array<decltype(load(0)), kBatch> loaded{};
@@ -59,7 +59,8 @@ __device__ __forceinline__ int warp_count() {
 
 __device__ __forceinline__ void copy(const float* in, int width, float* out) {
   Team::block().for_each(
-      width, [&](int i) { return in[i]; }, [&](int i, float value) { out[i] = value; });
+      fours_in(width), [&](int i) { return load_four(in, width, i); },
+      [&](int i, float4 values) { store_four(out, width, i, values); });
 }
 
 // Calls body(team, part). One part gets the whole block, and several get a warp each.
@@ -73,10 +74,11 @@ __device__ __forceinline__ void for_each_part(const RowInstruction& op, const Bo
 
 __device__ __forceinline__ void stage(const RowInstruction& op, const float* in, int64_t row) {
   for_each_part(op, [&](Team team, int part) {
+    const Staged to = op.staged.from_row(row).from_value(part * op.staged.head_stride);
     team.for_each(
-        op.padded_width,
-        [&](int i) { return i < op.part_width ? in[part * op.part_stride + i] : 0; },
-        [&](int i, float value) { store_staged(op.staged, row, part, i, value); });
+        fours_in(op.padded_width),
+        [&](int i) { return load_four(in + part * op.part_stride, op.part_width, i); },
+        [&](int i, float4 values) { store_four(to, op.padded_width, i, values); });
   });
 }
 
@@ -85,16 +87,24 @@ __device__ __forceinline__ void rms_norm(const RowInstruction& op, const float* 
   const int size = op.part_stride;
   for_each_part(op, [&](Team team, int part) {
     const int first = part * size;
+    const auto load = [&](int i) { return load_four(in + first, size, i); };
     float squares = 0;
-    team.for_each(
-        size, [&](int i) { return in[first + i]; },
-        [&](int /*i*/, float value) { squares = fmaf(value, value, squares); });
+    team.for_each(fours_in(size), load, [&](int /*i*/, float4 x) {
+      squares = fmaf(x.x, x.x, fmaf(x.y, x.y, fmaf(x.z, x.z, fmaf(x.w, x.w, squares))));
+    });
     const float scale = 1 / sqrtf(team.sum(squares) / static_cast<float>(size) + op.constant);
     team.for_each(
-        size, [&](int i) { return in[first + i] * scale * op.vector[i]; },
-        [&](int i, float value) {
-          out[first + i] = value;
-          if (op.staged.data != nullptr) store_staged(op.staged, row, 0, first + i, value);
+        fours_in(size),
+        [&](int i) {
+          const float4 x = load(i);
+          const float4 weight = load_four(op.vector, size, i);
+          return float4{x.x * scale * weight.x, x.y * scale * weight.y, x.z * scale * weight.z,
+                        x.w * scale * weight.w};
+        },
+        [&](int i, float4 values) {
+          store_four(out + first, size, i, values);
+          if (op.staged.data == nullptr) return;
+          store_four(op.staged.from_row(row).from_value(first), size, i, values);
         });
   });
 }
@@ -110,7 +120,7 @@ __device__ __forceinline__ void layer_norm(const RowInstruction& op, float* x) {
   const float variance = mean_of([&](float value) { return (value - mean) * (value - mean); });
   const float scale = 1 / sqrtf(variance + op.constant);
   for (int i = team.member; i < op.width; i += team.size) {
-    x[i] = (x[i] - mean) * scale * op.vector[i] + op.other[i];
+    x[i] = (x[i] - mean) * scale * op.vector[i] + op.bias[i];
   }
 }
 
@@ -171,35 +181,6 @@ __device__ __forceinline__ void write_cache(const RowInstruction& op, const floa
   }
 }
 
-__device__ __forceinline__ void join(const RowInstruction& op, float* out, int64_t row) {
-  constexpr int kTogether = 8;
-  for (int64_t first = row * op.used; first < (row + 1) * op.used; first += kTogether) {
-    std::array<float, kTogether> weights{};
-    unsigned present = 0;
-#pragma unroll
-    for (int i = 0; i < kTogether; ++i) {
-      if (first + i >= (row + 1) * op.used) continue;
-      weights[i] = op.vector[first + i];
-      const int expert = op.experts[first + i];
-      present |= (expert >= 0 && expert < op.expert_end ? 1 : 0) << i;
-    }
-    const bool with_other = op.other != nullptr && first == row * op.used;
-    Team::block().for_each<3>(
-        op.width,
-        [&](int column) {
-          float sum = out[column] + (with_other ? op.other[row * op.width + column] : 0);
-#pragma unroll
-          for (int i = 0; i < kTogether; ++i) {
-            const float result =
-                (present >> i & 1) != 0 ? op.in[(first + i) * op.in_stride + column] : 0;
-            sum = fmaf(weights[i], result, sum);
-          }
-          return sum;
-        },
-        [&](int column, float sum) { out[column] = sum; });
-  }
-}
-
 __device__ __forceinline__ void execute(const RowInstruction& op, const StepRow* step,
                                         int64_t row) {
   using Kind = RowInstruction::Kind;
@@ -220,8 +201,6 @@ __device__ __forceinline__ void execute(const RowInstruction& op, const StepRow*
       return rope(op, out(), step[row].position);
     case Kind::kCache:
       return write_cache(op, in(), step[row].slot);
-    case Kind::kJoin:
-      return join(op, out(), row);
   }
 }
 

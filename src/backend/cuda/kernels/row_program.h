@@ -20,7 +20,6 @@ struct RowInstruction {
     kLayerNorm,  // `out` in place
     kRope,       // `part_width` couples in each part of `out`, with `vector` as their frequencies
     kCache,      // `in` to the row's slot
-    kJoin,       // adds to `out` the choices' results in `in`, weighted by `vector`, and `other`
   };
 
   Kind kind = Kind::kCopy;
@@ -37,13 +36,9 @@ struct RowInstruction {
   int32_t padded_width = 0;  // of a staged part
   float constant = 0;        // a norm's epsilon, or a rotation's magnitude
   const float* vector = nullptr;
-  const float* other = nullptr;  // a norm's bias; or rows of `width` values, if set
+  const float* bias = nullptr;
   Staged staged;
   CacheRows cache;
-
-  const int32_t* experts = nullptr;  // [rows][used]; only choices of [0, expert_end) have results
-  int32_t used = 0;
-  int32_t expert_end = 0;
 };
 
 struct RowProgram {

@@ -7,7 +7,7 @@
 namespace tacit::cuda {
 
 void multiply_narrow_stored(Stream& stream, const Product& product, int splits) {
-  launch_narrow<kNarrowRows[1] / 8, StoredTile>(stream, product, splits);
+  launch_narrow<kNarrowRows[1] / 8, 1, 2, StoredTile>(stream, {product, splits});
 }
 
 void multiply_wide_stored(Stream& stream, const Product& product) {

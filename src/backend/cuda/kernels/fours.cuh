@@ -1,0 +1,56 @@
+#pragma once
+
+#include "backend/cuda/kernels/common.cuh"
+
+// Four neighbouring values of a row at a time: in one access where they are whole and aligned.
+namespace tacit::cuda {
+
+constexpr int fours_in(int width) {
+  return (width + 3) / 4;
+}
+
+template <class Value>
+__device__ __forceinline__ bool is_one_access(const Value* first, int left) {
+  return left >= 4 && reinterpret_cast<uintptr_t>(first) % (4 * sizeof(Value)) == 0;
+}
+
+// Zeros from `width` on.
+__device__ __forceinline__ float4 load_four(const float* row, int width, int index) {
+  const float* first = row + 4 * index;
+  const int left = width - 4 * index;
+  if (is_one_access(first, left)) return *reinterpret_cast<const float4*>(first);
+  const auto value = [&](int i) { return i < left ? first[i] : 0; };
+  return {value(0), value(1), value(2), value(3)};
+}
+
+__device__ __forceinline__ void store_four(float* row, int width, int index, float4 values) {
+  float* first = row + 4 * index;
+  const int left = width - 4 * index;
+  if (is_one_access(first, left)) {
+    *reinterpret_cast<float4*>(first) = values;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (i < left) first[i] = value_of(values, i);
+  }
+}
+
+// The same into the first row of `staged`.
+__device__ __forceinline__ void store_four(const Staged& staged, int width, int index,
+                                           float4 values) {
+  if (staged.is_float) return store_four(static_cast<float*>(staged.data), width, index, values);
+  uint16_t* first = static_cast<uint16_t*>(staged.data) + 4 * index;
+  const int left = width - 4 * index;
+  const uint2 pairs{make_pair(values.x, values.y), make_pair(values.z, values.w)};
+  if (is_one_access(first, left)) {
+    *reinterpret_cast<uint2*>(first) = pairs;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (i < left) first[i] = static_cast<uint16_t>((i < 2 ? pairs.x : pairs.y) >> (i % 2 * 16));
+  }
+}
+
+}  // namespace tacit::cuda
