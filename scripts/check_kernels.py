@@ -14,7 +14,7 @@ from pathlib import Path
 
 # Patterns for demangled names. Each must match some kernel on every architecture.
 HOT_KERNELS = [
-    r"\bnarrow_product<\d+, void>",
+    r"\bnarrow_product<[\d, ]+void>",
     r"\bwide_product<(?!.*StoredTile)",
     r"\battention<.*TensorMaths",
     r"\bscore[<(]",
