@@ -89,9 +89,10 @@ TEST_F(PromptTest, ArgumentsTakeTheFormThatTheTemplateNeeds) {
   EXPECT_EQ(printed_call("{{ '>' + arguments }}", R"({"x":1})"), R"(>{"x":1})");
   EXPECT_EQ(printed_call("{{ arguments }}", R"({"x":1})"), R"({"x":1})");
   EXPECT_EQ(printed_call(as_either, ""), "{}");
-  EXPECT_EQ(printed_call("{{ (arguments | from_json).x }}{{ arguments | from_json | tojson }}",
+  // There is no such filter, but a template that calls it only for text never needs it.
+  EXPECT_EQ(printed_call("{{ (arguments | from_json if arguments is string else arguments).x }}",
                          R"({"x":1})"),
-            R"(1{"x": 1})");
+            "1");
   EXPECT_EQ(printed_call(as_items, R"({"cut)"), R"(INVALID_JSON={"cut)");
 }
 

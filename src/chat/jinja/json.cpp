@@ -34,9 +34,4 @@ Value from_request(const Json& json) {
   return convert(json, depth);
 }
 
-Value from_json(const Text& text) {
-  Budget::spend(static_cast<int64_t>(text.size()));
-  return from_request(parse_json(text.view()));
-}
-
 }  // namespace tacit::jinja

@@ -9,7 +9,4 @@ namespace tacit::jinja {
 // Every string, keys included, is user text. Throws an Error if `json` is nested too deeply.
 Value from_request(const nlohmann::ordered_json& json);
 
-// Likewise for JSON text. Throws an Error if it is not JSON.
-Value from_json(const Text& text);
-
 }  // namespace tacit::jinja

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "chat/jinja/builtins.h"
 #include "chat/jinja/format.h"
-#include "chat/jinja/json.h"
 #include "chat/jinja/numbers.h"
 #include "chat/jinja/operators.h"
 #include "chat/jinja/print.h"
@@ -121,12 +120,6 @@ Value tojson_filter(const Value& subject, const Arguments& arguments) {
   return to_json(subject, style);
 }
 
-// Not in transformers, but templates that were written for other engines use it.
-Value from_json_filter(const Value& subject, const Arguments& arguments) {
-  arguments.expect_none();
-  return from_json(subject.text());
-}
-
 std::optional<double> to_float(const Value& value) {
   value.require_defined();
   if (value.is_number()) return value.number();
@@ -188,7 +181,6 @@ Builtin find_scalar_filter(std::string_view name) {
       {"float", float_filter},
       {"forceescape", convert_text<force_escape>},
       {"format", format_filter},
-      {"from_json", from_json_filter},
       {"indent", indent_filter},
       {"int", int_filter},
       {"lower", convert_text<lower>},
