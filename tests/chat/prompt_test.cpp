@@ -90,9 +90,8 @@ TEST_F(PromptTest, ArgumentsTakeTheFormThatTheTemplateNeeds) {
   EXPECT_EQ(printed_call("{{ arguments }}", R"({"x":1})"), R"({"x":1})");
   EXPECT_EQ(printed_call(as_either, ""), "{}");
   // There is no such filter, but a template that calls it only for text never needs it.
-  EXPECT_EQ(printed_call("{{ (arguments | from_json if arguments is string else arguments).x }}",
-                         R"({"x":1})"),
-            "1");
+  const std::string parsing = "{{ (arguments | from_json if arguments is string else arguments)";
+  EXPECT_EQ(printed_call(parsing + " | tojson }}", R"({"x":1})"), R"({"x": 1})");
   EXPECT_EQ(printed_call(as_items, R"({"cut)"), R"(INVALID_JSON={"cut)");
 }
 
