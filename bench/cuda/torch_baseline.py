@@ -1,4 +1,4 @@
-"""Times in PyTorch the work that cuda_bench times, in BF16, on contiguous memory, in CUDA graphs."""
+"""Times in PyTorch the work that cuda_bench times: in BF16, on contiguous memory, in graphs."""
 
 import statistics
 from collections.abc import Callable
