@@ -109,7 +109,7 @@ class NameThenJsonReader final : public JsonCallReader {
       const char* end = digits.data() + digits.size();
       int32_t value = 0;
       if (colon != std::string_view::npos &&
-          std::from_chars(digits.data(), end, value).ptr == end) {
+          std::from_chars(digits.data(), digits.data() + digits.size(), value).ptr == end) {
         number = value;
         name = trimmed(name.substr(0, colon));
       }

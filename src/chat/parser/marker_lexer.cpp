@@ -39,7 +39,7 @@ void MarkerLexer::add(Marker marker, std::string_view spelling, bool by_text) {
     if (!tokenizer_.is_markup(token) || rest.find(piece) == std::string_view::npos) continue;
     add_bytes(rest.find(piece));
     rest.remove_prefix(piece.size());
-    symbols += kFirstToken + token;
+    symbols.push_back(static_cast<char32_t>(kFirstToken + token));
     marker_tokens_.push_back(token);
   }
   add_bytes(rest.size());
