@@ -1,30 +1,15 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
-#include <optional>
 #include <string>
 
-#include "backend/create.h"
 #include "checkpoint/checkpoint.h"
-#include "cli/device.h"
-#include "engine/capacity.h"
+#include "cli/engine_options.h"
 #include "engine/engine.h"
 #include "models/runner.h"
 
 // From a model's name to a running engine, for every command that needs one.
 namespace tacit {
-
-struct EngineOptions {
-  std::string model;
-  Device device = Device::kAuto;
-  BackendOptions backend;
-  CapacityOptions capacity;
-  EnginePolicy policy;
-  std::string speculative = "off";
-  std::optional<std::filesystem::path> kv_cache_dir;
-  int64_t kv_cache_dir_bytes = 32'000'000'000;
-};
 
 // A model whose files have been checked and whose memory has been planned. The weights are not
 // loaded, so a command can still refuse cheaply.

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "backend/create.h"
+#include "cli/device.h"
+#include "engine/capacity.h"
+#include "engine/policy.h"
+
+namespace tacit {
+
+// The flags of every command that runs a model.
+struct EngineOptions {
+  std::string model;
+  Device device = Device::kAuto;
+  BackendOptions backend;
+  CapacityOptions capacity;
+  EnginePolicy policy;
+  std::string speculative = "off";
+  std::optional<std::filesystem::path> kv_cache_dir;
+  int64_t kv_cache_dir_bytes = 32'000'000'000;
+};
+
+}  // namespace tacit
