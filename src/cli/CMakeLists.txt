@@ -6,10 +6,20 @@ tacit_library(cli
   PRIVATE $<IF:$<BOOL:${TACIT_HAS_CUDA}>,tacit_cuda,tacit_cuda_absent>
           tacit_hub tacit_rewrite nlohmann_json::nlohmann_json)
 
+tacit_library(flags
+  SOURCES
+    flags/command.cpp
+    flags/engine.cpp
+    flags/files.cpp
+    flags/measuring.cpp
+    flags/serve.cpp
+  PUBLIC tacit_cli
+  PRIVATE CLI11::CLI11)
+# The flag parser is slow to optimise. But its copies of std::string and the like may serve the whole
+# program, and -O0 would slow them all.
+target_compile_options(tacit_flags PRIVATE -O1)
+
 add_executable(tacit main.cpp)
-target_link_libraries(tacit PRIVATE tacit_cli CLI11::CLI11)
+target_link_libraries(tacit PRIVATE tacit_flags)
 target_compile_definitions(tacit PRIVATE TACIT_VERSION="${PROJECT_VERSION}")
-# The flag parser is slow to optimise. But this object is linked first, so its copies of std::string
-# and the like serve the whole program, and -O0 would slow them all.
-target_compile_options(tacit PRIVATE -O1)
 set_target_properties(tacit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

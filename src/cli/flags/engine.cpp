@@ -1,0 +1,86 @@
+#include "cli/flags/engine.h"
+
+#include <cstdlib>
+
+namespace tacit {
+
+Flag add_model(const Command& command, std::string& model) {
+  return command.text(
+      "MODEL", model,
+      "A GGUF file, any one of its shards, a folder, or a hub name owner/repo[:quant]");
+}
+
+void add_json_flag(const Command& command, bool& json) {
+  command.toggle("--json", json, "Print one JSON object in place of a table");
+}
+
+void add_engine_options(const Command& command, EngineOptions& options) {
+  command.group("Engine options");
+  command.choice("--device", options.device,
+                 {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}},
+                 "Where the model runs");
+  command.integer("--threads", options.backend.threads, {1, 1024},
+                  "CPU threads [default: one for each physical core]");
+  command.choice("--dtype", options.backend.precision,
+                 {{"auto", Precision::kAuto}, {"float32", Precision::kFloat32}},
+                 "float32 keeps activations and the cache in float32");
+  command.choice("--kv-cache-dtype", options.backend.cache_type,
+                 {{"auto", CacheType::kAuto}, {"fp8", CacheType::kFp8}},
+                 "fp8 stores the cache in about half the memory");
+
+  CapacityOptions& capacity = options.capacity;
+  command.integer("--kv-cache-tokens", capacity.kv_cache_tokens, {1, kMaxCacheTokens},
+                  "Size of the cache that all requests share [default: from free memory]");
+  command.integer("--max-model-len", capacity.max_model_len, {1, kMaxCacheTokens},
+                  "Most tokens in a prompt and its reply [default: the model's context]");
+  command.integer("--max-num-seqs", capacity.max_num_seqs, {1, kMaxCount},
+                  "Most requests that run at once");
+  command.integer("--max-num-batched-tokens", capacity.max_num_batched_tokens, {1, kMaxCount},
+                  "Most tokens in one step; longer prompts are read in chunks [default: 512 on "
+                  "the CPU, 2048 or more on a GPU]");
+
+  if (const char* isa = std::getenv("TACIT_ISA")) options.backend.isa = isa;
+  command.footer(
+      "Environment:\n"
+      "  TACIT_ISA    Forces one of the instruction sets that --version lists, or \"reference\"\n"
+      "  HF_HOME, HF_ENDPOINT, HF_TOKEN\n"
+      "               The cache folder, the address and the token for hub downloads");
+}
+
+void add_serving_options(const Command& command, EngineOptions& options) {
+  EnginePolicy& policy = options.policy;
+  command.number("--decode-share", policy.decode_share, 0, 0.95,
+                 "Share of their speed that streams keep while prompts are read, up to 0.95");
+  command.integer("--max-num-queued-reqs", policy.max_queued, {1, kMaxCount},
+                  "Most requests that wait or run; more are refused");
+  command.toggle("--enable-prefix-caching,!--no-enable-prefix-caching", policy.prefix_caching,
+                 "Reuse the prefixes of earlier requests [default: on]");
+  command
+      .text("--kv-cache-dir", options.kv_cache_dir,
+            "Also keep prefixes in this folder, where they survive a restart")
+      .type_name("DIR");
+  command.size("--kv-cache-dir-size", options.kv_cache_dir_bytes,
+               "Most bytes in that folder, such as 500MB or 2TiB");
+  command.choice("--kv-cache-defrag", policy.defrag,
+                 {{"off", Defrag::kOff}, {"runs", Defrag::kRuns}, {"move", Defrag::kMove}},
+                 "runs hands out adjacent pages; move also gathers scattered ones");
+  options.speculative = "auto";
+  command
+      .text("--speculative", options.speculative,
+            "What drafts tokens: off, auto, mtp, ngram, or a smaller model")
+      .type_name("WORD|MODEL");
+  command.integer("--num-speculative-tokens", policy.speculation.nodes, {1, kMaxDraftNodes},
+                  "Size of a draft; with auto, its limit [default: what pays, up to 31]");
+  command.integer("--speculative-branches", policy.speculation.children, {1, kMaxDraftNodes},
+                  "Most alternatives for one token of a draft; 1 drafts chains");
+  command.toggle(
+      "--deterministic", options.backend.deterministic,
+      "Same bits whatever the batch, the chunking, the cache or the drafts; always so on the CPU");
+  command.validate([&options] {
+    if (options.kv_cache_dir && !options.policy.prefix_caching) {
+      throw WrongCall("--kv-cache-dir excludes --no-enable-prefix-caching");
+    }
+  });
+}
+
+}  // namespace tacit

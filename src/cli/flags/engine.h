@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "cli/flags/command.h"
+#include "cli/startup.h"
+
+// Flags that several commands share.
+namespace tacit {
+
+// The positional MODEL, which the caller may make required.
+Flag add_model(const Command& command, std::string& model);
+
+void add_json_flag(const Command& command, bool& json);
+
+// What every command that runs a model has, apart from MODEL.
+void add_engine_options(const Command& command, EngineOptions& options);
+
+// What only the commands that schedule requests have.
+void add_serving_options(const Command& command, EngineOptions& options);
+
+}  // namespace tacit
