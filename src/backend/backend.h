@@ -5,8 +5,10 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "backend/ops.h"
+#include "backend/rank_group.h"
 #include "backend/token_drawer.h"
 #include "backend/work.h"
 #include "base/function_ref.h"
@@ -34,11 +36,21 @@ struct DeviceMemory {
 // lives as long as the back end.
 class Backend : public Ops {
  public:
+  explicit Backend(Parallelism parallelism) : parallelism_(std::move(parallelism)) {}
+
+  // With several ranks, all must call load(), warm_up() and the ops in step. The rest is local.
+  const Parallelism& parallelism() const { return parallelism_; }
+
   // One line for the log.
   virtual std::string description() const = 0;
 
   // `tensor` is [outputs][inputs], or a stack of those. Reads nothing yet.
   virtual const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) = 0;
+
+  // Between steps, makes `tensor` the contents of a loaded stack. It has the same type and shape as
+  // the old one, and differs from it only in the matrices that `changed` lists.
+  virtual void replace_matrices(const Matrix& stack, const Tensor& tensor,
+                                std::span<const int64_t> changed) = 0;
 
   virtual const CacheStream* declare_cache_stream(int64_t heads, int64_t head_dim) = 0;
 
@@ -101,6 +113,9 @@ class Backend : public Ops {
   Rows allocate_rows(int64_t count, int64_t width) {
     return {allocate_array<float>(count * width), count, width, width};
   }
+
+ private:
+  Parallelism parallelism_;
 };
 
 }  // namespace tacit

@@ -31,7 +31,8 @@ struct BackendOptions {
 
   CacheType cache_type = CacheType::kAuto;
 
-  // Makes a row's result independent of its batch, where that costs speed. The CPU's always is.
+  // Makes a row's result independent of its batch, as the CPU's always is, and of the ranks that
+  // its experts are on, where that costs speed.
   bool deterministic = false;
 
   // The most rows in a step, for which a GPU keeps memory free.
@@ -42,6 +43,8 @@ struct BackendOptions {
 
   // The most GPU memory for routed experts; the others run on the CPU. Empty: all that is spare.
   std::optional<int64_t> expert_memory_bytes;
+
+  Parallelism parallelism;
 };
 
 // The instruction sets that this processor can run, best first.

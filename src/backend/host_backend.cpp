@@ -21,11 +21,23 @@ HostMatrix::HostMatrix(Tensor stored, MatrixUse matrix_use)
   row_bytes = stored_bytes(tensor.type, inputs);
 }
 
-HostBackend::HostBackend(int threads, CacheFormat cache_format)
-    : team_(threads), cache_format_(cache_format) {}
+HostBackend::HostBackend(const BackendOptions& options, CacheFormat cache_format)
+    : Backend(options.parallelism),
+      team_(options.threads),
+      cache_format_(cache_format),
+      sums_experts_exactly_(options.deterministic && parallelism().places_experts()),
+      collectives_(*parallelism().group) {}
 
 const Matrix* HostBackend::declare_matrix(const Tensor& tensor, MatrixUse use) {
   return keep(std::make_unique<HostMatrix>(tensor, use));
+}
+
+void HostBackend::replace_matrices(const Matrix& stack, const Tensor& tensor,
+                                   std::span<const int64_t> /*changed*/) {
+  const auto own = std::ranges::find(matrices_, &stack, &std::unique_ptr<HostMatrix>::get);
+  check(own != matrices_.end() && (*own)->tensor.shape == tensor.shape && stack.type == tensor.type,
+        "a stack is replaced by one like it");
+  (*own)->tensor = tensor;
 }
 
 const Matrix* HostBackend::keep(std::unique_ptr<HostMatrix> matrix) {
@@ -132,6 +144,22 @@ std::span<const std::byte> HostBackend::read(std::span<const std::byte> memory) 
 
 bool HostBackend::context_may_exceed(int64_t positions) const {
   return longest_context_ > positions;
+}
+
+void HostBackend::begin_sum(Rows sum) {
+  collectives_.begin_sum(sum);
+}
+
+void HostBackend::all_reduce(Rows sum) {
+  collectives_.all_reduce(sum);
+}
+
+void HostBackend::all_gather(Rows rows, std::span<const int64_t> bounds) {
+  collectives_.all_gather(rows, bounds);
+}
+
+std::span<double> HostBackend::exact_expert_terms(Rows sum) {
+  return sums_experts_exactly_ ? collectives_.exact_terms(sum) : std::span<double>();
 }
 
 void HostBackend::for_each_row(Rows rows, FunctionRef<void(int64_t)> body) {

@@ -4,7 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "backend/backend.h"
+#include "backend/create.h"
+#include "backend/host_collectives.h"
 #include "base/buffer.h"
 #include "base/thread_team.h"
 
@@ -56,6 +57,8 @@ inline const HostCacheStream& on_host(const CacheStream& stream) {
 class HostBackend : public Backend {
  public:
   const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override;
+  void replace_matrices(const Matrix& stack, const Tensor& tensor,
+                        std::span<const int64_t> changed) override;
   const CacheStream* declare_cache_stream(int64_t heads, int64_t head_dim) override;
   Vector upload(std::span<const float> values) override;
   std::byte* allocate(int64_t bytes) override;
@@ -71,17 +74,24 @@ class HostBackend : public Backend {
   void begin_step(const Step& step) override;
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
   bool context_may_exceed(int64_t positions) const override;
+  void begin_sum(Rows sum) override;
+  void all_reduce(Rows sum) override;
+  void all_gather(Rows rows, std::span<const int64_t> bounds) override;
 
   int threads() const { return team_.size(); }
 
  protected:
-  HostBackend(int threads, CacheFormat cache_format);
+  HostBackend(const BackendOptions& options, CacheFormat cache_format);
 
   const Matrix* keep(std::unique_ptr<HostMatrix> matrix);
 
   CacheFormat cache_format() const { return cache_format_; }
   const Step& step() const { return *step_; }
   ThreadTeam& team() { return team_; }
+
+  // Empty if join_experts() is to add to `sum` itself. Otherwise the sum must not depend on where
+  // the experts are, and it adds the exact_term() of each weighted result to these.
+  std::span<double> exact_expert_terms(Rows sum);
 
   // Calls body(row) for each row of `rows`, on as many threads as their size is worth.
   void for_each_row(Rows rows, FunctionRef<void(int64_t)> body);
@@ -93,6 +103,8 @@ class HostBackend : public Backend {
 
   ThreadTeam team_;
   CacheFormat cache_format_;
+  bool sums_experts_exactly_;
+  HostCollectives collectives_;
   std::vector<std::unique_ptr<HostMatrix>> matrices_;
   std::deque<HostCacheStream> cache_streams_;
   std::vector<Buffer> buffers_;

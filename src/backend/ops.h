@@ -102,13 +102,37 @@ struct GatedMlp {
   const Matrix* down = nullptr;
 };
 
+// Where a layer's routed experts are, and how much each is used. A place holds one expert, and an
+// expert may have several. Unless ranks hold whole experts, expert e has place e on all of them.
+struct ExpertPlaces {
+  // The place that serves a row's choice of `expert`. Its copies take turns, by the row's slot.
+  constexpr int32_t choose(int32_t expert, int32_t cache_slot) const {
+    if (table == nullptr) return expert;
+    const int32_t* entry = table + int64_t{expert} * stride;
+    return entry[1 + cache_slot % entry[0]];
+  }
+
+  // Which matrix of this rank's stacks a place is, or -1.
+  constexpr int32_t matrix_at(int32_t place) const {
+    if (table == nullptr) return place;
+    return place >= own_begin && place < own_end ? place - own_begin : -1;
+  }
+
+  const int32_t* table = nullptr;  // optional, [experts][stride]: a count, then so many places
+  int32_t stride = 0;
+  int32_t own_begin = 0;
+  int32_t own_end = 0;
+  uint32_t* counts = nullptr;  // optional, [places]: the choices so far on any rank, modulo 2^32
+};
+
 // The experts that each row uses.
 struct Routing {
   static constexpr int32_t kNoExpert = -1;  // a choice that adds nothing
 
-  int32_t* experts = nullptr;  // [rows][used], best first
+  int32_t* experts = nullptr;  // [rows][used], best first, as matrices of this rank's stacks
   float* weights = nullptr;    // [rows][used]
   int64_t used = 0;
+  ExpertPlaces places;  // for route()
 };
 
 // What a model is written in. An op only enqueues work: its results may not exist when it returns.
@@ -138,7 +162,8 @@ class Ops {
   // False only if no row of the step sees more than `positions` positions.
   virtual bool context_may_exceed(int64_t positions) const = 0;
 
-  virtual void embed(const Matrix& table, Rows out) = 0;
+  // `table` has the rows of the tokens from `first_token` on. Any other token gives zeros.
+  virtual void embed(const Matrix& table, int64_t first_token, Rows out) = 0;
 
   // Copies the step's output rows.
   virtual void gather_outputs(Rows in, Rows out) = 0;
@@ -174,9 +199,19 @@ class Ops {
   virtual void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) = 0;
 
   // Routed experts start and join apart, so that other ops can overlap them. `in` and the routing
-  // must stay unchanged until the join, which adds the weighted results to `sum`.
+  // must stay unchanged until the join, which adds the weighted results to `sum`. Where ranks hold
+  // whole experts, it may leave that to the all_reduce() of `sum`, which must then come next.
   virtual void start_experts(Rows in, const GatedMlp& experts, Routing routing) = 0;
   virtual void join_experts(Rows sum) = 0;
+
+  // Between these two, each rank adds its own part of a result to `sum`, and reads nothing there.
+  // Afterwards all have the same bits: what rank 0 began with, plus every part. Without begin_sum()
+  // the rows are simply summed. They must be adjacent. On one rank, neither does anything.
+  virtual void begin_sum(Rows sum) = 0;
+  virtual void all_reduce(Rows sum) = 0;
+
+  // Rank r has filled the columns from bounds[r] to bounds[r + 1]. Fills the others.
+  virtual void all_gather(Rows rows, std::span<const int64_t> bounds) = 0;
 };
 
 }  // namespace tacit

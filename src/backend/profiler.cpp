@@ -75,8 +75,8 @@ bool Profiler::context_may_exceed(int64_t positions) const {
   return backend_.context_may_exceed(positions);
 }
 
-void Profiler::embed(const Matrix& table, Rows out) {
-  record("embed", activation_work(out), [&] { backend_.embed(table, out); });
+void Profiler::embed(const Matrix& table, int64_t first_token, Rows out) {
+  record("embed", activation_work(out), [&] { backend_.embed(table, first_token, out); });
 }
 
 void Profiler::gather_outputs(Rows in, Rows out) {
@@ -151,8 +151,11 @@ void Profiler::route(Rows logits, Vector bias, const ExpertsConfig& config, Rout
 }
 
 void Profiler::start_experts(Rows in, const GatedMlp& experts, Routing routing) {
-  const int64_t choices = in.count * routing.used;
-  const std::span<const int32_t> chosen = backend_.read_array(routing.experts, choices);
+  const std::span<const int32_t> all =
+      backend_.read_array(routing.experts, in.count * routing.used);
+  std::vector<int32_t> chosen(all.begin(), all.end());
+  std::erase(chosen, Routing::kNoExpert);
+  const int64_t choices = std::ssize(chosen);
   const int64_t distinct = std::ssize(std::set(chosen.begin(), chosen.end()));
   Work work = product_work(*experts.gate, distinct, choices);
   work += product_work(*experts.up, distinct, choices);
@@ -162,6 +165,20 @@ void Profiler::start_experts(Rows in, const GatedMlp& experts, Routing routing) 
 
 void Profiler::join_experts(Rows sum) {
   record("experts: down", join_work_, [&] { backend_.join_experts(sum); });
+}
+
+void Profiler::begin_sum(Rows sum) {
+  backend_.begin_sum(sum);
+}
+
+void Profiler::all_reduce(Rows sum) {
+  if (backend_.parallelism().ranks() == 1) return;
+  record("all-reduce", activation_work(sum), [&] { backend_.all_reduce(sum); });
+}
+
+void Profiler::all_gather(Rows rows, std::span<const int64_t> bounds) {
+  if (backend_.parallelism().ranks() == 1) return;
+  record("all-gather", activation_work(rows), [&] { backend_.all_gather(rows, bounds); });
 }
 
 }  // namespace tacit

@@ -26,7 +26,7 @@ class Profiler final : public Ops {
   void begin_step(const Step& step) override;
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
   bool context_may_exceed(int64_t positions) const override;
-  void embed(const Matrix& table, Rows out) override;
+  void embed(const Matrix& table, int64_t first_token, Rows out) override;
   void gather_outputs(Rows in, Rows out) override;
   void rms_norm(Rows in, Vector weight, float epsilon, Rows out) override;
   void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) override;
@@ -40,6 +40,9 @@ class Profiler final : public Ops {
   void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) override;
   void start_experts(Rows in, const GatedMlp& experts, Routing routing) override;
   void join_experts(Rows sum) override;
+  void begin_sum(Rows sum) override;
+  void all_reduce(Rows sum) override;
+  void all_gather(Rows rows, std::span<const int64_t> bounds) override;
 
  private:
   template <class Call>

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -60,6 +61,9 @@ class Executor : public CacheMemory {
 
   // Gives up the unfinished steps. Never throws.
   virtual void discard() = 0;
+
+  // Null if there are no routed experts. Waits for the unfinished steps.
+  virtual std::shared_ptr<const ExpertLoad> expert_load() { return nullptr; }
 
   StepResult run(const Step& step, std::span<const OutputTask> tasks) {
     start(step, tasks);

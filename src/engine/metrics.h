@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <memory>
+
+#include "models/expert_load.h"
 
 namespace tacit {
 
@@ -50,8 +53,9 @@ struct EngineMetrics {
   int64_t pages_moved = 0;
   int64_t overlapped_steps = 0;  // started before the one before had finished
   SpeculationCounts speculation;
-  Histogram time_to_first_token;    // from submission
-  Histogram time_per_output_token;  // from one token to the next
+  std::shared_ptr<const ExpertLoad> expert_load;  // null for a model without routed experts
+  Histogram time_to_first_token;                  // from submission
+  Histogram time_per_output_token;                // from one token to the next
 };
 
 }  // namespace tacit

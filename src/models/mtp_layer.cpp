@@ -77,7 +77,7 @@ class MtpLayer final : public DraftModel {
 
   Rows mix_inputs(int64_t rows) {
     const Rows embedded = inputs_.first(rows).columns(0, residual_.width);
-    backend_.embed(*target_.embedding, embedded);
+    backend_.embed(*target_.embedding, 0, embedded);
     backend_.rms_norm(embedded, token_norm_, epsilon_, embedded);
     backend_.project(inputs_.first(rows), {mix_, residual_.first(rows)});
     return residual_.first(rows);

@@ -34,7 +34,7 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
     return normed_.first(x.count);
   };
 
-  ops.embed(*embedding_, x);
+  ops.embed(*embedding_, 0, x);
   for (int64_t layer = 0; layer < std::ssize(norms_); ++layer) {
     attention_->forward(ops, layer, normed(norms_[layer].attention), x);
     if (layer + 1 == std::ssize(norms_) && !keeps_states_) {

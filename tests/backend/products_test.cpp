@@ -173,7 +173,7 @@ TEST_P(OpTest, EmbeddingsAreDecodedExactly) {
       step.add_sequence(std::array{0}, std::array{0, 31, 32, 69, 5}, 0);
       const Rows out = bench.rows(step.rows(), table->inputs);
       bench->begin_step(step);
-      bench->embed(*table, out);
+      bench->embed(*table, 0, out);
       return bench.results(out);
     };
     EXPECT_EQ(run(options(), scenario), run(kReference, scenario)) << block_layout(type).name;

@@ -55,7 +55,7 @@ Scenario lookup_then_experts(bool scaled) {
     const Rows embedded = bench.rows(5, kWidth);
     const Rows out = bench.rows(5, kWidth);
     const Routing routing{bench->allocate_array<int32_t>(10), bench->allocate_array<float>(10), 2};
-    bench->embed(*table, embedded);
+    bench->embed(*table, 0, embedded);
     bench->route(bench.rows(5, kExperts), {}, {.count = kExperts, .used = 2}, routing);
     bench->start_experts(embedded, {experts, experts, experts}, routing);
     bench->join_experts(out);

@@ -47,6 +47,20 @@ const Matrix* CpuBackend::declare_matrix(const Tensor& tensor, MatrixUse use) {
   return keep(std::move(matrix));
 }
 
+void CpuBackend::replace_matrices(const Matrix& stack, const Tensor& tensor,
+                                  std::span<const int64_t> changed) {
+  ReferenceBackend::replace_matrices(stack, tensor, changed);
+  const PackedMatrix& matrix = packed(stack);
+  if (!matrix.is_resident()) return;
+  for (const int64_t index : changed) {
+    team().for_node_ranges([&](int node) { return matrix.strips_on(node).size(); },
+                           [&](int node, Range strips, int /*thread*/) {
+                             const int64_t first = index * matrix.strips_on(node).size();
+                             matrix.pack(node, {first + strips.begin, first + strips.end});
+                           });
+  }
+}
+
 void CpuBackend::load(int64_t cache_slots, const std::function<void(double)>& progress) {
   ReferenceBackend::load(cache_slots, progress);
   // Packed weights cannot be paged out, so they must leave room for a full cache and the scratch.
@@ -64,11 +78,16 @@ void CpuBackend::load(int64_t cache_slots, const std::function<void(double)>& pr
   }
 }
 
-void CpuBackend::embed(const Matrix& table, Rows out) {
+void CpuBackend::embed(const Matrix& table, int64_t first_token, Rows out) {
   team().for_ranges(out.count, [&](Range rows, int thread) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      packed(table).decode_row(step().tokens[row], embedding_rows_[thread],
-                               std::span(out.row(row), out.width));
+      const std::span values(out.row(row), out.width);
+      const int64_t own = step().tokens[row] - first_token;
+      if (own >= 0 && own < table.outputs) {
+        packed(table).decode_row(own, embedding_rows_[thread], values);
+      } else {
+        std::ranges::fill(values, 0.0F);
+      }
     }
   });
 }
@@ -129,7 +148,7 @@ void CpuBackend::start_experts(Rows in, const GatedMlp& experts, Routing routing
 }
 
 void CpuBackend::join_experts(Rows sum) {
-  experts_.finish(sum);
+  experts_.finish(sum, exact_expert_terms(sum));
 }
 
 }  // namespace tacit::cpu

@@ -20,9 +20,11 @@ class CpuBackend final : public ReferenceBackend {
   std::string cache_signature() const override;
   Ceilings measure_ceilings() override;
   const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override;
+  void replace_matrices(const Matrix& stack, const Tensor& tensor,
+                        std::span<const int64_t> changed) override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
 
-  void embed(const Matrix& table, Rows out) override;
+  void embed(const Matrix& table, int64_t first_token, Rows out) override;
   void rms_norm(Rows in, Vector weight, float epsilon, Rows out) override;
   void linear(Rows in, std::span<const Projection> projections) override;
   void cache_write(Rows in, const CacheStream& stream) override;

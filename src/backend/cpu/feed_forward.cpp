@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "backend/exact_sum.h"
+
 namespace tacit::cpu {
 
 Inputs FeedForward::ChoiceInputs::prepare(const Context& context, Rows in, InputForm form,
@@ -84,7 +86,7 @@ void FeedForward::start(Rows in, const GatedMlp& mlp, Routing routing) {
 
 // A thread owns some columns of `sum` and takes every expert in turn. So no two threads add to one
 // value, the order of the additions is fixed, and no expert's output is ever stored.
-void FeedForward::finish(Rows sum) {
+void FeedForward::finish(Rows sum, std::span<double> exact) {
   const PackedMatrix& down = packed(*mlp_.down);
   const Kernels& kernels = context_.kernels;
   const auto add_strips = [&](int node, Range units, int thread) {
@@ -93,6 +95,13 @@ void FeedForward::finish(Rows sum) {
       for (int64_t strip = first + units.begin; strip < first + units.end; ++strip) {
         const StripSums* sums = multipliers_[thread].other.multiply(
             kernels, down, {group.expert, node, strip}, gated_.slice(group.choices));
+        if (!exact.empty()) {
+          for (int64_t choice = group.choices.begin; choice < group.choices.end; ++choice, ++sums) {
+            add_exact_terms(sums->values, choice_weights_[choice], down.rows_in(strip),
+                            &exact[choice_rows_[choice] * sum.width + strip * kStripRows]);
+          }
+          continue;
+        }
         kernels.store_sums(sums, group.choices.size(),
                            {.out = sum.data + strip * kStripRows,
                             .stride = sum.stride,

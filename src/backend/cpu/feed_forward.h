@@ -15,8 +15,8 @@ class FeedForward {
   // Computes the gated activations. With an empty routing, every row uses the one MLP.
   void start(Rows in, const GatedMlp& mlp, Routing routing);
 
-  // Adds the down projections to `sum`.
-  void finish(Rows sum);
+  // Adds the down projections to `sum`, or else as exact terms to `exact`, which has its shape.
+  void finish(Rows sum, std::span<double> exact = {});
 
  private:
   // A block of choices of one expert.

@@ -30,6 +30,7 @@ std::optional<std::string> why_unavailable() {
 
 std::unique_ptr<Backend> create_backend(const BackendOptions& options) {
   if (const std::optional reason = why_unavailable()) fail("cannot use a GPU: {}", *reason);
+  if (options.parallelism.ranks() > 1) fail("the GPU back end runs on one rank");
   return std::make_unique<CudaBackend>(options);
 }
 

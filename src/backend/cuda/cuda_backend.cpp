@@ -200,7 +200,8 @@ bool CudaBackend::context_may_exceed(int64_t positions) const {
                              [&](const RowRun& run) { return run.longest > positions; });
 }
 
-void CudaBackend::embed(const Matrix& table, Rows out) {
+void CudaBackend::embed(const Matrix& table, int64_t first_token, Rows out) {
+  check(first_token == 0, "one GPU has the whole table");
   const GpuMatrix& matrix = on_gpu(table);
   check(matrix.use == MatrixUse::kLookup || matrix.use == MatrixUse::kProductAndLookup,
         "a table was declared for lookups");
@@ -264,5 +265,13 @@ void CudaBackend::start_experts(Rows in, const GatedMlp& experts, Routing routin
 void CudaBackend::join_experts(Rows sum) {
   experts_.join(sum);
 }
+
+void CudaBackend::replace_matrices(const Matrix&, const Tensor&, std::span<const int64_t>) {
+  fail("the GPU back end runs on one rank");
+}
+
+void CudaBackend::begin_sum(Rows /*sum*/) {}
+void CudaBackend::all_reduce(Rows /*sum*/) {}
+void CudaBackend::all_gather(Rows /*rows*/, std::span<const int64_t> /*bounds*/) {}
 
 }  // namespace tacit::cuda

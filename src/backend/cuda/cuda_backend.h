@@ -13,11 +13,14 @@ namespace tacit::cuda {
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(const BackendOptions& options) : options_(options) {}
+  explicit CudaBackend(const BackendOptions& options)
+      : Backend(options.parallelism), options_(options) {}
   ~CudaBackend() override;
 
   std::string description() const override;
   const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override;
+  void replace_matrices(const Matrix& stack, const Tensor& tensor,
+                        std::span<const int64_t> changed) override;
   const CacheStream* declare_cache_stream(int64_t heads, int64_t head_dim) override;
   Vector upload(std::span<const float> values) override;
   std::byte* allocate(int64_t bytes) override;
@@ -39,7 +42,7 @@ class CudaBackend final : public Backend {
   void begin_step(const Step& step) override;
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
   bool context_may_exceed(int64_t positions) const override;
-  void embed(const Matrix& table, Rows out) override;
+  void embed(const Matrix& table, int64_t first_token, Rows out) override;
   void gather_outputs(Rows in, Rows out) override;
   void rms_norm(Rows in, Vector weight, float epsilon, Rows out) override;
   void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) override;
@@ -53,6 +56,9 @@ class CudaBackend final : public Backend {
   void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) override;
   void start_experts(Rows in, const GatedMlp& experts, Routing routing) override;
   void join_experts(Rows sum) override;
+  void begin_sum(Rows sum) override;
+  void all_reduce(Rows sum) override;
+  void all_gather(Rows rows, std::span<const int64_t> bounds) override;
 
   // For timing kernels by themselves.
   Context& context() { return context_; }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/exact_sum.h"
 #include "backend/reference/maths.h"
 #include "base/error.h"
 
@@ -42,8 +43,7 @@ void add_scaled(const float* values, float factor, int64_t count, float* sum) {
 }  // namespace
 
 ReferenceBackend::ReferenceBackend(const BackendOptions& options, CacheFormat cache_format)
-    : HostBackend(options.threads, cache_format),
-      rounds_inputs_(options.precision == Precision::kAuto) {}
+    : HostBackend(options, cache_format), rounds_inputs_(options.precision == Precision::kAuto) {}
 
 std::string ReferenceBackend::description() const {
   return fmt::format("CPU, {}, {} threads", ReferenceBackend::cache_signature(), threads());
@@ -57,10 +57,16 @@ Ceilings ReferenceBackend::measure_ceilings() {
   fail("the reference ops are not built for speed, so they have no ceilings to measure");
 }
 
-void ReferenceBackend::embed(const Matrix& table, Rows out) {
+void ReferenceBackend::embed(const Matrix& table, int64_t first_token, Rows out) {
   const HostMatrix& stored = on_host(table);
   for_each_row(out, [&](int64_t row) {
-    stored.tensor.decode_rows(step().tokens[row], {out.row(row), static_cast<size_t>(out.width)});
+    const std::span values(out.row(row), out.width);
+    const int64_t own = step().tokens[row] - first_token;
+    if (own >= 0 && own < table.outputs) {
+      stored.tensor.decode_rows(own, values);
+    } else {
+      std::ranges::fill(values, 0.0F);
+    }
   });
 }
 
@@ -287,6 +293,14 @@ void ReferenceBackend::route(Rows logits, Vector bias, const ExpertsConfig& conf
       out.weights[row * out.used + i] = scores[chosen[i]] / divisor * config.scale;
     }
   });
+  const ExpertPlaces& places = out.places;
+  for (int64_t row = 0; row < logits.count; ++row) {
+    for (int32_t& expert : std::span(out.experts + row * out.used, out.used)) {
+      const int32_t place = places.choose(expert, places.table != nullptr ? step().slots[row] : 0);
+      if (places.counts != nullptr) ++places.counts[place];
+      expert = places.matrix_at(place);
+    }
+  }
 }
 
 void ReferenceBackend::start_experts(Rows in, const GatedMlp& experts, Routing routing) {
@@ -295,6 +309,7 @@ void ReferenceBackend::start_experts(Rows in, const GatedMlp& experts, Routing r
 
 void ReferenceBackend::join_experts(Rows sum) {
   const auto& [in, experts, routing] = started_;
+  const std::span<double> exact = exact_expert_terms(sum);
   for (int64_t expert = 0; expert < experts.gate->count; ++expert) {
     std::vector<int64_t> choices;  // indices into the routing
     for (int64_t choice = 0; choice < in.count * routing.used; ++choice) {
@@ -309,8 +324,13 @@ void ReferenceBackend::join_experts(Rows sum) {
     }
     apply_mlp(*inputs, experts, expert, *results);
     for (int64_t i = 0; i < inputs->count; ++i) {
-      add_scaled(results->row(i), routing.weights[choices[i]], sum.width,
-                 sum.row(choices[i] / routing.used));
+      const int64_t row = choices[i] / routing.used;
+      const float weight = routing.weights[choices[i]];
+      if (exact.empty()) {
+        add_scaled(results->row(i), weight, sum.width, sum.row(row));
+      } else {
+        add_exact_terms(results->row(i), weight, sum.width, &exact[row * sum.width]);
+      }
     }
   }
 }

@@ -21,7 +21,7 @@ class ReferenceBackend : public HostBackend {
   std::string cache_signature() const override;
   Ceilings measure_ceilings() override;
 
-  void embed(const Matrix& table, Rows out) override;
+  void embed(const Matrix& table, int64_t first_token, Rows out) override;
   void gather_outputs(Rows in, Rows out) override;
   void rms_norm(Rows in, Vector weight, float epsilon, Rows out) override;
   void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) override;

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+namespace tacit {
+
+// The ranks that share one model, as one of them sees them. Every rank must make the same calls in
+// the same order, with the same sizes, from one thread at a time. A call that fails throws.
+class RankGroup {
+ public:
+  RankGroup(int rank, int size) : rank_(rank), size_(size) {}
+  virtual ~RankGroup() = default;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  // Leaves ((rank 0's + rank 1's) + rank 2's) + ... on every rank. The order is the same for each
+  // value, however many there are, so a row's bits do not depend on its batch.
+  virtual void all_reduce(std::span<float> values) = 0;
+  virtual void all_reduce(std::span<double> values) = 0;
+
+  // `pieces` is size() equal pieces, of which each rank has filled its own. Fills the others.
+  virtual void all_gather(std::span<std::byte> pieces) = 0;
+
+  // Copies rank 0's bytes to the others.
+  virtual void broadcast(std::span<std::byte> bytes) = 0;
+
+ private:
+  int rank_;
+  int size_;
+};
+
+// A rank that cannot reach the others, if there are any. That is enough to declare its share of a
+// model, and ask for its sizes.
+std::shared_ptr<RankGroup> make_detached_rank(int rank, int size);
+
+// How a model is split. Every rank must be given the same, apart from its view of the group.
+struct Parallelism {
+  int rank() const { return group->rank(); }
+  int ranks() const { return group->size(); }
+  bool places_experts() const { return expert_parallel && ranks() > 1; }
+  bool balances_experts() const { return balance && places_experts(); }
+
+  std::shared_ptr<RankGroup> group = make_detached_rank(0, 1);
+
+  // Gives each rank whole routed experts, in place of a part of every one.
+  bool expert_parallel = false;
+
+  // Copies and moves those experts while serving, to even out the ranks' load.
+  bool balance = false;
+
+  // The slots for copies in each layer, over all ranks. Empty: one on each rank.
+  std::optional<int64_t> spare_experts;
+
+  // The steps from one look at the load to the next.
+  int64_t balance_interval = 100;
+};
+
+}  // namespace tacit
