@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/phase.h"
 
 namespace tacit {
 namespace {
@@ -27,6 +28,10 @@ bool can_redraw() {
 void redraw(std::string line) {
   std::ranges::replace_if(line, [](uint8_t byte) { return byte < 0x20 || byte == 0x7f; }, '?');
   std::fputs(("\x1b[?7l\r" + line + "\x1b[K\r\x1b[?7h").c_str(), stderr);
+}
+
+double fraction(int64_t done, int64_t total) {
+  return std::clamp(static_cast<double>(done) / std::max<int64_t>(total, 1), 0.0, 1.0);
 }
 
 std::string format_duration(double seconds) {
@@ -47,9 +52,12 @@ std::string format_bytes(int64_t bytes) {
 }
 
 Progress::Progress(std::string label, int64_t total_bytes)
-    : label_(std::move(label)), total_(total_bytes), on_terminal_(can_redraw()) {}
+    : label_(std::move(label)), total_(total_bytes), on_terminal_(can_redraw()) {
+  show_job({label_, 0.0});
+}
 
 Progress::~Progress() {
+  clear_job();
   if (on_terminal_ && last_shown_ != start_) std::fputs("\r\x1b[K", stderr);
 }
 
@@ -57,6 +65,7 @@ void Progress::advance(int64_t bytes) {
   const std::lock_guard lock(mutex_);
   done_ += bytes;
   advanced_ += bytes;
+  show_job({label_, fraction(done_, total_)});
   const Clock::time_point now = Clock::now();
   if (now - last_shown_ < (on_terminal_ ? kTerminalInterval : kLogInterval)) return;
   last_shown_ = now;
@@ -74,9 +83,8 @@ void Progress::skip(int64_t bytes) {
 
 std::string Progress::describe(Clock::time_point now) const {
   const double rate = advanced_ / std::chrono::duration<double>(now - start_).count();
-  std::string line =
-      fmt::format("{}: {:.0f}% of {}, {}/s", label_, 100.0 * done_ / std::max<int64_t>(total_, 1),
-                  format_bytes(total_), format_bytes(static_cast<int64_t>(rate)));
+  std::string line = fmt::format("{}: {:.0f}% of {}, {}/s", label_, 100 * fraction(done_, total_),
+                                 format_bytes(total_), format_bytes(static_cast<int64_t>(rate)));
   if (rate > 0 && done_ < total_) line += ", " + format_duration((total_ - done_) / rate) + " left";
   return line;
 }

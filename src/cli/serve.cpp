@@ -62,6 +62,7 @@ void run_serve(const ServeOptions& options) {
   GenerationDefaults defaults = model.checkpoint.generation_defaults();
   const std::unique_ptr<Engine> engine = start_engine(std::move(model));
 
+  defer_stop_signal();
   server.serve({.name = options.served_model_name.value_or(options.engine.model),
                 .generator = *engine,
                 .tokenizer = tokenizer,

@@ -10,12 +10,13 @@ namespace tacit {
 namespace {
 
 // A POSIX semaphore is one of the few things that a signal handler may use to wake a thread.
-sem_t stop_requested;
-std::atomic<bool> someone_waits = false;
+sem_t arrival;
+std::atomic<bool> deferred = false;
+std::atomic<bool> requested = false;
 
 void on_stop_signal(int /*signal*/) {
-  if (!someone_waits.exchange(false)) std::_Exit(EXIT_SUCCESS);
-  sem_post(&stop_requested);
+  if (!deferred || requested.exchange(true)) std::_Exit(EXIT_SUCCESS);
+  sem_post(&arrival);
 }
 
 }  // namespace
@@ -25,13 +26,20 @@ void exit_on_stop_signal() {
   std::signal(SIGTERM, on_stop_signal);
 }
 
-void wait_for_stop_signal() {
-  sem_init(&stop_requested, 0, 0);
-  someone_waits = true;
+void defer_stop_signal() {
+  sem_init(&arrival, 0, 0);
+  deferred = true;
   exit_on_stop_signal();
-  while (sem_wait(&stop_requested) != 0) {
+}
+
+void wait_for_stop_signal() {
+  while (sem_wait(&arrival) != 0) {
     // The handler itself can interrupt the wait.
   }
+}
+
+bool stop_requested() {
+  return requested;
 }
 
 }  // namespace tacit

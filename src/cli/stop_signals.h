@@ -6,7 +6,14 @@ namespace tacit {
 // From here on, either signal ends the process at once.
 void exit_on_stop_signal();
 
-// Blocks until either signal comes. The one after that ends the process at once.
+// From here on, the next signal is left to wait_for_stop_signal(). The one after that still ends
+// the process at once.
+void defer_stop_signal();
+
+// Blocks until the deferred signal has come.
 void wait_for_stop_signal();
+
+// Whether it has.
+bool stop_requested();
 
 }  // namespace tacit

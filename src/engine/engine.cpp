@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <exception>
 #include <utility>
 
 #include "backend/device_lost.h"
 #include "base/error.h"
+#include "base/fatal.h"
 #include "base/log.h"
 #include "engine/validation.h"
 
@@ -86,6 +86,11 @@ EngineMetrics Engine::metrics() const {
   return metrics;
 }
 
+double Engine::busy_seconds() const {
+  const std::scoped_lock lock(mutex_);
+  return since_turn_began_ ? since_turn_began_->seconds() : 0;
+}
+
 void Engine::run() {
   for (bool stopping = false; !stopping;) {
     if (disk_) disk_->catch_up();
@@ -110,11 +115,13 @@ Engine::Inbox Engine::take_inbox() {
            inbox_.stopping;
   };
   std::unique_lock lock(mutex_);
+  since_turn_began_.reset();
   if (disk_ && disk_->behind()) {
     inbox_changed_.wait_for(lock, kDiskPollInterval, has_work);
   } else {
     inbox_changed_.wait(lock, has_work);
   }
+  since_turn_began_.emplace();
   published_.waiting += std::ssize(inbox_.arrivals);
   return std::exchange(inbox_, {.stopping = inbox_.stopping});
 }
@@ -137,12 +144,12 @@ void Engine::step() {
     updates = scheduler_.commit(std::move(result), seconds);
   } catch (const DeviceLost& error) {
     // Staying up would fail every request while looking healthy. Only a restart helps.
-    log::error("{}; exiting", error.what());
-    std::_Exit(1);
+    die(error.what());
   } catch (const std::exception& error) {
     if (!scheduler_.has_step_in_flight()) throw;  // planning failed, and would again
     executor_->discard();
     const std::string message = fmt::format("the model failed to run: {}", error.what());
+    log::error("{}", message);
     for (const RequestId id : scheduler_.abandon()) finish_with_error(id, message);
     return;
   }
@@ -199,7 +206,12 @@ void Engine::publish_metrics() {
 }
 
 void Engine::deliver(RequestUpdate update) {
-  if (update.non_finite) fail("the model produced logits that are infinite or not a number");
+  if (update.non_finite) {
+    constexpr std::string_view kCause =
+        "the model produced logits that are infinite or not a number";
+    log::error("{}", kCause);
+    fail("{}", kCause);
+  }
   if (update.error) fail("{}", *update.error);
   GenerationListener& listener = *clients_.at(update.id).listener;
   if (update.cached_tokens) listener.on_prompt_read(*update.cached_tokens);
@@ -213,9 +225,8 @@ void Engine::finish(RequestId id, FinishReason reason) {
   end_request(id, [&](GenerationListener& listener) { listener.on_finish(reason); });
 }
 
+// The message stays out of the log, since a listener's may quote the request.
 void Engine::finish_with_error(RequestId id, std::string_view message) {
-  if (!clients_.contains(id)) return;
-  log::error("request {} failed: {}", id, message);
   end_request(id, [&](GenerationListener& listener) { listener.on_error(message); });
 }
 
@@ -232,8 +243,8 @@ void Engine::end_request(RequestId id, Call last_call) {
   }
   try {
     last_call(*entry.mapped().listener);
-  } catch (const std::exception& error) {
-    log::error("request {} could not be told that it ended: {}", id, error.what());
+  } catch (const std::exception&) {
+    log::error("request {} could not be told that it ended", id);
   }
 }
 

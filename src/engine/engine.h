@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <thread>
 #include <unordered_map>
@@ -37,6 +38,9 @@ class Engine final : public Generator {
 
   // Waits for the step in progress, cancels what is left, and finishes writing to the disk.
   void stop();
+
+  // How long the present turn of the loop has lasted; 0 while the engine waits for work.
+  double busy_seconds() const;
 
   // They arrive between the same two steps.
   std::vector<RequestId> submit_together(std::vector<Submission> submissions) override;
@@ -100,6 +104,7 @@ class Engine final : public Generator {
   RequestId next_id_ = 1;
   std::mt19937_64 seeds_;
   EngineMetrics published_;
+  std::optional<Stopwatch> since_turn_began_;
 
   std::thread thread_;
 };

@@ -229,6 +229,22 @@ TEST_F(EngineTest, ALostDeviceEndsTheProcess) {
               "the GPU has failed");
 }
 
+TEST_F(EngineTest, IsBusyDuringAStepAndNotOnceItIsIdle) {
+  std::promise<void> entered;
+  std::promise<void> released;
+  executor->before_step = [&](const Step&) {
+    entered.set_value();
+    released.get_future().wait();
+  };
+  const auto recorder = start({.prompt = {2}, .max_tokens = 1});
+  entered.get_future().wait();
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  EXPECT_GE(engine->busy_seconds(), 0.005);
+  released.set_value();
+  recorder->wait();
+  while (engine->busy_seconds() > 0) std::this_thread::yield();
+}
+
 TEST_F(EngineTest, OverlapsStepsUnlessATaskNeedsTheHost) {
   executor->draws = true;
   EXPECT_EQ(start({.prompt = {1}, .max_tokens = 9, .top_logprobs = 0})->wait().reply,

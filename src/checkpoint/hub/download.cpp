@@ -123,7 +123,7 @@ class PartialBlob {
 void request_rest(const HubSettings& settings, const std::string& url, int64_t size,
                   PartialBlob& blob, const std::stop_token& stop) {
   bool started = false;
-  const auto sink = [&](const HttpResponse& response, std::string_view bytes) {
+  const auto sink = [&](const HubResponse& response, std::string_view bytes) {
     if (!std::exchange(started, true)) {
       if (response.status == 200) {
         blob.clear();

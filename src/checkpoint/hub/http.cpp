@@ -10,6 +10,7 @@
 #include <memory>
 #include <thread>
 
+#include "base/fatal.h"
 #include "base/log.h"
 #include "checkpoint/model_files.h"
 
@@ -28,12 +29,12 @@ bool is_success(int64_t status) {
 // What libcurl's callbacks share.
 struct Transfer {
   BodySink sink;
-  HttpResponse response;
+  HubResponse response;
   std::exception_ptr sink_error;  // must not unwind through libcurl
 };
 
 size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
-  HttpResponse& response = static_cast<Transfer*>(context)->response;
+  HubResponse& response = static_cast<Transfer*>(context)->response;
   std::string line(data, size);
   line.erase(line.find_last_not_of(" \t\r\n") + 1);
   if (line.starts_with("HTTP/")) {
@@ -74,7 +75,7 @@ bool is_transient(CURLcode code) {
   return std::ranges::find(kCodes, code) != kCodes.end();
 }
 
-seconds requested_wait(const HttpResponse& response) {
+seconds requested_wait(const HubResponse& response) {
   std::string wait = response.header("retry-after");
   const std::string limit = response.header("ratelimit");
   if (const size_t field = limit.find("t="); wait.empty() && field != std::string::npos) {
@@ -83,7 +84,7 @@ seconds requested_wait(const HttpResponse& response) {
   return std::clamp(seconds(std::strtol(wait.c_str(), nullptr, 10)), seconds(0), kMaxRetryDelay);
 }
 
-std::string explain(const HttpResponse& response) {
+std::string explain(const HubResponse& response) {
   const std::string code = response.header("x-error-code");
   if (code == "GatedRepo") {
     return "the repository is gated: accept its terms on the hub and set HF_TOKEN";
@@ -95,7 +96,7 @@ std::string explain(const HttpResponse& response) {
   return message.empty() ? "the request failed" : message;
 }
 
-[[noreturn]] void throw_status(const std::string& url, const HttpResponse& response) {
+[[noreturn]] void throw_status(const std::string& url, const HubResponse& response) {
   const std::string message =
       fmt::format("{}: {} (HTTP {})", url, explain(response), response.status);
   constexpr std::array kTransient = {408, 429, 500, 502, 503, 504};
@@ -103,7 +104,7 @@ std::string explain(const HttpResponse& response) {
   throw TransientError(message, requested_wait(response));
 }
 
-void configure(CURL* curl, const HubSettings& settings, const HttpRequest& request) {
+void configure(CURL* curl, const HubSettings& settings, const HubRequest& request) {
   const auto as_long = [](seconds time) { return static_cast<long>(time.count()); };
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "tacit");
@@ -137,12 +138,12 @@ void configure(CURL* curl, const HubSettings& settings, const HttpRequest& reque
 
 }  // namespace
 
-std::string HttpResponse::header(const std::string& name) const {
+std::string HubResponse::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found != headers.end() ? found->second : "";
 }
 
-HttpResponse http_get(const HubSettings& settings, const HttpRequest& request, BodySink sink) {
+HubResponse http_get(const HubSettings& settings, const HubRequest& request, BodySink sink) {
   if (!request.url.starts_with("https://") && !request.url.starts_with("http://")) {
     fail("{}: not an http or https address", request.url);
   }
@@ -184,7 +185,7 @@ std::string escape_url_path(std::string_view path) {
 }
 
 void Backoff::wait_after(const TransientError& error) {
-  if (++failures_ >= settings_.attempts) throw Error(error.what());
+  if (++failures_ >= settings_.attempts) throw TemporaryError(error.what());
   const auto delay = std::max<std::chrono::milliseconds>(
       settings_.first_retry_delay * (1 << (failures_ - 1)), error.wait());
   log::warning("{}; trying again in {:.1f} s", error.what(), delay.count() / 1000.0);

@@ -25,14 +25,14 @@ class TransientError : public Error {
   std::chrono::seconds wait_;
 };
 
-struct HttpRequest {
+struct HubRequest {
   std::string url;
   std::chrono::seconds timeout;  // of silence
   int64_t first_byte = 0;        // the server may ignore it
 };
 
 // The last one, after any redirects.
-struct HttpResponse {
+struct HubResponse {
   int64_t status = 0;
   std::map<std::string, std::string> headers;  // names in lower case
 
@@ -40,11 +40,11 @@ struct HttpResponse {
   std::string header(const std::string& name) const;
 };
 
-using BodySink = FunctionRef<void(const HttpResponse& response, std::string_view bytes)>;
+using BodySink = FunctionRef<void(const HubResponse& response, std::string_view bytes)>;
 
 // One GET, following redirects. The token goes only to the hub's own host. Only the body of a 200
 // or 206 reaches `sink`, which may throw. Any other outcome is an Error or a TransientError.
-HttpResponse http_get(const HubSettings& settings, const HttpRequest& request, BodySink sink);
+HubResponse http_get(const HubSettings& settings, const HubRequest& request, BodySink sink);
 
 // Percent-encodes all but the slashes.
 std::string escape_url_path(std::string_view path);
@@ -54,7 +54,7 @@ class Backoff {
  public:
   explicit Backoff(const HubSettings& settings) : settings_(settings) {}
 
-  // Throws `error` as a plain Error once the attempts are used up.
+  // Throws `error` as a TemporaryError once the attempts are used up.
   void wait_after(const TransientError& error);
 
   void reset() { failures_ = 0; }

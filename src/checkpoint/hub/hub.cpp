@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/fatal.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "checkpoint/hub/cache.h"
@@ -224,6 +225,8 @@ class Resolver {
 fs::path resolve_on_hub(const HubName& name, ModelPart part, const HubSettings& settings) {
   try {
     return Resolver(name, part, settings).resolve();
+  } catch (const TemporaryError& error) {
+    throw TemporaryError(fmt::format("{}: {}", name.repository, error.what()));
   } catch (const std::runtime_error& error) {  // an Error or a filesystem_error
     fail("{}: {}", name.repository, error.what());
   }

@@ -29,11 +29,11 @@ std::string next_link(const std::string& links) {
 Page get_page(const HubSettings& settings, const std::string& url) {
   for (Backoff backoff(settings);;) {
     std::string body;
-    const auto sink = [&](const HttpResponse& /*response*/, std::string_view bytes) {
+    const auto sink = [&](const HubResponse& /*response*/, std::string_view bytes) {
       if (body.append(bytes).size() > kMaxPageBytes) fail("{}: the reply is too long", url);
     };
     try {
-      const HttpResponse response = http_get(settings, {url, settings.listing_timeout}, sink);
+      const HubResponse response = http_get(settings, {url, settings.listing_timeout}, sink);
       return {std::move(body), next_link(response.header("link"))};
     } catch (const TransientError& error) {
       backoff.wait_after(error);
