@@ -49,6 +49,7 @@ class Engine final : public Generator {
   int64_t max_model_len() const override { return limits_.max_model_len; }
   int64_t vocabulary_size() const override { return limits_.vocabulary; }
   EngineMetrics metrics() const override;
+  PoolMap pool_map() const override { return cache_.map(); }
   const EngineLimits& limits() const { return limits_; }
 
  private:
@@ -86,7 +87,7 @@ class Engine final : public Generator {
   const EngineLimits limits_;
   const EnginePolicy policy_;
 
-  // Only the engine's thread uses these.
+  // Only the engine's thread uses these, apart from the cache's map.
   std::unique_ptr<Executor> executor_;
   PrefixCache cache_;
   std::unique_ptr<DiskTier> disk_;

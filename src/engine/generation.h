@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/token.h"
 #include "engine/metrics.h"
+#include "engine/pool_map.h"
 
 namespace tacit {
 
@@ -139,6 +140,9 @@ class Generator {
 
   // Does not wait for the step in progress. It already counts what any listener has been told.
   virtual EngineMetrics metrics() const = 0;
+
+  // Does not wait for the step in progress either, and costs the same for any size of pool.
+  virtual PoolMap pool_map() const = 0;
 };
 
 }  // namespace tacit

@@ -19,7 +19,7 @@ uint64_t parent_of(const PageTable& table, int64_t index) {
 }  // namespace
 
 PrefixCache::PrefixCache(int64_t pages, const EnginePolicy& policy, CacheMemory& memory)
-    : pages_(pages), policy_(policy), memory_(memory), allocator_(pages) {}
+    : pages_(pages), policy_(policy), memory_(memory), allocator_(pages), tally_(pages) {}
 
 PageTable PrefixCache::find(std::span<const TokenId> tokens) const {
   PageTable prefix;
@@ -123,7 +123,9 @@ void PrefixCache::move(CachePage& page, int32_t place) {
   const int64_t to = int64_t{place} * kPageSlots;
   // A step in flight may be writing the first slot that is not filled.
   const int64_t slots = std::min(page.size + 1, kPageSlots);
+  tally(page, -1);
   if (CachePage* other = page_at(place)) {
+    tally(*other, -1);
     displaced_.resize(other->size * memory_.slot_bytes());
     memory_.export_slots(to, displaced_);
     memory_.copy_slots(from, to, slots);
@@ -152,15 +154,17 @@ bool PrefixCache::audit(std::span<const PageTable* const> tables) const {
   }
   std::vector<int32_t> places;
   std::set<uint64_t> evicted_earlier;
+  PoolTally recount(pages_);
   for (const std::list<CachePage>* list : {&idle_, &held_}) {
     for (const CachePage& page : *list) {
       sound &= page.holders == holders[&page] && (page.holders == 0) == (list == &idle_);
       sound &= page_at(page.place) == &page && !evicted_earlier.contains(page.parent);
       if (list == &idle_) evicted_earlier.insert(page.id);
       places.push_back(page.place);
+      recount.add(page.place, {.held = list == &held_, .idle = list == &idle_});
     }
   }
-  return sound && allocator_.accounts_for(std::move(places));
+  return sound && recount.map() == map() && allocator_.accounts_for(std::move(places));
 }
 
 CachePage& PrefixCache::create(int32_t place) {
@@ -172,17 +176,22 @@ CachePage& PrefixCache::create(int32_t place) {
 
 void PrefixCache::destroy(CachePage& page) {
   tree_.erase(page);
+  tally(page, -1);
   allocator_.give_back(page.place);
   by_place_[page.place] = nullptr;
   (page.holders > 0 ? held_ : idle_).erase(page.self);
 }
 
 void PrefixCache::hold(CachePage& page) {
-  if (page.holders++ == 0) held_.splice(held_.end(), idle_, page.self);
+  if (page.holders++ > 0) return;
+  held_.splice(held_.end(), idle_, page.self);
+  tally_.add(page.place, {.held = 1, .idle = -1});
 }
 
 void PrefixCache::let_go(CachePage& page) {
-  if (--page.holders == 0) idle_.splice(idle_.end(), held_, page.self);
+  if (--page.holders > 0) return;
+  idle_.splice(idle_.end(), held_, page.self);
+  tally_.add(page.place, {.held = -1, .idle = 1});
 }
 
 // A page that is not full may only repeat the start of a sibling, which then counts as used.
@@ -226,6 +235,13 @@ void PrefixCache::settle(CachePage& page, int32_t place) {
   if (place >= std::ssize(by_place_)) by_place_.resize(place + 1);
   by_place_[place] = &page;
   page.place = place;
+  tally(page, 1);
+}
+
+// Enters the page in the map at its place, or with -1 takes it out.
+void PrefixCache::tally(const CachePage& page, int32_t change) {
+  tally_.add(page.place,
+             page.holders > 0 ? PoolMap::Cell{.held = change} : PoolMap::Cell{.idle = change});
 }
 
 CachePage* PrefixCache::page_at(int32_t place) const {

@@ -11,6 +11,7 @@
 #include "engine/child_index.h"
 #include "engine/page_allocator.h"
 #include "engine/policy.h"
+#include "engine/pool_map.h"
 
 namespace tacit {
 
@@ -51,6 +52,9 @@ class PrefixCache {
   int64_t free_pages() const { return allocator_.free_pages(); }
   int64_t available_pages() const { return free_pages() + std::ssize(idle_); }
 
+  // Unlike the other calls, this may come from any thread.
+  PoolMap map() const { return tally_.map(); }
+
   // The longest prefix of `tokens` that has entries. It is not held, so any change to the cache
   // voids it.
   PageTable find(std::span<const TokenId> tokens) const;
@@ -83,7 +87,8 @@ class PrefixCache {
   // An idle page at `place` goes to where `page` was.
   void move(CachePage& page, int32_t place);
 
-  // Whether `tables` explain every holder, and every page is free or in use exactly once.
+  // Whether `tables` explain every holder, every page is free or in use exactly once, and the map
+  // shows it so.
   bool audit(std::span<const PageTable* const> tables) const;
 
  private:
@@ -95,12 +100,14 @@ class PrefixCache {
   void fill_page(PageTable& table, int64_t index, std::span<const TokenId> run);
   void append_pages(PageTable& table, int64_t count, std::optional<int32_t> after);
   void settle(CachePage& page, int32_t place);
+  void tally(const CachePage& page, int32_t change);
   CachePage* page_at(int32_t place) const;
 
   int64_t pages_;
   EnginePolicy policy_;
   CacheMemory& memory_;
   PageAllocator allocator_;
+  PoolTally tally_;
   ChildIndex<CachePage> tree_;
   std::list<CachePage> held_;
   std::list<CachePage> idle_;  // least recently used first, and so children before their parents

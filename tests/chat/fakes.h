@@ -47,6 +47,7 @@ class FakeGenerator final : public Generator {
   int64_t max_model_len() const override { return kContext; }
   int64_t vocabulary_size() const override { return kVocabularySize; }
   EngineMetrics metrics() const override { return metrics_; }
+  PoolMap pool_map() const override { return {5, 2, {{2, 0}, {1, 1}, {0, 0}}}; }
 
  private:
   struct Recital {

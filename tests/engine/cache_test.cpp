@@ -33,6 +33,31 @@ TEST(PageAllocator, HandsOutFewSortedRuns) {
   EXPECT_FALSE(allocator.accounts_for({0, 1}));
 }
 
+TEST(PoolTally, GroupsThePagesOfALargePoolIntoFewCells) {
+  constexpr int32_t kPages = 10'000'001;
+  PoolTally tally(kPages);
+  tally.add(0, {.held = 1});
+  tally.add(1, {.idle = 1});
+  tally.add(kPages - 1, {.held = 1});
+  const PoolMap map = tally.map();
+  EXPECT_EQ(std::ssize(map.cells), PoolMap::kMaxCells);
+  EXPECT_EQ(divide_up(map.pages, map.pages_per_cell), PoolMap::kMaxCells);
+  EXPECT_EQ(map.cells.front(), (PoolMap::Cell{.held = 1, .idle = 1}));
+  EXPECT_EQ(map.cells.back(), (PoolMap::Cell{.held = 1}));
+}
+
+TEST(PrefixCache, MapsHeldIdleAndFreePages) {
+  Simulation simulation(kLimits, {.defrag = Defrag::kOff});
+  simulation.serve(request_of(40, 1, 1));
+  simulation.add(request_of(20, 5, 2));
+  simulation.step();
+  constexpr PoolMap::Cell kHeld{.held = 1};
+  constexpr PoolMap::Cell kIdle{.idle = 1};
+  constexpr PoolMap::Cell kFree;
+  EXPECT_THAT(simulation.cache.map().cells,
+              ElementsAre(kIdle, kIdle, kIdle, kHeld, kHeld, kFree, kFree, kFree));
+}
+
 TEST(PrefixCache, IsExactToTheToken) {
   for (const int64_t changed : {0, 1, 15, 16, 17, 32, 39}) {
     Simulation simulation(kLimits);

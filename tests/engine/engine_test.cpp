@@ -16,6 +16,7 @@
 namespace tacit::test {
 namespace {
 
+using ::testing::AnyOf;
 using ::testing::HasSubstr;
 
 constexpr EngineLimits kLimits{
@@ -64,6 +65,8 @@ TEST_F(EngineTest, ServesAndCancelsFromManyThreads) {
       const auto recorder = std::make_shared<Recorder>();
       const RequestId id = engine->submit({.prompt = prompt, .max_tokens = 40}, recorder);
       if (turn % 3 == 0) engine->cancel(id);
+      for (const auto& [held, idle] : engine->pool_map().cells)
+        EXPECT_THAT(held + idle, AnyOf(0, 1));
       const bool cancelled = recorder->wait().finish == FinishReason::kCancelled;
       EXPECT_TRUE(!cancelled || turn % 3 == 0);
       EXPECT_EQ(recorder->reply, fake_reply(prompt, cancelled ? std::ssize(recorder->reply) : 40));
