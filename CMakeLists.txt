@@ -7,6 +7,7 @@ set(TACIT_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undef
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Embed.cmake)
 include(cmake/Targets.cmake)
 
 # Lowest layer first: a folder uses only those before it.

@@ -20,6 +20,8 @@ Outcome messages(const Field& body, const ServedModel& model);
 Outcome count_tokens(const Field& body, const ServedModel& model);
 Outcome models(const Field& body, const ServedModel& model);
 Outcome metrics(const Field& body, const ServedModel& model);
+Outcome status(const Field& body, const ServedModel& model);
+Outcome expert_status(const Field& body, const ServedModel& model);
 Outcome tokenize(const Field& body, const ServedModel& model);
 Outcome detokenize(const Field& body, const ServedModel& model);
 

@@ -14,6 +14,7 @@
 #include "server/anthropic/format.h"
 #include "server/openai/format.h"
 #include "server/routes.h"
+#include "server/web/page.h"
 
 namespace tacit {
 namespace {
@@ -30,10 +31,11 @@ struct Route {
   routes::Outcome (*run)(const Field& body, const ServedModel& model);
 };
 
-constexpr std::array<Route, 11> kRoutes = {{
+constexpr std::array<Route, 12> kRoutes = {{
     {"GET", kHealthPath, nullptr},  // answered on the I/O thread, however busy the others are
-    {"GET", "/", nullptr},          // Claude Code probes it
     {"GET", kMetricsPath, routes::metrics},
+    {"GET", "/status", routes::status},
+    {"GET", "/status/experts", routes::expert_status},
     {"GET", "/v1/models", routes::models},
     {"POST", "/v1/completions", routes::completions},
     {"POST", "/v1/chat/completions", routes::chat_completions},
@@ -43,6 +45,13 @@ constexpr std::array<Route, 11> kRoutes = {{
     {"POST", "/tokenize", routes::tokenize},
     {"POST", "/detokenize", routes::detokenize},
 }};
+
+// What monitors and the page ask for, often and unprompted.
+std::set<std::string> unlogged_paths() {
+  std::set<std::string> paths = web::page_paths();
+  paths.insert({std::string(kHealthPath), std::string(kMetricsPath), "/status", "/status/experts"});
+  return paths;
+}
 
 // Comparing digests hides the key's length as well as its content.
 bool equal_in_constant_time(std::string_view left, std::string_view right) {
@@ -109,12 +118,15 @@ struct Server::Implementation {
       : api_key(std::move(options.api_key)),
         http({.host = options.host,
               .port = options.port,
-              .unlogged_paths = {std::string(kHealthPath), std::string(kMetricsPath)},
+              .unlogged_paths = unlogged_paths(),
               .heartbeat_interval = options.heartbeat_interval},
              {.handle = std::bind_front(&Implementation::admit, this),
               .refuse = refuse_unreadable}) {}
 
   void admit(HttpRequest request, const std::shared_ptr<Responder>& responder) {
+    if (std::optional<HttpResponse> file = web::page_file(request.path)) {
+      if (request.method == "GET") return responder->send(std::move(*file));
+    }
     if (!api_key.empty() && request.path != kHealthPath && !carries_key(request, api_key)) {
       return refuse(request, *responder,
                     {401, "the API key is missing or wrong", "invalid_api_key"},

@@ -1,0 +1,53 @@
+// When a conversation has to hand off, and what it then keeps. `tacit chat` has the same rules.
+
+import { fetchJson } from "./api.js";
+
+const MAX_RESERVE = 24_576;
+
+/** Measures the prompts that would end with one new message. */
+export class ContextBudget {
+  #conversation;
+  #message;
+  #length;
+  #signal;
+
+  /** `length` is the model's context, in tokens. */
+  constructor(conversation, message, length, signal) {
+    this.#conversation = conversation;
+    this.#message = message;
+    this.#length = length;
+    this.#signal = signal;
+  }
+
+  /** The longest prompt that leaves room for a reply, and then for a handoff. */
+  get #limit() {
+    return this.#length - Math.min((this.#length * 3) / 8, MAX_RESERVE);
+  }
+
+  async #count(history) {
+    const body = { messages: [...history, this.#message] };
+    return (await fetchJson("tokenize", { body, signal: this.#signal })).count;
+  }
+
+  async needsHandoff() {
+    if (this.#conversation.turnStarts().length === 0) return false;
+    if ((await this.#count(this.#conversation.messages())) <= this.#limit) return false;
+    // No handoff makes room for a message that is too long by itself.
+    return (await this.#count([])) < this.#length;
+  }
+
+  /** The `from` of a new handoff: it keeps the latest turns that fit an eighth of the context. */
+  async firstKeptEntry(content) {
+    const starts = [...this.#conversation.turnStarts(), this.#conversation.entries.length];
+    const countFrom = (from) =>
+      this.#count(this.#conversation.messages({ role: "handoff", content, from }));
+    const most = Math.min((await countFrom(starts.at(-1))) + this.#length / 8, this.#limit);
+    let [low, high] = [0, starts.length - 1];
+    while (low < high) {
+      const middle = Math.floor((low + high) / 2);
+      if ((await countFrom(starts[middle])) <= most) high = middle;
+      else low = middle + 1;
+    }
+    return starts[low];
+  }
+}

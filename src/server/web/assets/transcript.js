@@ -1,0 +1,122 @@
+// Shows a conversation's entries, also while they are being written.
+
+import { button, byId, copyButton, download, element } from "./dom.js";
+import { counted, duration, rate, timestamp, whole } from "./format.js";
+import { MarkdownStream } from "./markdown.js";
+
+const ENDINGS = {
+  stopped: "Stopped",
+  interrupted: "Interrupted",
+  length: "Cut off: the context is full",
+};
+
+function describe({ end, speed }) {
+  const parts = Object.hasOwn(ENDINGS, end) ? [ENDINGS[end]] : [];
+  if (speed) {
+    parts.push(
+      `${rate(speed.tokensPerSecond)} tokens/s`,
+      counted(speed.replyTokens, "token"),
+      `first after ${duration(speed.firstTokenSeconds)}`,
+      `${whole(speed.cachedTokens)} of ${whole(speed.promptTokens)} cached`,
+    );
+  }
+  return parts.join(" · ");
+}
+
+/** Keeps the end of the transcript in view through a change, unless the reader has left it. */
+export function following(change) {
+  const scroller = byId("scroller");
+  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 32;
+  change();
+  if (atEnd) scrollToEnd();
+}
+
+export function scrollToEnd() {
+  byId("scroller").scrollTop = byId("scroller").scrollHeight;
+}
+
+export const userNode = (text) =>
+  element("article", { class: "entry user", "aria-label": "You", dir: "auto" }, text);
+
+/** What the model writes: a reply or a handoff. */
+export class ReplyView {
+  node;
+  #entry;
+  #carryOn;
+  #reasoning = element("details", { class: "reasoning", hidden: "" });
+  #footer = element("footer");
+  #streams = {};
+  #unshown = { reasoning: "", content: "" };
+  #frame = 0;
+
+  /** `carryOn` is called with the text of a handoff. */
+  constructor(entry, carryOn) {
+    this.#entry = entry;
+    this.#carryOn = carryOn;
+    const [thoughts, answer] = ["reasoning", "content"].map((field) => {
+      const root = element("div", { class: "markdown" });
+      this.#streams[field] = new MarkdownStream(root);
+      return root;
+    });
+    this.#reasoning.append(element("summary", {}, "Reasoning"), thoughts);
+    const isHandoff = entry.role === "handoff";
+    const body = isHandoff
+      ? [element("details", { open: "" }, element("summary", {}, "Handoff"), answer)]
+      : [this.#reasoning, answer];
+    const attributes = { class: `entry ${entry.role}`, "aria-label": isHandoff ? "Handoff" : "Model" };
+    this.node = element("article", { ...attributes, "aria-busy": true }, ...body, this.#footer);
+    this.#footer.append("Waiting for the first token");
+  }
+
+  /** The node for an entry that is complete. */
+  static finished(entry, carryOn) {
+    const view = new ReplyView(entry, carryOn);
+    view.#unshown = { reasoning: entry.reasoning ?? "", content: entry.content };
+    view.finish();
+    return view.node;
+  }
+
+  /** Shows more of the entry's "reasoning" or "content", at most once for each frame. */
+  write(field, text) {
+    this.#unshown[field] += text;
+    this.#frame ||= requestAnimationFrame(() =>
+      following(() => {
+        this.#flush();
+        this.#footer.textContent = this.#entry.content ? "Writing" : "Thinking";
+      }),
+    );
+  }
+
+  finish() {
+    this.#flush();
+    for (const stream of Object.values(this.#streams)) stream.end();
+    this.node.removeAttribute("aria-busy");
+    const { role, content } = this.#entry;
+    const copy = copyButton(`Copy the ${role === "handoff" ? role : "reply"}`, () => content);
+    this.#footer.replaceChildren(element("span", {}, describe(this.#entry)), content ? copy : "");
+    if (role === "handoff") this.#finishHandoff();
+  }
+
+  #finishHandoff() {
+    const { content, from, speed } = this.#entry;
+    if (from !== undefined) {
+      this.node.querySelector("summary").textContent = speed
+        ? "Handoff: the context was nearly full, so the model goes on from here"
+        : "Handoff: the model goes on from here";
+      this.node.querySelector("details").open = !speed;
+    }
+    const save = button("Download", () => download(`handoff-${timestamp()}.md`, content));
+    const carryOn = button("Carry on in a new conversation", () => this.#carryOn(content));
+    this.node.append(element("div", { class: "actions" }, save, carryOn));
+  }
+
+  #flush() {
+    cancelAnimationFrame(this.#frame);
+    this.#frame = 0;
+    if (this.#unshown.reasoning.trim() !== "") this.#reasoning.hidden = false;
+    for (const [field, text] of Object.entries(this.#unshown)) {
+      if (text !== "") this.#streams[field].write(text);
+      this.#unshown[field] = "";
+    }
+  }
+}

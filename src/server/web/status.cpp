@@ -1,0 +1,75 @@
+// What the page's live view reads. Counts are totals since the start, and the page takes the rates.
+
+#include <nlohmann/json.hpp>
+
+#include <chrono>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "backend/step.h"
+#include "chat/random_id.h"
+#include "server/routes.h"
+
+namespace tacit {
+namespace {
+
+HttpResponse respond(const Json& json) {
+  HttpResponse response{.body = json_text(json)};
+  response.headers["Cache-Control"] = "no-store";
+  return response;
+}
+
+// Only differences between two readings mean anything.
+double clock_seconds() {
+  using Clock = std::chrono::steady_clock;
+  static const Clock::time_point first_reading = Clock::now();
+  return std::chrono::duration<double>(Clock::now() - first_reading).count();
+}
+
+Json pool_json(const PoolMap& map) {
+  Json held = Json::array();
+  Json idle = Json::array();
+  for (const PoolMap::Cell& cell : map.cells) {
+    held.push_back(cell.held);
+    idle.push_back(cell.idle);
+  }
+  return {{"pages", map.pages},
+          {"page_tokens", kPageSlots},
+          {"pages_per_cell", map.pages_per_cell},
+          {"held", std::move(held)},
+          {"idle", std::move(idle)}};
+}
+
+}  // namespace
+
+routes::Outcome routes::status(const Field& /*body*/, const ServedModel& model) {
+  static const std::string instance = random_id("");  // tells a reader that the counts began again
+  const EngineMetrics now = model.generator.metrics();
+  return respond(
+      {{"model", model.name},
+       {"max_model_len", model.generator.max_model_len()},
+       {"instance", instance},
+       {"clock", clock_seconds()},
+       {"requests", {{"running", now.running}, {"waiting", now.waiting}}},
+       {"tokens",
+        {{"prompt", now.prompt_tokens},
+         {"cached", now.prefix_hit_tokens},
+         {"generated", now.generated_tokens}}},
+       {"drafts",
+        {{"tokens", now.speculation.draft_tokens}, {"accepted", now.speculation.accepted_tokens}}},
+       {"pool", pool_json(model.generator.pool_map())}});
+}
+
+routes::Outcome routes::expert_status(const Field& /*body*/, const ServedModel& model) {
+  const std::shared_ptr<const ExpertLoad> load = model.generator.metrics().expert_load;
+  Json json = {{"layers", Json::array()}, {"tokens", Json::array()}};
+  for (int64_t row = 0; load && row < std::ssize(load->layers); ++row) {
+    json["layers"].push_back(load->layers[row]);
+    json["tokens"].push_back(std::span(load->tokens).subspan(row * load->experts, load->experts));
+  }
+  return respond(json);
+}
+
+}  // namespace tacit
