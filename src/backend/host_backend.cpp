@@ -146,6 +146,10 @@ bool HostBackend::context_may_exceed(int64_t positions) const {
   return longest_context_ > positions;
 }
 
+void HostBackend::join_experts(Rows sum) {
+  finish_experts(sum, sums_experts_exactly_ ? collectives_.exact_terms(sum) : std::span<double>());
+}
+
 void HostBackend::begin_sum(Rows sum) {
   collectives_.begin_sum(sum);
 }
@@ -156,10 +160,6 @@ void HostBackend::all_reduce(Rows sum) {
 
 void HostBackend::all_gather(Rows rows, std::span<const int64_t> bounds) {
   collectives_.all_gather(rows, bounds);
-}
-
-std::span<double> HostBackend::exact_expert_terms(Rows sum) {
-  return sums_experts_exactly_ ? collectives_.exact_terms(sum) : std::span<double>();
 }
 
 void HostBackend::for_each_row(Rows rows, FunctionRef<void(int64_t)> body) {

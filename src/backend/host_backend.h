@@ -74,9 +74,14 @@ class HostBackend : public Backend {
   void begin_step(const Step& step) override;
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
   bool context_may_exceed(int64_t positions) const override;
+  void join_experts(Rows sum) final;
   void begin_sum(Rows sum) override;
   void all_reduce(Rows sum) override;
   void all_gather(Rows rows, std::span<const int64_t> bounds) override;
+
+  // As join_experts(). Unless `exact` is empty, it leaves `sum` alone, and adds the exact_term() of
+  // each weighted result to `exact`, which has the same shape.
+  virtual void finish_experts(Rows sum, std::span<double> exact) = 0;
 
   int threads() const { return team_.size(); }
 
@@ -88,10 +93,6 @@ class HostBackend : public Backend {
   CacheFormat cache_format() const { return cache_format_; }
   const Step& step() const { return *step_; }
   ThreadTeam& team() { return team_; }
-
-  // Empty if join_experts() is to add to `sum` itself. Otherwise the sum must not depend on where
-  // the experts are, and it adds the exact_term() of each weighted result to these.
-  std::span<double> exact_expert_terms(Rows sum);
 
   // Calls body(row) for each row of `rows`, on as many threads as their size is worth.
   void for_each_row(Rows rows, FunctionRef<void(int64_t)> body);

@@ -1,5 +1,5 @@
 # What back ends and models need, without any reader of files.
-tacit_library(tensor SOURCES codebooks.cpp tensor.cpp weight_type.cpp PUBLIC tacit_base)
+tacit_library(tensor SOURCES codebooks.cpp slicing.cpp tensor.cpp weight_type.cpp PUBLIC tacit_base)
 
 tacit_library(checkpoint
   SOURCES chat_format.cpp checkpoint.cpp config_checks.cpp config_gguf.cpp config_json.cpp

@@ -141,6 +141,7 @@ void Engine::step() {
     }
     StepResult result = running ? executor_->finish() : StepResult{};
     seconds = stopwatch.seconds();
+    if (running) metrics_.expert_load = executor_->expert_load();
     updates = scheduler_.commit(std::move(result), seconds);
   } catch (const DeviceLost& error) {
     // Staying up would fail every request while looking healthy. Only a restart helps.

@@ -62,7 +62,7 @@ class Executor : public CacheMemory {
   // Gives up the unfinished steps. Never throws.
   virtual void discard() = 0;
 
-  // Null if there are no routed experts. Waits for the unfinished steps.
+  // Null if there are no routed experts. While a step is unfinished, it may be out of date.
   virtual std::shared_ptr<const ExpertLoad> expert_load() { return nullptr; }
 
   StepResult run(const Step& step, std::span<const OutputTask> tasks) {

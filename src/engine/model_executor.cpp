@@ -64,6 +64,16 @@ void ModelExecutor::discard() {
   }
 }
 
+// Reading it waits for the unfinished steps, which would undo their overlap if it were done often.
+std::shared_ptr<const ExpertLoad> ModelExecutor::expert_load() {
+  constexpr double kMostAgeSeconds = 0.5;
+  if (unfinished_.empty() || since_expert_load_.seconds() > kMostAgeSeconds) {
+    expert_load_ = runner_->expert_load();
+    since_expert_load_ = {};
+  }
+  return expert_load_;
+}
+
 std::span<const float> ModelExecutor::read(Rows logits) {
   return runner_->backend().read_array(logits.data, logits.count * logits.width);
 }

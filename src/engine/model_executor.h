@@ -9,6 +9,7 @@
 #include "backend/token_drawer.h"
 #include "engine/executor.h"
 #include "engine/sampler.h"
+#include "engine/stopwatch.h"
 #include "models/runner.h"
 
 namespace tacit {
@@ -23,6 +24,7 @@ class ModelExecutor final : public Executor {
   void start(const Step& step, std::span<const OutputTask> tasks) override;
   StepResult finish() override;
   void discard() override;
+  std::shared_ptr<const ExpertLoad> expert_load() override;
 
   int64_t slot_bytes() const override;
   void copy_slots(int64_t from, int64_t to, int64_t count) override;
@@ -45,6 +47,8 @@ class ModelExecutor final : public Executor {
   int64_t vocabulary_;
   Sampler sampler_;
   std::deque<Started> unfinished_;
+  std::shared_ptr<const ExpertLoad> expert_load_;
+  Stopwatch since_expert_load_;
 };
 
 }  // namespace tacit

@@ -1,4 +1,5 @@
 tacit_library(models
-  SOURCES feed_forward.cpp grouped_attention.cpp indexer.cpp latent_attention.cpp mtp_layer.cpp
-          runner.cpp small_model.cpp transformer.cpp weights.cpp
+  SOURCES expert_balancer.cpp expert_placement.cpp feed_forward.cpp grouped_attention.cpp
+          indexer.cpp latent_attention.cpp mtp_layer.cpp placement_search.cpp routed_experts.cpp
+          runner.cpp share.cpp small_model.cpp token_tables.cpp transformer.cpp weights.cpp
   PUBLIC tacit_backend)

@@ -7,7 +7,7 @@
 namespace tacit {
 
 // The attention of all layers of a model: their weights and cache streams, and the activations that
-// they share.
+// they share. Ranks share them by heads.
 class AttentionLayers {
  public:
   virtual ~AttentionLayers() = default;

@@ -6,40 +6,36 @@ namespace tacit {
 namespace {
 
 GatedMlp declare_mlp(const Weights& weights, const std::string& suffix, int64_t hidden,
-                     int64_t width) {
+                     int64_t whole_width) {
+  const Share width = weights.share_of_width("ffn_down" + suffix, {hidden, whole_width});
   return {.gate = weights.matrix("ffn_gate" + suffix, {width, hidden}),
           .up = weights.matrix("ffn_up" + suffix, {width, hidden}),
           .down = weights.matrix("ffn_down" + suffix, {hidden, width})};
 }
 
-GatedMlp declare_experts(const Weights& weights, int64_t count, int64_t hidden, int64_t width) {
-  return {.gate = weights.matrix("ffn_gate_exps", {count, width, hidden}, MatrixUse::kExperts),
-          .up = weights.matrix("ffn_up_exps", {count, width, hidden}, MatrixUse::kExperts),
-          .down = weights.matrix("ffn_down_exps", {count, hidden, width}, MatrixUse::kExperts)};
-}
-
 }  // namespace
 
 FeedForwardLayers::FeedForwardLayers(const ModelConfig& config, const Weights& weights,
-                                     int64_t most_rows)
+                                     int64_t most_rows, ExpertTracking tracking)
     : config_(config.experts), layers_(config.layers) {
   const int64_t hidden = config.hidden;
+  const int64_t dense_layers = config_ ? config_->leading_dense_layers : config.layers;
+  if (dense_layers < config.layers) routed_.emplace(config, weights, tracking);
   for (int64_t index = 0; index < config.layers; ++index) {
     const Weights own = weights.layer(index);
     Layer& layer = layers_[index];
-    if (!config_ || index < config_->leading_dense_layers) {
+    if (index < dense_layers) {
       layer.shared = declare_mlp(own, "", hidden, config.dense_width);
       continue;
     }
-    layer.experts = Experts{
-        .router = own.matrix("ffn_gate_inp", {config_->count, hidden}, MatrixUse::kFloatProduct),
-        .router_bias = config_->biased ? own.bias("exp_probs_b", config_->count) : Vector{},
-        .routed = declare_experts(own, config_->count, hidden, config_->width)};
     if (config_->shared_width > 0) {
       layer.shared = declare_mlp(own, "_shexp", hidden, config_->shared_width);
     }
+    if (routed_->layers()[index - dense_layers].stacks.gate == nullptr) continue;
+    layer.router = own.matrix("ffn_gate_inp", {config_->count, hidden}, MatrixUse::kFloatProduct);
+    if (config_->biased) layer.router_bias = own.bias("exp_probs_b", config_->count);
   }
-  if (!config_) return;
+  if (!routed_) return;
   Backend& backend = weights.backend();
   router_logits_ = backend.allocate_rows(most_rows, config_->count);
   routing_ = {.experts = backend.allocate_array<int32_t>(most_rows * config_->used),
@@ -48,15 +44,22 @@ FeedForwardLayers::FeedForwardLayers(const ModelConfig& config, const Weights& w
 }
 
 void FeedForwardLayers::forward(Ops& ops, int64_t layer, Rows in, Rows residual) const {
-  const auto& [shared, experts] = layers_[layer];
-  if (experts) {
-    const Rows logits = router_logits_.first(in.count);
-    ops.project(in, {experts->router, logits});
-    ops.route(logits, experts->router_bias, *config_, routing_);
-    ops.start_experts(in, experts->routed, routing_);
-  }
-  if (shared) ops.feed_forward(in, *shared, residual);
-  if (experts) ops.join_experts(residual);
+  const Layer& own = layers_[layer];
+  ops.begin_sum(residual);
+  if (own.router != nullptr) start_experts(ops, layer, in);
+  if (own.shared.gate != nullptr) ops.feed_forward(in, own.shared, residual);
+  if (own.router != nullptr) ops.join_experts(residual);
+  ops.all_reduce(residual);
+}
+
+void FeedForwardLayers::start_experts(Ops& ops, int64_t layer, Rows in) const {
+  const RoutedExperts::Layer& experts = routed_->layers()[layer - config_->leading_dense_layers];
+  const Rows logits = router_logits_.first(in.count);
+  Routing routing = routing_;
+  routing.places = experts.places;
+  ops.project(in, {layers_[layer].router, logits});
+  ops.route(logits, layers_[layer].router_bias, *config_, routing);
+  ops.start_experts(in, experts.stacks, routing);
 }
 
 }  // namespace tacit

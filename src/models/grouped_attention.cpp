@@ -13,8 +13,11 @@ class GroupedAttentionLayers final : public AttentionLayers {
   GroupedAttentionLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows)
       : config_(std::get<GroupedAttentionConfig>(config.attention)),
         epsilon_(config.norm_epsilon),
-        query_width_(config.heads * config_.head_dim),
-        kv_width_(config_.kv_heads * config_.head_dim) {
+        heads_(weights.share_of_heads(config, config_.head_dim, config.heads / config_.kv_heads)),
+        kv_heads_(heads_.groups_of(config.heads / config_.kv_heads)),
+        query_width_(heads_.size() * config_.head_dim),
+        kv_width_(kv_heads_.size() * config_.head_dim) {
+    if (heads_.empty()) return;
     for (int64_t layer = 0; layer < config.layers; ++layer) {
       layers_.push_back(declare(config, weights.layer(layer)));
     }
@@ -26,7 +29,23 @@ class GroupedAttentionLayers final : public AttentionLayers {
   }
 
   void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const override {
-    const Layer& own = layers_[layer];
+    ops.begin_sum(residual);
+    if (!heads_.empty()) attend(ops, layers_[layer], in, residual);
+    ops.all_reduce(residual);
+  }
+
+ private:
+  struct Layer {
+    const Matrix* query = nullptr;
+    const Matrix* key = nullptr;
+    const Matrix* value = nullptr;
+    const Matrix* output = nullptr;
+    GroupedAttention attention;
+    Vector query_bias, key_bias, value_bias, output_bias;
+    Vector query_norm, key_norm;
+  };
+
+  void attend(Ops& ops, const Layer& own, Rows in, Rows residual) const {
     const Rows projected = projected_.first(in.count);
     const Rows queries = projected.columns(0, query_width_);
     const Rows keys = projected.columns(query_width_, kv_width_);
@@ -47,34 +66,26 @@ class GroupedAttentionLayers final : public AttentionLayers {
     ops.project(attended, {own.output, residual, own.output_bias, /*accumulate=*/true});
   }
 
- private:
-  struct Layer {
-    const Matrix* query = nullptr;
-    const Matrix* key = nullptr;
-    const Matrix* value = nullptr;
-    const Matrix* output = nullptr;
-    GroupedAttention attention;
-    Vector query_bias, key_bias, value_bias, output_bias;
-    Vector query_norm, key_norm;
-  };
-
   Layer declare(const ModelConfig& config, const Weights& weights) const {
+    const Share queries = heads_ * config_.head_dim;
+    const Share keys = kv_heads_ * config_.head_dim;
     Layer layer{
-        .query = weights.matrix("attn_q", {query_width_, config.hidden}),
-        .key = weights.matrix("attn_k", {kv_width_, config.hidden}),
-        .value = weights.matrix("attn_v", {kv_width_, config.hidden}),
-        .output = weights.matrix("attn_output", {config.hidden, query_width_}),
+        .query = weights.matrix("attn_q", {queries, config.hidden}),
+        .key = weights.matrix("attn_k", {keys, config.hidden}),
+        .value = weights.matrix("attn_v", {keys, config.hidden}),
+        .output = weights.matrix("attn_output", {config.hidden, queries}),
         .attention = {
-            .keys = weights.backend().declare_cache_stream(config_.kv_heads, config_.head_dim),
-            .values = weights.backend().declare_cache_stream(config_.kv_heads, config_.head_dim),
-
+            .keys = weights.backend().declare_cache_stream(kv_heads_.size(), config_.head_dim),
+            .values = weights.backend().declare_cache_stream(kv_heads_.size(), config_.head_dim),
             .scale = config.attention_scale}};
     if (config_.qkv_bias) {
-      layer.query_bias = weights.bias("attn_q", query_width_);
-      layer.key_bias = weights.bias("attn_k", kv_width_);
-      layer.value_bias = weights.bias("attn_v", kv_width_);
+      layer.query_bias = weights.bias("attn_q", queries);
+      layer.key_bias = weights.bias("attn_k", keys);
+      layer.value_bias = weights.bias("attn_v", keys);
     }
-    if (config_.output_bias) layer.output_bias = weights.bias("attn_output", config.hidden);
+    if (config_.output_bias && heads_.holds_first()) {
+      layer.output_bias = weights.bias("attn_output", config.hidden);
+    }
     if (config_.qk_norm) {
       layer.query_norm = weights.vector("attn_q_norm", config_.head_dim);
       layer.key_norm = weights.vector("attn_k_norm", config_.head_dim);
@@ -84,6 +95,8 @@ class GroupedAttentionLayers final : public AttentionLayers {
 
   GroupedAttentionConfig config_;
   float epsilon_;
+  Share heads_;
+  Share kv_heads_;  // several ranks have the same one where there are fewer than ranks
   int64_t query_width_;
   int64_t kv_width_;
   std::vector<Layer> layers_;

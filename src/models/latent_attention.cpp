@@ -1,5 +1,5 @@
 // Multi-head latent attention (MLA). A token caches one low-rank latent and one rotated key, which
-// all heads share.
+// all heads share, so every rank caches the same.
 
 #include <optional>
 #include <vector>
@@ -13,7 +13,9 @@ namespace {
 class LatentAttentionLayers final : public AttentionLayers {
  public:
   LatentAttentionLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows)
-      : config_(std::get<LatentAttentionConfig>(config.attention)), epsilon_(config.norm_epsilon) {
+      : config_(std::get<LatentAttentionConfig>(config.attention)),
+        epsilon_(config.norm_epsilon),
+        heads_(weights.share_of_heads(config, config_.value_dim)) {
     for (int64_t layer = 0; layer < config.layers; ++layer) {
       layers_.push_back(declare(config, weights.layer(layer)));
     }
@@ -27,11 +29,42 @@ class LatentAttentionLayers final : public AttentionLayers {
                      config.rope.magnitude};
     if (config_.q_rank > 0) query_latent_ = backend.allocate_rows(most_rows, config_.q_rank);
     latent_ = backend.allocate_rows(most_rows, latent_dim());
-    queries_ = backend.allocate_rows(most_rows, config.heads * head_dim());
-    attended_ = backend.allocate_rows(most_rows, config.heads * config_.value_dim);
+    queries_ = backend.allocate_rows(most_rows, heads_.size() * head_dim());
+    attended_ = backend.allocate_rows(most_rows, heads_.size() * config_.value_dim);
   }
 
   void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const override {
+    ops.begin_sum(residual);
+    if (heads_.empty()) {
+      write_cache(ops, layer, in, residual);
+    } else {
+      attend(ops, layer, in, residual);
+    }
+    ops.all_reduce(residual);
+  }
+
+  void write_cache(Ops& ops, int64_t layer, Rows in, Rows /*residual*/) const override {
+    const Layer& own = layers_[layer];
+    ops.project(in, {own.latent_down, latent_.first(in.count)});
+    store_latent(ops, own, latent_.first(in.count));
+    if (indexer_) indexer_->write_cache(ops, layer, in);
+  }
+
+ private:
+  struct Layer {
+    const Matrix* query_down = nullptr;  // without a q_rank, it gives the queries themselves
+    Vector query_norm;
+    const Matrix* latent_down = nullptr;
+    Vector latent_norm;
+    const Matrix* query_up = nullptr;
+    LatentAttention attention;
+    const Matrix* output = nullptr;
+  };
+
+  int64_t head_dim() const { return config_.nope_dim + config_.rope_dim; }
+  int64_t latent_dim() const { return config_.kv_rank + config_.rope_dim; }
+
+  void attend(Ops& ops, int64_t layer, Rows in, Rows residual) const {
     const Layer& own = layers_[layer];
     const Rows query_latent = query_latent_.first(in.count);
     const Rows latent = latent_.first(in.count);
@@ -59,27 +92,6 @@ class LatentAttentionLayers final : public AttentionLayers {
     ops.project(attended, {.weights = own.output, .out = residual, .accumulate = true});
   }
 
-  void write_cache(Ops& ops, int64_t layer, Rows in, Rows /*residual*/) const override {
-    const Layer& own = layers_[layer];
-    ops.project(in, {own.latent_down, latent_.first(in.count)});
-    store_latent(ops, own, latent_.first(in.count));
-    if (indexer_) indexer_->write_cache(ops, layer, in);
-  }
-
- private:
-  struct Layer {
-    const Matrix* query_down = nullptr;  // without a q_rank, it gives the queries themselves
-    Vector query_norm;
-    const Matrix* latent_down = nullptr;
-    Vector latent_norm;
-    const Matrix* query_up = nullptr;
-    LatentAttention attention;
-    const Matrix* output = nullptr;
-  };
-
-  int64_t head_dim() const { return config_.nope_dim + config_.rope_dim; }
-  int64_t latent_dim() const { return config_.kv_rank + config_.rope_dim; }
-
   void store_latent(Ops& ops, const Layer& own, Rows latent) const {
     const Rows compressed = latent.columns(0, config_.kv_rank);
     ops.rms_norm(compressed, own.latent_norm, epsilon_, compressed);
@@ -88,10 +100,9 @@ class LatentAttentionLayers final : public AttentionLayers {
   }
 
   Layer declare(const ModelConfig& config, const Weights& weights) const {
-    const int64_t heads = config.heads;
     const int64_t rank = config_.kv_rank;
     const int64_t q_rank = config_.q_rank;
-    const int64_t query_width = heads * head_dim();
+    const Share query_width = heads_ * head_dim();
     return {.query_down = q_rank > 0 ? weights.matrix("attn_q_a", {q_rank, config.hidden})
                                      : weights.matrix("attn_q", {query_width, config.hidden}),
             .query_norm = q_rank > 0 ? weights.vector("attn_q_a_norm", q_rank) : Vector{},
@@ -99,14 +110,15 @@ class LatentAttentionLayers final : public AttentionLayers {
             .latent_norm = weights.vector("attn_kv_a_norm", rank),
             .query_up = q_rank > 0 ? weights.matrix("attn_q_b", {query_width, q_rank}) : nullptr,
             .attention = {.latents = weights.backend().declare_cache_stream(1, latent_dim()),
-                          .key_up = weights.matrix("attn_k_b", {heads, rank, config_.nope_dim}),
-                          .value_up = weights.matrix("attn_v_b", {heads, config_.value_dim, rank}),
+                          .key_up = weights.matrix("attn_k_b", {heads_, rank, config_.nope_dim}),
+                          .value_up = weights.matrix("attn_v_b", {heads_, config_.value_dim, rank}),
                           .scale = config.attention_scale},
-            .output = weights.matrix("attn_output", {config.hidden, heads * config_.value_dim})};
+            .output = weights.matrix("attn_output", {config.hidden, heads_ * config_.value_dim})};
   }
 
   LatentAttentionConfig config_;
   float epsilon_;
+  Share heads_;
   std::vector<Layer> layers_;
   std::optional<IndexerLayers> indexer_;
   Rotation query_rotation_;

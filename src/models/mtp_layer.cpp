@@ -65,7 +65,7 @@ class MtpLayer final : public DraftModel {
     const Rows x = mix_inputs(step.rows());
     attention_->forward(backend_, 0, normed(x, attention_norm_), x);
     feed_forward_.forward(backend_, 0, normed(x, feed_forward_norm_), x);
-    backend_.project(normed(x, output_norm_), {target_.output, logits_.first(x.count)});
+    target_.tables->compute_logits(backend_, normed(x, output_norm_), logits_.first(x.count));
     return logits_.first(x.count);
   }
 
@@ -76,11 +76,11 @@ class MtpLayer final : public DraftModel {
   }
 
   Rows mix_inputs(int64_t rows) {
-    const Rows embedded = inputs_.first(rows).columns(0, residual_.width);
-    backend_.embed(*target_.embedding, 0, embedded);
-    backend_.rms_norm(embedded, token_norm_, epsilon_, embedded);
-    backend_.project(inputs_.first(rows), {mix_, residual_.first(rows)});
-    return residual_.first(rows);
+    const Rows x = residual_.first(rows);
+    target_.tables->embed(backend_, x);
+    backend_.rms_norm(x, token_norm_, epsilon_, inputs_.first(rows).columns(0, x.width));
+    backend_.project(inputs_.first(rows), {mix_, x});
+    return x;
   }
 
   Rows normed(Rows x, Vector weight) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "checkpoint/model_source.h"
+#include "models/expert_balancer.h"
 #include "models/transformer.h"
 
 namespace tacit {
@@ -12,7 +13,12 @@ ModelRunner::ModelRunner(const ModelSource& source, std::unique_ptr<Backend> bac
                          StepLimits limits)
     : limits_(limits),
       backend_(std::move(backend)),
-      model_(std::make_unique<Transformer>(source.config(), Weights(source, *backend_), limits)) {}
+      model_(std::make_unique<Transformer>(source.config(), Weights(source, *backend_), limits,
+                                           ExpertTracking::kOn)) {
+  if (RoutedExperts* experts = model_->routed_experts()) {
+    balancer_ = std::make_unique<ExpertBalancer>(*experts);
+  }
+}
 
 ModelRunner::~ModelRunner() = default;
 
@@ -31,6 +37,7 @@ void ModelRunner::load(int64_t cache_pages, const std::function<void(double)>& p
 
 Rows ModelRunner::start(const Step& step) {
   check_limits(step);
+  if (balancer_) balancer_->before_step();
   backend_->run_step(step, [&](StepShape shape) { model_->forward(*backend_, shape); });
   return model_->logits(std::ssize(step.output_rows));
 }
@@ -46,6 +53,10 @@ std::span<const float> ModelRunner::run(const Step& step, Ops& ops) {
   model_->forward(ops, step.shape());
   const Rows logits = model_->logits(std::ssize(step.output_rows));
   return ops.read_array(logits.data, logits.count * logits.width);
+}
+
+std::shared_ptr<const ExpertLoad> ModelRunner::expert_load() {
+  return balancer_ ? balancer_->load() : nullptr;
 }
 
 void ModelRunner::check_limits(const Step& step) const {

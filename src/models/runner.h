@@ -10,15 +10,19 @@
 namespace tacit {
 
 class Backend;
+class ExpertBalancer;
 class ModelSource;
 class Ops;
 class Transformer;
+struct ExpertLoad;
 struct Rows;
 
 // The most that a Step may hold.
 using StepLimits = StepShape;
 
 // A model on a back end, with its weights, activations and cache: a Step in, logits out.
+// Where the back end is one of several ranks, it has that rank's share, and all must call load(),
+// start() and run() in step. Each then gets all the logits.
 class ModelRunner {
  public:
   // Checks every tensor's name and shape, and reads no matrix. `source` need not outlive the call.
@@ -51,12 +55,16 @@ class ModelRunner {
   // The same op by op through `ops`, which must pass every call on to backend().
   std::span<const float> run(const Step& step, Ops& ops);
 
+  // Null if the model has no routed experts. Waits for the steps that have been started.
+  std::shared_ptr<const ExpertLoad> expert_load();
+
  private:
   void check_limits(const Step& step) const;
 
   StepLimits limits_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Transformer> model_;
+  std::unique_ptr<ExpertBalancer> balancer_;  // null without routed experts
 };
 
 }  // namespace tacit

@@ -2,19 +2,15 @@
 
 namespace tacit {
 
-Transformer::Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits)
+Transformer::Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits,
+                         ExpertTracking tracking)
     : epsilon_(config.norm_epsilon),
-      embedding_(weights.matrix(
-          "token_embd", {config.vocabulary, config.hidden},
-          config.tied_embeddings ? MatrixUse::kProductAndLookup : MatrixUse::kLookup)),
+      tables_(config, weights),
       attention_(std::holds_alternative<LatentAttentionConfig>(config.attention)
                      ? make_latent_attention(config, weights, limits.rows)
                      : make_grouped_attention(config, weights, limits.rows)),
-      feed_forward_(config, weights, limits.rows),
+      feed_forward_(config, weights, limits.rows, tracking),
       output_norm_(weights.vector("output_norm", config.hidden)),
-      output_(config.tied_embeddings
-                  ? embedding_
-                  : weights.matrix("output", {config.vocabulary, config.hidden})),
       residual_(weights.backend().allocate_rows(limits.rows, config.hidden)),
       output_residual_(weights.backend().allocate_rows(limits.output_rows, config.hidden)),
       normed_(weights.backend().allocate_rows(limits.rows, config.hidden)),
@@ -34,7 +30,7 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
     return normed_.first(x.count);
   };
 
-  ops.embed(*embedding_, 0, x);
+  tables_.embed(ops, x);
   for (int64_t layer = 0; layer < std::ssize(norms_); ++layer) {
     attention_->forward(ops, layer, normed(norms_[layer].attention), x);
     if (layer + 1 == std::ssize(norms_) && !keeps_states_) {
@@ -51,12 +47,12 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
     ops.gather_outputs(x, output_residual_.first(logits.count));
     x = output_residual_.first(logits.count);
   }
-  ops.project(x, {output_, logits});
+  tables_.compute_logits(ops, x, logits);
 }
 
 Transformer::Ends Transformer::share_ends() {
   keeps_states_ = true;
-  return {embedding_, output_, normed_};
+  return {&tables_, normed_};
 }
 
 }  // namespace tacit

@@ -6,6 +6,7 @@
 #include "models/attention.h"
 #include "models/feed_forward.h"
 #include "models/runner.h"
+#include "models/token_tables.h"
 
 namespace tacit {
 
@@ -14,12 +15,12 @@ class Transformer {
  public:
   // What a multi-token-prediction layer shares with it.
   struct Ends {
-    const Matrix* embedding = nullptr;
-    const Matrix* output = nullptr;
+    const TokenTables* tables = nullptr;
     Rows states;  // of every row of the last pass, after the final norm
   };
 
-  Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits);
+  Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits,
+              ExpertTracking tracking = ExpertTracking::kOff);
 
   // Enqueues a pass over the step that was begun last.
   void forward(Ops& ops, StepShape shape) const;
@@ -30,6 +31,9 @@ class Transformer {
   // Passes then take every row to the end. Call it before the first.
   Ends share_ends();
 
+  // Null if it has none.
+  RoutedExperts* routed_experts() { return feed_forward_.routed_experts(); }
+
  private:
   struct Norms {
     Vector attention;
@@ -37,12 +41,11 @@ class Transformer {
   };
 
   float epsilon_;
-  const Matrix* embedding_;
+  TokenTables tables_;
   std::unique_ptr<AttentionLayers> attention_;
   FeedForwardLayers feed_forward_;
   std::vector<Norms> norms_;
   Vector output_norm_;
-  const Matrix* output_;
   bool keeps_states_ = false;
 
   Rows residual_;

@@ -1,9 +1,11 @@
 #include "models/weights.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
-#include <vector>
 
 #include "checkpoint/model_source.h"
+#include "checkpoint/slicing.h"
 
 namespace tacit {
 
@@ -20,24 +22,60 @@ Weights Weights::from_layer(int64_t first) const {
   return later;
 }
 
-const Matrix* Weights::matrix(std::string_view name, const Shape& shape, MatrixUse use) const {
-  const Tensor tensor = source_.tensor(prefix_ + std::string(name) + ".weight", shape);
-  return backend_.declare_matrix(tensor, use);
+Share Weights::share_of_width(std::string_view name, const Shape& shape) const {
+  // Kernels take activations in runs of this many, whatever the weights' type.
+  constexpr int64_t kLeastUnit = 32;
+  const Parallelism& parallelism = backend_.parallelism();
+  if (parallelism.ranks() == 1) return shape.back();
+  const int64_t unit = std::lcm(kLeastUnit, block_layout(tensor(name, shape).type).values);
+  return split_evenly(shape.back(), unit, parallelism.rank(), parallelism.ranks());
 }
 
-Vector Weights::vector(std::string_view name, int64_t size) const {
+Share Weights::share_of_heads(const ModelConfig& config, int64_t value_dim, int64_t group) const {
+  const Parallelism& parallelism = backend_.parallelism();
+  if (parallelism.ranks() == 1) return config.heads;
+  int64_t values = value_dim;  // the fewest that are both whole heads and whole blocks
+  for (int64_t index = 0; index < config.layers; ++index) {
+    const Tensor output =
+        layer(index).tensor("attn_output", {config.hidden, config.heads * value_dim});
+    values = std::lcm(values, block_layout(output.type).values);
+  }
+  return split_groups(config.heads, group, values / value_dim, parallelism.rank(),
+                      parallelism.ranks());
+}
+
+const Matrix* Weights::matrix(std::string_view name, const std::vector<Share>& shape,
+                              MatrixUse use) const {
+  Shape whole_shape(shape.size());
+  std::ranges::transform(shape, whole_shape.begin(), &Share::whole);
+  const Tensor whole = tensor(name, whole_shape);
+  if (std::ranges::all_of(shape, &Share::is_whole)) return backend_.declare_matrix(whole, use);
+  if (std::ranges::any_of(shape, &Share::empty)) return nullptr;
+
+  const Range stack = shape.size() == 3 ? shape.front().own : Range{0, 1};
+  TensorPart part{std::vector<int64_t>(stack.size()), shape[shape.size() - 2].own,
+                  shape.back().own};
+  std::iota(part.matrices.begin(), part.matrices.end(), stack.begin);
+  return backend_.declare_matrix(slice_tensor(whole, std::move(part)), use);
+}
+
+Vector Weights::vector(std::string_view name, const Share& size) const {
   return upload(prefix_ + std::string(name) + ".weight", size);
 }
 
-Vector Weights::bias(std::string_view name, int64_t size) const {
+Vector Weights::bias(std::string_view name, const Share& size) const {
   return upload(prefix_ + std::string(name) + ".bias", size);
 }
 
-Vector Weights::upload(const std::string& full_name, int64_t size) const {
-  const Tensor tensor = source_.tensor(full_name, {size});
-  std::vector<float> values(size);
-  tensor.decode_rows(0, values);
-  return backend_.upload(values);
+Tensor Weights::tensor(std::string_view name, const Shape& shape) const {
+  return source_.tensor(prefix_ + std::string(name) + ".weight", shape);
+}
+
+Vector Weights::upload(const std::string& full_name, const Share& size) const {
+  const Tensor whole = source_.tensor(full_name, {size.whole});
+  std::vector<float> values(size.whole);
+  whole.decode_rows(0, values);
+  return backend_.upload(std::span(values).subspan(size.own.begin, size.size()));
 }
 
 }  // namespace tacit

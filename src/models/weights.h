@@ -2,15 +2,18 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "backend/backend.h"
+#include "models/share.h"
 
 namespace tacit {
 
 class ModelSource;
 
 // How a model declares its weights: by GGUF name, without ".weight", and by shape. A tensor that is
-// missing or has another shape throws an Error.
+// missing or has another shape throws an Error. Where a shape has a Share in place of a size, each
+// rank gets only its own part of that axis.
 class Weights {
  public:
   Weights(const ModelSource& source, Backend& backend, std::string prefix = "");
@@ -21,15 +24,26 @@ class Weights {
   // The same weights, with layer `first` as layer 0.
   Weights from_layer(int64_t first) const;
 
-  const Matrix* matrix(std::string_view name, const Shape& shape,
+  // This rank's part of the width of an MLP whose down projection is `name`, of `shape`.
+  Share share_of_width(std::string_view name, const Shape& shape) const;
+
+  // This rank's attention heads in each of config.layers layers, where each gives `value_dim`
+  // inputs to attn_output, and `group` of them share their keys.
+  Share share_of_heads(const ModelConfig& config, int64_t value_dim, int64_t group = 1) const;
+
+  // Null if this rank has none of it.
+  const Matrix* matrix(std::string_view name, const std::vector<Share>& shape,
                        MatrixUse use = MatrixUse::kProduct) const;
-  Vector vector(std::string_view name, int64_t size) const;
-  Vector bias(std::string_view name, int64_t size) const;
+  Vector vector(std::string_view name, const Share& size) const;
+  Vector bias(std::string_view name, const Share& size) const;
+
+  // All of a matrix, without declaring it.
+  Tensor tensor(std::string_view name, const Shape& shape) const;
 
   Backend& backend() const { return backend_; }
 
  private:
-  Vector upload(const std::string& full_name, int64_t size) const;
+  Vector upload(const std::string& full_name, const Share& size) const;
 
   const ModelSource& source_;
   Backend& backend_;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -34,6 +35,14 @@ class Exposition {
   void counter(std::string_view name, int64_t value, std::string_view help) {
     describe(name, "counter", help);
     sample(name, "", value);
+  }
+
+  void counter_by_rank(std::string_view name, std::span<const int64_t> values,
+                       std::string_view help) {
+    describe(name, "counter", help);
+    for (size_t rank = 0; rank < values.size(); ++rank) {
+      text_ += fmt::format("tacit:{}{{{},rank=\"{}\"}} {}\n", name, labels_, rank, values[rank]);
+    }
   }
 
   void histogram(std::string_view name, const Histogram& histogram, std::string_view help) {
@@ -94,6 +103,14 @@ routes::Outcome routes::metrics(const Field& /*body*/, const ServedModel& model)
               "Drafted tokens verified.");
   out.counter("spec_decode_num_accepted_tokens_total", now.speculation.accepted_tokens,
               "Drafted tokens accepted.");
+
+  const ExpertLoad unused;
+  const ExpertLoad& experts = now.expert_load ? *now.expert_load : unused;
+  out.counter_by_rank("expert_rank_tokens_total", experts.rank_tokens,
+                      "Tokens that a rank's whole experts have taken.");
+  out.gauge("expert_load_imbalance", experts.imbalance,
+            "Recent expert load of the busiest rank over the mean.");
+  out.counter("expert_moves_total", experts.moves, "Experts that balancing has copied or moved.");
 
   out.histogram("time_to_first_token_seconds", now.time_to_first_token,
                 "Time from submission to the first token.");

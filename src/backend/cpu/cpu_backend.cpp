@@ -147,8 +147,8 @@ void CpuBackend::start_experts(Rows in, const GatedMlp& experts, Routing routing
   experts_.start(in, experts, routing);
 }
 
-void CpuBackend::join_experts(Rows sum) {
-  experts_.finish(sum, exact_expert_terms(sum));
+void CpuBackend::finish_experts(Rows sum, std::span<double> exact) {
+  experts_.finish(sum, exact);
 }
 
 }  // namespace tacit::cpu

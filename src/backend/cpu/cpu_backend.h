@@ -33,7 +33,7 @@ class CpuBackend final : public ReferenceBackend {
   void latent_attention(Rows queries, const LatentAttention& attention, Rows out) override;
   void feed_forward(Rows in, const GatedMlp& mlp, Rows sum) override;
   void start_experts(Rows in, const GatedMlp& experts, Routing routing) override;
-  void join_experts(Rows sum) override;
+  void finish_experts(Rows sum, std::span<double> exact) override;
 
  private:
   Context context_;

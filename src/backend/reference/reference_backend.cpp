@@ -307,9 +307,8 @@ void ReferenceBackend::start_experts(Rows in, const GatedMlp& experts, Routing r
   started_ = {in, experts, routing};
 }
 
-void ReferenceBackend::join_experts(Rows sum) {
+void ReferenceBackend::finish_experts(Rows sum, std::span<double> exact) {
   const auto& [in, experts, routing] = started_;
-  const std::span<double> exact = exact_expert_terms(sum);
   for (int64_t expert = 0; expert < experts.gate->count; ++expert) {
     std::vector<int64_t> choices;  // indices into the routing
     for (int64_t choice = 0; choice < in.count * routing.used; ++choice) {

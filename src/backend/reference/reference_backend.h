@@ -34,7 +34,7 @@ class ReferenceBackend : public HostBackend {
   void feed_forward(Rows in, const GatedMlp& mlp, Rows sum) override;
   void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) override;
   void start_experts(Rows in, const GatedMlp& experts, Routing routing) override;
-  void join_experts(Rows sum) override;
+  void finish_experts(Rows sum, std::span<double> exact) override;
 
  private:
   // out = matrix[index] * in, row by row.

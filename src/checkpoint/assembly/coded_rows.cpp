@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/float16.h"
 #include "checkpoint/blocks/simple.h"
+#include "checkpoint/slicing.h"
 
 namespace tacit {
 namespace {
@@ -75,7 +76,7 @@ class StoredRows {
   int64_t row_bytes_;
 };
 
-class CodedRows final : public RowSource {
+class CodedRows final : public ColumnSource {
  public:
   CodedRows(const CodedMatrix& matrix, WeightType type)
       : type_(type),
@@ -88,17 +89,21 @@ class CodedRows final : public RowSource {
         scales_(matrix.scales) {}
 
   void read(int64_t first, int64_t count, std::byte* out) const override {
-    const int64_t row_bytes = stored_bytes(type_, columns_);
+    read_columns(first, count, {0, columns_}, out);
+  }
+
+  void read_columns(int64_t first, int64_t count, Range columns, std::byte* out) const override {
+    const int64_t row_bytes = stored_bytes(type_, columns.size());
     for (int64_t row = first; row < first + count; ++row, out += row_bytes) {
       const Row stored{codes_.row(row), scales_.row(row / tile_rows_)};
       if (type_ == WeightType::kF32) {
-        write_floats(stored, out);
+        write_floats(stored, columns, out);
       } else if (type_ == WeightType::kFP8) {
-        write_fp8(stored, out);
+        write_fp8(stored, columns, out);
       } else if (type_ == WeightType::kNVFP4) {
-        write_nvfp4(stored, out);
+        write_nvfp4(stored, columns, out);
       } else {
-        write_int4(stored, out);
+        write_int4(stored, columns, out);
       }
     }
   }
@@ -129,17 +134,17 @@ class CodedRows final : public RowSource {
     return code_ == Code::kInt4 ? nibble - 8 : codebooks().e2m1_values[nibble];
   }
 
-  void write_floats(Row row, std::byte* out) const {
-    float scale = 0;
-    for (int64_t column = 0; column < columns_; ++column) {
+  void write_floats(Row row, Range columns, std::byte* out) const {
+    float scale = scale_at(row, columns.begin / tile_columns_);
+    for (int64_t column = columns.begin; column < columns.end; ++column) {
       if (column % tile_columns_ == 0) scale = scale_at(row, column / tile_columns_);
       const float value = code_at(row, column) * scale;
-      std::memcpy(out + column * sizeof value, &value, sizeof value);
+      std::memcpy(out + (column - columns.begin) * sizeof value, &value, sizeof value);
     }
   }
 
-  void write_fp8(Row row, std::byte* out) const {
-    for (int64_t column = 0; column < columns_; column += BlockFP8::kValues) {
+  void write_fp8(Row row, Range columns, std::byte* out) const {
+    for (int64_t column = columns.begin; column < columns.end; column += BlockFP8::kValues) {
       const float scale = scale_at(row, column / tile_columns_);
       std::memcpy(out, &scale, sizeof scale);
       std::memcpy(out + sizeof scale, row.codes + column, BlockFP8::kValues);
@@ -148,10 +153,11 @@ class CodedRows final : public RowSource {
   }
 
   // Of each 16 values, a block keeps the first 8 in low nibbles.
-  void write_nvfp4(Row row, std::byte* out) const {
+  void write_nvfp4(Row row, Range columns, std::byte* out) const {
     constexpr int64_t kScales = sizeof(BlockNVFP4::scales);
-    for (int64_t block = 0; block < columns_ / BlockNVFP4::kValues; ++block) {
-      std::memcpy(out, row.scales + block * kScales, kScales);
+    row.codes += columns.begin / 2;
+    for (int64_t column = columns.begin; column < columns.end; column += BlockNVFP4::kValues) {
+      std::memcpy(out, row.scales + column / BlockNVFP4::kValues * kScales, kScales);
       out += kScales;
       for (int half = 0; half < 2; ++half, row.codes += sizeof(Bytes16), out += sizeof(Bytes16)) {
         const Nibbles nibbles(row.codes);
@@ -162,9 +168,11 @@ class CodedRows final : public RowSource {
   }
 
   // Each block of a longer group repeats its scale.
-  void write_int4(Row row, std::byte* out) const {
+  void write_int4(Row row, Range columns, std::byte* out) const {
     constexpr int64_t kScaleBytes = sizeof(BlockINT4::scale);
-    for (int64_t column = 0, in_tile = 0; column < columns_; column += BlockINT4::kValues) {
+    row.scales += columns.begin / tile_columns_ * kScaleBytes;
+    int64_t in_tile = columns.begin % tile_columns_;
+    for (int64_t column = columns.begin; column < columns.end; column += BlockINT4::kValues) {
       std::memcpy(out, row.scales, kScaleBytes);
       const Nibbles nibbles(row.codes + column / 2);
       write_nibbles(nibbles.first, nibbles.second, out + kScaleBytes);

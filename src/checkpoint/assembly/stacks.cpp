@@ -9,25 +9,14 @@
 
 #include "base/arithmetic.h"
 #include "base/buffer.h"
+#include "checkpoint/slicing.h"
 #include "checkpoint/tensor_table.h"
 
 namespace tacit {
 namespace {
 
-// Cuts rows of a stack whose matrices have `matrix_rows` each at the matrices' ends, and calls
-// body(matrix, rows within it, rows before them in the request).
-template <class Body>
-void for_each_matrix(int64_t first, int64_t count, int64_t matrix_rows, const Body& body) {
-  for (int64_t done = 0; done < count;) {
-    const int64_t row = (first + done) % matrix_rows;
-    const int64_t rows = std::min(count - done, matrix_rows - row);
-    body((first + done) / matrix_rows, Range{row, row + rows}, done);
-    done += rows;
-  }
-}
-
 // Each matrix is a run of rows of some other tensor.
-class JoinedRows final : public RowSource {
+class JoinedRows final : public ColumnSource {
  public:
   struct Run {
     std::shared_ptr<const Tensor> tensor;
@@ -41,6 +30,14 @@ class JoinedRows final : public RowSource {
     for_each_matrix(first, count, run_rows_, [&](int64_t index, Range rows, int64_t before) {
       const auto& [tensor, start] = runs_[index];
       tensor->read_rows(start + rows.begin, rows.size(), out + before * tensor->row_bytes());
+    });
+  }
+
+  void read_columns(int64_t first, int64_t count, Range columns, std::byte* out) const override {
+    for_each_matrix(first, count, run_rows_, [&](int64_t index, Range rows, int64_t before) {
+      const auto& [tensor, start] = runs_[index];
+      read_tensor_columns(*tensor, start + rows.begin, rows.size(), columns,
+                          out + before * stored_bytes(tensor->type, columns.size()));
     });
   }
 
