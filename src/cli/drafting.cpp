@@ -43,8 +43,8 @@ Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp, b
                           const Checkpoint& target, ModelRunner& runner) {
   Drafting drafting{.always = choice != "auto", .disk_slot_bytes = runner.cache_bytes_per_slot()};
   const auto add_model = [&](std::unique_ptr<DraftModel> model) {
-    drafting.drafters.push_back(std::make_unique<ModelDrafter>(std::move(model), runner.backend(),
-                                                               target.config().vocabulary));
+    drafting.drafters.push_back(
+        std::make_unique<ModelDrafter>(std::move(model), runner, target.config().vocabulary));
   };
   if (choice == "off") return drafting;
 

@@ -27,7 +27,8 @@ class DraftModel {
   virtual void follow(const Step& step, std::span<const TokenId> next_tokens) = 0;
 
   // Enqueues a step whose rows are all output rows, and returns where their logits will be. Row i
-  // goes on from row sources[i] of the target's last step or, if `chained`, of the guess before.
+  // goes on from row sources[i] of the target's last step or, if `chained`, of the guesses from the
+  // last unchained one on. Together, those have at most as many rows as a step.
   virtual Rows guess(const Step& step, std::span<const int64_t> sources, bool chained) = 0;
 };
 

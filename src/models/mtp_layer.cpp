@@ -41,6 +41,7 @@ class MtpLayer final : public DraftModel {
         inputs_(backend_.allocate_rows(limits.rows, 2 * config.hidden)),
         residual_(backend_.allocate_rows(limits.rows, config.hidden)),
         normed_(backend_.allocate_rows(limits.rows, config.hidden)),
+        guessed_(backend_.allocate_rows(limits.rows, config.hidden)),
         logits_(backend_.allocate_rows(limits.output_rows, config.vocabulary)) {}
 
   int32_t lag() const override { return 1; }
@@ -57,7 +58,7 @@ class MtpLayer final : public DraftModel {
 
   Rows guess(const Step& step, std::span<const int64_t> sources, bool chained) override {
     backend_.begin_step(step);
-    const Rows states = chained ? normed_ : target_.states;
+    const Rows states = chained ? guessed_ : target_.states;
     for (int64_t first = 0, end = 1; first < step.rows(); first = end++) {
       while (end < step.rows() && sources[end] == sources[end - 1] + 1) ++end;
       take_states(states.slice(sources[first], end - first), first);
@@ -65,7 +66,11 @@ class MtpLayer final : public DraftModel {
     const Rows x = mix_inputs(step.rows());
     attention_->forward(backend_, 0, normed(x, attention_norm_), x);
     feed_forward_.forward(backend_, 0, normed(x, feed_forward_norm_), x);
-    target_.tables->compute_logits(backend_, normed(x, output_norm_), logits_.first(x.count));
+    if (!chained) guessed_rows_ = 0;
+    const Rows final_states = guessed_.slice(guessed_rows_, x.count);
+    guessed_rows_ += x.count;
+    backend_.rms_norm(x, output_norm_, epsilon_, final_states);
+    target_.tables->compute_logits(backend_, final_states, logits_.first(x.count));
     return logits_.first(x.count);
   }
 
@@ -102,7 +107,9 @@ class MtpLayer final : public DraftModel {
 
   Rows inputs_;  // the token's embedding, then the state
   Rows residual_;
-  Rows normed_;  // after guess(), its own final states
+  Rows normed_;
+  Rows guessed_;  // the final states of its own guesses
+  int64_t guessed_rows_ = 0;
   Rows logits_;
   Step followed_;
 };

@@ -81,7 +81,7 @@ inline std::unique_ptr<Engine> start_drafting(const Checkpoint& checkpoint,
   } else if (setup.by != DraftsBy::kNothing) {
     const auto make = setup.by == DraftsBy::kMtp ? make_mtp_layer : make_small_model;
     drafters.push_back(
-        std::make_unique<ModelDrafter>(make(checkpoint, *runner), runner->backend(), vocabulary));
+        std::make_unique<ModelDrafter>(make(checkpoint, *runner), *runner, vocabulary));
   }
   if (setup.wrap) drafters.front() = setup.wrap(std::move(drafters.front()));
   runner->load(setup.pages);

@@ -107,6 +107,58 @@ TEST_F(Drafting, ADraftersCacheKeepsTheAcceptedPathAlone) {
   EXPECT_THAT(after_trees, ::testing::IsSubsetOf(after_chains));
 }
 
+// Notes the confidence of every node, by the length of the sequence and the path to the node.
+class PathWitness final : public Drafter {
+ public:
+  using Paths = std::map<std::pair<int64_t, std::vector<TokenId>>, float>;
+
+  PathWitness(std::unique_ptr<Drafter> drafter, Paths& paths, bool depth_first)
+      : drafter_(std::move(drafter)), paths_(paths), depth_first_(depth_first) {}
+
+  bool runs_model() const override { return true; }
+  void follow(const VerifiedStep& verified) override { drafter_->follow(verified); }
+  void grow(std::span<Draft* const> drafts) override {
+    Draft& draft = *drafts.front();
+    // The last node is a child of the last tip, so the rows are then a plain chain.
+    if (depth_first_) draft.tip = static_cast<int32_t>(draft.nodes.size()) - 1;
+    drafter_->grow(drafts);
+    for (const DraftNode& node : draft.nodes) {
+      std::vector<TokenId> path{node.token};
+      for (int32_t above = node.parent; above != kRoot; above = draft.nodes[above].parent) {
+        path.insert(path.begin(), draft.nodes[above].token);
+      }
+      paths_[{draft.known_tokens, path}] = node.confidence;
+    }
+  }
+
+ private:
+  std::unique_ptr<Drafter> drafter_;
+  Paths& paths_;
+  bool depth_first_;
+};
+
+TEST_F(Drafting, AModelGrowsBranchesThatSeeOnlyTheirOwnPaths) {
+  for (const DraftsBy by : {DraftsBy::kMtp, DraftsBy::kItself}) {
+    const auto paths_with = [&](bool depth_first) {
+      PathWitness::Paths paths;
+      const auto wrap = [&](std::unique_ptr<Drafter> drafter) {
+        return std::make_unique<PathWitness>(std::move(drafter), paths, depth_first);
+      };
+      replies(*start({.by = by, .nodes = 20, .children = 2, .wrap = wrap}), {requests[0]});
+      return paths;
+    };
+    const PathWitness::Paths in_chains = paths_with(true);
+    int64_t compared = 0;
+    for (const auto& [path, confidence] : paths_with(false)) {
+      // A chain follows second children, which best-first growth reaches after other nodes.
+      if (path.second.size() < 2 || !in_chains.contains(path)) continue;
+      EXPECT_EQ(confidence, in_chains.at(path));
+      ++compared;
+    }
+    EXPECT_GT(compared, 10);
+  }
+}
+
 TEST_F(Drafting, OneDiskCacheServesWithAndWithoutTheMtpLayer) {
   for (const bool written_with_mtp : {false, true}) {
     const TempDir folder;

@@ -11,12 +11,13 @@ void FakeDrafter::grow(std::span<Draft* const> drafts) {
   for (Draft* draft : drafts) {
     if (as_model_) {
       const PageTable& table = draft->sequence->table;
-      EXPECT_GT(std::ssize(table.pages) * kPageSlots, table.size + draft->depth);
-      add_level(*draft);
+      EXPECT_GT(std::ssize(table.pages) * kPageSlots, table.size + std::ssize(draft->expanded));
+      add_children(*draft, draft->tip);
       continue;
     }
-    while (std::ssize(draft->nodes) < draft->most_nodes) add_level(*draft);
-    draft->open = false;
+    for (int32_t node = kRoot; std::ssize(draft->nodes) < draft->most_nodes;) {
+      node = add_children(*draft, node);
+    }
   }
 }
 
@@ -34,9 +35,9 @@ void FakeDrafter::follow(const VerifiedStep& verified) {
   }
 }
 
-void FakeDrafter::add_level(Draft& draft) {
+int32_t FakeDrafter::add_children(Draft& draft, int32_t parent) {
   std::vector<TokenId> history = draft.sequence->tokens;
-  for (int32_t node = draft.tip; node != kRoot; node = draft.nodes[node].parent) {
+  for (int32_t node = parent; node != kRoot; node = draft.nodes[node].parent) {
     history.insert(history.begin() + draft.known_tokens, draft.nodes[node].token);
   }
   const auto children = static_cast<int32_t>(1 + random_() % draft.most_children);
@@ -44,10 +45,9 @@ void FakeDrafter::add_level(Draft& draft) {
   const bool right = std::bernoulli_distribution(accuracy_)(random_);
   const TokenId first = fake_next_token(history) + (right ? kPoisonToken - favourite : 1);
   for (int32_t child = 0; child < children; ++child) {
-    draft.nodes.push_back({(first + child) % kPoisonToken, draft.tip, 0.8F});
+    draft.nodes.push_back({(first + child) % kPoisonToken, parent, 0.8F});
   }
-  draft.tip = static_cast<int32_t>(draft.nodes.size()) - children + favourite;
-  ++draft.depth;
+  return static_cast<int32_t>(draft.nodes.size()) - children + favourite;
 }
 
 Drafters fake_drafters(double accuracy, bool as_model) {

@@ -19,7 +19,8 @@ class FakeDrafter final : public Drafter {
   void follow(const VerifiedStep& verified) override;
 
  private:
-  void add_level(Draft& draft);
+  // Returns the one that is right, if one is.
+  int32_t add_children(Draft& draft, int32_t parent);
 
   double accuracy_;
   bool as_model_;

@@ -39,13 +39,14 @@ class MtpRun {
   }
 
   // The largest difference between the logits of a row and row `row` of `golden`.
+  // A chain's link `row` goes on from the link before.
   float error(TokenId token, int32_t position, bool chained, const Tensor& golden, int64_t row) {
     Step step = step_of({&token, 1}, position);
     step.output_rows = {0};
     // Only follow() may have made the entries that later rows see.
     if (!chained) step.slots = {kPages * kPageSlots - 1};
     const Rows logits =
-        layer_->guess(step, std::array<int64_t, 1>{chained ? 0 : position}, chained);
+        layer_->guess(step, std::array<int64_t, 1>{chained ? row - 1 : position}, chained);
     std::vector<float> expected(logits.width);
     golden.decode_rows(row, expected);
     float largest = 0;

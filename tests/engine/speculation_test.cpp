@@ -146,7 +146,7 @@ TEST(Speculator, ADraftModelThatFailsChangesNoReply) {
   struct FailsToGoDeeper final : Drafter {
     bool runs_model() const override { return true; }
     void grow(std::span<Draft* const> drafts) override {
-      if (drafts.front()->depth == 2) fail("not enough GPU memory");
+      if (drafts.front()->expanded.size() == 2) fail("not enough GPU memory");
       working.grow(drafts);
     }
     FakeDrafter working{1, true};

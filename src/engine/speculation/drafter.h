@@ -30,9 +30,11 @@ struct Draft {
   int64_t most_children = 0;
 
   std::vector<DraftNode> nodes;  // each after its parent, and siblings best first
-  int32_t tip = kRoot;           // the node that may get children next
-  int32_t depth = 0;             // of the tip
-  bool open = true;              // whether it may
+
+  // Only for a drafter that runs a model.
+  std::vector<int32_t> expanded;  // the tips of the passes so far, kRoot first
+  int32_t tip = kRoot;            // the likeliest node that has no children yet
+  bool open = true;               // whether it may get some
 };
 
 // A step that has run and been sampled. Its rows' entries are still where it wrote them.
@@ -56,9 +58,9 @@ class Drafter {
   // If so, grow() takes a noticeable time, and follow() is called after every step.
   virtual bool runs_model() const = 0;
 
-  // Adds nodes below the tip of each draft, and then moves the tip or closes the draft. The drafts
-  // are equally deep, and are some of those of the call before unless their depth is 0. One that
-  // runs a model may write its own streams in `depth + 1` places past the end of each page table.
+  // One that runs a model makes a pass, which adds the children of each draft's tip or closes the
+  // draft. The drafts have had equally many passes, and it may write its own streams in one place
+  // more than that past the end of each page table. Any other drafter adds all its nodes.
   virtual void grow(std::span<Draft* const> drafts) = 0;
 
   virtual void follow(const VerifiedStep& /*verified*/) {}

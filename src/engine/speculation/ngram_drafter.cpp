@@ -52,7 +52,6 @@ void NgramDrafter::Index::find(std::span<const TokenId> tokens, int64_t run,
 void NgramDrafter::grow(std::span<Draft* const> drafts) {
   for (Draft* draft : drafts) {
     build_tree(find_matches(*draft->sequence), *draft);
-    draft->open = false;
   }
 }
 

@@ -46,6 +46,17 @@ std::vector<int32_t> best_nodes(const Draft& draft) {
   return nodes;
 }
 
+void move_tip(Draft& draft) {
+  draft.expanded.push_back(draft.tip);
+  draft.tip = kRoot;
+  for (int32_t node = 0; node < std::ssize(draft.nodes); ++node) {
+    const bool better =
+        draft.tip == kRoot || probability_of(draft, node) > probability_of(draft, draft.tip);
+    if (better && std::ranges::count(draft.expanded, node) == 0) draft.tip = node;
+  }
+  if (draft.tip == kRoot) draft.open = false;
+}
+
 }  // namespace
 
 Speculator::Speculator(Drafters drafters, SpeculationPolicy policy) : policy_(policy) {
@@ -155,7 +166,7 @@ void Speculator::grow(Source& source, std::span<Draft* const> drafts) {
   }
 }
 
-// Each pass of the model deepens the drafts that are promising, if together they repay its time.
+// Each pass of the model extends the drafts that are promising, if together they repay its time.
 void Speculator::grow_while_it_pays(Source& source, std::span<const Stream> streams,
                                     std::span<Draft* const> drafts, Reserve reserve) {
   const int64_t count = std::ssize(streams);
@@ -167,18 +178,18 @@ void Speculator::grow_while_it_pays(Source& source, std::span<const Stream> stre
   const double trial_steps = std::min(pass_steps, 1.0);
   trial_budget_ += kTrialShare;
 
-  for (int64_t depth = 0;; ++depth) {
-    const bool regardless = depth == 0 && (policy_.always || trial_budget_ >= trial_steps);
+  for (int64_t pass = 0;; ++pass) {
+    const bool regardless = pass == 0 && (policy_.always || trial_budget_ >= trial_steps);
     std::vector<Draft*> growing;
     double gain = 0;
     for (int64_t i = 0; i < count; ++i) {
       Draft& draft = *drafts[i];
-      if (!draft.open || draft.depth != depth || depth >= draft.most_nodes) continue;
+      if (!draft.open || std::ssize(draft.expanded) != pass || pass >= draft.most_nodes) continue;
       const double promise =
           probability_of(draft, draft.tip) * source.acceptance_for(*draft.sequence).of_best_child();
-      const double rival = depth == 0 ? best_probability(streams[i].draft) : 0;
+      const double rival = pass == 0 ? best_probability(streams[i].draft) : 0;
       const double surplus = promise - std::max(least_useful(draft, count), rival);
-      if ((surplus > 0 || regardless) && reserve(*streams[i].sequence, depth + 1) > depth) {
+      if ((surplus > 0 || regardless) && reserve(*streams[i].sequence, pass + 1) > pass) {
         growing.push_back(&draft);
         gain += surplus;
       }
@@ -187,6 +198,7 @@ void Speculator::grow_while_it_pays(Source& source, std::span<const Stream> stre
 
     const Stopwatch stopwatch;
     grow(source, growing);
+    for (Draft* draft : growing) move_tip(*draft);
     const double seconds = stopwatch.seconds();
     const bool slower = costs.pass_seconds > 0 && seconds > costs.pass_seconds;
     costs.pass_seconds = slower ? std::min(seconds, 1.1 * costs.pass_seconds) : seconds;
