@@ -93,7 +93,16 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
   return model;
 }
 
+Checkpoint Checkpoint::open_outline(const fs::path& config, const AssumedTypes& types) {
+  const JsonObject json = JsonObject::read(config);
+  Checkpoint model(Format::kSafetensors, TensorTable(config));
+  model.config_ = read_json_config(json);
+  model.outline_.emplace(json, model.config_.layers, types);
+  return model;
+}
+
 Tensor Checkpoint::tensor(std::string_view name, const Shape& shape) const {
+  if (outline_) return outline_->tensor(name, shape);
   if (format_ == Format::kGguf) return assemble_from_gguf(tensors_, config_, name, shape);
   return assemble_from_safetensors(tensors_, layout_, config_, name, shape);
 }

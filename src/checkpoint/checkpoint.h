@@ -11,6 +11,7 @@
 #include "base/token.h"
 #include "checkpoint/assembly/model_tensors.h"
 #include "checkpoint/model_source.h"
+#include "checkpoint/outline.h"
 #include "checkpoint/tensor_table.h"
 #include "tokenizer/vocabulary.h"
 
@@ -38,6 +39,10 @@ class Checkpoint final : public ModelSource {
   // `path` is a GGUF file, any one of its shards, or a folder. Reads headers only. Throws an Error
   // that names the file and the cause.
   static Checkpoint open(const std::filesystem::path& path);
+
+  // A model that can be sized but not run, from its config.json alone.
+  static Checkpoint open_outline(const std::filesystem::path& config, const AssumedTypes& types);
+  const std::optional<Outline>& outline() const { return outline_; }
 
   const ModelConfig& config() const override { return config_; }
   const Vocabulary& vocabulary() const { return vocabulary_; }
@@ -67,6 +72,7 @@ class Checkpoint final : public ModelSource {
   Format format_;
   TensorTable tensors_;
   SafetensorsLayout layout_;
+  std::optional<Outline> outline_;
   ModelConfig config_;
   Vocabulary vocabulary_;
   GenerationDefaults generation_defaults_;

@@ -2,6 +2,7 @@ tacit_library(cli
   SOURCES bench.cpp device.cpp divergence.cpp drafting.cpp eval.cpp profile.cpp profile_report.cpp
           serve.cpp startup.cpp stop_signals.cpp throughput.cpp tokenize.cpp
           gguf.cpp inspect.cpp inventory.cpp planning.cpp pull.cpp
+          plan/estimate.cpp plan/forecast.cpp plan/report.cpp
   PUBLIC tacit_backend tacit_checkpoint tacit_engine tacit_server
   PRIVATE $<IF:$<BOOL:${TACIT_HAS_CUDA}>,tacit_cuda,tacit_cuda_absent>
           tacit_hub tacit_rewrite nlohmann_json::nlohmann_json)
@@ -12,6 +13,7 @@ tacit_library(flags
     flags/engine.cpp
     flags/files.cpp
     flags/measuring.cpp
+    flags/plan.cpp
     flags/serve.cpp
   PUBLIC tacit_cli
   PRIVATE CLI11::CLI11)

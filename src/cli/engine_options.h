@@ -11,6 +11,12 @@
 
 namespace tacit {
 
+// One rank's memory on a machine other than this one, to plan for.
+struct SupposedMemory {
+  std::optional<int64_t> host_bytes;
+  std::optional<int64_t> gpu_bytes;
+};
+
 // The flags of every command that runs a model.
 struct EngineOptions {
   std::string model;
@@ -21,6 +27,8 @@ struct EngineOptions {
   std::string speculative = "off";
   std::optional<std::filesystem::path> kv_cache_dir;
   int64_t kv_cache_dir_bytes = 32'000'000'000;
+  int tensor_parallel_size = 1;
+  SupposedMemory supposed;
 };
 
 }  // namespace tacit

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstring>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -111,19 +109,6 @@ std::vector<Inventory::Shard> list_shards(const TensorTable& tensors) {
   return shards;
 }
 
-class ZeroRows final : public RowSource {
- public:
-  explicit ZeroRows(int64_t row_bytes) : row_bytes_(row_bytes) {}
-
-  void read(int64_t /*first*/, int64_t count, std::byte* out) const override {
-    std::memset(out, 0, count * row_bytes_);
-  }
-  void advise(int64_t /*first*/, int64_t /*count*/, PageAdvice /*advice*/) const override {}
-
- private:
-  int64_t row_bytes_;
-};
-
 // Asks the checkpoint for each tensor that a model declares, notes those that fail, and gives the
 // model zeros either way. So the model's own code says what it needs, and no weight is read.
 class Survey final : public ModelSource {
@@ -134,8 +119,7 @@ class Survey final : public ModelSource {
   const ModelConfig& config() const override { return checkpoint_.config(); }
 
   Tensor tensor(std::string_view name, const Shape& shape) const override {
-    Tensor zeros{.name = std::string(name), .shape = shape};
-    zeros.source = std::make_shared<ZeroRows>(zeros.row_bytes());
+    Tensor zeros = zero_tensor(name, shape);
     try {
       if (asked_.insert(zeros.name).second) checkpoint_.tensor(name, shape);
     } catch (const Error& error) {

@@ -22,6 +22,7 @@ void add_commands(const Command& program) {
   add_bench(program);
   add_profile(program);
   add_eval(program);
+  add_plan(program);
   add_inspect(program);
   add_pull(program);
   add_gguf(program);

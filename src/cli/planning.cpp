@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backend/dry_backend.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system_memory.h"
@@ -16,8 +17,12 @@ Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, D
   BackendOptions backend_options = options.backend;
   backend_options.step_rows = step.rows;
   backend_options.longest_context = capacity.max_model_len.value_or(config.context_length);
-  auto runner =
-      std::make_unique<ModelRunner>(checkpoint, create_backend(device, backend_options), step);
+  const SupposedMemory& supposed = options.supposed;
+  auto runner = std::make_unique<ModelRunner>(
+      checkpoint,
+      supposed.gpu_bytes ? create_dry_backend(backend_options, supposed.gpu_bytes)
+                         : create_backend(device, backend_options),
+      step);
   Drafting drafting = prepare_drafting(options.speculative, optional_mtp,
                                        options.kv_cache_dir.has_value(), checkpoint, *runner);
 
@@ -32,7 +37,8 @@ Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, D
     return {std::move(runner), std::move(drafting), footprint, memory->free_bytes};
   }
   if (options.kv_cache_dir) footprint.working_bytes += FileWriter::kBufferBytes;
-  return {std::move(runner), std::move(drafting), footprint, available_memory_bytes()};
+  return {std::move(runner), std::move(drafting), footprint,
+          supposed.host_bytes.value_or(available_memory_bytes())};
 }
 
 // A GPU needs large steps to be busy. Where experts are streamed through it, each step pays for all

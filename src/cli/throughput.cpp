@@ -17,10 +17,6 @@ namespace {
 
 constexpr int64_t kWarmUpTokens = 32;
 
-// Sampling is then nearly uniform. Streams that repeated a token would keep meeting the same
-// experts, and look faster than real ones.
-constexpr float kTemperature = 1000;
-
 struct Outcome {
   int64_t cached_tokens = 0;
   std::optional<std::string> error;
@@ -46,7 +42,10 @@ class EndListener final : public GenerationListener {
 // Streams of random ids. A run takes each one's context from the prefix cache, and nothing else.
 class Streams {
  public:
-  Streams(Engine& engine, int64_t count) : engine_(engine), contexts_(count) {}
+  Streams(Engine& engine, const Workload& workload)
+      : engine_(engine),
+        temperature_(static_cast<float>(workload.temperature)),
+        contexts_(workload.streams) {}
 
   void fill_contexts(int64_t depth) {
     for (std::vector<TokenId>& context : contexts_) append_random(context, depth);
@@ -60,7 +59,7 @@ class Streams {
     std::vector<std::future<Outcome>> outcomes;
     for (const std::vector<TokenId>& context : contexts_) {
       GenerationRequest request{.prompt = context,
-                                .sampling = {.temperature = kTemperature, .seed = random_()},
+                                .sampling = {.temperature = temperature_, .seed = random_()},
                                 .max_tokens = max_tokens,
                                 .max_cached_tokens = depth_};
       append_random(request.prompt, new_tokens);
@@ -86,6 +85,7 @@ class Streams {
   }
 
   Engine& engine_;
+  float temperature_;
   std::vector<std::vector<TokenId>> contexts_;
   int64_t depth_ = 0;  // of the contexts, once they are cached
   std::mt19937_64 random_;
@@ -122,7 +122,7 @@ void require_room(const Workload& workload, const EngineLimits& limits) {
 }
 
 Throughput measure_throughput(Engine& engine, const Workload& workload) {
-  Streams streams(engine, workload.streams);
+  Streams streams(engine, workload);
   const int64_t warm_up = std::min(kWarmUpTokens, longest_sequence(workload) - 1);
   streams.run(divide_up(warm_up, workload.streams), 2);
   if (workload.depth > 0) {

@@ -14,6 +14,10 @@ struct Workload {
   int64_t depth = 0;
   int64_t streams = 1;
   int64_t repetitions = 1;
+
+  // Sampling is then nearly uniform. Streams that repeated a token would keep meeting the same
+  // experts, and look faster than real ones. But no draft is accepted.
+  double temperature = 1000;
 };
 
 // Tokens a second, summed over the streams: the median of the repetitions.

@@ -10,6 +10,7 @@ namespace tacit {
 enum class ModelPart {
   kWhole,       // for Checkpoint::open()
   kVocabulary,  // for read_vocabulary(): tokenizer.json, or a GGUF's first shard
+  kConfig,      // for Checkpoint::open_outline(): config.json, which is then the path
 };
 
 // The path of `model`. An existing path is returned as it is. For `owner/repo[:quant]`, the files

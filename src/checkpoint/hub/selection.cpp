@@ -141,6 +141,14 @@ Selection select_tokenizer(const Paths& available) {
   return selection;
 }
 
+Selection select_config(const Paths& available, std::string_view quant) {
+  if (!quant.empty()) fail("{} has not been downloaded, and a GGUF has no config.json", quant);
+  Selection selection{.entry = "config.json"};
+  if (available.contains(kQuantConfig)) selection.files = {kQuantConfig};
+  require(available, selection.entry, selection.files);
+  return selection;
+}
+
 Selection select_safetensors(const Paths& available, FetchFile fetch) {
   Selection selection{.files = select_tokenizer(available).files};
   for (const char* path : kOptionalFiles) {
@@ -169,6 +177,7 @@ Selection select_safetensors(const Paths& available, FetchFile fetch) {
 
 Selection select_files(const Paths& available, std::string_view quant, ModelPart part,
                        FetchFile fetch) {
+  if (part == ModelPart::kConfig) return select_config(available, quant);
   if (quant.empty() && part == ModelPart::kVocabulary &&
       available.contains(vocabulary_file(available))) {
     return select_tokenizer(available);

@@ -10,6 +10,7 @@ void add_tokenize(const Command& program);
 void add_bench(const Command& program);
 void add_profile(const Command& program);
 void add_eval(const Command& program);
+void add_plan(const Command& program);
 void add_inspect(const Command& program);
 void add_pull(const Command& program);
 void add_gguf(const Command& program);

@@ -30,6 +30,8 @@ void add_bench(const Command& program) {
   add_workload(command, options.workload);
   command.integer("-r,--repetitions", options.workload.repetitions, {1, kMaxCacheTokens},
                   "Runs to take the median of");
+  command.number("--temperature", options.workload.temperature, 0, 1000,
+                 "Lower it to see drafts accepted; the default keeps streams apart");
   add_json_flag(command, options.json);
   add_engine_options(command, options.engine);
   add_serving_options(command, options.engine);

@@ -1,0 +1,69 @@
+#include "checkpoint/outline.h"
+
+#include <cstring>
+#include <memory>
+
+#include "base/error.h"
+#include "checkpoint/config_readers.h"
+#include "checkpoint/json_file.h"
+#include "checkpoint/model_files.h"
+#include "checkpoint/quantisation.h"
+
+namespace tacit {
+namespace {
+
+class ZeroRows final : public RowSource {
+ public:
+  explicit ZeroRows(int64_t row_bytes) : row_bytes_(row_bytes) {}
+
+  void read(int64_t /*first*/, int64_t count, std::byte* out) const override {
+    std::memset(out, 0, count * row_bytes_);
+  }
+  void advise(int64_t /*first*/, int64_t /*count*/, PageAdvice /*advice*/) const override {}
+
+ private:
+  int64_t row_bytes_;
+};
+
+WeightType implied_expert_type(const JsonObject& config) {
+  const Quantisation quantisation = read_quantisation(config);
+  if (!quantisation.int4_groups.empty()) return WeightType::kINT4;
+  if (!quantisation.fp8_tile.empty()) return WeightType::kFP8;
+  // read_quantisation() has refused every other scheme.
+  const bool quantised = config.has("quantization_config") ||
+                         language_config(config).has("quantization_config") ||
+                         is_present(config.path().parent_path() / "hf_quant_config.json");
+  return quantised ? WeightType::kNVFP4 : WeightType::kBF16;
+}
+
+}  // namespace
+
+Tensor zero_tensor(std::string_view name, const Shape& shape, WeightType type) {
+  Tensor zeros{.name = std::string(name), .type = type, .shape = shape};
+  zeros.source = std::make_shared<ZeroRows>(zeros.row_bytes());
+  return zeros;
+}
+
+// The published 4-bit safetensors quantise little but the experts, and FP8 ones nearly everything.
+Outline::Outline(const JsonObject& config, int64_t layers, const AssumedTypes& types)
+    : layers_(layers +
+              language_config(config).find<int64_t>("num_nextn_predict_layers").value_or(0)) {
+  const WeightType implied = implied_expert_type(config);
+  experts_ = types.experts.value_or(implied);
+  others_ = types.others.value_or(implied == WeightType::kFP8 ? implied : WeightType::kBF16);
+}
+
+Tensor Outline::tensor(std::string_view name, const Shape& shape) const {
+  if (name.starts_with(fmt::format("blk.{}.", layers_))) {
+    fail("config.json gives the model no layer {}", layers_);
+  }
+  const auto has = [name](std::string_view part) { return name.find(part) != name.npos; };
+  if (shape.size() == 1 || has("ffn_gate_inp")) return zero_tensor(name, shape);
+  // Where rows are no whole number of blocks, quantisers fall back to wider types too.
+  for (const WeightType type : {has("_exps") ? experts_ : others_, WeightType::kQ8_0}) {
+    if (shape.back() % block_layout(type).values == 0) return zero_tensor(name, shape, type);
+  }
+  return zero_tensor(name, shape, WeightType::kBF16);
+}
+
+}  // namespace tacit

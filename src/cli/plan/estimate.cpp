@@ -1,0 +1,77 @@
+#include "cli/plan/estimate.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+namespace tacit {
+namespace {
+
+// The shares of the ceilings that the kernels reach, and the time that an op takes beyond its work.
+// docs/planning.md says where they come from.
+struct Efficiency {
+  double memory = 0;
+  double arithmetic = 0;
+  double op_seconds = 0;
+};
+constexpr Efficiency kCpu{.memory = 0.95, .arithmetic = 0.55, .op_seconds = 2e-6};
+constexpr Efficiency kGpu{.memory = 0.85, .arithmetic = 0.3, .op_seconds = 5e-6};
+
+// Reading and multiplying overlap, so the slower counts.
+std::pair<Term, double> bound(const Work& work, const Ceilings& ceilings, Efficiency efficiency) {
+  const double reading = work.bytes / ceilings.bytes / efficiency.memory;
+  const double multiplying =
+      std::transform_reduce(work.multiply_adds.begin(), work.multiply_adds.end(),
+                            ceilings.multiply_adds.begin(), 0.0, std::plus(), std::divides()) /
+      efficiency.arithmetic;
+  return reading > multiplying ? std::pair(Term::kMemory, reading)
+                               : std::pair(Term::kArithmetic, multiplying);
+}
+
+// In a ring, a rank sends nearly all the rows once to gather them, and twice to sum them.
+double collective_seconds(const OpEvent& event, const RankRates& rates) {
+  const double rounds = event.name == "all-reduce" ? 2 : 1;
+  const double sent = rounds * event.work.bytes * (rates.ranks - 1) / rates.ranks;
+  return rates.link.latency_seconds + sent / rates.link.bytes_a_second;
+}
+
+// For all the experts of the op: on the CPU, or streamed through the GPU if that is faster.
+double host_expert_seconds(const Work& work, const RankRates& rates) {
+  return std::min(bound(work, rates.host, kCpu).second, work.bytes / rates.link.bytes_a_second);
+}
+
+}  // namespace
+
+std::string_view term_name(Term term) {
+  constexpr std::array<std::string_view, kTerms> kNames = {
+      "memory bandwidth", "arithmetic", "small kernels", "collectives", "experts on the CPU"};
+  return kNames.at(static_cast<int>(term));
+}
+
+double StepTime::total() const {
+  return std::reduce(seconds.begin(), seconds.end());
+}
+
+Term StepTime::largest() const {
+  return static_cast<Term>(std::ranges::max_element(seconds) - seconds.begin());
+}
+
+StepTime estimate_step(std::span<const OpEvent> events, const RankRates& rates) {
+  const Efficiency efficiency = rates.is_gpu ? kGpu : kCpu;
+  StepTime time;
+  for (const OpEvent& event : events) {
+    if (event.name.starts_with("all-")) {
+      time[Term::kCollectives] += collective_seconds(event, rates);
+      continue;
+    }
+    const double on_host = event.name.starts_with("experts") ? rates.experts_on_host : 0;
+    const auto [term, seconds] = bound(event.work, rates.device, efficiency);
+    time[term] += (1 - on_host) * seconds;
+    time[Term::kSmallKernels] += efficiency.op_seconds;
+    if (on_host > 0) time[Term::kHostExperts] += on_host * host_expert_seconds(event.work, rates);
+  }
+  return time;
+}
+
+}  // namespace tacit
