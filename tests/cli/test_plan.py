@@ -1,0 +1,89 @@
+"""tacit plan, on GLM-5's config and on a tiny model."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+TACIT = os.environ.get("TACIT_BINARY", ROOT / "build" / "tacit")
+DATA = ROOT / "tests" / "data"
+GLM5 = DATA / "configs" / "glm5.json"
+TINY = DATA / "models" / "llama-tiny" / "hf"
+FOUR_BITS = ["--expert-type", "NVFP4", "--memory", "1TB"]
+HUGE_CARD = ["--gpu", "rtx-pro-6000", "--gpu-memory", "2TB"]
+
+
+def run(*words):
+    return subprocess.run([TACIT, *words], capture_output=True, text=True, timeout=120)
+
+
+def plan(*words):
+    result = run("plan", "--json", *words)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_a_config_gives_the_published_size_and_the_cache_of_a_token():
+    result = plan(GLM5, *HUGE_CARD)
+    assert result["weight_bytes"] == pytest.approx(2 * 753.86e9, rel=0.001)
+    assert result["cache_bytes"] == result["cache_tokens"] * 79 * (576 + 128) * 2
+    assert result["host_expert_bytes"] == result["unloaded_bytes"] == 0
+
+
+def test_one_stream_reads_the_active_weights():
+    decode, streams, prefill = plan(GLM5, *HUGE_CARD)["estimates"]
+    assert decode["limit"] == "memory bandwidth"
+    # About 40 billion weights are active.
+    read = decode["step_seconds"]["memory bandwidth"] * 1792e9 * 0.85
+    assert read == pytest.approx(2 * 40e9, rel=0.05)
+    assert decode["tokens_per_s"] < streams["tokens_per_s"] < prefill["tokens_per_s"]
+
+
+def test_a_config_alone_is_planned_as_its_files_are(tmp_path):
+    shutil.copy(TINY / "config.json", tmp_path)
+    whole, alone = (plan(model, *HUGE_CARD) for model in (TINY, tmp_path))
+    assert {**whole, "model": ""} == {**alone, "model": ""}
+
+
+def test_it_gives_the_cache_that_serving_gets():
+    flags = ["--device", "cpu", "--max-model-len", "300"]
+    logged = re.search(r"cache: (\d+) tokens", run("bench", TINY, "-p1", "-n0", *flags).stderr)
+    assert plan(TINY, *flags)["cache_tokens"] == int(logged[1])
+
+
+def test_experts_that_exceed_the_card_go_to_the_cpu_and_then_to_the_disk():
+    flags = [GLM5, "--gpu", "h100", "--expert-type", "Q4_K", "--weight-type", "Q8_0"]
+    hybrid = plan(*flags, "--memory", "512GB", "--memory-bandwidth", "100GB")
+    on_card = hybrid["weight_bytes"] - hybrid["host_expert_bytes"]
+    assert on_card + hybrid["cache_bytes"] + hybrid["working_bytes"] == hybrid["available_bytes"]
+    assert hybrid["estimates"][0]["limit"] == "experts on the CPU"
+
+    short = plan(*flags, "--memory", "128GB")
+    assert short["unloaded_bytes"] == short["host_expert_bytes"] - 128 * 10**9
+    assert short["estimates"] == []
+
+
+def test_memory_alone_gives_a_fit_but_no_speed():
+    result = run("plan", GLM5, "--gpu-memory", "2TB")
+    assert "It fits." in result.stdout
+    assert "No speed is estimated: that needs --gpu" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([GLM5, *FOUR_BITS, "--gpu", "rtx-3090"], "not enough GPU memory"),
+        ([GLM5, "--gpu-bandwidth", "1TB"], "needs --gpu or --gpu-memory"),
+        ([GLM5, *HUGE_CARD, "-d", "300000"], "past the 202752 tokens"),
+        ([TINY.parent / "model-bf16.gguf", "--expert-type", "Q4_K"], "need a config.json"),
+    ],
+)
+def test_it_names_what_cannot_be_planned(words, cause):
+    result = run("plan", *words)
+    assert result.returncode == 1
+    assert cause in result.stderr
