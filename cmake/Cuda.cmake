@@ -1,9 +1,11 @@
 # Finds the CUDA toolkit, and sets TACIT_HAS_CUDA if the back end is to be built.
+# TACIT_CUDA_TARGETS is what --version says of it.
 
 set(TACIT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if there is a toolkit")
 set(TACIT_CUDA_ARCHITECTURES "80-real;90;120-real" CACHE STRING "As CMAKE_CUDA_ARCHITECTURES")
 
 set(TACIT_HAS_CUDA OFF)
+set(TACIT_CUDA_TARGETS none)
 if(NOT TACIT_CUDA OR TACIT_SANITIZE OR CMAKE_CROSSCOMPILING)
   return()
 endif()
@@ -28,6 +30,13 @@ endif()
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
 set(TACIT_HAS_CUDA ON)
+
+# "80-real;90" becomes "sm_80 sm_90 compute_90".
+set(targets ${TACIT_CUDA_ARCHITECTURES})
+list(TRANSFORM targets REPLACE "^([0-9]+[af]?)$" "sm_\\1 compute_\\1")
+list(TRANSFORM targets REPLACE "^(.*)-real$" "sm_\\1")
+list(TRANSFORM targets REPLACE "^(.*)-virtual$" "compute_\\1")
+list(JOIN targets " " TACIT_CUDA_TARGETS)
 
 # CMake 3.25 knows no CUDA_STANDARD 20. As on the host, multiply-adds are fused only where the
 # source says so, which also makes stored weights decode to the same floats.

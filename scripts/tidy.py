@@ -40,7 +40,8 @@ def read_compilations(build: Path) -> dict[Path, list[Compilation]]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         output = words.index("-o")
-        if EMULATED_TARGET in words[output + 1]:
+        is_generated = Path(entry["file"]).is_relative_to(build.resolve())
+        if is_generated or EMULATED_TARGET in words[output + 1]:
             continue
         flags = [word for word in words[1:output] + words[output + 2 :] if word != "-Werror"]
         compilations[Path(entry["file"])].append(Compilation(Path(entry["directory"]), flags))

@@ -15,6 +15,10 @@ namespace {
 
 constexpr size_t kMaxDepth = 128;
 
+// A value of two bytes takes fifty times that once it is parsed and read. A million-token prompt,
+// as ids, is a quarter of this.
+constexpr size_t kMaxValues = 1 << 22;
+
 // The library's own builder has no depth limit, and searches an ordered object for each new key.
 class Builder final : public Json::json_sax_t {
  public:
@@ -67,6 +71,7 @@ class Builder final : public Json::json_sax_t {
   };
 
   bool add(Json value) {
+    if (++values_ > kMaxValues) fail("JSON has more than {} values", kMaxValues);
     open_.back().values.push_back(std::move(value));
     return true;
   }
@@ -84,6 +89,7 @@ class Builder final : public Json::json_sax_t {
   }
 
   std::vector<Container> open_ = std::vector<Container>(1);  // the first receives the document
+  size_t values_ = 0;
 };
 
 constexpr size_t kEscapeBytes = 6;

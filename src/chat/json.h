@@ -11,9 +11,9 @@ namespace tacit {
 // Members keep their order, since templates print them into prompts.
 using Json = nlohmann::ordered_json;
 
-// Parses untrusted text in linear time. Throws an Error if it is not JSON in UTF-8, or is nested
-// too deeply for code that recurses over it. The escape of half a surrogate pair, which JavaScript
-// writes for a string that was cut within an emoji, becomes U+FFFD.
+// Parses untrusted text in linear time. Throws an Error if it is not JSON in UTF-8, has millions of
+// values, or is nested too deeply for code that recurses over it. The escape of half a surrogate
+// pair, which JavaScript writes for a string that was cut within an emoji, becomes U+FFFD.
 Json parse_json(std::string_view text);
 std::optional<Json> try_parse_json(std::string_view text);
 

@@ -3,19 +3,34 @@ tacit_library(cli
           serve.cpp startup.cpp stop_signals.cpp throughput.cpp tokenize.cpp
           gguf.cpp inspect.cpp inventory.cpp planning.cpp pull.cpp
           plan/estimate.cpp plan/forecast.cpp plan/report.cpp
+          api_key.cpp monitor.cpp service_manager.cpp
+          doctor/disk.cpp doctor/doctor.cpp doctor/gpus.cpp doctor/host.cpp doctor/kernel_files.cpp
+          doctor/machine.cpp doctor/model.cpp doctor/port.cpp doctor/processes.cpp
   PUBLIC tacit_backend tacit_checkpoint tacit_engine tacit_server
   PRIVATE $<IF:$<BOOL:${TACIT_HAS_CUDA}>,tacit_cuda,tacit_cuda_absent>
-          tacit_hub tacit_rewrite nlohmann_json::nlohmann_json)
+          tacit_hub tacit_rewrite nlohmann_json::nlohmann_json PkgConfig::SYSTEMD)
+
+# A new commit recompiles only this one small file.
+set(version_source ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
+add_custom_target(write_version
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${version_source} -DSOURCE_DIR=${PROJECT_SOURCE_DIR}
+          -DVERSION=${PROJECT_VERSION} "-DCUDA_TARGETS=${TACIT_CUDA_TARGETS}"
+          -P ${PROJECT_SOURCE_DIR}/cmake/Version.cmake
+  BYPRODUCTS ${version_source}
+  COMMENT "Noting the commit"
+  VERBATIM)
+tacit_library(version SOURCES ${version_source})
 
 tacit_library(flags
   SOURCES
     flags/command.cpp
     flags/engine.cpp
     flags/files.cpp
+    flags/manual.cpp
     flags/measuring.cpp
     flags/plan.cpp
     flags/serve.cpp
-  PUBLIC tacit_cli
+  PUBLIC tacit_cli tacit_version
   PRIVATE CLI11::CLI11)
 # The flag parser is slow to optimise. But its copies of std::string and the like may serve the whole
 # program, and -O0 would slow them all.
@@ -23,5 +38,4 @@ target_compile_options(tacit_flags PRIVATE -O1)
 
 add_executable(tacit main.cpp)
 target_link_libraries(tacit PRIVATE tacit_flags)
-target_compile_definitions(tacit PRIVATE TACIT_VERSION="${PROJECT_VERSION}")
 set_target_properties(tacit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <optional>
 #include <string>
 
 #include "checkpoint/hub/settings.h"
 #include "checkpoint/rewrite/rewrite.h"
+#include "cli/api_key.h"
 #include "cli/startup.h"
 #include "cli/throughput.h"
 #include "server/server.h"
@@ -16,6 +18,9 @@ namespace tacit {
 struct ServeOptions {
   EngineOptions engine;
   ServerOptions server;
+  ApiKeySources api_key;
+  std::chrono::milliseconds shutdown_timeout = std::chrono::seconds(10);
+  std::chrono::milliseconds step_timeout = std::chrono::minutes(5);
   std::optional<std::string> served_model_name;
   std::optional<std::filesystem::path> chat_template;
   std::string default_template_variables = "{}";
@@ -23,6 +28,15 @@ struct ServeOptions {
 
 // Ends the process, with status 0, on SIGINT or SIGTERM.
 [[noreturn]] void run_serve(const ServeOptions& options);
+
+struct DoctorOptions {
+  EngineOptions engine;  // the model may be empty
+  ServerOptions server;
+  bool json = false;
+};
+
+// Fails, after its report, if a server with these options would not start.
+void run_doctor(const DoctorOptions& options);
 
 struct TokenizeOptions {
   std::string model;

@@ -13,6 +13,7 @@
 #include "checkpoint/hub/hub.h"
 #include "cli/commands.h"
 #include "cli/inventory.h"
+#include "cli/print_line.h"
 
 namespace tacit {
 namespace {
@@ -60,12 +61,6 @@ void print_json(const std::string& model, const Inventory& inventory) {
     json["unused"].push_back({{"name", name}, {"role", role}, {"bytes", bytes}});
   }
   fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
-}
-
-// Names come from the files, and must not drive the terminal.
-void print_line(std::string line) {
-  std::ranges::replace_if(line, [](uint8_t byte) { return byte < 0x20 || byte == 0x7f; }, '?');
-  fmt::print("{}\n", line);
 }
 
 std::string format_count(int64_t count) {

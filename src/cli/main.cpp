@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/flags/commands.h"
+#include "cli/version.h"
 
 namespace tacit {
 namespace {
@@ -18,6 +19,7 @@ constexpr int kWrongCall = 2;
 
 void add_commands(const Command& program) {
   add_serve(program);
+  add_doctor(program);
   add_tokenize(program);
   add_bench(program);
   add_profile(program);
@@ -29,8 +31,8 @@ void add_commands(const Command& program) {
 }
 
 std::string version_text() {
-  return fmt::format("tacit {}\ninstruction sets: {}", TACIT_VERSION,
-                     fmt::join(available_isas(), " "));
+  return fmt::format("tacit {}\ncommit: {}\ninstruction sets: {}\nCUDA targets: {}", kVersion,
+                     kCommit, fmt::join(available_isas(), " "), kCudaTargets);
 }
 
 // Returns the exit status.

@@ -24,6 +24,8 @@ using grammar::Spelling;
 using Kind = GrammarSpec::Kind;
 
 constexpr int64_t kCompilingSteps = 16'000'000;
+constexpr int64_t kQuickSteps = 500'000;
+constexpr std::string_view kTooLarge = "it is too large or too intricate to compile";
 constexpr size_t kRememberedGrammars = 32;
 constexpr size_t kRememberedBytes = 128 << 20;
 
@@ -42,8 +44,8 @@ void append_key(const GrammarSpec& spec, std::string& key) {
 // Turns one specification into a network.
 class Translation {
  public:
-  explicit Translation(const grammar::TokenIndex& tokens)
-      : tokens_(tokens), speller_(network_, tokens) {}
+  Translation(const grammar::TokenIndex& tokens, Budget& budget)
+      : tokens_(tokens), budget_(budget), speller_(network_, tokens) {}
 
   grammar::Network run(const GrammarSpec& spec) && {
     const NodeId root = rule_for(spec, {});
@@ -128,7 +130,7 @@ class Translation {
   }
 
   const grammar::TokenIndex& tokens_;
-  Budget budget_{kCompilingSteps, "it is too large or too intricate to compile"};
+  Budget& budget_;
   grammar::NetworkBuilder network_{budget_};
   grammar::Speller speller_;
 };
@@ -159,6 +161,16 @@ struct GrammarCompiler::Implementation {
     });
   }
 
+  std::shared_ptr<const Grammar> compile(const GrammarSpec& spec, Budget& budget) {
+    std::string key;
+    append_key(spec, key);
+    if (std::shared_ptr<const Grammar> known = recall(key)) return known;
+    std::call_once(indexed, [&] { tokens = std::make_shared<grammar::TokenIndex>(tokenizer); });
+    auto compiled = std::make_shared<const Grammar>(Translation(*tokens, budget).run(spec), tokens);
+    remember({std::move(key), compiled});
+    return compiled;
+  }
+
   const Tokenizer& tokenizer;
   std::once_flag indexed;
   std::shared_ptr<const grammar::TokenIndex> tokens;
@@ -172,15 +184,18 @@ GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer)
 GrammarCompiler::~GrammarCompiler() = default;
 
 std::shared_ptr<const Grammar> GrammarCompiler::compile(const GrammarSpec& spec) const {
-  Implementation& self = *implementation_;
-  std::string key;
-  append_key(spec, key);
-  if (std::shared_ptr<const Grammar> known = self.recall(key)) return known;
-  std::call_once(self.indexed,
-                 [&] { self.tokens = std::make_shared<grammar::TokenIndex>(self.tokenizer); });
-  auto compiled = std::make_shared<const Grammar>(Translation(*self.tokens).run(spec), self.tokens);
-  self.remember({std::move(key), compiled});
-  return compiled;
+  Budget budget(kCompilingSteps, kTooLarge);
+  return implementation_->compile(spec, budget);
+}
+
+std::shared_ptr<const Grammar> GrammarCompiler::compile_if_quick(const GrammarSpec& spec) const {
+  Budget budget(kQuickSteps, kTooLarge);
+  try {
+    return implementation_->compile(spec, budget);
+  } catch (const Error&) {
+    if (budget.left() >= 0) throw;
+    return nullptr;
+  }
 }
 
 }  // namespace tacit

@@ -23,6 +23,9 @@ class GrammarCompiler {
   // is too large, or allows no reply at all.
   std::shared_ptr<const Grammar> compile(const GrammarSpec& spec) const;
 
+  // The same, but it gives up and returns null after some tens of milliseconds' worth of work.
+  std::shared_ptr<const Grammar> compile_if_quick(const GrammarSpec& spec) const;
+
  private:
   struct Implementation;
   std::unique_ptr<Implementation> implementation_;

@@ -1,6 +1,6 @@
 tacit_library(server
   SOURCES
-    chat_request.cpp field.cpp http.cpp job.cpp metrics.cpp output_format.cpp sampling.cpp
+    access.cpp chat_request.cpp field.cpp http.cpp job.cpp metrics.cpp output_format.cpp sampling.cpp
     server.cpp work_queue.cpp
     anthropic/format.cpp anthropic/messages.cpp
     openai/chat_completions.cpp openai/completions.cpp openai/format.cpp openai/lookups.cpp

@@ -8,6 +8,7 @@
 namespace tacit {
 
 constexpr const char* kContextOverflow = "context_length_exceeded";
+constexpr const char* kShuttingDown = "shutting_down";
 
 // Why a request failed, in terms that each API puts into its own error shape.
 struct ApiError : Error {

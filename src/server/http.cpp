@@ -1,5 +1,6 @@
 #include "server/http.h"
 
+#include <fcntl.h>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
@@ -10,7 +11,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cctype>
+#include <future>
 #include <optional>
 #include <thread>
 #include <tuple>
@@ -33,6 +36,31 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kMaxHeaderBytes = 32 << 10;
 constexpr size_t kReadBytes = 16 << 10;
 
+// At the limit on connections: how long one must have waited for a request before it gives way to a
+// new one, and how long a surplus one is waited for.
+constexpr std::chrono::milliseconds kGrace = std::chrono::seconds(2);
+
+// A request's part of a count of bytes, which it gives back on whichever thread is done with it.
+class Charge {
+ public:
+  explicit Charge(std::shared_ptr<std::atomic<int64_t>> total) : total_(std::move(total)) {}
+  ~Charge() { *total_ -= bytes_; }
+  Charge(const Charge&) = delete;
+  Charge& operator=(const Charge&) = delete;
+
+  int64_t bytes() const { return bytes_; }
+
+  // Returns the total.
+  int64_t add(int64_t bytes) {
+    bytes_ += bytes;
+    return *total_ += bytes;
+  }
+
+ private:
+  std::shared_ptr<std::atomic<int64_t>> total_;
+  int64_t bytes_ = 0;
+};
+
 class Connection;
 
 // What the connections of one server share. Only the I/O thread touches `connections`.
@@ -41,13 +69,32 @@ struct Site {
   HttpOptions options;
   HttpHandler handler;
   std::unordered_set<std::shared_ptr<Connection>> connections;
+  std::shared_ptr<std::atomic<int64_t>> pending_bytes = std::make_shared<std::atomic<int64_t>>(0);
 };
+
+std::string path_of(const http::request_header<>& head) {
+  return std::string(head.target().substr(0, head.target().find('?')));
+}
+
+HttpRequest read_head(const http::request_header<>& head) {
+  HttpRequest request{
+      .method = head.method() == http::verb::head ? "GET" : std::string(head.method_string()),
+      .path = path_of(head)};
+  for (const auto& field : head) {
+    std::string name(field.name_string());
+    std::ranges::transform(name, name.begin(), [](uint8_t c) { return std::tolower(c); });
+    request.headers.emplace(std::move(name), std::string(field.value()));
+  }
+  return request;
+}
 
 // Reads requests and writes their answers, in turn. It goes on reading while it answers, since that
 // is how it learns that the client has left.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Site& site, tcp::socket socket) : site_(site), socket_(std::move(socket)) {}
+  // A surplus connection is past the limit, and is there to be told so.
+  Connection(Site& site, tcp::socket socket, bool is_surplus)
+      : site_(site), socket_(std::move(socket)), is_surplus_(is_surplus) {}
 
   void start() {
     error_code ignored;
@@ -65,6 +112,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     deadline_.cancel();
     heartbeat_.cancel();
     call_.heartbeat = nullptr;
+    call_.on_abort = nullptr;
     if (const auto callback = std::exchange(call_.on_disconnect, nullptr)) callback();
     site_.connections.erase(shared_from_this());
   }
@@ -73,8 +121,26 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return state_ == State::kAnswering && call_number == call_number_;
   }
 
+  bool owes_answer() const { return state_ == State::kAnswering || state_ == State::kFlushing; }
+
+  bool can_give_way() const {
+    const bool unused =
+        state_ == State::kLingering || (state_ == State::kReceiving && !parser_->is_header_done());
+    return unused && Clock::now() - stage_start_ > kGrace;
+  }
+
+  void abort(const std::string& cause) {
+    if (state_ != State::kAnswering) return;
+    if (call_.on_abort) return call_.on_abort(cause);
+    const auto cancel = std::exchange(call_.on_disconnect, nullptr);
+    send(site_.handler.refuse(call_.path, 503, cause));
+    if (cancel) cancel();
+  }
+
   void send(HttpResponse response) {
-    response.headers["Content-Length"] = std::to_string(response.body.size());
+    if (response.status != 204) {
+      response.headers["Content-Length"] = std::to_string(response.body.size());
+    }
     write_head(response.status, std::move(response.headers));
     if (!call_.head_only) write(response.body);
     finish_answer();
@@ -92,6 +158,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void write_events(const std::string& events) {
     if (events.empty()) return;  // an empty chunk would end the stream
+    if (std::ssize(queued_) > site_.options.limits.unread_bytes) return close();
     write(call_.http_1_1 ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
   }
 
@@ -103,6 +170,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_disconnect(std::function<void()> callback) {
     call_.on_disconnect = std::move(callback);
     if (input_ended_) close();
+  }
+
+  void on_abort(std::function<void(const std::string&)> callback) {
+    call_.on_abort = std::move(callback);
   }
 
   void set_log_note(std::string note) { call_.log_note = std::move(note); }
@@ -128,14 +199,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::string log_note;
     std::function<void()> heartbeat;
     std::function<void()> on_disconnect;
+    std::function<void(const std::string&)> on_abort;
   };
 
   void await_request() {
     state_ = State::kReceiving;
+    stage_start_ = Clock::now();
     head_bytes_ = 0;
+    screening_ = {};
+    charge_ = std::make_shared<Charge>(site_.pending_bytes);
     parser_.emplace();
     parser_->header_limit(kMaxHeaderBytes);
-    parser_->body_limit(site_.options.max_body_bytes);
+    parser_->body_limit(site_.options.limits.body_bytes);
     reset_deadline();
     parse();
   }
@@ -151,8 +226,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (error) {
       // A client that has only shut its sending side still gets an answer that needs no long work.
       input_ended_ = true;
-      const bool owes_answer = state_ == State::kAnswering || state_ == State::kFlushing;
-      if (error != asio::error::eof || !owes_answer || call_.on_disconnect) close();
+      if (error != asio::error::eof || !owes_answer() || call_.on_disconnect) close();
       return;
     }
     if (state_ != State::kReceiving && input_.size() > kMaxHeaderBytes) call_.keep_alive = false;
@@ -175,16 +249,43 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (error == http::error::need_more && input_.size() <= kMaxHeaderBytes) break;
       if (error) return refuse(error);
       if (!parser_->is_header_done()) continue;
+      if (!(had_head ? accept_body_part(used) : accept_head())) return;
       reset_deadline();
-      if (!had_head && boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) {
-        write("HTTP/1.1 100 Continue\r\n\r\n");
-      }
     }
     if (parser_->is_done()) {
       dispatch();
     } else if (input_ended_) {
       close();
     }
+  }
+
+  // These two answer the request if they return false.
+  bool accept_head() {
+    stage_start_ = Clock::now();
+    request_ = read_head(parser_->get());
+    screening_ = site_.handler.screen(request_);
+    if (screening_.answer) {
+      begin_answer();
+      send(*std::exchange(screening_.answer, {}));
+      return false;
+    }
+    if (is_surplus_) {
+      refuse(429, fmt::format("the server has its limit of {} connections",
+                              site_.options.limits.connections));
+      return false;
+    }
+    if (boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) {
+      write("HTTP/1.1 100 Continue\r\n\r\n");
+    }
+    return true;
+  }
+
+  bool accept_body_part(size_t bytes) {
+    const HttpLimits& limits = site_.options.limits;
+    const int64_t total = charge_->add(static_cast<int64_t>(bytes));
+    if (total / limits.pending_bodies <= limits.body_bytes) return true;
+    refuse(429, "too many large requests are being read");
+    return false;
   }
 
   void begin_answer() {
@@ -195,9 +296,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
              .head_only = message.method() == http::verb::head};
     if (!message.target().empty()) {
       call_.method = std::string(message.method_string());
-      call_.path = std::string(message.target().substr(0, message.target().find('?')));
+      call_.path = path_of(message);
     }
-    call_.keep_alive = parser_->is_done() && call_.http_1_1 && parser_->keep_alive();
+    call_.keep_alive =
+        parser_->is_done() && call_.http_1_1 && parser_->keep_alive() && !is_surplus_;
     reset_deadline();
   }
 
@@ -205,7 +307,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void refuse(error_code error) {
     if (error == http::error::body_limit) {
-      refuse(413, fmt::format("the body is over {} bytes", site_.options.max_body_bytes));
+      refuse(413, fmt::format("the body is over {} bytes", site_.options.limits.body_bytes));
     } else if (error == http::error::header_limit || error == http::error::need_more) {
       refuse(431, fmt::format("the headers are over {} bytes", kMaxHeaderBytes));
     } else {
@@ -216,11 +318,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void refuse(int status, const std::string& cause) {
     begin_answer();
     call_.keep_alive = false;
-    send(site_.handler.refuse(status, cause));
+    parser_.emplace();  // frees the body
+    charge_.reset();
+    send(site_.handler.refuse(call_.path, status, cause));
   }
 
   void write_head(int status, HttpHeaders headers) {
     call_.status = status;
+    headers.merge(screening_.headers);
     if (!call_.keep_alive) headers["Connection"] = "close";
     const std::string reason(http::obsolete_reason(http::int_to_status(status)));
     std::string head = fmt::format("HTTP/1.1 {} {}\r\n", status, reason);
@@ -256,6 +361,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     log_request(std::to_string(call_.status));
     state_ = State::kFlushing;
     call_.on_disconnect = nullptr;
+    call_.on_abort = nullptr;
     heartbeat_.cancel();
     call_.heartbeat = nullptr;
     if (!writing_) after_answer();
@@ -265,9 +371,22 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (call_.keep_alive) return await_request();
     if (input_ended_) return close();
     state_ = State::kLingering;
+    stage_start_ = Clock::now();
     error_code ignored;
     std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
     reset_deadline();
+  }
+
+  Clock::time_point next_deadline() const {
+    const HttpLimits& limits = site_.options.limits;
+    Clock::time_point from = Clock::now();
+    if (state_ == State::kReceiving && parser_->is_header_done()) {
+      // Each byte of a body earns a little time, so a trickle cannot hold the connection for ever.
+      const std::chrono::milliseconds earned(charge_->bytes() * 1000 /
+                                             limits.least_bytes_per_second);
+      from = std::min(from, stage_start_ + earned);
+    }
+    return from + (is_surplus_ ? std::min(limits.client_timeout, kGrace) : limits.client_timeout);
   }
 
   void reset_deadline() {
@@ -275,7 +394,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       deadline_.expires_at(Clock::time_point::max());
       return;
     }
-    deadline_.expires_after(site_.options.client_timeout);
+    deadline_.expires_at(next_deadline());
     deadline_.async_wait([self = shared_from_this()](error_code error) {
       if (error || self->deadline_.expiry() > Clock::now()) return;
       if (self->state_ != State::kReceiving || !self->parser_->got_some()) return self->close();
@@ -293,17 +412,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void log_request(std::string_view outcome) const {
-    if (site_.options.unlogged_paths.contains(call_.path)) return;
+    if (!screening_.logged) return;
     const std::chrono::duration<double> elapsed = Clock::now() - call_.start;
-    log::info("{:.16} {:.100} {} in {:.3f} s{}{}", call_.method, call_.path, outcome,
-              elapsed.count(), call_.log_note.empty() ? "" : ": ", call_.log_note);
+    // Any other kind of target can hold a password.
+    const std::string_view path = call_.path.starts_with('/') ? std::string_view(call_.path) : "-";
+    log::info("{:.16} {:.100} {} in {:.3f} s{}{}", call_.method, path, outcome, elapsed.count(),
+              call_.log_note.empty() ? "" : ": ", call_.log_note);
   }
 
   Site& site_;
   tcp::socket socket_;
+  const bool is_surplus_;
   asio::steady_timer deadline_{socket_.get_executor()};
   asio::steady_timer heartbeat_{socket_.get_executor()};
   State state_ = State::kReceiving;
+  Clock::time_point stage_start_;  // of the wait for a head, for a body, or for the client to leave
   Call call_;
   uint64_t call_number_ = 0;
 
@@ -311,6 +434,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   boost::beast::flat_buffer input_;  // received, but not yet parsed
   std::optional<http::request_parser<http::string_body>> parser_;
   size_t head_bytes_ = 0;
+  HttpRequest request_;
+  Screening screening_;
+  std::shared_ptr<Charge> charge_;
   bool input_ended_ = false;
 
   std::string queued_;
@@ -341,6 +467,9 @@ class ConnectionResponder final : public Responder {
   void on_disconnect(std::function<void()> callback) override {
     post([callback](Connection& c) { c.on_disconnect(callback); }, callback);
   }
+  void on_abort(const std::function<void(const std::string&)>& callback) override {
+    post([callback](Connection& c) { c.on_abort(callback); });
+  }
   void set_log_note(std::string note) override {
     post([note = std::move(note)](Connection& c) { c.set_log_note(note); });
   }
@@ -362,17 +491,11 @@ class ConnectionResponder final : public Responder {
 
 void Connection::dispatch() {
   begin_answer();
-  auto message = parser_->release();
-  HttpRequest request{.method = call_.head_only ? "GET" : call_.method,
-                      .path = call_.path,
-                      .body = std::move(message.body())};
-  for (const auto& field : message) {
-    std::string name(field.name_string());
-    std::ranges::transform(name, name.begin(), [](uint8_t c) { return std::tolower(c); });
-    request.headers.emplace(std::move(name), std::string(field.value()));
-  }
-  site_.handler.handle(std::move(request), std::make_shared<ConnectionResponder>(
-                                               site_.context, weak_from_this(), call_number_));
+  request_.body = std::move(parser_->get().body());
+  request_.charge = std::move(charge_);
+  site_.handler.handle(
+      std::exchange(request_, {}),
+      std::make_shared<ConnectionResponder>(site_.context, weak_from_this(), call_number_));
 }
 
 std::string authority(const std::string& host, uint16_t port) {
@@ -388,7 +511,11 @@ tcp::acceptor listen(asio::io_context& context, const std::string& host, uint16_
     const auto ipv4 = std::find_if(found.begin(), found.end(), [](const auto& entry) {
       return entry.endpoint().address().is_v4();
     });
-    return {context, *(ipv4 != found.end() ? ipv4 : found.begin()), /*reuse_addr=*/true};
+    tcp::acceptor acceptor(context, *(ipv4 != found.end() ? ipv4 : found.begin()),
+                           /*reuse_addr=*/true);
+    // A child process that outlived the server would keep the port.
+    fcntl(acceptor.native_handle(), F_SETFD, FD_CLOEXEC);
+    return acceptor;
   } catch (const boost::system::system_error& error) {
     fail("cannot listen on {}: {}", authority(host, port), error.code().message());
   }
@@ -398,15 +525,37 @@ tcp::acceptor listen(asio::io_context& context, const std::string& host, uint16_
 
 class HttpServer::Implementation {
  public:
-  Implementation(HttpOptions options, HttpHandler handler)
-      : site_{std::make_shared<asio::io_context>(1), std::move(options), std::move(handler)},
+  explicit Implementation(HttpOptions options)
+      : site_{std::make_shared<asio::io_context>(1), std::move(options)},
         acceptor_(listen(*site_.context, site_.options.host, site_.options.port)),
-        url_("http://" + authority(site_.options.host, acceptor_.local_endpoint().port())) {
+        url_("http://" + authority(site_.options.host, acceptor_.local_endpoint().port())),
+        is_loopback_(acceptor_.local_endpoint().address().is_loopback()) {}
+
+  void start(HttpHandler handler) {
+    site_.handler = std::move(handler);
     accept();
     thread_ = std::thread([this] { site_.context->run(); });
   }
 
   const std::string& url() const { return url_; }
+  bool is_loopback() const { return is_loopback_; }
+
+  std::optional<int64_t> count_unanswered(std::chrono::milliseconds patience) {
+    const auto count = std::make_shared<std::promise<int64_t>>();
+    std::future<int64_t> counted = count->get_future();
+    asio::post(*site_.context, [this, count] {
+      count->set_value(std::ranges::count_if(site_.connections, &Connection::owes_answer));
+    });
+    if (counted.wait_for(patience) != std::future_status::ready) return std::nullopt;
+    return counted.get();
+  }
+
+  void abort(std::string cause) {
+    asio::post(*site_.context, [this, cause = std::move(cause)] {
+      const auto connections = site_.connections;
+      for (const auto& connection : connections) connection->abort(cause);
+    });
+  }
 
   void stop() {
     if (!thread_.joinable()) return;
@@ -418,6 +567,16 @@ class HttpServer::Implementation {
   }
 
  private:
+  // Returns whether there is room for one more connection.
+  bool make_room() {
+    if (std::ssize(site_.connections) < site_.options.limits.connections) return true;
+    const auto unused = std::ranges::find_if(site_.connections, &Connection::can_give_way);
+    if (unused == site_.connections.end()) return false;
+    const std::shared_ptr<Connection> connection = *unused;
+    connection->close();
+    return true;
+  }
+
   void accept() {
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
       if (!acceptor_.is_open()) return;
@@ -427,7 +586,7 @@ class HttpServer::Implementation {
         pause_.expires_after(std::chrono::milliseconds(500));
         return pause_.async_wait([this](error_code) { accept(); });
       }
-      const auto connection = std::make_shared<Connection>(site_, std::move(socket));
+      const auto connection = std::make_shared<Connection>(site_, std::move(socket), !make_room());
       site_.connections.insert(connection);
       connection->start();
       accept();
@@ -438,6 +597,7 @@ class HttpServer::Implementation {
   tcp::acceptor acceptor_;
   asio::steady_timer pause_{*site_.context};
   std::string url_;
+  bool is_loopback_;
   std::thread thread_;
 };
 
@@ -446,8 +606,8 @@ std::string_view HttpRequest::header(std::string_view lower_case_name) const {
   return found == headers.end() ? std::string_view() : found->second;
 }
 
-HttpServer::HttpServer(HttpOptions options, HttpHandler handler)
-    : implementation_(std::make_unique<Implementation>(std::move(options), std::move(handler))) {}
+HttpServer::HttpServer(HttpOptions options)
+    : implementation_(std::make_unique<Implementation>(std::move(options))) {}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): a thread that cannot be stopped must end the process.
 HttpServer::~HttpServer() {
@@ -456,6 +616,22 @@ HttpServer::~HttpServer() {
 
 const std::string& HttpServer::url() const {
   return implementation_->url();
+}
+
+bool HttpServer::is_loopback() const {
+  return implementation_->is_loopback();
+}
+
+void HttpServer::start(HttpHandler handler) {
+  implementation_->start(std::move(handler));
+}
+
+std::optional<int64_t> HttpServer::count_unanswered(std::chrono::milliseconds patience) {
+  return implementation_->count_unanswered(patience);
+}
+
+void HttpServer::abort(std::string cause) {
+  implementation_->abort(std::move(cause));
 }
 
 void HttpServer::stop() {

@@ -5,9 +5,11 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <set>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "server/http_limits.h"
 
 namespace tacit {
 
@@ -21,6 +23,7 @@ struct HttpRequest {
   std::string path;     // without the query
   HttpHeaders headers;  // the names in lower case
   std::string body;
+  std::shared_ptr<const void> charge;  // while it lives, the body counts as pending
 };
 
 struct HttpResponse {
@@ -46,38 +49,59 @@ class Responder {
   // complete. HttpServer::stop() counts as such a loss.
   virtual void on_disconnect(std::function<void()> callback) = 0;
 
+  // `callback` runs on the I/O thread at HttpServer::abort(), and must see that the answer ends.
+  // Whoever opens a stream sets one first. A responder that is never aborted can ignore it.
+  virtual void on_abort(const std::function<void(const std::string& cause)>& /*callback*/) {}
+
   // Sets the text that ends this request's line in the log.
   virtual void set_log_note(std::string note) = 0;
 };
 
-// Both functions run on the I/O thread, so they must be quick.
+// What is made of a request before its body is read.
+struct Screening {
+  std::optional<HttpResponse> answer;  // if set, it is sent even past the limit on connections
+  HttpHeaders headers;                 // join whatever answers the request
+  bool logged = true;
+};
+
+// These run on the I/O thread, so they must be quick.
 struct HttpHandler {
   std::function<void(HttpRequest, std::shared_ptr<Responder>)> handle;
-  // Words the answer to a request that could not be read.
-  std::function<HttpResponse(int status, const std::string& cause)> refuse;
+  // Words the answer to a request that cannot be read, is past a limit, or is aborted.
+  std::function<HttpResponse(std::string_view path, int status, const std::string& cause)> refuse;
+  std::function<Screening(const HttpRequest& head)> screen = [](const HttpRequest&) {
+    return Screening{};
+  };
 };
 
 struct HttpOptions {
   std::string host;
   uint16_t port = 0;
-  std::set<std::string> unlogged_paths;  // those that monitors poll
-  int64_t max_body_bytes = int64_t{64} << 20;
-  // How long a client may take over a request's headers, or pause while it sends a body or reads an
-  // answer. Time spent waiting for the handler does not count.
-  std::chrono::milliseconds client_timeout = std::chrono::seconds(120);
+  HttpLimits limits;
   std::chrono::milliseconds heartbeat_interval = std::chrono::seconds(10);
 };
 
-// HTTP/1.1 for any number of connections, on one thread of its own.
+// HTTP/1.1, on one thread of its own.
 class HttpServer {
  public:
-  // Throws an Error that names the address if it cannot be bound.
-  HttpServer(HttpOptions options, HttpHandler handler);
+  // Binds the port. Throws an Error that names the address if it cannot.
+  explicit HttpServer(HttpOptions options);
   ~HttpServer();
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
 
   const std::string& url() const;
+  bool is_loopback() const;
+
+  // Starts to answer. Call it at most once.
+  void start(HttpHandler handler);
+
+  // How many requests have been read and not yet answered in full. Empty if the I/O thread does not
+  // say within `patience`.
+  std::optional<int64_t> count_unanswered(std::chrono::milliseconds patience);
+
+  // Ends each of those requests with an error that gives `cause`. It does not wait for that.
+  void abort(std::string cause);
 
   // Closes the port and every connection, and joins the thread.
   void stop();

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <utility>
 
+#include "engine/stopwatch.h"
+
 namespace tacit {
 namespace {
 
@@ -32,6 +34,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     requests_ = generator_.submit_together(std::move(submissions));
     responder_->set_log_note(fmt::format("{}, {} prompt tokens", job_.id, usage_.prompt_tokens));
     responder_->on_disconnect([self = shared_from_this()] { self->cancel(); });
+    responder_->on_abort(std::bind_front(&RunningJob::schedule_abort, shared_from_this()));
     if (job_.stream) {
       std::string first_events = job_.format->stream_start();
       responder_->open_stream(std::bind_front(&RunningJob::schedule_heartbeat, shared_from_this()));
@@ -51,6 +54,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     const bool urgent = job_.stream || part.end;
     {
       const std::lock_guard lock(mutex_);
+      if (!first_token_seconds_ && !part.tokens.empty()) first_token_seconds_ = age_.seconds();
       inbox_.push_back({choice, std::move(part)});
       if (!urgent || std::exchange(write_scheduled_, true)) return;
     }
@@ -62,8 +66,14 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
       try {
         self->write(self->take_inbox());
       } catch (const std::exception& error) {
-        self->abort(error.what());
+        self->abort({500, error.what(), "generation_failed"});
       }
+    });
+  }
+
+  void schedule_abort(const std::string& cause) {
+    writer_->post([self = shared_from_this(), cause] {
+      if (!self->answered_) self->abort({503, cause, kShuttingDown});
     });
   }
 
@@ -82,7 +92,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   void write(std::vector<Part> parts) {
     if (answered_) return;
     for (auto& [choice, part] : parts) {
-      if (part.end == ReplyEnd::kFailure) return abort(part.failure);
+      if (part.end == ReplyEnd::kFailure) return abort({500, part.failure, "generation_failed"});
       if (part.end) --unfinished_;
       // A prompt's later choices find it cached because its first has just read it.
       if (choice % job_.choices_per_prompt == 0) usage_.cached_tokens += part.cached_tokens;
@@ -98,10 +108,20 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     if (unfinished_ == 0) finish();
   }
 
+  std::string log_note() {
+    std::string note =
+        fmt::format("{}, {} prompt tokens, {} cached, {} generated", job_.id, usage_.prompt_tokens,
+                    usage_.cached_tokens, usage_.completion_tokens);
+    const std::lock_guard lock(mutex_);
+    if (!first_token_seconds_) return note;
+    note += fmt::format(", the first after {:.3f} s", *first_token_seconds_);
+    if (usage_.completion_tokens < 2) return note;
+    const double seconds = age_.seconds() - *first_token_seconds_;
+    return note + fmt::format(", then {:.1f} a second", (usage_.completion_tokens - 1) / seconds);
+  }
+
   void finish() {
-    responder_->set_log_note(fmt::format("{}, {} prompt tokens, {} cached, {} generated", job_.id,
-                                         usage_.prompt_tokens, usage_.cached_tokens,
-                                         usage_.completion_tokens));
+    responder_->set_log_note(log_note());
     if (job_.stream) {
       responder_->write(job_.format->stream_end(usage_));
       responder_->close_stream();
@@ -111,11 +131,11 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     answered_ = true;
   }
 
-  void abort(const std::string& cause) {
+  void abort(const ApiError& error) {
     answered_ = true;
     cancel();
-    responder_->set_log_note(fmt::format("{} failed: {}", job_.id, cause));
-    const ApiError error(500, cause, "generation_failed");
+    // The message stays out of the log, since it may quote the request or the reply.
+    responder_->set_log_note(fmt::format("{}, {}", log_note(), error.code));
     if (job_.stream) {
       responder_->write(job_.format->stream_error(error));
       responder_->close_stream();
@@ -134,9 +154,11 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   std::shared_ptr<Responder> responder_;
   std::shared_ptr<WorkQueue> writer_;
   std::vector<RequestId> requests_;
+  Stopwatch age_;
 
   std::mutex mutex_;
   std::vector<Part> inbox_;
+  std::optional<double> first_token_seconds_;
   bool write_scheduled_ = true;  // the first write is left to start(), which opens the stream
 
   // The writer's own.
@@ -147,7 +169,23 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   bool answered_ = false;
 };
 
+using Compile = std::shared_ptr<const Grammar> (GrammarCompiler::*)(const GrammarSpec&) const;
+
+std::shared_ptr<const Grammar> compile_with(Compile compile, const GrammarSpec& grammar,
+                                            const ServedModel& model) {
+  try {
+    return std::invoke(compile, model.grammars, grammar);
+  } catch (const Error& error) {
+    throw ApiError(400, error.what(), "unsupported_value");
+  }
+}
+
 }  // namespace
+
+std::shared_ptr<const Grammar> compile_if_quick(const GrammarSpec& grammar,
+                                                const ServedModel& model) {
+  return compile_with(&GrammarCompiler::compile_if_quick, grammar, model);
+}
 
 std::string typed_event(const Json& data) {
   return fmt::format("event: {}\ndata: {}\n\n", data["type"].get<std::string>(), json_text(data));
@@ -155,6 +193,10 @@ std::string typed_event(const Json& data) {
 
 void start_job(Job job, const ServedModel& model, std::shared_ptr<Responder> responder,
                std::shared_ptr<WorkQueue> writer) {
+  if (job.slow_grammar) {
+    const auto grammar = compile_with(&GrammarCompiler::compile, *job.slow_grammar, model);
+    for (ReplyRequest& choice : job.choices) choice.generation.grammar = grammar;
+  }
   std::make_shared<RunningJob>(std::move(job), model.generator, std::move(responder),
                                std::move(writer))
       ->start(model.tokenizer);

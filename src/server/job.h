@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "chat/json.h"
 #include "chat/reply.h"
+#include "grammar/spec.h"
 #include "server/api_error.h"
 #include "server/http.h"
 #include "server/served_model.h"
@@ -48,7 +50,13 @@ struct Job {
   int64_t prompt_tokens = 0;  // a prompt that several choices share counts once
   bool stream = false;
   std::unique_ptr<WireFormat> format;
+  std::optional<GrammarSpec>
+      slow_grammar;  // for every choice; start_job() takes long to compile it
 };
+
+// Null if `grammar` is a slow one. Throws an ApiError if it cannot be enforced.
+std::shared_ptr<const Grammar> compile_if_quick(const GrammarSpec& grammar,
+                                                const ServedModel& model);
 
 // Submits every choice, and answers through `responder` as the replies arrive. `format` runs on
 // `writer`, which must have one thread. The job is cancelled if its client leaves or one of its

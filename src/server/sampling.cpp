@@ -80,14 +80,6 @@ void refuse_unimplemented(const Field& body) {
   }
 }
 
-std::shared_ptr<const Grammar> compile(const GrammarSpec& grammar, const ServedModel& model) {
-  try {
-    return model.grammars->compile(grammar);
-  } catch (const Error& error) {
-    throw ApiError(400, error.what(), "unsupported_value");
-  }
-}
-
 }  // namespace
 
 std::vector<std::string> read_stop_strings(const Field& field) {
@@ -128,7 +120,10 @@ void add_choices(Job& job, ReplyRequest options, const std::optional<GrammarSpec
     throw ApiError(400, fmt::format("prompt is too long: {} tokens > {} maximum", length, limit),
                    kContextOverflow, source.path());
   }
-  if (grammar) generation.grammar = compile(*grammar, model);
+  if (grammar && !job.slow_grammar) {
+    generation.grammar = compile_if_quick(*grammar, model);
+    if (!generation.grammar) job.slow_grammar = grammar;
+  }
   generation.max_tokens = std::min(generation.max_tokens, limit - length);
   job.choices_per_prompt = count;
   job.prompt_tokens += length;

@@ -2,9 +2,12 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
+#include "server/access.h"
+#include "server/http_limits.h"
 #include "server/served_model.h"
 
 namespace tacit {
@@ -12,7 +15,8 @@ namespace tacit {
 struct ServerOptions {
   std::string host = "127.0.0.1";
   uint16_t port = 8000;  // 0 takes a free one
-  std::string api_key;   // if empty, requests need none
+  AccessOptions access;
+  HttpLimits limits;
   std::chrono::milliseconds heartbeat_interval = std::chrono::seconds(10);
 };
 
@@ -33,8 +37,20 @@ class Server {
   // Such as "http://127.0.0.1:8000", with the port that was bound.
   const std::string& url() const;
 
-  // Starts to serve `model`, and returns at once. Call it at most once.
-  void serve(ServedModel model);
+  // Whether only this machine can connect.
+  bool is_loopback() const;
+
+  // Starts to serve `model`, and returns at once. Call it at most once. /health fails while
+  // `is_stalled`, which must be quick, says that the generator is stuck.
+  void serve(ServedModel model, std::function<bool()> is_stalled = nullptr);
+
+  // Whether the thread that serves the sockets answers within `patience`.
+  bool is_responsive(std::chrono::milliseconds patience) const;
+
+  // Refuses new requests from here on, and gives those in flight `timeout` to end. Any that are
+  // left then get an error with `cause`, and half a second to receive it. None of that needs the
+  // generator's thread. Safe to call from several threads at once.
+  void drain(std::chrono::milliseconds timeout, const std::string& cause);
 
   // Closes the port and every connection, cancels the generations in flight without waiting for
   // them, and joins the threads. After that the server makes no call to the generator, but

@@ -21,6 +21,11 @@ void WorkQueue::post(std::function<void()> task) {
   changed_.notify_one();
 }
 
+size_t WorkQueue::waiting() const {
+  const std::lock_guard lock(mutex_);
+  return tasks_.size();
+}
+
 void WorkQueue::stop() {
   std::deque<std::function<void()>> dropped;
   {

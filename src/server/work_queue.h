@@ -20,13 +20,16 @@ class WorkQueue {
   // `task` must not throw.
   void post(std::function<void()> task);
 
+  // How many tasks have not begun.
+  size_t waiting() const;
+
   // Waits for the tasks that have begun. The others, and any posted later, are dropped.
   void stop();
 
  private:
   std::function<void()> next_task();
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_;
   bool stopped_ = false;

@@ -27,7 +27,11 @@ def run(*words, stdin="", **environment):
 
 
 def test_version_lists_instruction_sets_that_can_be_forced():
-    match = re.fullmatch(r"tacit [\d.]+\ninstruction sets: (.+)\n", run("--version").stdout)
+    match = re.fullmatch(
+        r"tacit [\d.]+\ncommit: (?:[0-9a-f]{12,}(?:-dirty)?|unknown)\ninstruction sets: (.+)\n"
+        r"CUDA targets: .+\n",
+        run("--version").stdout,
+    )
     for isa in match[1].split():
         assert run("bench", MODEL, "-p", "2", "-n", "2", TACIT_ISA=isa).returncode == 0
     unknown = run("bench", MODEL, "-p", "2", "-n", "2", TACIT_ISA="abacus")
@@ -42,6 +46,24 @@ def test_help_is_a_result(command):
     assert "Usage" in result.stdout or "OPTIONS" in result.stdout
 
 
+def test_the_manual_page_has_every_command_and_flag_of_the_help():
+    def check(*command):
+        own, _, listed = run(*command, "--help").stdout.partition("Subcommands:\n")
+        subcommands = re.findall(r"^  (\w+)  ", listed, re.MULTILINE)
+        for subcommand in subcommands:
+            check(*command, subcommand)
+        if not subcommands:
+            section = sections[" ".join(["tacit", *command])]
+            assert set(re.findall(r"--[a-z-]+", own)) - {"--help"} <= set(
+                re.findall(r"--[a-z-]+", section)
+            )
+
+    page = run("--man").stdout.replace("\\-", "-").replace("\\&", "")
+    sections = dict(section.split("\n", 1) for section in page.split("\n.SS ")[1:])
+    assert "--port" in sections["tacit serve"]
+    check()
+
+
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
@@ -51,6 +73,10 @@ def test_help_is_a_result(command):
         (["serve", MODEL, "--frobnicate"], 2, "--frobnicate"),
         (["serve", MODEL, "--port", "65536"], 2, "--port"),
         (["serve", MODEL, "--api-key", ""], 2, "--api-key"),
+        (["serve", MODEL, "--api-key", "a", "--api-key-file", "b"], 2, "excludes"),
+        (["serve", MODEL, "--api-key-file", "absent.key"], 1, "absent.key"),
+        (["serve", MODEL, "--allowed-origins", "a,,b"], 2, "--allowed-origins"),
+        (["serve", MODEL, "--shutdown-timeout", "-1"], 2, "--shutdown-timeout"),
         (["serve", MODEL, "--dtype", "int3"], 2, "--dtype"),
         (["serve", MODEL, "--max-num-seqs", "0"], 2, "--max-num-seqs"),
         (["serve", MODEL, "--decode-share", "1"], 2, "--decode-share"),

@@ -45,6 +45,7 @@ class Server:
     process: subprocess.Popen[bytes]
     url: str
     client: openai.OpenAI
+    log: Path
 
     @property
     def model(self) -> str:
@@ -116,7 +117,7 @@ def serve(model: Path | str, *flags: str, port: int = 0) -> Iterator[Server]:
                 max_retries=0,
                 http_client=openai.DefaultHttpxClient(trust_env=False),
             ) as client:
-                yield Server(process, url, client)
+                yield Server(process, url, client, Path(log.name))
         finally:
             process.kill()
             process.wait()

@@ -3,7 +3,6 @@
 import shutil
 from urllib.parse import urlsplit
 
-import openai
 import pytest
 from serving import LLAMA, MODELS, StartError, serve
 
@@ -51,15 +50,8 @@ def test_a_template_file_is_used_and_a_broken_one_named(tmp_path):
     assert "chat.jinja" in failure_to_start(LLAMA, "--chat-template", str(template))
 
 
-def test_an_api_key_is_required_once_set():
-    with serve(LLAMA, "--api-key", "secret") as server:
-        with pytest.raises(openai.AuthenticationError):
-            server.client.models.list()
-        assert server.client.with_options(api_key="secret").models.list().data
-
-
 def test_sigterm_during_a_stream_exits_cleanly_and_frees_the_port():
-    with serve(LLAMA) as server:
+    with serve(LLAMA, "--shutdown-timeout", "0.1") as server:
         port = urlsplit(server.url).port
         assert f"127.0.0.1:{port}" in failure_to_start(LLAMA, port=port)
         with server.client.chat.completions.create(

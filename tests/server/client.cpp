@@ -1,6 +1,7 @@
 #include "server/client.h"
 
 #include <netinet/in.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -42,6 +43,11 @@ void Client::send_request(std::string_view target, std::string_view body,
 
 void Client::stop_sending() const {
   shutdown(socket_, SHUT_WR);
+}
+
+bool Client::has_input() const {
+  pollfd wanted{.fd = socket_, .events = POLLIN};
+  return !input_.empty() || poll(&wanted, 1, 0) > 0;
 }
 
 Response Client::read_response() {

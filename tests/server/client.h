@@ -26,6 +26,7 @@ class Client {
                     std::string_view headers = "") const;
   void stop_sending() const;
 
+  bool has_input() const;  // without waiting
   Response read_response();
   Response read_head();
   std::string read_chunk();  // empty at the end of the body

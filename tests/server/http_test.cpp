@@ -4,6 +4,7 @@
 
 #include <future>
 #include <optional>
+#include <thread>
 
 #include "server/client.h"
 #include "support/errors.h"
@@ -19,15 +20,17 @@ class HttpTest : public ::testing::Test {
  protected:
   const std::string& start(HttpOptions options = {}) {
     options.host = "127.0.0.1";
+    held_ = {};
     const auto handle = [this](const HttpRequest& request, std::shared_ptr<Responder> responder) {
       if (request.path == "/held") return held_.set_value(std::move(responder));
       responder->send({.body = fmt::format("{} {} {}{}", request.method, request.path,
                                            request.header("x-tag"), request.body)});
     };
-    const auto refuse = [](int status, const std::string& cause) {
+    const auto refuse = [](std::string_view /*path*/, int status, const std::string& cause) {
       return HttpResponse{.status = status, .body = cause};
     };
-    return server.emplace(options, HttpHandler{handle, refuse}).url();
+    server.emplace(options).start({handle, refuse});
+    return server->url();
   }
 
   std::shared_ptr<Responder> held() { return held_.get_future().get(); }
@@ -63,7 +66,7 @@ TEST_F(HttpTest, InvitesALargeBodyAndCarriesItBothWays) {
 }
 
 TEST_F(HttpTest, RefusesWhatItCannotReadAndThenCloses) {
-  const std::string url = start({.max_body_bytes = 1000});
+  const std::string url = start({.limits = {.body_bytes = 1000}});
   const std::string chunked = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
   const std::pair<std::string, int> cases[] = {
       {"hello\r\n\r\n", 400},
@@ -84,7 +87,7 @@ TEST_F(HttpTest, RefusesWhatItCannotReadAndThenCloses) {
 }
 
 TEST_F(HttpTest, TimesOutSlowSendersButNotSlowAnswers) {
-  const std::string url = start({.client_timeout = 500ms});
+  const std::string url = start({.limits = {.client_timeout = 500ms}});
   Client patient(url);
   patient.send_request("POST /held");
   const auto responder = held();
@@ -97,6 +100,74 @@ TEST_F(HttpTest, TimesOutSlowSendersButNotSlowAnswers) {
 
   responder->send({.body = "late"});
   EXPECT_EQ(patient.read_response().body, "late");
+}
+
+TEST_F(HttpTest, ATrickleDoesNotKeepABodyComing) {
+  Client client(start({.limits = {.client_timeout = 300ms}}));
+  client.send("POST / HTTP/1.1\r\nContent-Length: 2000\r\n\r\n");
+  while (!client.has_input()) {
+    client.send("x");
+    std::this_thread::sleep_for(20ms);
+  }
+  EXPECT_EQ(client.read_response().status, 408);
+}
+
+TEST_F(HttpTest, LimitsTheBodiesThatAreHeldAtOnce) {
+  const std::string url = start({.limits = {.body_bytes = 1000, .pending_bodies = 1}});
+  const auto status_of_another = [&] {
+    Client client(url);
+    client.send_request("POST /", std::string(600, 'x'));
+    return client.read_response().status;
+  };
+  {
+    // By the time of the invitation, the bytes that came with the head have been counted.
+    Client holder(url);
+    holder.send("POST / HTTP/1.1\r\nContent-Length: 1000\r\nExpect: 100-continue\r\n\r\n" +
+                std::string(900, 'x'));
+    ASSERT_EQ(holder.read_head().status, 100);
+    EXPECT_EQ(status_of_another(), 429);
+  }
+  while (status_of_another() == 429) std::this_thread::yield();
+  EXPECT_EQ(status_of_another(), 200);
+}
+
+TEST_F(HttpTest, AnIdleConnectionGivesWayAtTheLimit) {
+  const std::string url = start({.limits = {.connections = 1}});
+  Client idle(url);
+  std::this_thread::sleep_for(2100ms);
+  for (int status = 429; status == 429;) {
+    Client newcomer(url);
+    newcomer.send_request("GET /");
+    status = newcomer.read_response().status;
+  }
+  EXPECT_EQ(idle.read_until_closed(), "");
+}
+
+TEST_F(HttpTest, DropsAReaderThatStopsOrFallsFarBehind) {
+  for (const HttpLimits& limits :
+       {HttpLimits{.client_timeout = 500ms}, HttpLimits{.unread_bytes = 1 << 20}}) {
+    const Client client(start({.limits = limits}));
+    client.send_request("POST /held");
+    const auto responder = held();
+    std::promise<void> lost;
+    responder->on_disconnect([&] { lost.set_value(); });
+    responder->open_stream([] {});
+    for (int i = 0; i < 48; ++i) responder->write(std::string(1 << 20, 'x'));
+    EXPECT_EQ(lost.get_future().wait_for(60s), std::future_status::ready);
+    server.reset();
+  }
+}
+
+TEST_F(HttpTest, AbortAnswersARequestThatNobodyHasTakenUp) {
+  Client client(start());
+  client.send_request("POST /held");
+  const auto responder = held();
+  EXPECT_EQ(server->count_unanswered(60s), 1);
+  server->abort("no time");
+  const Response response = client.read_response();
+  EXPECT_EQ(response.status, 503);
+  EXPECT_EQ(response.body, "no time");
+  EXPECT_EQ(server->count_unanswered(60s), 0);
 }
 
 TEST_F(HttpTest, AStreamBeatsWhileSilentAndLeavesTheConnectionUsable) {
@@ -149,7 +220,7 @@ TEST_F(HttpTest, ReportsALossThatCameBeforeTheCallback) {
 TEST_F(HttpTest, ThePortIsExclusiveButFreeAtOnceAfterAStop) {
   const std::string url = start();
   const auto port = static_cast<uint16_t>(std::stoi(url.substr(url.rfind(':') + 1)));
-  EXPECT_THAT([&] { HttpServer({.host = "127.0.0.1", .port = port}, {}); },
+  EXPECT_THAT([&] { HttpServer({.host = "127.0.0.1", .port = port}).url(); },
               fails_with("cannot listen on 127.0.0.1:" + std::to_string(port), "in use"));
 
   Client client(url);

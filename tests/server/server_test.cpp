@@ -17,15 +17,6 @@ std::string error_code(const Response& response) {
   return json::parse(response.body)["error"]["code"];
 }
 
-TEST_F(ApiTest, IsUnavailableUntilItHasAModel) {
-  Server loading({.port = 0});
-  EXPECT_EQ(call(loading, "GET /health").status, 503);
-  EXPECT_EQ(call(loading, kCompletions, kWhole).status, 503);
-  loading.serve(model());
-  EXPECT_EQ(call(loading, "GET /health").status, 200);
-  EXPECT_EQ(call(loading, kCompletions, kWhole).status, 200);
-}
-
 TEST_F(ApiTest, RefusesMalformedRequestsOnAConnectionThatStaysUsable) {
   const struct {
     std::string_view target;
@@ -51,24 +42,6 @@ TEST_F(ApiTest, RefusesMalformedRequestsOnAConnectionThatStaysUsable) {
   }
   client.send("not HTTP\r\n\r\n");
   EXPECT_EQ(error_code(client.read_response()), "invalid_http_request");
-}
-
-TEST_F(ApiTest, AKeyGuardsAllButHealth) {
-  Server guarded({.port = 0, .api_key = "secret"});
-  guarded.serve(model());
-  const std::pair<const char*, int> cases[] = {
-      {"", 401},
-      {"Authorization: Bearer secre\r\n", 401},
-      {"Authorization: Bearer secrets\r\n", 401},
-      {"Authorization: secret\r\n", 401},
-      {"Authorization: bearer secret\r\n", 200},
-      {"X-Api-Key: secret\r\n", 200},
-  };
-  for (const auto& [headers, status] : cases) {
-    EXPECT_EQ(call(guarded, "POST /tokenize", kWhole, headers).status, status) << headers;
-    EXPECT_EQ(call(guarded, "GET /metrics", "", headers).status, status) << headers;
-  }
-  EXPECT_EQ(call(guarded, "GET /health").status, 200);
 }
 
 TEST_F(ApiTest, AModelWithoutATemplateCompletesButDoesNotChat) {
@@ -187,12 +160,17 @@ TEST_F(ApiTest, LogsOneLineForARequestWithoutItsText) {
   ::testing::internal::CaptureStderr();
   call(server, "POST /v1/completions?key=private", R"({"prompt": "private"})");
   call(server, kCompletions, R"({"model": "private"})");
+  call(server, "GET http://user:private@localhost/");
+  generator.set_script({kFail});
+  call(server, kCompletions, kWhole);
   call(server, "GET /health");
   call(server, "GET /metrics");
   server.stop();
   const std::string log = ::testing::internal::GetCapturedStderr();
-  EXPECT_EQ(std::ranges::count(log, '\n'), 2);
-  EXPECT_THAT(log, HasSubstr("9 prompt tokens, 0 cached, 3 generated"));
+  EXPECT_EQ(std::ranges::count(log, '\n'), 4);
+  EXPECT_THAT(log, HasSubstr("9 prompt tokens, 0 cached, 3 generated, the first after"));
+  EXPECT_THAT(log, HasSubstr("generation_failed"));
+  EXPECT_THAT(log, Not(HasSubstr("not finite")));
   EXPECT_THAT(log, Not(HasSubstr("private")));
 }
 

@@ -16,7 +16,7 @@ using ::testing::StartsWith;
 using WebTest = ApiTest;
 
 TEST_F(WebTest, ServesThePageWithoutAKeyWhileTheModelLoads) {
-  const Server loading({.port = 0, .api_key = "secret"});
+  const Server loading({.port = 0, .access = {.api_key = "secret"}});
   for (const std::string& path : web::page_paths()) {
     const Response response = call(loading, "GET " + path);
     EXPECT_EQ(response.status, 200) << path;

@@ -1,13 +1,22 @@
 #include "cli/flags/command.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <CLI/CLI.hpp>
 
+#include <cmath>
 #include <cstdio>
+#include <optional>
 #include <sstream>
+
+#include "chat/json.h"
+#include "chat/white_space.h"
+#include "cli/flags/manual.h"
 
 namespace tacit {
 namespace {
+
+constexpr double kMostSeconds = 1e6;
 
 CLI::Validator within(Between range) {
   return CLI::Range(range.least, range.most).description("");
@@ -17,8 +26,31 @@ std::string emptiness(const std::string& value) {
   return value.empty() ? "must not be empty" : "";
 }
 
+auto number_within(double least, double most) {
+  return [least, most](const std::string& text) {
+    double number = 0;
+    const bool valid = (std::istringstream(text) >> number) && number >= least && number <= most;
+    return valid ? "" : fmt::format("must be a number from {} to {}", least, most);
+  };
+}
+
+// Nothing if `text` is not a list, or has an empty item.
+std::optional<std::vector<std::string>> split_list(std::string_view text) {
+  if (text == "[]") return std::vector<std::string>();
+  const bool is_json = text.starts_with('[') && text.ends_with(']') && text.find('"') != text.npos;
+  if (is_json) text = text.substr(1, text.size() - 2);
+  std::vector<std::string> items;
+  std::istringstream stream(std::string(text) + ',');
+  for (std::string item; std::getline(stream, item, ',');) {
+    items.push_back(is_json ? parse_json_string(item).value_or("") : std::string(trimmed(item)));
+    if (items.back().empty()) return std::nullopt;
+  }
+  return items;
+}
+
 // In the largest unit that divides it.
 std::string spell_size(int64_t bytes) {
+  if (bytes % 1000 != 0 && bytes % (1 << 20) == 0) return fmt::format("{}MiB", bytes >> 20);
   const char* unit = "";
   for (const char* larger : {"kB", "MB", "GB", "TB"}) {
     if (bytes % 1000 != 0) break;
@@ -26,6 +58,38 @@ std::string spell_size(int64_t bytes) {
     unit = larger;
   }
   return fmt::format("{}{}", bytes, unit);
+}
+
+CommandHelp::Entry describe(const CLI::Option& option) {
+  if (option.get_positional())
+    return {.names = option.get_name(), .help = option.get_description()};
+  std::vector<std::string> names;
+  for (const std::string& name : option.get_snames()) names.push_back("-" + name);
+  for (const std::string& name : option.get_lnames()) names.push_back("--" + name);
+  const bool takes_value = option.get_items_expected_max() > 0;
+  return {.names = fmt::format("{}", fmt::join(names, ", ")),
+          .value = takes_value ? option.get_type_name() : "",
+          .shown_default = takes_value ? option.get_default_str() : "",
+          .help = option.get_description()};
+}
+
+CommandHelp describe(const CLI::App& app, const std::string& name) {
+  CommandHelp help{.name = name,
+                   .arguments = "[OPTIONS]",
+                   .description = app.get_description(),
+                   .footer = app.get_footer()};
+  for (const CLI::Option* option : app.get_options()) {
+    const bool repeats_help = option == app.get_help_ptr() && app.get_parent() != nullptr;
+    if (repeats_help || option->get_group().empty()) continue;
+    help.entries.push_back(describe(*option));
+    if (!option->get_positional()) continue;
+    help.arguments += option->get_required() ? fmt::format(" {}", option->get_name())
+                                             : fmt::format(" [{}]", option->get_name());
+  }
+  for (const CLI::App* command : app.get_subcommands(nullptr)) {
+    help.subcommands.push_back(describe(*command, name + " " + command->get_name()));
+  }
+  return help;
 }
 
 }  // namespace
@@ -86,12 +150,6 @@ Flag Command::add_text(const std::string& name, const TakeText& take,
   return Flag(*app_->add_option_function<std::string>(name, take, help)).check(emptiness);
 }
 
-Flag Command::list(const std::string& name, std::vector<std::string>& values,
-                   const std::string& help) const {
-  CLI::Option* option = app_->add_option(name, values, help);
-  return Flag(*option->take_all()->delimiter(',')->allow_extra_args(false)).check(emptiness);
-}
-
 Flag Command::add_word(const std::string& name, const TakeText& take,
                        const std::vector<std::string>& words, const std::string& help) const {
   CLI::Option* option = app_->add_option_function<std::string>(name, take, help);
@@ -105,12 +163,35 @@ Flag Command::add_integer(const std::string& name, const std::function<void(int6
 
 Flag Command::number(const std::string& name, double& value, double least, double most,
                      const std::string& help) const {
-  const auto problem = [least, most](const std::string& text) {
-    double number = 0;
-    const bool valid = (std::istringstream(text) >> number) && number >= least && number <= most;
-    return valid ? "" : fmt::format("must be a number from {} to {}", least, most);
+  return Flag(*app_->add_option(name, value, help)->capture_default_str())
+      .check(number_within(least, most));
+}
+
+Flag Command::seconds(const std::string& name, std::chrono::milliseconds& time, double least,
+                      const std::string& help) const {
+  const auto take = [&time](double value) {
+    time = std::chrono::milliseconds(std::llround(value * 1000));
   };
-  return Flag(*app_->add_option(name, value, help)->capture_default_str()).check(problem);
+  return Flag(*app_->add_option_function<double>(name, take, help))
+      .check(number_within(least, kMostSeconds))
+      .type_name("SECONDS")
+      .shown_default(fmt::format("{}", static_cast<double>(time.count()) / 1000));
+}
+
+Flag Command::list(const std::string& name, std::vector<std::string>& values,
+                   const std::string& help) const {
+  const auto take = [&values](const std::vector<std::string>& uses) {
+    for (const std::string& use : uses) {
+      const std::optional items = split_list(use);
+      values.insert(values.end(), items->begin(), items->end());
+    }
+  };
+  CLI::Option* option = app_->add_option_function<std::vector<std::string>>(name, take, help);
+  return Flag(*option->take_all()->allow_extra_args(false))
+      .type_name("LIST")
+      .check([](const std::string& text) {
+        return split_list(text) ? "" : "must be words between commas, or a JSON array of them";
+      });
 }
 
 Flag Command::size(const std::string& name, int64_t& bytes, const std::string& help) const {
@@ -123,6 +204,11 @@ bool run_command_line(const Program& program, int argc, char** argv) {
   CLI::App app(program.description, program.name);
   app.set_version_flag("--version", program.version,
                        "Print the version and what the build supports");
+  const auto print_manual = [&] {
+    fmt::print("{}", manual_page(describe(app, program.name)));
+    throw CLI::Success();
+  };
+  app.add_flag_callback("--man", print_manual, "Print the manual page, for man -l -");
   app.option_defaults()->take_last();
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(34);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -83,7 +84,7 @@ class Command {
     return flag;
   }
 
-  // Every use adds to `values`, as do commas within one.
+  // Every use adds to `values`: a JSON array of strings, as vLLM takes, or words between commas.
   Flag list(const std::string& name, std::vector<std::string>& values,
             const std::string& help) const;
 
@@ -101,6 +102,9 @@ class Command {
 
   Flag number(const std::string& name, double& value, double least, double most,
               const std::string& help) const;
+
+  Flag seconds(const std::string& name, std::chrono::milliseconds& time, double least,
+               const std::string& help) const;
 
   // Such as 500MB or 2TiB.
   Flag size(const std::string& name, int64_t& bytes, const std::string& help) const;

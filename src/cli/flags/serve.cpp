@@ -4,16 +4,56 @@
 #include "cli/flags/engine.h"
 
 namespace tacit {
+namespace {
+
+void add_address(const Command& command, ServerOptions& options) {
+  command.text("--host", options.host, "Address to listen on");
+  command.integer("--port", options.port, {0, UINT16_MAX}, "Port to listen on; 0 takes a free one");
+}
+
+void add_connection_limit(const Command& command, HttpLimits& limits) {
+  command.integer("--max-connections", limits.connections, {1, kMaxCount},
+                  "Most clients that are connected at once");
+}
+
+void add_access(const Command& command, ServeOptions& options) {
+  command.group("Access options");
+  command.text("--api-key", options.api_key.key,
+               "Key that requests must carry [default: TACIT_API_KEY, if it is set]");
+  command.text("--api-key-file", options.api_key.file, "File that holds the key").type_name("FILE");
+  command.validate([&options] {
+    if (options.api_key.key && options.api_key.file) {
+      throw WrongCall("--api-key excludes --api-key-file");
+    }
+  });
+  AccessOptions& access = options.server.access;
+  command.list("--allowed-origins", access.allowed_origins,
+               "Other sites whose pages may call the API, such as https://chat.example.org, or *");
+  command.list("--allowed-hosts", access.allowed_hosts,
+               "Names that the server is reached by, besides the machine's own, or *");
+}
+
+void add_limits(const Command& command, ServeOptions& options) {
+  command.group("Limits");
+  HttpLimits& limits = options.server.limits;
+  add_connection_limit(command, limits);
+  command.size("--max-body-size", limits.body_bytes, "Most bytes in a request");
+  command.seconds("--client-timeout", limits.client_timeout, 0.001,
+                  "How long a client may pause while it sends or reads");
+  command.seconds("--step-timeout", options.step_timeout, 0.001,
+                  "A longer step of the engine fails /health and the watchdog");
+  command.seconds("--shutdown-timeout", options.shutdown_timeout, 0,
+                  "How long requests may go on after SIGTERM");
+}
+
+}  // namespace
 
 void add_serve(const Command& program) {
   const Command command =
       program.subcommand("serve", "Serve a model through OpenAI's and Anthropic's HTTP APIs");
   ServeOptions& options = command.runs(run_serve);
   add_model(command, options.engine.model).required();
-  command.text("--host", options.server.host, "Address to listen on");
-  command.integer("--port", options.server.port, {0, UINT16_MAX},
-                  "Port to listen on; 0 takes a free one");
-  command.text("--api-key", options.server.api_key, "Key that requests must carry");
+  add_address(command, options.server);
   command.text("--served-model-name", options.served_model_name,
                "The model's name in the API [default: MODEL]");
   command
@@ -27,6 +67,20 @@ void add_serve(const Command& program) {
       .check([](const std::string& text) {
         return is_json_object(text) ? "" : "must be a JSON object";
       });
+  add_access(command, options);
+  add_limits(command, options);
+  add_engine_options(command, options.engine);
+  add_serving_options(command, options.engine);
+}
+
+void add_doctor(const Command& program) {
+  const Command command = program.subcommand(
+      "doctor", "Check whether this machine is ready to serve, and say what to do if not");
+  DoctorOptions& options = command.runs(run_doctor);
+  add_model(command, options.engine.model);
+  add_address(command, options.server);
+  add_connection_limit(command, options.server.limits);
+  add_json_flag(command, options.json);
   add_engine_options(command, options.engine);
   add_serving_options(command, options.engine);
 }
