@@ -54,6 +54,27 @@ TEST_P(OpTest, InRoutingSoftmaxSpansAllExpertsAndNeedsNoBias) {
   expect_routed(route(options(), logits, {}, config), {{1, 2}, {2 / 3.0F, 1 / 3.0F}});
 }
 
+// This rank has places 2 and 3. Expert 0 is in places 0 and 3, expert 1 in 1, and expert 2 in 2.
+TEST_P(OpTest, RoutingCountsEveryPlaceAndKeepsTheChoicesOfItsOwn) {
+  Bench bench(options());
+  bench->load(0, {});
+  Step step;
+  step.add_sequence(std::vector{0}, std::vector{0, 0, 0}, 0);
+  const Rows logits = bench.rows_of({3, 2, 1, 3, 1, 2, 2, 1, 3}, 3);
+  const Routing out{bench->allocate_array<int32_t>(6),
+                    bench->allocate_array<float>(6),
+                    2,
+                    {.table = bench.array<int32_t>({2, 0, 3, 1, 1, 0, 1, 2, 0}),
+                     .stride = 3,
+                     .own_begin = 2,
+                     .own_end = 4,
+                     .counts = bench.array<uint32_t>({10, 0, 0, 0})}};
+  bench->begin_step(step);
+  bench->route(logits, {}, {.count = 3, .used = 2}, out);
+  EXPECT_EQ(bench.read(out.experts, 6), (std::vector{-1, -1, 1, 0, 0, -1}));
+  EXPECT_EQ(bench.read(out.places.counts, 4), (std::vector<uint32_t>{12, 1, 2, 1}));
+}
+
 TEST_P(OpTest, RoutingMatchesTheReferenceAtRealSizes) {
   constexpr auto kSoftmax = ExpertsConfig::Gating::kSoftmax;
   for (const ExpertsConfig& config :

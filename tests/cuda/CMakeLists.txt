@@ -19,17 +19,22 @@ endif()
 target_sources(tacit_cuda_tests PRIVATE drafting_test.cpp golden_test.cpp)
 target_link_libraries(tacit_cuda_tests PUBLIC tacit_checkpoint tacit_engine tacit_goldens)
 
+if(TARGET tacit_cuda AND NCCL_INCLUDE_DIR)
+  tacit_test(nccl SOURCES nccl_test.cpp LIBRARIES tacit_cuda LABEL cuda)
+endif()
+
 add_subdirectory(emulator)
 tacit_test(emulator SOURCES emulator_test.cpp LABEL cuda-emulated)
 tacit_emulate(emulator_test)
 
 get_property(host_sources GLOBAL PROPERTY TACIT_CUDA_HOST_SOURCES)
 get_property(kernel_sources GLOBAL PROPERTY TACIT_CUDA_KERNEL_SOURCES)
-tacit_library(cuda_emulated SOURCES ${host_sources} ${kernel_sources} PUBLIC tacit_backend)
+tacit_library(cuda_emulated SOURCES ${host_sources} ${kernel_sources} emulated_nccl.cpp
+              PUBLIC tacit_backend tacit_goldens)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 tacit_emulate(tacit_cuda_emulated)
 
 tacit_test(cuda_emulated
-  SOURCES counts_test.cpp emulated_variants.cpp start_up_test.cpp
+  SOURCES counts_test.cpp emulated_variants.cpp sharding_test.cpp start_up_test.cpp
   LIBRARIES tacit_op_tests tacit_cuda_tests tacit_cuda_emulated tacit_emulator
   LABEL cuda-emulated)

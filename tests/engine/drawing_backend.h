@@ -16,14 +16,16 @@ class DrawingBackend final : public ReferenceBackend, public TokenDrawer {
   TokenDrawer* token_drawer() override { return this; }
   void run_step(const Step& step, Pass pass) override;
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
+  void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) override;
 
   void start(Rows logits, std::span<const Draw> draws) override;
   std::span<const TokenId> finish() override;
 
-  int64_t bytes_read = 0;
+  int64_t bytes_read = 0;  // of logits
 
  private:
   Step step_;
+  const void* expert_counts_ = nullptr;
   std::deque<std::vector<TokenId>> unfinished_;
   std::vector<TokenId> finished_;
 };

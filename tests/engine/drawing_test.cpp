@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <numeric>
+
 #include "checkpoint/checkpoint.h"
 #include "engine/drawing_backend.h"
 #include "engine/engine.h"
@@ -50,6 +52,10 @@ TEST_F(Drawing, GreedyTokensAreTheHostsAndNoLogitsAreRead) {
   const Replies drawn = replies(*engine, {greedy});
   EXPECT_EQ(backend->bytes_read, 0);
   EXPECT_EQ(engine->metrics().overlapped_steps, 29);
+  // The first layer of experts has taken the prompt, and every token of the reply but the last.
+  const ExpertLoad load = *engine->metrics().expert_load;
+  EXPECT_EQ(std::reduce(load.tokens.begin(), load.tokens.begin() + load.experts),
+            (3 + 29) * checkpoint.config().experts->used);
   greedy.top_logprobs = 0;
   EXPECT_EQ(replies(*engine, {greedy}), drawn);
 }

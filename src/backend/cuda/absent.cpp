@@ -16,6 +16,18 @@ std::optional<std::string> why_unavailable() {
   return kReason;
 }
 
+int device_count() {
+  return 0;
+}
+
+std::string pci_address(int /*device*/) {
+  fail("cannot use a GPU: {}", kReason);
+}
+
+void use_device(int /*device*/) {
+  fail("cannot use a GPU: {}", kReason);
+}
+
 std::unique_ptr<Backend> create_backend(const BackendOptions& /*options*/) {
   fail("cannot use a GPU: {}", kReason);
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <array>
+
 #include "backend/cuda/cuda_backend.h"
 #include "base/error.h"
 
@@ -28,9 +30,26 @@ std::optional<std::string> why_unavailable() {
   return std::nullopt;
 }
 
+int device_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+std::string pci_address(int device) {
+  std::array<char, 32> text{};
+  require(cudaDeviceGetPCIBusId(text.data(), text.size(), device), "asking where a GPU is");
+  return text.data();
+}
+
+void use_device(int device) {
+  const int count = device_count();
+  if (device < 0 || device >= count) fail("there is no GPU {}: {} are visible", device, count);
+  Card::choose(device);
+}
+
 std::unique_ptr<Backend> create_backend(const BackendOptions& options) {
   if (const std::optional reason = why_unavailable()) fail("cannot use a GPU: {}", *reason);
-  if (options.parallelism.ranks() > 1) fail("the GPU back end runs on one rank");
+  if (options.parallelism.ranks() > 1) require_nccl();
   return std::make_unique<CudaBackend>(options);
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "backend/cuda/ceilings.h"
 #include "backend/cuda/kernels/routing.h"
@@ -14,6 +15,7 @@ namespace tacit::cuda {
 
 // Work that is still queued uses the members' memory.
 CudaBackend::~CudaBackend() {
+  Card::enter();
   cudaDeviceSynchronize();
 }
 
@@ -29,6 +31,16 @@ std::string CudaBackend::cache_signature() const {
 
 const Matrix* CudaBackend::declare_matrix(const Tensor& tensor, MatrixUse use) {
   return &weights_.declare(tensor, use, context_.float32);
+}
+
+// Replacing the card's matrices waits for the card, after which the host's are out of use too.
+void CudaBackend::replace_matrices(const Matrix& stack, const Tensor& tensor,
+                                   std::span<const int64_t> changed) {
+  check(uploader_ != nullptr, "only a back end that balances its experts replaces them");
+  weights_.replace(context_.stream(), *uploader_, stack, tensor, changed);
+  if (const Matrix* on_host = on_gpu(stack).on_host) {
+    experts_.host()->backend().replace_matrices(*on_host, tensor, changed);
+  }
 }
 
 const CacheStream* CudaBackend::declare_cache_stream(int64_t heads, int64_t head_dim) {
@@ -71,9 +83,14 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
   constexpr int64_t kMostExpertsUsed = 10;
   int64_t widest = 0;
   int64_t expert_bytes = 0;
+  int64_t hidden = 0;
   for (const GpuMatrix& matrix : weights_.matrices()) {
+    if (matrix.use == MatrixUse::kLookup || matrix.use == MatrixUse::kProductAndLookup) {
+      hidden = std::max(hidden, matrix.inputs);
+    }
     if (matrix.use == MatrixUse::kExperts) {
-      const int64_t used = std::min(matrix.count, kMostExpertsUsed);
+      // A rank has room for all of a row's choices, even if it holds fewer experts.
+      const int64_t used = std::min(matrix.count * parallelism().ranks(), kMostExpertsUsed);
       expert_bytes = std::max(expert_bytes, used * (matrix.inputs + matrix.outputs) * 4);
     } else {
       widest = std::max(
@@ -84,15 +101,19 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
   const int64_t staged_bytes = 4 * widest * (context_.float32 ? 4 : 2);
   return rows * (staged_bytes + expert_bytes) +
          2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes) + Uploader::kPieceBytes +
-         Experts::kStreamedBytes + kDriverBytes;
+         Experts::kStreamedBytes + collectives_.working_bytes(rows * hidden) + kDriverBytes;
 }
 
 std::unique_ptr<HostExperts> CudaBackend::place_experts() {
   const int64_t all = weights_.expert_bytes();
   const int64_t spare =
       free_device_bytes() - working_bytes(options_.step_rows) - (weights_.bytes() - all);
-  const std::vector<GpuMatrix*> split =
-      weights_.place_experts(std::min(spare, options_.expert_memory_bytes.value_or(spare)));
+  int64_t budget = std::min(spare, options_.expert_memory_bytes.value_or(spare));
+  // A card and a CPU round differently, so a move between them would change an expert's bits.
+  if (context_.deterministic && parallelism().balances_experts()) {
+    budget = bytes_of_common_layers(budget);
+  }
+  const std::vector<GpuMatrix*> split = weights_.place_experts(budget);
   if (split.empty()) return nullptr;
   auto host = std::make_unique<HostExperts>(context_, row_ops_, options_);
   for (GpuMatrix* stack : split)
@@ -103,7 +124,19 @@ std::unique_ptr<HostExperts> CudaBackend::place_experts() {
   return host;
 }
 
+// This rank's experts in those layers that fit in full on every rank's card.
+int64_t CudaBackend::bytes_of_common_layers(int64_t budget_bytes) const {
+  std::vector<int64_t> totals = weights_.expert_layer_bytes();
+  std::partial_sum(totals.begin(), totals.end(), totals.begin());
+  std::vector<int64_t> fitting(parallelism().ranks());
+  fitting[parallelism().rank()] = std::ranges::upper_bound(totals, budget_bytes) - totals.begin();
+  parallelism().group->all_gather(std::as_writable_bytes(std::span(fitting)));
+  const int64_t layers = std::ranges::min(fitting);
+  return layers == 0 ? 0 : totals[layers - 1];
+}
+
 void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& progress) {
+  collectives_.connect();
   cache_slots_ = cache_slots;
   cache_.allocate(cache_slots);
   std::unique_ptr<HostExperts> host = place_experts();
@@ -116,18 +149,19 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
   int64_t largest = 0;
   for (const GpuMatrix& matrix : weights_.matrices())
     largest = std::max(largest, matrix.tensor.stored_size());
-  auto uploader = std::make_unique<Uploader>(options_.threads, largest);
+  uploader_ = std::make_unique<Uploader>(options_.threads, largest);
   int64_t done = 0;
-  weights_.load(context_.stream(), *uploader,
+  weights_.load(context_.stream(), *uploader_,
                 [&](int64_t bytes) { report(static_cast<double>(done += bytes)); });
 
   // A thread that spins while the host runs experts would take a core from them.
   const Event::Wait wait = host ? Event::Wait::kSleeping : Event::Wait::kSpinning;
   drawer_.emplace(context_, wait, [this] { report_host_failure(); });
   shown_ready_.emplace(wait);
+  if (!host && !parallelism().balances_experts()) uploader_.reset();
   if (!host) return;
   host->backend().load(0, [&](double fraction) { report(on_card + fraction * on_host); });
-  experts_.use_host(std::move(host), std::move(uploader));
+  experts_.use_host(std::move(host), *uploader_);
 }
 
 void CudaBackend::warm_up(StepShape limits, Pass pass) {
@@ -201,14 +235,13 @@ bool CudaBackend::context_may_exceed(int64_t positions) const {
 }
 
 void CudaBackend::embed(const Matrix& table, int64_t first_token, Rows out) {
-  check(first_token == 0, "one GPU has the whole table");
   const GpuMatrix& matrix = on_gpu(table);
   check(matrix.use == MatrixUse::kLookup || matrix.use == MatrixUse::kProductAndLookup,
         "a table was declared for lookups");
   row_ops_.will_change(out);
   look_up_tokens(context_.stream(),
-                 {matrix.rows, context_.step.rows(), drawer_ ? drawer_->drawn() : nullptr, out.data,
-                  out.stride},
+                 {matrix.rows, static_cast<int32_t>(first_token), context_.step.rows(),
+                  drawer_ ? drawer_->drawn() : nullptr, out.data, out.stride},
                  out.count);
 }
 
@@ -254,8 +287,9 @@ void CudaBackend::feed_forward(Rows in, const GatedMlp& mlp, Rows sum) {
 
 void CudaBackend::route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) {
   const StepBuffer& step = context_.step;
-  route_rows(context_.stream(), {logits, bias.size > 0 ? bias.data : nullptr, config, out,
-                                 step.may_be_padded() ? step.rows() : nullptr});
+  route_rows(context_.stream(),
+             {logits, bias.size > 0 ? bias.data : nullptr, config, out,
+              step.may_be_padded() || out.places.table != nullptr ? step.rows() : nullptr});
 }
 
 void CudaBackend::start_experts(Rows in, const GatedMlp& experts, Routing routing) {
@@ -266,12 +300,16 @@ void CudaBackend::join_experts(Rows sum) {
   experts_.join(sum);
 }
 
-void CudaBackend::replace_matrices(const Matrix&, const Tensor&, std::span<const int64_t>) {
-  fail("the GPU back end runs on one rank");
+void CudaBackend::begin_sum(Rows sum) {
+  collectives_.begin_sum(sum);
 }
 
-void CudaBackend::begin_sum(Rows /*sum*/) {}
-void CudaBackend::all_reduce(Rows /*sum*/) {}
-void CudaBackend::all_gather(Rows /*rows*/, std::span<const int64_t> /*bounds*/) {}
+void CudaBackend::all_reduce(Rows sum) {
+  collectives_.all_reduce(sum);
+}
+
+void CudaBackend::all_gather(Rows rows, std::span<const int64_t> bounds) {
+  collectives_.all_gather(rows, bounds);
+}
 
 }  // namespace tacit::cuda

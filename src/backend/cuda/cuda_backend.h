@@ -67,6 +67,7 @@ class CudaBackend final : public Backend {
  private:
   // Returns the back end for the experts that do not fit, or null if all do.
   std::unique_ptr<HostExperts> place_experts();
+  int64_t bytes_of_common_layers(int64_t budget_bytes) const;
   void report_host_failure() const;
 
   BackendOptions options_;
@@ -77,7 +78,9 @@ class CudaBackend final : public Backend {
   RowOps row_ops_{context_};
   Products products_{context_, row_ops_};
   AttentionOps attention_{context_, row_ops_, products_};
-  Experts experts_{context_, row_ops_, products_};
+  Collectives collectives_{context_, row_ops_, *parallelism().group};  // outlives the graphs
+  std::unique_ptr<Uploader> uploader_;  // kept only if experts cross the bus after loading
+  Experts experts_{context_, row_ops_, products_, collectives_, parallelism()};
   std::optional<Drawer> drawer_;
   StepGraphs graphs_{context_};
   Scratch shown_{Place::kPinned};

@@ -7,9 +7,9 @@
 
 namespace tacit::cuda {
 
-void Experts::use_host(std::unique_ptr<HostExperts> host, std::unique_ptr<Uploader> uploader) {
+void Experts::use_host(std::unique_ptr<HostExperts> host, Uploader& uploader) {
   host_ = std::move(host);
-  uploader_ = std::move(uploader);
+  uploader_ = &uploader;
 }
 
 void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
@@ -18,14 +18,13 @@ void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
   in_ = in;
   layer_ = experts;
   routing_ = routing;
-  group_rows_ =
-      products_.group_rows(experts, static_cast<double>(choices) / static_cast<double>(gate.count));
+  group_rows_ = products_.group_rows(experts, rows_for_each_expert());
   gated_ = context_.reserve(gated_memory_, choices, 1, context_.padded_input(gate.outputs));
   const int64_t width = experts.down->outputs;
   results_ = {result_memory_.reserve<float>(choices * width), choices, width, width};
 
   uses_host_ = gate.resident < gate.count && !should_stream();
-  if (uses_host_) host_->start(in, experts, routing);
+  if (uses_host_) host_->start(in, experts, routing, sums_exactly());
   gated_is_due_ = gate.resident > 0;
   if (gated_is_due_) group({0, gate.resident});
 }
@@ -38,20 +37,30 @@ void Experts::join(Rows sum) {
   const GpuMatrix& gate = on_gpu(*layer_.gate);
   catch_up();
   if (gate.resident > 0) multiply_down(resident_batch());
-  const float* others = uses_host_ ? host_->finish() : nullptr;
+  const HostExperts::Sums others = uses_host_ ? host_->finish() : HostExperts::Sums{};
   if (!uses_host_ && gate.resident < gate.count) stream_absent_experts();
+  const int64_t expert_end = uses_host_ ? gate.resident : gate.count;
+  if (sums_exactly()) {
+    return join_choices_exactly(
+        context_.stream(),
+        {results_, routing_, expert_end, others.exact.data(), collectives_.exact_terms(sum)});
+  }
   row_ops_.will_change(sum);
-  join_choices(context_.stream(),
-               {results_, routing_, uses_host_ ? gate.resident : gate.count, others, sum});
+  join_choices(context_.stream(), {results_, routing_, expert_end, others.floats.data, sum});
+}
+
+double Experts::rows_for_each_expert() const {
+  return static_cast<double>(in_.count * routing_.used) /
+         static_cast<double>(layer_.gate->count * owners_);
 }
 
 // Crossing the bus takes an expert about as long as one core takes to multiply it by two rows. The
 // two round differently, so a deterministic back end stays with one.
 bool Experts::should_stream() const {
-  constexpr int64_t kRowsPerThread = 2;
+  constexpr double kRowsPerThread = 2;
   constexpr int64_t kLeastRows = 128;
   return !context_.deterministic && !context_.step.may_be_padded() && in_.count >= kLeastRows &&
-         in_.count * routing_.used >= kRowsPerThread * host_->threads() * layer_.gate->count;
+         rows_for_each_expert() >= kRowsPerThread * host_->backend().threads();
 }
 
 void Experts::stream_absent_experts() {

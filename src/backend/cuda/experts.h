@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "backend/cuda/collectives.h"
 #include "backend/cuda/host_experts.h"
 #include "backend/cuda/products.h"
 #include "backend/cuda/uploader.h"
@@ -16,10 +17,15 @@ class Experts {
   // Of the card's memory, for the experts that are being streamed.
   static constexpr int64_t kStreamedBytes = 256 << 20;
 
-  Experts(Context& context, RowOps& row_ops, Products& products)
-      : context_(context), row_ops_(row_ops), products_(products) {}
+  Experts(Context& context, RowOps& row_ops, Products& products, Collectives& collectives,
+          const Parallelism& parallelism)
+      : context_(context),
+        row_ops_(row_ops),
+        products_(products),
+        collectives_(collectives),
+        owners_(parallelism.places_experts() ? parallelism.ranks() : 1) {}
 
-  void use_host(std::unique_ptr<HostExperts> host, std::unique_ptr<Uploader> uploader);
+  void use_host(std::unique_ptr<HostExperts> host, Uploader& uploader);
   HostExperts* host() const { return host_.get(); }
 
   void start(Rows in, const GatedMlp& experts, Routing routing);
@@ -38,6 +44,8 @@ class Experts {
     Weights down;
   };
 
+  bool sums_exactly() const { return context_.deterministic && owners_ > 1; }
+  double rows_for_each_expert() const;
   bool should_stream() const;
   void stream_absent_experts();
   void group(Range experts);
@@ -48,8 +56,10 @@ class Experts {
   Context& context_;
   RowOps& row_ops_;
   Products& products_;
+  Collectives& collectives_;
+  int64_t owners_;  // the ranks that a layer's experts are dealt out to
   std::unique_ptr<HostExperts> host_;
-  std::unique_ptr<Uploader> uploader_;
+  Uploader* uploader_ = nullptr;
   Scratch choice_memory_;
   Scratch group_memory_;
   Scratch gated_memory_;

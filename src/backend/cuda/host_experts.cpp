@@ -4,8 +4,6 @@
 #include <span>
 #include <utility>
 
-#include "backend/host_backend.h"
-
 namespace tacit::cuda {
 
 HostExperts::HostExperts(Context& context, RowOps& row_ops, const BackendOptions& options)
@@ -15,24 +13,26 @@ HostExperts::HostExperts(Context& context, RowOps& row_ops, const BackendOptions
                                .threads = options.threads,
                                .isa = options.isa,
                                .weight_memory_bytes = options.weight_memory_bytes})),
-      threads_(static_cast<const HostBackend&>(*backend_).threads()),
       stream_(context.card()) {}
 
-void HostExperts::start(Rows in, const GatedMlp& experts, Routing routing) {
+void HostExperts::start(Rows in, const GatedMlp& experts, Routing routing, bool exact) {
   const int64_t values = in.count * in.width;
   const int64_t choices = in.count * routing.used;
   const auto [entry, is_new] = jobs_.try_emplace({experts.gate, in.count});
   Job& job = entry->second;
   if (is_new) {
-    auto* memory = exchange_.reserve<float>(2 * values + 2 * choices);
+    const int64_t sum_words = exact ? 2 * values : values;
+    auto* sums = exchange_.reserve<float>(sum_words + values + 2 * choices);
+    float* memory = sums + sum_words;
     job = {.owner = this,
            .experts = {on_gpu(*experts.gate).on_host, on_gpu(*experts.up).on_host,
                        on_gpu(*experts.down).on_host},
            .resident = on_gpu(*experts.gate).resident,
            .in = {memory, in.count, in.width, in.width},
-           .routing = {reinterpret_cast<int32_t*>(memory + 2 * values),
-                       memory + 2 * values + choices, routing.used},
-           .sum = {memory + values, in.count, in.width, in.width}};
+           .routing = {reinterpret_cast<int32_t*>(memory + values), memory + values + choices,
+                       routing.used},
+           .sums = {{sums, in.count, in.width, in.width},
+                    std::span(reinterpret_cast<double*>(sums), exact ? values : 0)}};
   }
   started_ = &job;
 
@@ -49,21 +49,22 @@ void HostExperts::start(Rows in, const GatedMlp& experts, Routing routing) {
   stream_.record(computed_);
 }
 
-const float* HostExperts::finish() {
+HostExperts::Sums HostExperts::finish() {
   context_.stream().wait_for(computed_);
-  return started_->sum.data;
+  return started_->sums;
 }
 
 void HostExperts::run(void* job) noexcept {
-  const auto& [owner, experts, resident, in, routing, sum] = *static_cast<const Job*>(job);
+  const auto& [owner, experts, resident, in, routing, sums] = *static_cast<const Job*>(job);
   try {
     for (int32_t& expert : std::span(routing.experts, in.count * routing.used)) {
       if (expert < resident) expert = Routing::kNoExpert;
     }
-    std::fill_n(sum.data, sum.count * sum.width, 0.0F);
+    std::ranges::fill(sums.exact, 0.0);
+    if (sums.exact.empty()) std::fill_n(sums.floats.data, in.count * in.width, 0.0F);
     owner->backend_->begin_step(owner->no_step_);  // puts this thread in its place in the team
     owner->backend_->start_experts(in, experts, routing);
-    owner->backend_->join_experts(sum);
+    owner->backend().finish_experts(sums.floats, sums.exact);
   } catch (...) {
     const std::scoped_lock lock(owner->failure_mutex_);
     owner->failure_ = std::current_exception();

@@ -6,6 +6,7 @@
 
 #include "backend/cuda/gpu_matrix.h"
 #include "backend/cuda/row_ops.h"
+#include "backend/host_backend.h"
 
 namespace tacit::cuda {
 
@@ -14,15 +15,20 @@ namespace tacit::cuda {
 // the card goes on meanwhile, and a graph can hold it all.
 class HostExperts {
  public:
+  // The weighted sums, [rows][width]: as floats, or else as sums of exact terms.
+  struct Sums {
+    Rows floats;
+    std::span<double> exact;
+  };
+
   HostExperts(Context& context, RowOps& row_ops, const BackendOptions& options);
 
-  Backend& backend() const { return *backend_; }
-  int threads() const { return threads_; }
+  HostBackend& backend() const { return static_cast<HostBackend&>(*backend_); }
 
-  void start(Rows in, const GatedMlp& experts, Routing routing);
+  void start(Rows in, const GatedMlp& experts, Routing routing, bool exact);
 
-  // Makes the card wait, and returns where the weighted sums will be: [rows][width].
-  const float* finish();
+  // Makes the card wait, and returns where the results will be.
+  Sums finish();
 
   // Throws what the host failed with, if anything, once the card has been waited for.
   void report_failure();
@@ -35,7 +41,7 @@ class HostExperts {
     int64_t resident;
     Rows in;
     Routing routing;
-    Rows sum;
+    Sums sums;
   };
 
   static void run(void* job) noexcept;
@@ -43,7 +49,6 @@ class HostExperts {
   Context& context_;
   RowOps& row_ops_;
   std::unique_ptr<Backend> backend_;
-  int threads_;
   Step no_step_;
   Scratch exchange_{Place::kPinned};
   std::map<std::pair<const Matrix*, int64_t>, Job> jobs_;  // by the gate and the rows

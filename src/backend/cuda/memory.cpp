@@ -10,6 +10,7 @@ namespace tacit::cuda {
 
 Memory::Memory(int64_t bytes, Place place) : size_(bytes) {
   if (bytes == 0) return;
+  Card::enter();
   void* memory = nullptr;
   const cudaError_t result = place == Place::kDevice
                                  ? cudaMalloc(&memory, bytes)
@@ -37,6 +38,7 @@ std::byte* Scratch::reserve_bytes(int64_t bytes) {
 }
 
 int64_t free_device_bytes() {
+  Card::enter();
   size_t free = 0;
   size_t total = 0;
   require(cudaMemGetInfo(&free, &total), "asking for the GPU's free memory");

@@ -26,6 +26,10 @@ void RowOps::copy(Rows in, Rows out) {
   add(between(Kind::kCopy, in, out), in, out);
 }
 
+void RowOps::clear(Rows out) {
+  add(between(Kind::kClear, out, out), out, out);
+}
+
 void RowOps::gather(Rows in, Rows out) {
   Footprint anywhere = Footprint::of(in);
   anywhere.stride = 0;

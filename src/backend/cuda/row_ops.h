@@ -12,6 +12,7 @@ class RowOps {
   explicit RowOps(Context& context) : context_(context) {}
 
   void copy(Rows in, Rows out);
+  void clear(Rows out);
   void gather(Rows in, Rows out);
   void rms_norm(Rows in, Vector weight, float epsilon, Rows out);
   void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon);

@@ -1,5 +1,6 @@
 #include "backend/cuda/stream.h"
 
+#include <atomic>
 #include <utility>
 
 #include "backend/cuda/kernels/ceilings.h"
@@ -7,6 +8,8 @@
 
 namespace tacit::cuda {
 namespace {
+
+std::atomic<int> chosen_device = 0;
 
 // Whatever fails a wait has spoiled the whole CUDA context.
 void require_finished(cudaError_t result) {
@@ -20,9 +23,21 @@ void require(cudaError_t result, const char* action) {
   if (result != cudaSuccess) fail("CUDA failed while {}: {}", action, cudaGetErrorString(result));
 }
 
+void Card::choose(int device) {
+  require(cudaSetDevice(device), "choosing a GPU");
+  chosen_device = device;
+}
+
+void Card::enter() {
+  thread_local int entered = 0;
+  const int device = chosen_device;
+  if (entered != device && cudaSetDevice(device) == cudaSuccess) entered = device;
+}
+
 Card Card::current() {
+  enter();
   cudaDeviceProp properties{};
-  require(cudaGetDeviceProperties(&properties, 0), "asking what the GPU is");
+  require(cudaGetDeviceProperties(&properties, chosen_device), "asking what the GPU is");
   return {.name = properties.name,
           .architecture = 10 * properties.major + properties.minor,
           .compiled_for = compiled_architecture(),
@@ -31,6 +46,7 @@ Card Card::current() {
 }
 
 Event::Event(Wait wait) {
+  Card::enter();
   const unsigned sleeping = wait == Wait::kSleeping ? cudaEventBlockingSync : 0;
   require(cudaEventCreateWithFlags(&handle_, cudaEventDisableTiming | sleeping),
           "creating an event");
@@ -41,10 +57,12 @@ Event::~Event() {
 }
 
 void Event::wait() const {
+  Card::enter();
   require_finished(cudaEventSynchronize(handle_));
 }
 
 Stream::Stream(Card card) : card_(std::move(card)) {
+  Card::enter();
   require(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking), "creating a stream");
   early_start_.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early_start_.val.programmaticStreamSerializationAllowed = 1;
@@ -69,6 +87,7 @@ cudaLaunchConfig_t Stream::configure(const Grid& grid) {
 }
 
 bool Stream::interrupt() {
+  Card::enter();
   follows_kernel_ = false;
   return !dry_;
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <set>
 #include <string>
+
 namespace tacit::cuda {
 
 // Throws an Error that names `action` unless the call succeeded.
@@ -12,6 +13,12 @@ void require(cudaError_t result, const char* action);
 
 // What the kernels' launches are planned from.
 struct Card {
+  // Which of the visible cards the process uses; at first, card 0.
+  static void choose(int device);
+
+  // CUDA keeps that choice for each thread, so any thread must call this before it calls CUDA.
+  static void enter();
+
   static Card current();
 
   std::string name;
@@ -67,6 +74,7 @@ class Stream {
 
   template <class Arguments>
   void launch(void (*kernel)(Arguments), const Grid& grid, const Arguments& arguments) {
+    Card::enter();
     if (grid.shared_bytes > kDefaultSharedBytes &&
         raised_.insert(reinterpret_cast<const void*>(kernel)).second) {
       require(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -80,6 +88,9 @@ class Stream {
 
   // Keeps the next kernel from starting before the earlier ones have finished.
   void fence() { follows_kernel_ = false; }
+
+  // Notes that something other than one of our kernels comes next, and tells whether to enqueue it.
+  bool interrupt();
 
   // Between any two of device, pinned and ordinary memory.
   void copy(void* to, const void* from, int64_t bytes);
@@ -98,9 +109,6 @@ class Stream {
   static constexpr int kDefaultSharedBytes = 48 << 10;
 
   cudaLaunchConfig_t configure(const Grid& grid);
-
-  // Notes that something other than a kernel comes next, and tells whether to enqueue it.
-  bool interrupt();
 
   Card card_;
   cudaStream_t handle_ = nullptr;

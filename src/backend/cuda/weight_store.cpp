@@ -4,12 +4,14 @@
 #include <span>
 #include <utility>
 
+#include "base/error.h"
 #include "checkpoint/codebooks.h"
 
 namespace tacit::cuda {
 namespace {
 
 constexpr int64_t kAlignment = 256;
+constexpr size_t kLayerStacks = 3;  // of experts
 
 // A table that is also multiplied by is kept in both forms, as only stored rows decode exactly.
 bool needs_both_forms(const GpuMatrix& matrix) {
@@ -20,6 +22,13 @@ int64_t card_bytes(const GpuMatrix& matrix) {
   return round_up(matrix.resident * matrix.weights.matrix_bytes, kAlignment) +
          round_up(needs_both_forms(matrix) ? matrix.rows.matrix_bytes : 0, kAlignment) +
          round_up(std::ssize(matrix.tensor.scales) * int64_t{sizeof(float)}, kAlignment);
+}
+
+// Each piece is let go once it is copied, or the file would push the host's weights out.
+void read_once(const Tensor& tensor, int64_t first, int64_t count, std::byte* out) {
+  tensor.advise_rows(first, count, PageAdvice::kPrefetch);
+  tensor.read_rows(first, count, out);
+  tensor.advise_rows(first, count, PageAdvice::kRelease);
 }
 
 }  // namespace
@@ -42,8 +51,18 @@ int64_t WeightStore::expert_bytes() const {
   return bytes;
 }
 
+std::vector<int64_t> WeightStore::expert_layer_bytes() const {
+  std::vector<int64_t> layers;
+  size_t stacks = 0;
+  for (const GpuMatrix& matrix : matrices_) {
+    if (matrix.use != MatrixUse::kExperts) continue;
+    if (stacks++ % kLayerStacks == 0) layers.push_back(0);
+    layers.back() += matrix.count * matrix.weights.matrix_bytes;
+  }
+  return layers;
+}
+
 std::vector<GpuMatrix*> WeightStore::place_experts(int64_t budget_bytes) {
-  constexpr size_t kLayerStacks = 3;
   std::vector<GpuMatrix*> stacks;
   for (GpuMatrix& matrix : matrices_) {
     if (matrix.use == MatrixUse::kExperts) stacks.push_back(&matrix);
@@ -82,11 +101,8 @@ void WeightStore::load(Stream& stream, Uploader& uploader, FunctionRef<void(int6
 
   const Codebooks* books = put(std::span(&codebooks(), 1));
   for (GpuMatrix& matrix : matrices_) {
-    // Each piece is let go once it is copied, or the file would push the host's weights out.
     const auto read = [&](Range rows, std::byte* out) {
-      matrix.tensor.advise_rows(rows.begin, rows.size(), PageAdvice::kPrefetch);
-      matrix.tensor.read_rows(rows.begin, rows.size(), out);
-      matrix.tensor.advise_rows(rows.begin, rows.size(), PageAdvice::kRelease);
+      read_once(matrix.tensor, rows.begin, rows.size(), out);
     };
     matrix.rows.books = matrix.weights.books = books;
     matrix.rows.factors = matrix.weights.factors =
@@ -97,6 +113,27 @@ void WeightStore::load(Stream& stream, Uploader& uploader, FunctionRef<void(int6
       matrix.rows.data = take(matrix.rows.matrix_bytes);
       uploader.upload(stream, matrix.rows, 1, read, [](int64_t /*bytes*/) {});
     }
+  }
+  stream.synchronize();
+}
+
+void WeightStore::replace(Stream& stream, Uploader& uploader, const Matrix& stack,
+                          const Tensor& tensor, std::span<const int64_t> changed) {
+  const auto own =
+      std::ranges::find_if(matrices_, [&](const GpuMatrix& matrix) { return &matrix == &stack; });
+  check(own != matrices_.end() && own->tensor.shape == tensor.shape && stack.type == tensor.type,
+        "a stack is replaced by one like it");
+  own->tensor = tensor;
+  stream.copy(const_cast<float*>(own->weights.factors), tensor.scales.data(),
+              std::ssize(tensor.scales) * int64_t{sizeof(float)});
+  for (const int64_t index : changed) {
+    if (index >= own->resident) continue;
+    Weights one = own->weights;
+    one.data += index * one.matrix_bytes;
+    const auto read = [&](Range rows, std::byte* out) {
+      read_once(tensor, index * stack.outputs + rows.begin, rows.size(), out);
+    };
+    uploader.upload(stream, one, 1, read, [](int64_t /*bytes*/) {});
   }
   stream.synchronize();
 }

@@ -20,6 +20,9 @@ class WeightStore {
   int64_t bytes() const;
   int64_t expert_bytes() const;
 
+  // Of the routed experts of each layer that has any.
+  std::vector<int64_t> expert_layer_bytes() const;
+
   // Keeps as many routed experts as fit, filling layer after layer, since a layer that is all on
   // the card never waits for the host. Returns the stacks that are not all kept.
   std::vector<GpuMatrix*> place_experts(int64_t budget_bytes);
@@ -29,6 +32,10 @@ class WeightStore {
 
   // `done` is told of stored bytes as they are read.
   void load(Stream& stream, Uploader& uploader, FunctionRef<void(int64_t)> done);
+
+  // As Backend::replace_matrices(), for the matrices that are on the card.
+  void replace(Stream& stream, Uploader& uploader, const Matrix& stack, const Tensor& tensor,
+               std::span<const int64_t> changed);
 
  private:
   std::deque<GpuMatrix> matrices_;

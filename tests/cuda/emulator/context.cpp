@@ -85,6 +85,16 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return cudaSuccess;
 }
 
+cudaError_t cudaSetDevice(int device) {
+  const Call call(__func__);
+  return device == 0 ? cudaSuccess : call.fail(cudaErrorInvalidValue, "there is one device");
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int device) {
+  std::snprintf(text, size, "0000:00:00.0");
+  return cudaSetDevice(device);
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   const Call call(__func__);
   if (device != 0) return call.fail(cudaErrorInvalidValue, "there is one device");

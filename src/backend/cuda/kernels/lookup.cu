@@ -13,7 +13,8 @@ __global__ void __launch_bounds__(kThreads) look_up(const __grid_constant__ Look
   int token = lookup.step[blockIdx.x].token;
   if (token < 0) token = std::max(lookup.drawn[drawn_token(token)], 0);
   const int run = static_cast<int>(blockIdx.y) * kThreads + thread_index();
-  const Run values = decode_run(table, 0, token, run);
+  const int row = token - lookup.first_token;
+  const Run values = row >= 0 && row < table.outputs ? decode_run(table, 0, row, run) : Run{};
   const float factor = table.factors != nullptr ? table.factors[0] : 1;
 #pragma unroll
   for (int i = 0; i < kRunValues; ++i) {

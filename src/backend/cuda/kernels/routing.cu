@@ -4,6 +4,7 @@
 
 #include "backend/cuda/kernels/fours.cuh"
 #include "backend/cuda/kernels/routing.h"
+#include "backend/exact_sum.h"
 
 namespace tacit::cuda {
 namespace {
@@ -69,6 +70,15 @@ __device__ __forceinline__ void keep_best_groups(const ExpertsConfig& config, Ca
   __syncthreads();
 }
 
+// Counts a choice of this block's row, and returns the matrix that serves it on this rank.
+__device__ __forceinline__ int32_t send_to_expert(const Route& job, int32_t expert) {
+  const ExpertPlaces& places = job.out.places;
+  const int32_t place =
+      places.choose(expert, places.table != nullptr ? job.step[blockIdx.x].slot : 0);
+  if (places.counts != nullptr) atomicAdd(places.counts + place, 1U);
+  return places.matrix_at(place);
+}
+
 constexpr int kRouteThreads = 256;
 
 // A block for each row. Every expert finds its own place in the ranking.
@@ -95,7 +105,8 @@ __global__ void __launch_bounds__(kRouteThreads) route(const __grid_constant__ R
     float total = 0;
     for (int i = 0; i < used; ++i) total += own.scores[chosen[i]];
     const float divisor = job.config.normalise ? total + 1e-20F : 1;
-    job.out.experts[blockIdx.x * used + place] = padding ? Routing::kNoExpert : chosen[place];
+    job.out.experts[blockIdx.x * used + place] =
+        padding ? Routing::kNoExpert : send_to_expert(job, chosen[place]);
     job.out.weights[blockIdx.x * used + place] =
         own.scores[chosen[place]] / divisor * job.config.scale;
   }
@@ -179,6 +190,23 @@ __global__ void __launch_bounds__(kJoinThreads) join(const __grid_constant__ Joi
   store_four(out, width, index, sum);
 }
 
+__global__ void __launch_bounds__(kJoinThreads)
+    join_exactly(const __grid_constant__ ExactJoin job) {
+  begin_kernel();
+  const int64_t row = blockIdx.x;
+  const int64_t column = int64_t{blockIdx.y} * kJoinThreads + thread_index();
+  if (column >= job.results.width) return;
+  const int64_t index = row * job.results.width + column;
+  double sum = job.others != nullptr ? job.others[index] : 0;
+  for (int64_t choice = row * job.routing.used; choice < (row + 1) * job.routing.used; ++choice) {
+    const int32_t expert = job.routing.experts[choice];
+    if (expert < 0 || expert >= job.expert_end) continue;
+    sum += exact_term(job.routing.weights[choice] *
+                      job.results.data[choice * job.results.stride + column]);
+  }
+  job.terms[index] = sum;
+}
+
 int whole_warps(int64_t threads, int most) {
   return static_cast<int>(std::min<int64_t>((threads + kLanes - 1) / kLanes * kLanes, most));
 }
@@ -204,6 +232,12 @@ void join_choices(Stream& stream, const Join& job) {
   const int fours = fours_in(static_cast<int>(job.sum.width));
   stream.launch(
       join, {blocks(job.sum.count, (fours + kJoinThreads - 1) / kJoinThreads), kJoinThreads}, job);
+}
+
+void join_choices_exactly(Stream& stream, const ExactJoin& job) {
+  const int64_t across = (job.results.width + kJoinThreads - 1) / kJoinThreads;
+  stream.launch(join_exactly, {blocks(job.results.count / job.routing.used, across), kJoinThreads},
+                job);
 }
 
 }  // namespace tacit::cuda

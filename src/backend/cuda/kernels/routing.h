@@ -11,7 +11,7 @@ struct Route {
   const float* bias = nullptr;
   ExpertsConfig config;
   Routing out;
-  const StepRow* step = nullptr;  // if set, rows that only pad it choose no expert
+  const StepRow* step = nullptr;  // for a table of places; if set, padding chooses no expert
 };
 
 void route_rows(Stream& stream, const Route& job);
@@ -43,5 +43,16 @@ struct Join {
 };
 
 void join_choices(Stream& stream, const Join& job);
+
+// The same as sums of exact terms, which it writes to `terms` in place of adding to the rows.
+struct ExactJoin {
+  Rows results;
+  Routing routing;
+  int64_t expert_end = 0;
+  const double* others = nullptr;
+  double* terms = nullptr;  // [rows][results.width]
+};
+
+void join_choices_exactly(Stream& stream, const ExactJoin& job);
 
 }  // namespace tacit::cuda

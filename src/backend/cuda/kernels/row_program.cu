@@ -109,6 +109,12 @@ __device__ __forceinline__ void rms_norm(const RowInstruction& op, const float* 
   });
 }
 
+__device__ __forceinline__ void clear(int width, float* out) {
+  for (int i = thread_index(); i < fours_in(width); i += thread_count()) {
+    store_four(out, width, i, float4{});
+  }
+}
+
 __device__ __forceinline__ void layer_norm(const RowInstruction& op, float* x) {
   const Team team = Team::for_width(op.width);
   const auto mean_of = [&](const auto& term) {
@@ -189,6 +195,8 @@ __device__ __forceinline__ void execute(const RowInstruction& op, const StepRow*
   switch (op.kind) {
     case Kind::kCopy:
       return copy(in(), op.width, out());
+    case Kind::kClear:
+      return clear(op.width, out());
     case Kind::kGather:
       return copy(op.in + step[row].output_source * op.in_stride, op.width, out());
     case Kind::kStage:

@@ -14,6 +14,7 @@ namespace tacit::cuda {
 struct RowInstruction {
   enum class Kind : uint8_t {
     kCopy,       // `in` to `out`, which may be the host's
+    kClear,      // zeros to `out`
     kGather,     // the same from each output row's source
     kStage,      // the first `part_width` values of each part of `in` to `staged`, and zeros after
     kRmsNorm,    // each part of `in` to `out`, and to `staged` if that is set
@@ -52,7 +53,8 @@ struct RowProgram {
 void run_row_program(Stream& stream, const RowProgram& program, int64_t rows, int chains);
 
 struct Lookup {
-  Weights table;  // in kStored form
+  Weights table;            // in kStored form
+  int32_t first_token = 0;  // of the table; tokens outside it give zeros
   const StepRow* step = nullptr;
   const int32_t* drawn = nullptr;
   float* out = nullptr;

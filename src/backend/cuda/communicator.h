@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "backend/cuda/stream.h"
+#include "backend/rank_group.h"
+
+namespace tacit::cuda {
+
+// Collectives over the memory of the ranks' cards. They only enqueue, so a graph can hold them; it
+// must then be destroyed before this is. The order of a sum may depend on its length.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  virtual void all_reduce(Stream& stream, std::span<float> values) = 0;
+  virtual void all_reduce(Stream& stream, std::span<double> values) = 0;
+
+  // As RankGroup::all_gather().
+  virtual void all_gather(Stream& stream, std::span<float> pieces) = 0;
+};
+
+// Throws an Error if this build or this machine has no NCCL.
+void require_nccl();
+
+// On every rank. Returns once all can reach each other.
+std::unique_ptr<Communicator> connect_cards(RankGroup& group, Stream& stream);
+
+}  // namespace tacit::cuda

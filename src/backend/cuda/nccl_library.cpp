@@ -1,0 +1,41 @@
+#include "backend/cuda/nccl_library.h"
+
+#include <dlfcn.h>
+
+#include "base/error.h"
+
+namespace tacit::cuda {
+namespace {
+
+constexpr const char* kFile = "libnccl.so.2";
+
+template <class Function>
+void find(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  if (function == nullptr) fail("{} lacks {}", kFile, name);
+}
+
+NcclLibrary open_library() {
+  void* library = dlopen(kFile, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    fail("several GPUs need NCCL; install it, or add its folder to LD_LIBRARY_PATH ({})",
+         dlerror());
+  }
+  NcclLibrary nccl{};
+  find(library, "ncclGetErrorString", nccl.error_string);
+  find(library, "ncclGetUniqueId", nccl.unique_id);
+  find(library, "ncclCommInitRank", nccl.join);
+  find(library, "ncclCommAbort", nccl.leave);
+  find(library, "ncclAllReduce", nccl.all_reduce);
+  find(library, "ncclAllGather", nccl.all_gather);
+  return nccl;
+}
+
+}  // namespace
+
+const NcclLibrary& nccl_library() {
+  static const NcclLibrary library = open_library();
+  return library;
+}
+
+}  // namespace tacit::cuda

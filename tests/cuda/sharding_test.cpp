@@ -1,0 +1,199 @@
+// Models on several emulated cards.
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "backend/harness.h"
+#include "checkpoint/checkpoint.h"
+#include "cuda/emulated_nccl.h"
+#include "cuda/emulator/emulator.h"
+#include "cuda/random_model.h"
+#include "models/goldens.h"
+#include "models/rank_runs.h"
+#include "support/files.h"
+
+namespace tacit::test {
+namespace {
+
+constexpr const char* kGlm5 = "models/glm5-tiny/split";
+
+const BackendOptions kFloat32{.precision = Precision::kFloat32};
+
+std::unique_ptr<Backend> card_for(const Parallelism& parallelism, BackendOptions options = {}) {
+  options.threads = 1;
+  options.isa = "sm_120";
+  options.parallelism = parallelism;
+  return create_tested_backend(options);
+}
+
+// One case that is longer than the indexer's top-k, in replayed steps of which the last is padded.
+void expect_golden(const char* model, int ranks, Experts experts, const BackendOptions& options) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(model));
+  const Case golden = read_cases(data_path(model))[2];
+  on_emulated_cards(ranks, experts, [&](const Parallelism& parallelism) {
+    const auto logits =
+        run_in_chunks(checkpoint, card_for(parallelism, options), {golden.tokens}, 15);
+    const std::vector<double> errors = sorted_errors({golden}, logits);
+    if (options.precision == Precision::kFloat32) {
+      EXPECT_LT(errors.back(), 1e-3) << model << " on " << ranks;
+    } else {
+      EXPECT_LT(errors[errors.size() / 2], 0.3) << model << " on " << ranks;
+    }
+  });
+}
+
+TEST(Cards, GiveTheGoldensWithExpertsSplitOrWhole) {
+  expect_golden(kGlm5, 4, Experts::kSplit, kFloat32);
+  expect_golden(kGlm5, 4, Experts::kWhole, kFloat32);
+  expect_golden(kGlm5, 2, Experts::kWhole, {.cache_type = CacheType::kFp8});
+  expect_golden("models/llama-tiny/hf", 4, Experts::kSplit, kFloat32);
+}
+
+TEST(Cards, GiveTheGoldensWithExpertsOnTheCpu) {
+  BackendOptions hybrid = kFloat32;
+  hybrid.expert_memory_bytes = 50'000;
+  expect_golden(kGlm5, 2, Experts::kSplit, hybrid);
+  expect_golden(kGlm5, 2, Experts::kWhole, hybrid);
+}
+
+TEST(Cards, MatchTheCpuOnQuantisedWeightsThatDivideUnevenly) {
+  ModelConfig config = small_glm5_config();
+  config.experts->width = 512;
+  const RandomModel model(config);
+  const std::vector<float> expected = Traffic(model, create_backend(kFloat32), 3).run(1);
+  on_emulated_cards(3, Experts::kSplit, [&](const Parallelism& parallelism) {
+    const std::vector<float> exact = Traffic(model, card_for(parallelism, kFloat32), 3).run(1);
+    EXPECT_LT(relative_errors(exact, expected).typical, 20 * kFloatError);
+    const std::vector<float> rounded = Traffic(model, card_for(parallelism), 3).run(1);
+    EXPECT_LT(relative_errors(rounded, expected).typical, 4 * kBf16WeightError);
+  });
+}
+
+TEST(Cards, TheMtpLayerGuessesAsItDoesOnOneCpu) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kGlm5));
+  const std::vector<float> alone =
+      guess_twice(checkpoint, create_backend(kFloat32), Drafts::kByMtp);
+  on_emulated_cards(2, Experts::kWhole, [&](const Parallelism& parallelism) {
+    const std::vector<float> shared =
+        guess_twice(checkpoint, card_for(parallelism, kFloat32), Drafts::kByMtp);
+    EXPECT_LT(largest_difference(shared, alone), 1e-3);
+  });
+}
+
+TEST(Cards, GiveTheSameDeterministicBitsInAnyChunks) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kGlm5));
+  const std::vector<Tokens> sequences{{3, 500, 77, 410, 9, 250}};
+  on_emulated_cards(3, Experts::kSplit, [&](const Parallelism& parallelism) {
+    const auto run = [&](int32_t chunk) {
+      return run_in_chunks(checkpoint, card_for(parallelism, {.deterministic = true}), sequences,
+                           chunk);
+    };
+    EXPECT_TRUE(run(6) == run(2));
+  });
+}
+
+// With little memory, the second layer's experts are on the CPU, though some of them would fit.
+TEST(Cards, BalancingChangesNoDeterministicBitOnTheCardOrTheCpu) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kGlm5));
+  const SkewedModel model(checkpoint, {1, 1});
+  on_emulated_cards(2, Experts::kBalanced, [&](const Parallelism& balanced) {
+    Parallelism idle = balanced;
+    idle.balance_interval = 1000;
+    const int64_t all =
+        ModelRunner(model, card_for(idle), {1, 1}).backend().device_memory()->movable_weight_bytes;
+    const BackendOptions options{.deterministic = true, .expert_memory_bytes = all * 3 / 4};
+    const std::vector<float> expected = Traffic(model, card_for(idle, options), 7).run(6);
+
+    Traffic traffic(model, card_for(balanced, options), 7);
+    EXPECT_TRUE(traffic.run(6) == expected);
+    const ExpertLoad load = traffic.load();
+    EXPECT_GE(load.moves, 2);
+    EXPECT_EQ(load.tokens.at(0), 6 * 7);
+    EXPECT_GT(load.rank_tokens.at(1), 0);
+  });
+}
+
+TEST(Cards, AMovedExpertKeepsItsFactor) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path("models/deepseek32-nvfp4/hf"));
+  const SkewedModel model(checkpoint, {1, 1});
+  const std::vector<float> expected = Traffic(model, create_backend(kFloat32), 6).run(5);
+  on_emulated_cards(2, Experts::kBalanced, [&](const Parallelism& parallelism) {
+    Traffic traffic(model, card_for(parallelism, kFloat32), 6);
+    EXPECT_LT(largest_difference(traffic.run(5), expected), 1e-3);
+    EXPECT_GT(traffic.load().moves, 0);
+  });
+}
+
+Step decode_step(int32_t position, TokenId token) {
+  Step step{.output_rows = {0}};
+  step.add_sequence(std::array{0}, {&token, 1}, position);
+  return step;
+}
+
+TEST(Cards, EachDrawsTheTokenThatItsNextStepNeeds) {
+  constexpr int32_t kSteps = 4;
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kGlm5));
+  ModelRunner alone(checkpoint, create_backend({.precision = Precision::kFloat32, .threads = 1}),
+                    {1, 1});
+  alone.load(1);
+  Tokens expected{7};
+  for (int32_t position = 0; position < kSteps; ++position) {
+    const std::span logits = alone.run(decode_step(position, expected.back()));
+    expected.push_back(static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin()));
+  }
+
+  on_emulated_cards(2, Experts::kWhole, [&](const Parallelism& parallelism) {
+    ModelRunner runner(checkpoint, card_for(parallelism, kFloat32), {1, 1});
+    runner.load(1);
+    TokenDrawer& drawer = *runner.backend().token_drawer();
+    const std::array<Draw, 1> greedy{};
+    Tokens drawn{7};
+    drawer.start(runner.start(decode_step(0, 7)), greedy);
+    for (int32_t next = 1; next <= kSteps; ++next) {
+      if (next < kSteps) drawer.start(runner.start(decode_step(next, drawn_token(0))), greedy);
+      drawn.push_back(drawer.finish().front());
+    }
+    EXPECT_EQ(drawn, expected);
+  });
+}
+
+TEST(Cards, ADecodeStepIsOneReplayWithTwoAllReducesALayer) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kGlm5));
+  on_emulated_cards(2, Experts::kWhole, [&](const Parallelism& parallelism) {
+    unsetenv("NCCL_PROTO");
+    ModelRunner runner(checkpoint, card_for(parallelism), {1, 1});
+    runner.load(1);
+    EXPECT_EQ(std::getenv("NCCL_PROTO"), nullptr);
+    EXPECT_EQ(take_nccl_calls().back().protocol, "") << "NCCL chooses for a large message";
+    emulator::take_activity();
+    runner.run(decode_step(0, 7));
+
+    const emulator::Activity activity = emulator::take_activity();
+    EXPECT_EQ(activity.graph_launches, 1);
+    EXPECT_EQ(activity.kernel_launches, 0);
+    const std::vector<NcclCall> calls = take_nccl_calls();
+    // The embedding takes one more.
+    EXPECT_EQ(std::ranges::count(calls, true, &NcclCall::reduces),
+              2 * checkpoint.config().layers + 1);
+    EXPECT_EQ(std::ranges::count(calls, false, &NcclCall::reduces), 1);
+    EXPECT_THAT(calls, ::testing::Each(::testing::Field(&NcclCall::protocol, "LL")));
+  });
+}
+
+TEST(Cards, KeepTheProtocolThatTheUserChose) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kGlm5));
+  on_emulated_cards(2, Experts::kSplit, [&](const Parallelism& parallelism) {
+    setenv("NCCL_PROTO", "Simple", 1);
+    Traffic(checkpoint, card_for(parallelism), 1).run(1);
+    const std::vector<NcclCall> calls = take_nccl_calls();
+    EXPECT_FALSE(calls.empty());
+    EXPECT_THAT(calls, ::testing::Each(::testing::Field(&NcclCall::protocol, "Simple")));
+    EXPECT_STREQ(std::getenv("NCCL_PROTO"), "Simple");
+  });
+}
+
+}  // namespace
+}  // namespace tacit::test
