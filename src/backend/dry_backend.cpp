@@ -68,7 +68,7 @@ class DryBackend final : public HostBackend {
                         Rows /*out*/) override {}
   void feed_forward(Rows /*in*/, const GatedMlp& /*mlp*/, Rows /*sum*/) override {}
   void start_experts(Rows /*in*/, const GatedMlp& /*experts*/, Routing /*routing*/) override {}
-  void join_experts(Rows /*sum*/) override {}
+  void finish_experts(Rows /*sum*/, std::span<double> /*exact*/) override {}
   void begin_sum(Rows /*sum*/) override {}
   void all_reduce(Rows /*sum*/) override {}
   void all_gather(Rows /*rows*/, std::span<const int64_t> /*bounds*/) override {}
