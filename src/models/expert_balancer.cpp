@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -93,11 +94,10 @@ void ExpertBalancer::before_step() {
 
 void ExpertBalancer::begin_round() {
   collect_counts();
-  for (size_t i = 0; i < round_tokens_.size(); ++i) {
-    round_tokens_[i] = load_.tokens[i] - round_tokens_[i];
-  }
+  std::vector<int64_t> added(round_tokens_.size());
+  std::ranges::transform(load_.tokens, round_tokens_, added.begin(), std::minus());
   for (int64_t index = 0; index < std::ssize(load_.layers); ++index) {
-    add_recent(row_of(round_tokens_, index, load_.experts), parallelism_.ranks(),
+    add_recent(row_of(added, index, load_.experts), parallelism_.ranks(),
                row_of(recent_tokens_, index, load_.experts));
   }
   round_tokens_ = load_.tokens;

@@ -127,6 +127,15 @@ TEST(Cards, AMovedExpertKeepsItsFactor) {
   });
 }
 
+TEST(Cards, OneWithNoHeadsHasNoCacheToMove) {
+  const RandomModel model(small_dense_config());
+  ModelRunner runner(model, card_for({.group = make_detached_rank(7, 8)}), {1, 1});
+  EXPECT_EQ(runner.cache_bytes_per_slot(), 0);
+  emulator::take_activity();
+  runner.backend().copy_slots(0, kPageSlots, kPageSlots);
+  EXPECT_EQ(emulator::take_activity().kernel_launches, 0);
+}
+
 Step decode_step(int32_t position, TokenId token) {
   Step step{.output_rows = {0}};
   step.add_sequence(std::array{0}, {&token, 1}, position);

@@ -78,6 +78,7 @@ void CacheStore::transfer(int64_t first, int64_t count, bool importing) {
 
 // The two ranges may overlap, so the batches go in the order that reads a slot before writing it.
 void CacheStore::copy(int64_t from, int64_t to, int64_t count) {
+  if (streams_.empty()) return;  // on a rank that has no heads
   for (int64_t done = 0; done < count; done += batch_slots_) {
     const int64_t slots = std::min(batch_slots_, count - done);
     const int64_t offset = to < from ? done : count - done - slots;

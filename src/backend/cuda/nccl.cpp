@@ -37,7 +37,7 @@ Comm join(RankGroup& group) {
 }
 
 // NCCL takes a protocol only from the environment, which it reads for each new communicator. Null
-// if the user has chosen one there. Rank 0's environment decides, as all ranks must do the same.
+// if the user has chosen one there.
 Comm join_with_low_latency(RankGroup& group) {
   const bool chosen_here = std::getenv(kProtocolVariable) != nullptr;
   bool chosen = chosen_here;
