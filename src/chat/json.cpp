@@ -123,6 +123,22 @@ std::optional<std::string> replace_lone_surrogates(std::string_view text) {
 
 }  // namespace
 
+std::string take_mended_json(std::string& text, bool is_last) {
+  size_t settled = text.size();
+  for (size_t at = 0; !is_last && (at = text.find('\\', at)) != std::string::npos; at += 2) {
+    const std::string_view rest = std::string_view(text).substr(at);
+    const bool is_high = surrogate_at(rest) == Surrogate::kHigh;
+    if (rest.size() < (is_high ? 2 * kEscapeBytes : rest.starts_with("\\u") ? kEscapeBytes : 2)) {
+      settled = at;
+      break;
+    }
+    if (is_high && surrogate_at(rest.substr(kEscapeBytes)) == Surrogate::kLow) at += kEscapeBytes;
+  }
+  const std::string start = text.substr(0, settled);
+  text.erase(0, settled);
+  return replace_lone_surrogates(start).value_or(start);
+}
+
 Json parse_json(std::string_view text) {
   // The library would take this byte for the end of the text.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {

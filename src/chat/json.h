@@ -17,6 +17,10 @@ using Json = nlohmann::ordered_json;
 Json parse_json(std::string_view text);
 std::optional<Json> try_parse_json(std::string_view text);
 
+// For JSON text that arrives in pieces. Takes from `text` all that later pieces cannot affect, and
+// returns it with the same mending of surrogates.
+std::string take_mended_json(std::string& text, bool is_last);
+
 bool is_json_object(std::string_view text);
 
 // The string that `text` is the JSON for, if it is.

@@ -26,6 +26,19 @@ TEST(ParseJson, RefusesBadText) {
   }
 }
 
+TEST(MendedJson, IsTheSameWhereverTheTextIsCut) {
+  const std::string whole = R"("\ud83d\ude00 \ud83d\ud83d\ude00 \ude00 \\ud83d \u00e9\n\ud83d")";
+  for (size_t size = 1; size <= whole.size(); ++size) {
+    std::string pending;
+    std::string mended;
+    for (size_t at = 0; at < whole.size(); at += size) {
+      pending += whole.substr(at, size);
+      mended += take_mended_json(pending, at + size >= whole.size());
+    }
+    EXPECT_EQ(mended, R"("\ud83d\ude00 \ufffd\ud83d\ude00 \ufffd \\ud83d \u00e9\n\ufffd")");
+  }
+}
+
 TEST(ParseJson, ReplacesHalfASurrogatePair) {
   EXPECT_EQ(parse_json(R"("\ud83d \uDE00\ud83d\ud83d\ude00 \\ud800")"), "� ��😀 \\ud800");
 }

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "chat/json.h"
 #include "chat/random_id.h"
 #include "chat/white_space.h"
 
@@ -27,6 +28,7 @@ void SegmentWriter::end_reasoning() {
 }
 
 void SegmentWriter::add_text(std::string_view text) {
+  end_arguments();
   const size_t start = text.find_first_not_of(skipped_);
   if (start == std::string_view::npos || stopped()) return;
   skipped_ = {};
@@ -43,6 +45,7 @@ void SegmentWriter::release_text(std::string_view text) {
 
 void SegmentWriter::open_call(std::string_view name, std::optional<int64_t> number) {
   if (stopped()) return;
+  end_arguments();
   release_text(stop_strings_.finish());
   // White space after text stays held, to part that text from any that follows the calls.
   if (!has_text_) held_.clear();
@@ -53,17 +56,27 @@ void SegmentWriter::open_call(std::string_view name, std::optional<int64_t> numb
 }
 
 void SegmentWriter::add_arguments(std::string_view text) {
-  if (!stopped()) add(Segment::Kind::kCall, text);
+  if (stopped()) return;
+  // Strict JSON parsers refuse half a surrogate pair, and a client would lose the whole reply.
+  arguments_ += text;
+  add(Segment::Kind::kCall, take_mended_json(arguments_, /*is_last=*/false));
+}
+
+void SegmentWriter::end_arguments() {
+  if (!arguments_.empty())
+    add(Segment::Kind::kCall, take_mended_json(arguments_, /*is_last=*/true));
 }
 
 void SegmentWriter::close_call() {
   if (stopped()) return;
+  end_arguments();
   append_segment(segments_, {.kind = Segment::Kind::kCall, .ends_call = true});
   closed_a_call_ = true;
   skipped_ = kWhiteSpace;
 }
 
 void SegmentWriter::finish() {
+  end_arguments();
   release_text(stop_strings_.finish());
   if (skipped_.empty()) add(Segment::Kind::kText, std::exchange(held_, {}));
 }

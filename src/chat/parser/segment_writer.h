@@ -45,6 +45,7 @@ class SegmentWriter {
  private:
   void add(Segment::Kind kind, std::string_view text);
   void release_text(std::string_view text);
+  void end_arguments();
   std::string make_id(std::string_view name, std::optional<int64_t> number);
 
   const ParserOptions& options_;
@@ -52,6 +53,7 @@ class SegmentWriter {
   StopStrings stop_strings_;
   std::string_view skipped_;  // characters that cannot start the next text
   std::string held_;          // white space that is dropped if its segment ends there
+  std::string arguments_;     // their end, if that is an escape which is not yet whole
   int64_t next_number_;
   int64_t calls_ = 0;
   bool has_reasoning_ = false;
