@@ -25,6 +25,7 @@ Constraint::Constraint(const GenerationRequest& request) {
     phase_ = rules.reasoning->opening.empty() ? Phase::kReasoning : Phase::kUndecided;
   }
   if (rules.grammar && rules.reasoning) {
+    thoughts_ = matcher_;
     TokenMask mask(matcher_->vocabulary(), /*allowed=*/true);
     for (const TokenId token : rules.stop_tokens) mask.forbid(token);
     mask.allow(rules.reasoning->end);
@@ -44,7 +45,7 @@ void Constraint::advance(TokenId token) {
   if (phase_ == Phase::kUndecided) {
     advance_undecided(token);
   } else if (phase_ == Phase::kReasoning) {
-    if (token == rules_->reasoning->end) phase_ = Phase::kAnswer;
+    advance_reasoning(token);
   } else if (matcher_ && !matcher_->advance(token)) {
     fail("the grammar does not allow the token {}", token);
   }
@@ -61,6 +62,21 @@ void Constraint::advance_undecided(TokenId token) {
   }
   if (token != opening[tokens_ - 1]) phase_ = Phase::kAnswer;
   may_be_answer_ = may_be_answer_ && (!matcher_ || matcher_->advance(token));
+}
+
+void Constraint::advance_reasoning(TokenId token) {
+  if (token == rules_->reasoning->end) {
+    phase_ = Phase::kAnswer;
+    return;
+  }
+  if (token == rules_->reasoning->answer_opening && !std::exchange(answer_opened_, true)) {
+    thoughts_ = matcher_;
+  }
+  try {
+    if (thoughts_ && !thoughts_->advance(token)) thoughts_.reset();
+  } catch (const Error&) {
+    thoughts_.reset();  // the grammar is too ambiguous for this text, which may be no answer at all
+  }
 }
 
 std::optional<TokenId> Constraint::forced_token() const {
@@ -84,7 +100,8 @@ void Constraint::update_mask() {
   if (const std::optional<TokenId> token = forced_token()) {
     mask.allow(*token);
   } else if (!matcher_ || phase_ == Phase::kReasoning) {
-    mask_ = rules_->while_reasoning;
+    const bool may_stop = tokens_ > 0 && thoughts_ && thoughts_->complete();
+    mask_ = may_stop ? nullptr : rules_->while_reasoning;
     return;
   } else if (phase_ == Phase::kUndecided) {
     if (may_be_answer_) mask = answer_mask();

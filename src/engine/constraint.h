@@ -39,6 +39,7 @@ class Constraint {
   struct Rules;
 
   void advance_undecided(TokenId token);
+  void advance_reasoning(TokenId token);
   void update_mask();
   std::optional<TokenId> forced_token() const;
   TokenMask answer_mask();
@@ -47,6 +48,8 @@ class Constraint {
   Phase phase_ = Phase::kAnswer;
   int64_t tokens_ = 0;  // in this phase
   std::optional<Matcher> matcher_;
+  std::optional<Matcher> thoughts_;        // reads the reasoning, for as long as that fits
+  bool answer_opened_ = false;             // within the reasoning
   bool may_be_answer_ = true;              // while undecided
   std::shared_ptr<const TokenMask> mask_;  // null if every token is allowed
   bool finished_ = false;

@@ -43,6 +43,10 @@ struct ReasoningSpan {
   // After this many tokens of reasoning, `closing` is forced, and then `end`.
   std::optional<int64_t> budget;
   std::vector<TokenId> closing;  // may be empty
+
+  // If set, the reasoning need satisfy the grammar only from the first of these on, such as
+  // "<tool_call>", for the reply to end within it.
+  std::optional<TokenId> answer_opening;
 };
 
 struct GenerationRequest {
@@ -55,7 +59,8 @@ struct GenerationRequest {
   std::optional<int64_t> max_cached_tokens;  // the rest of the prompt is computed, even if cached
 
   // From a GrammarCompiler. It holds from the first token, or from the one after `reasoning` ends.
-  // Stop tokens are allowed only where it is satisfied, and so not within the reasoning.
+  // Stop tokens are allowed only where it is satisfied. A reply can end within its reasoning only
+  // if that satisfies the grammar itself, since it is then all the answer there is.
   std::shared_ptr<const Grammar> grammar;
   std::optional<ReasoningSpan> reasoning;
 };

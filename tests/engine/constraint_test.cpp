@@ -123,6 +123,20 @@ TEST_F(ConstraintTest, TheGrammarWaitsForTheReasoning) {
               ::testing::EndsWith("</think>x<|end|>"));
 }
 
+TEST_F(ConstraintTest, ReasoningMayEndTheReplyOnlyIfItIsAnAnswer) {
+  ReasoningSpan span = reasoning("", 8);
+  const auto says = [&](const char* script) {
+    return reply(wishing(script, G::literal("xy"), span));
+  };
+  EXPECT_EQ(says("xy"), "xy<|end|>");
+  for (const char* script : {"x", "qxy", "xyq"}) {
+    EXPECT_THAT(says(script), ::testing::EndsWith("</think>xy<|end|>")) << script;
+  }
+  span.answer_opening = walk_tokenizer().encode("x")[0];
+  EXPECT_EQ(says("qxy"), "qxy<|end|>");
+  EXPECT_THAT(says("xqxy"), ::testing::EndsWith("</think>xy<|end|>"));
+}
+
 TEST_F(ConstraintTest, TheModelMayOpenItsReasoningOrAnswerAtOnce) {
   for (const std::string script : {"\n<think>so</think>x", "<think>so</think>x", "x", "\nx"}) {
     EXPECT_EQ(reply(wishing(script, G::regex("\n?x"), reasoning("\n<think>"))), script + "<|end|>");
