@@ -82,7 +82,8 @@ struct ChatModel::Implementation {
   Implementation(ChatTemplate chat_template, const Tokenizer& vocabulary, ChatOptions options)
       : tokenizer(vocabulary),
         plain(std::move(chat_template), tokenizer, options.stop_tokens),
-        default_variables(parse_json(options.default_variables)) {
+        default_variables(parse_json(options.default_variables)),
+        stop_tokens(options.stop_tokens) {
     if (options.tool_template) {
       with_tools.emplace(std::move(*options.tool_template), tokenizer, options.stop_tokens);
     }
@@ -91,10 +92,45 @@ struct ChatModel::Implementation {
     }
   }
 
+  const KnownTemplate& template_for(const Conversation& conversation) const {
+    return !conversation.tools.empty() && with_tools ? *with_tools : plain;
+  }
+
+  // Puts the model's own tokens back into `prompt`. Returns what remembers the reply to it, if any.
+  std::function<void(const Reply&)> recall(const Conversation& conversation, Prompt& prompt) {
+    if (!memory) return {};
+    const TemplateTraits& traits = template_for(conversation).traits;
+    auto [tokens, remember] = memory->recall(
+        conversation, std::move(prompt.tokens), tokenizer.encode(traits.syntax->layout.after_calls),
+        !conversation.tools.empty() && traits.stops_before_results);
+    prompt.tokens = std::move(tokens);
+    return remember;
+  }
+
+  // The tokens of `history`, which ends with a reply, up to where the model stopped writing that.
+  // If they are not remembered, this is what the template makes of them before anything follows.
+  std::vector<TokenId> tokens_through_reply(Conversation history) {
+    if (auto tokens = memory ? memory->tokens_of(history) : std::nullopt) return std::move(*tokens);
+    history.add_generation_prompt = false;
+    history.continue_final_message = false;
+    const auto& [program, traits] = template_for(history);
+    Prompt prompt = build_prompt(history, program, traits, tokenizer);
+    recall(history, prompt);
+    const std::vector<TokenId> closing = tokens_after_reply(history, history.messages.size() - 1,
+                                                            program, traits, tokenizer, stop_tokens)
+                                             .value_or(std::vector<TokenId>());
+    std::vector<TokenId>& tokens = prompt.tokens;
+    tokens.erase(std::mismatch(tokens.rbegin(), tokens.rend(), closing.rbegin(), closing.rend())
+                     .first.base(),
+                 tokens.end());
+    return std::move(tokens);
+  }
+
   const Tokenizer& tokenizer;
   KnownTemplate plain;
   std::optional<KnownTemplate> with_tools;
   Json default_variables;
+  std::vector<TokenId> stop_tokens;
   std::optional<ReplyMemory> memory;
 };
 
@@ -106,20 +142,17 @@ ChatModel::~ChatModel() = default;
 
 void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
                         std::optional<GrammarSpec>& format) const {
-  auto& [tokenizer, plain, with_tools, default_variables, memory] = *implementation_;
+  Implementation& self = *implementation_;
+  const Tokenizer& tokenizer = self.tokenizer;
   const bool has_tools = !conversation.tools.empty();
-  const auto& [program, traits] = has_tools && with_tools ? *with_tools : plain;
+  const auto& [program, traits] = self.template_for(conversation);
   const CallSyntax& syntax = *traits.syntax;
-  add_defaults(conversation, default_variables);
+  add_defaults(conversation, self.default_variables);
 
   Prompt prompt = build_prompt(conversation, program, traits, tokenizer);
-  if (memory && has_tools && traits.stops_before_results) {
-    auto [tokens, remember] = memory->recall(conversation, std::move(prompt.tokens),
-                                             tokenizer.encode(syntax.layout.after_calls));
-    prompt.tokens = std::move(tokens);
-    if (conversation.add_generation_prompt && !conversation.continue_final_message) {
-      request.on_whole = std::move(remember);
-    }
+  std::function<void(const Reply&)> remember = self.recall(conversation, prompt);
+  if (conversation.add_generation_prompt && !conversation.continue_final_message) {
+    request.on_whole = std::move(remember);
   }
   request.generation.prompt = std::move(prompt.tokens);
 
@@ -147,6 +180,38 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
     limit_reasoning(prompt.reasoning, conversation.thinking.budget, tokenizer, request.generation,
                     format);
   }
+  std::optional<ReasoningSpan>& reasoning = request.generation.reasoning;
+  if (reasoning && conversation.tool_choice.mode == ToolChoice::Mode::kRequired) {
+    const auto& markers = syntax.markers;
+    reasoning->answer_opening = tokenizer.find_special(
+        markers.open_section.empty() ? markers.open_call : markers.open_section);
+  }
+}
+
+std::vector<TokenId> ChatModel::rendered_prompt(Conversation conversation) const {
+  const Implementation& self = *implementation_;
+  add_defaults(conversation, self.default_variables);
+  const auto& [program, traits] = self.template_for(conversation);
+  return build_prompt(std::move(conversation), program, traits, self.tokenizer).tokens;
+}
+
+std::vector<TokenId> ChatModel::appended_prompt(Conversation conversation) const {
+  Implementation& self = *implementation_;
+  add_defaults(conversation, self.default_variables);
+  std::vector<Message>& messages = conversation.messages;
+  const auto last_reply =
+      std::ranges::find(messages.rbegin() + 1, messages.rend(), Role::kAssistant, &Message::role);
+  if (last_reply == messages.rend()) return rendered_prompt(std::move(conversation));
+  const size_t through_reply = messages.rend() - last_reply;
+
+  const auto& [program, traits] = self.template_for(conversation);
+  const std::optional<std::vector<TokenId>> rest = tokens_after_reply(
+      conversation, through_reply - 1, program, traits, self.tokenizer, self.stop_tokens);
+  if (!rest) return rendered_prompt(std::move(conversation));
+  messages.resize(through_reply);
+  std::vector<TokenId> tokens = self.tokens_through_reply(std::move(conversation));
+  tokens.insert(tokens.end(), rest->begin(), rest->end());
+  return tokens;
 }
 
 }  // namespace tacit

@@ -36,6 +36,14 @@ class ChatModel {
   void prepare(Conversation conversation, ReplyRequest& request,
                std::optional<GrammarSpec>& format) const;
 
+  // The prompt for `conversation`, as the template renders it.
+  std::vector<TokenId> rendered_prompt(Conversation conversation) const;
+
+  // The prompt for a `conversation` that ends with a user's message and the start of its answer,
+  // such that the cache holds all up to the end of the last whole reply. What follows that reply is
+  // appended to its tokens, whereas many templates would print the history anew.
+  std::vector<TokenId> appended_prompt(Conversation conversation) const;
+
  private:
   struct Implementation;
   std::unique_ptr<Implementation> implementation_;

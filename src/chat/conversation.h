@@ -22,6 +22,7 @@ struct Message {
   std::optional<std::string> reasoning;     // of an assistant
   std::vector<ToolCall> tool_calls;         // by an assistant
   std::optional<std::string> tool_call_id;  // of the call that a tool answers
+  bool is_handoff = false;  // an assistant's, which stands for the messages before it
 };
 
 struct Tool {

@@ -204,4 +204,38 @@ Prompt build_prompt(Conversation conversation, const ChatTemplate& chat_template
           .reasoning = start ? Prompt::Reasoning::kClosed : reasoning_at_end(prompt)};
 }
 
+// Two stand-ins for the reply are rendered with what follows it. They end alike from there on.
+std::optional<std::vector<TokenId>> tokens_after_reply(const Conversation& conversation,
+                                                       size_t reply,
+                                                       const ChatTemplate& chat_template,
+                                                       const TemplateTraits& traits,
+                                                       const Tokenizer& tokenizer,
+                                                       std::span<const TokenId> stop_tokens) {
+  const Messages& messages = conversation.messages;
+  const bool has_calls = !messages[reply].tool_calls.empty();
+  const auto render_with = [&](const std::string& word) {
+    Conversation sample{.messages = {{.content = "sample-question"}},
+                        .thinking = {.enabled = false},
+                        .template_variables = conversation.template_variables,
+                        .add_generation_prompt = conversation.add_generation_prompt,
+                        .continue_final_message = conversation.continue_final_message,
+                        .keep_system_in_place = true};
+    sample.messages.insert(sample.messages.end(), messages.begin() + reply, messages.end());
+    Message& stand_in = sample.messages[1];
+    stand_in.content = word;
+    stand_in.reasoning.reset();
+    if (has_calls) stand_in.tool_calls[0].arguments = fmt::format(R"({{"key": "{}"}})", word);
+    return build_prompt(std::move(sample), chat_template, traits, tokenizer).tokens;
+  };
+  const std::vector<TokenId> one = render_with("x");
+  const std::vector<TokenId> other = render_with("y");
+  if (one == other) return std::nullopt;
+  auto start = std::mismatch(one.rbegin(), one.rend(), other.rbegin(), other.rend()).first.base();
+  if (has_calls) {
+    start = std::find_first_of(start, one.end(), stop_tokens.begin(), stop_tokens.end());
+    if (start == one.end() && reply + 1 < messages.size()) return std::nullopt;
+  }
+  return std::vector(start, one.end());
+}
+
 }  // namespace tacit

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "base/token.h"
@@ -21,5 +23,12 @@ struct Prompt {
 // the template's own text can yield markup tokens. Throws an Error if the template refuses it.
 Prompt build_prompt(Conversation conversation, const ChatTemplate& chat_template,
                     const TemplateTraits& traits, const Tokenizer& tokenizer);
+
+// The end of the prompt for `conversation`, from where a model would have stopped writing the reply
+// at index `reply`. It includes the token that ends the turn. Empty if the template leaves no way
+// to tell where that is.
+std::optional<std::vector<TokenId>> tokens_after_reply(
+    const Conversation& conversation, size_t reply, const ChatTemplate& chat_template,
+    const TemplateTraits& traits, const Tokenizer& tokenizer, std::span<const TokenId> stop_tokens);
 
 }  // namespace tacit

@@ -60,73 +60,102 @@ class Record {
   std::string text_;
 };
 
-Digest digest_of_settings(const Conversation& conversation) {
-  Record record;
-  record.add(conversation.template_variables);
-  const Thinking& thinking = conversation.thinking;
-  record.add(thinking.enabled ? fmt::format("{}", *thinking.enabled) : "");
-  record.add(thinking.effort.value_or(""));
-  for (const Tool& tool : conversation.tools) record.add(tool.definition);
-  return record.digest();
-}
-
-Digest digest_after(const Digest& before, const Message& message) {
-  Record record(before);
-  record.add(std::to_string(static_cast<int>(message.role)));
-  record.add(message.name.value_or(""));
-  record.add(message.role == Role::kAssistant ? trimmed(message.content) : message.content);
-  record.add(trimmed(message.reasoning.value_or("")));
-  for (const ToolCall& call : message.tool_calls) {
-    record.add(call.name);
-    record.add_value(arguments_object(call.arguments));
-  }
-  return record.digest();
-}
-
 }  // namespace
+
+ReplyMemory::Key::Key(const Conversation& conversation) {
+  Json variables = parse_json(conversation.template_variables);
+  for (const char* name : {"enable_thinking", "thinking", "reasoning_effort"})
+    variables.erase(name);
+  Record own;
+  own.add(json_text(variables));
+  words = own.digest();
+
+  Record definitions;
+  for (const Tool& tool : conversation.tools) definitions.add(tool.definition);
+  if (!conversation.tools.empty()) tools = definitions.digest();
+
+  Record settings;
+  settings.add(conversation.template_variables);
+  const Thinking& thinking = conversation.thinking;
+  settings.add(thinking.enabled ? fmt::format("{}", *thinking.enabled) : "");
+  settings.add(thinking.effort.value_or(""));
+  reasoning = settings.digest();
+}
+
+void ReplyMemory::Key::add(const Message& message) {
+  Record said(words);
+  said.add(std::to_string(static_cast<int>(message.role)));
+  said.add(message.name.value_or(""));
+  said.add(message.role == Role::kAssistant ? trimmed(message.content) : message.content);
+  for (const ToolCall& call : message.tool_calls) {
+    said.add(call.name);
+    said.add_value(arguments_object(call.arguments));
+  }
+  words = said.digest();
+
+  Record thought(reasoning);
+  thought.add(trimmed(message.reasoning.value_or("")));
+  reasoning = thought.digest();
+}
 
 ReplyMemory::ReplyMemory(const Tokenizer& tokenizer, std::vector<TokenId> stop_tokens,
                          int64_t capacity)
     : tokenizer_(tokenizer), stop_tokens_(std::move(stop_tokens)), capacity_(capacity) {}
 
 ReplyMemory::Recall ReplyMemory::recall(const Conversation& conversation,
-                                        std::vector<TokenId> rendered,
-                                        std::vector<TokenId> closing) {
+                                        std::vector<TokenId> rendered, std::vector<TokenId> closing,
+                                        bool splices) {
   const std::vector<Message>& messages = conversation.messages;
-  Digest digest = digest_of_settings(conversation);
+  Key key(conversation);
+  std::optional<Key> superseded;
   std::shared_ptr<const Entry> latest;
   const Message* latest_message = nullptr;
   for (size_t i = 0; i < messages.size(); ++i) {
-    digest = digest_after(digest, messages[i]);
-    if (messages[i].tool_calls.empty()) continue;
-    if (i + 1 == messages.size() || messages[i + 1].role != Role::kTool) continue;
-    if (auto entry = find(digest)) {
+    key.add(messages[i]);
+    if (messages[i].role != Role::kAssistant) continue;
+    if (const auto alike = find_alike(key)) superseded = alike->conversation;
+    if (!splices || i + 1 == messages.size() || messages[i + 1].role != Role::kTool) continue;
+    if (auto entry = find(key); entry && entry->splices) {
       latest = std::move(entry);
       latest_message = &messages[i];
     }
   }
 
   auto context = std::make_shared<Context>();
-  context->stable_size = stable_size(rendered);
-  context->stable_digest =
-      digest_of(std::as_bytes(std::span(rendered).first(context->stable_size)));
+  if (splices) {
+    context->stable_size = stable_size(rendered);
+    context->stable_digest =
+        digest_of(std::as_bytes(std::span(rendered).first(context->stable_size)));
+  }
   if (latest) splice(*latest, *latest_message, rendered);
   context->tokens = rendered;
 
-  const Digest superseded = latest ? latest->conversation : Digest();
   auto remember = [=, this, closing = std::move(closing)](const Reply& reply) {
-    if (reply.end != ReplyEnd::kCalls || reply.stop_string) return;
-    std::vector<TokenId> generated;
+    if (reply.end == ReplyEnd::kFailure || reply.tokens.empty()) return;
+    const bool has_whole_calls = reply.end == ReplyEnd::kCalls && !reply.stop_string;
+    Entry entry{.conversation = key, .context = context, .splices = splices && has_whole_calls};
+    entry.conversation.add(reply.to_message());
+    std::vector<TokenId>& generated = entry.generated;
     generated.reserve(reply.tokens.size());
     for (const ReplyToken& token : reply.tokens) generated.push_back(token.scored.token);
     if (std::ranges::count(stop_tokens_, generated.back()) > 0) {
       generated.pop_back();
-    } else {
+    } else if (has_whole_calls) {
       generated.insert(generated.end(), closing.begin(), closing.end());
     }
-    insert({digest_after(digest, reply.to_message()), context, std::move(generated)}, superseded);
+    insert(std::move(entry), superseded);
   };
   return {std::move(rendered), std::move(remember)};
+}
+
+std::optional<std::vector<TokenId>> ReplyMemory::tokens_of(const Conversation& conversation) {
+  Key key(conversation);
+  for (const Message& message : conversation.messages) key.add(message);
+  const std::shared_ptr<const Entry> entry = find_alike(key);
+  if (!entry) return std::nullopt;
+  std::vector<TokenId> tokens = entry->context->tokens;
+  tokens.insert(tokens.end(), entry->generated.begin(), entry->generated.end());
+  return tokens;
 }
 
 // Through the last token of markup, other than the reasoning's.
@@ -166,16 +195,28 @@ void ReplyMemory::splice(const Entry& entry, const Message& message,
   rendered = std::move(spliced);
 }
 
-std::shared_ptr<const ReplyMemory::Entry> ReplyMemory::find(const Digest& conversation) {
+std::shared_ptr<const ReplyMemory::Entry> ReplyMemory::find(const Key& conversation) {
   const std::lock_guard lock(mutex_);
   const auto found = index_.find(conversation);
   return found == index_.end() ? nullptr : *found->second;
 }
 
-void ReplyMemory::insert(Entry entry, const Digest& superseded) {
+// The same conversation, or else one that differs only in its reasoning or in having tools.
+std::shared_ptr<const ReplyMemory::Entry> ReplyMemory::find_alike(const Key& conversation) {
+  if (auto same = find(conversation)) return same;
+  Key least = conversation;
+  least.reasoning = {};
+  const std::lock_guard lock(mutex_);
+  const auto found = index_.lower_bound(least);
+  if (found == index_.end() || found->first.words != least.words) return nullptr;
+  return least.tools == Digest() || least.tools == found->first.tools ? *found->second : nullptr;
+}
+
+void ReplyMemory::insert(Entry entry, const std::optional<Key>& superseded) {
   const std::lock_guard lock(mutex_);
   // Only a retry needs the turn before, so a busy conversation does not push out the idle ones.
-  if (const auto found = index_.find(superseded); found != index_.end()) {
+  if (const auto found = superseded ? index_.find(*superseded) : index_.end();
+      found != index_.end()) {
     entries_.splice(entries_.begin(), entries_, found->second);
   }
   if (const auto found = index_.find(entry.conversation); found != index_.end()) {

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <list>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,9 +19,10 @@
 
 namespace tacit {
 
-// Remembers the tokens of replies that called tools. A client sends such a reply back parsed and
+// Remembers the tokens of replies and of their prompts. A client sends a reply back parsed and
 // printed afresh, and the template and the tokenizer then spell it in their own way, so the cache
-// would miss from the first difference. This puts the model's own tokens back in its place.
+// would miss from the first difference. This gives the model's own tokens back: within a tool loop,
+// and for a handoff.
 // Safe to use from several threads at once.
 class ReplyMemory {
  public:
@@ -31,13 +35,29 @@ class ReplyMemory {
     std::function<void(const Reply&)> remember;
   };
 
-  // `rendered` is the prompt for `conversation`, from a template that puts a stop token between a
-  // call and its result. `closing` completes a reply that was stopped at the end of a call.
+  // `rendered` is the prompt for `conversation`. `closing` completes a reply that was stopped at
+  // the end of a call. Replies that called tools are put back if `splices`, which takes a template
+  // that puts a stop token between a call and its result.
   Recall recall(const Conversation& conversation, std::vector<TokenId> rendered,
-                std::vector<TokenId> closing);
+                std::vector<TokenId> closing, bool splices);
+
+  // The prompt and the reply, less its stop token, with which `conversation` ends. The conversation
+  // may have come back without its reasoning or its tools.
+  std::optional<std::vector<TokenId>> tokens_of(const Conversation& conversation);
 
  private:
   using Digest = std::array<uint8_t, 32>;
+
+  // Of a conversation up to some message.
+  struct Key {
+    explicit Key(const Conversation& conversation);  // before its first message
+    void add(const Message& message);
+    auto operator<=>(const Key&) const = default;
+
+    Digest words{};      // what was said and called, and the template's own variables
+    Digest tools{};      // zero if there are none
+    Digest reasoning{};  // and the settings for it
+  };
 
   // The prompt of a remembered reply.
   struct Context {
@@ -49,17 +69,24 @@ class ReplyMemory {
   };
 
   struct Entry {
-    int64_t size() const { return std::ssize(context->tokens) + std::ssize(generated); }
+    // An entry with no tokens at all takes the memory of this many.
+    static constexpr int64_t kLeastSize = 128;
 
-    Digest conversation{};  // up to and including the reply
+    int64_t size() const {
+      return std::max(std::ssize(context->tokens) + std::ssize(generated), kLeastSize);
+    }
+
+    Key conversation;  // up to and including the reply
     std::shared_ptr<const Context> context;
     std::vector<TokenId> generated;  // without the stop token
+    bool splices = false;            // it ended with whole calls
   };
 
   using Entries = std::list<std::shared_ptr<const Entry>>;
 
-  std::shared_ptr<const Entry> find(const Digest& conversation);
-  void insert(Entry entry, const Digest& superseded);
+  std::shared_ptr<const Entry> find(const Key& conversation);
+  std::shared_ptr<const Entry> find_alike(const Key& conversation);
+  void insert(Entry entry, const std::optional<Key>& superseded);
   void erase(Entries::iterator place);
   size_t stable_size(std::span<const TokenId> rendered) const;
   void splice(const Entry& entry, const Message& message, std::vector<TokenId>& rendered) const;
@@ -70,7 +97,7 @@ class ReplyMemory {
 
   std::mutex mutex_;
   Entries entries_;  // the next to be forgotten first
-  std::map<Digest, Entries::iterator> index_;
+  std::map<Key, Entries::iterator> index_;
   int64_t size_ = 0;
 };
 

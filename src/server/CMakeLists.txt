@@ -1,7 +1,7 @@
 tacit_library(server
   SOURCES
     access.cpp chat_request.cpp field.cpp http.cpp job.cpp metrics.cpp output_format.cpp sampling.cpp
-    server.cpp work_queue.cpp
+    chat_job.cpp compaction.cpp server.cpp work_queue.cpp
     anthropic/format.cpp anthropic/messages.cpp
     openai/chat_completions.cpp openai/completions.cpp openai/format.cpp openai/lookups.cpp
     openai/messages.cpp

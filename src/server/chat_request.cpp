@@ -6,29 +6,46 @@
 #include <set>
 #include <utility>
 
+#include "chat/handoff/history.h"
+#include "chat/handoff/outline.h"
 #include "server/api_error.h"
-#include "server/sampling.h"
 
 namespace tacit {
 
-void prepare_chat(ChatRequest& request, const ServedModel& model) {
+std::optional<bool> read_handoff_flag(const Field& body) {
+  const Field flag = body["handoff"];
+  return flag ? std::optional(flag.boolean_or(false)) : std::nullopt;
+}
+
+void add_compaction(std::vector<Message>& messages, const Compaction& compaction) {
+  if (compaction.handoff == handoff::kNothingToSummarise) return;
+  std::vector<std::string> latest;
+  if (compaction.latest && !compaction.latest->empty()) latest.push_back(*compaction.latest);
+  messages.push_back(handoff::make_message(compaction.handoff, latest));
+}
+
+const ChatModel& chat_model_for(const ChatRequest& request, const ServedModel& model) {
   if (model.chat == nullptr) {
     throw ApiError(400,
                    "this model has no chat template; start the server with --chat-template, or "
                    "use /v1/completions",
                    "no_chat_template", request.source.path());
   }
+  return *model.chat;
+}
+
+void prepare_chat(ChatRequest& request, const ServedModel& model) {
+  const ChatModel& chat = chat_model_for(request, model);
+  handoff::carry_on(request.conversation.messages);
   try {
-    model.chat->prepare(std::move(request.conversation), request.options, request.format);
+    chat.prepare(std::move(request.conversation), request.options, request.format);
   } catch (const Error& error) {
     request.source.reject(fmt::format("cannot be put into a prompt: {}", error.what()));
   }
-}
-
-Job make_chat_job(ChatRequest request, int64_t choices, const ServedModel& model) {
-  Job job;
-  add_choices(job, std::move(request.options), request.format, choices, request.source, model);
-  return job;
+  if (request.add_boundary_tokens) {
+    std::vector<TokenId>& prompt = request.options.generation.prompt;
+    prompt = model.tokenizer.with_boundary_tokens(std::move(prompt));
+  }
 }
 
 void read_reasoning_options(const Field& body, Conversation& conversation) {

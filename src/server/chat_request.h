@@ -9,25 +9,40 @@
 #include "chat/conversation.h"
 #include "chat/reply.h"
 #include "grammar/spec.h"
+#include "server/compaction.h"
 #include "server/field.h"
-#include "server/job.h"
 #include "server/served_model.h"
 
 // What the three chat APIs share. Each function throws an ApiError if the request is at fault.
 namespace tacit {
+
+// When to put a handoff in the place of the history.
+struct CompactionRule {
+  std::optional<int64_t> threshold;  // of the prompt's tokens; if empty, now and with no reply
+  bool pauses = false;               // no reply follows
+  std::string instructions;          // the client's own, for the handoff
+};
 
 struct ChatRequest {
   Field source;  // the messages, for errors to name
   Conversation conversation;
   ReplyRequest options;
   std::optional<GrammarSpec> format;  // of an answer in text
+  bool add_boundary_tokens = false;   // templates write their own BOS
+  std::optional<bool> wants_handoff;  // as the answer; if empty, the server's flag decides
+  std::optional<CompactionRule> compaction;
 };
+
+// The field "handoff", which every chat API has here.
+std::optional<bool> read_handoff_flag(const Field& body);
+
+// Makes `compaction` stand for the messages so far.
+void add_compaction(std::vector<Message>& messages, const Compaction& compaction);
+
+const ChatModel& chat_model_for(const ChatRequest& request, const ServedModel& model);
 
 // Fills in the prompt and all that follows from it, and uses up the conversation.
 void prepare_chat(ChatRequest& request, const ServedModel& model);
-
-// A job without its id and wire format, from a prepared request.
-Job make_chat_job(ChatRequest request, int64_t choices, const ServedModel& model);
 
 // The fields that switch, steer and limit reasoning, and chat_template_kwargs. Gateways pass on
 // each API's spelling to the others, so all are read everywhere.

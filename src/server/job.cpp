@@ -6,32 +6,50 @@
 #include <mutex>
 #include <utility>
 
+#include "chat/handoff/writer.h"
 #include "engine/stopwatch.h"
 
 namespace tacit {
 namespace {
 
+using Compile = std::shared_ptr<const Grammar> (GrammarCompiler::*)(const GrammarSpec&) const;
+
+std::shared_ptr<const Grammar> compile_with(Compile compile, const GrammarSpec& grammar,
+                                            const ServedModel& model) {
+  try {
+    return std::invoke(compile, model.grammars, grammar);
+  } catch (const Error& error) {
+    throw ApiError(400, error.what(), "unsupported_value");
+  }
+}
+
+void compile_slow_grammar(Job& job, const ServedModel& model) {
+  if (!job.slow_grammar) return;
+  const auto grammar = compile_with(&GrammarCompiler::compile, *job.slow_grammar, model);
+  for (ReplyRequest& choice : job.choices) choice.generation.grammar = grammar;
+}
+
 // Carries the parts of a job's replies from the engine's thread to the writer's, and answers there.
 class RunningJob : public std::enable_shared_from_this<RunningJob> {
  public:
-  RunningJob(Job job, Generator& generator, std::shared_ptr<Responder> responder,
+  RunningJob(Job job, const ServedModel& model, std::shared_ptr<Responder> responder,
              std::shared_ptr<WorkQueue> writer)
       : job_(std::move(job)),
-        generator_(generator),
+        model_(model),
         responder_(std::move(responder)),
         writer_(std::move(writer)),
-        replies_(job_.choices.size()),
-        begun_(job_.choices.size()),
-        unfinished_(job_.choices.size()),
+        replies_(job_.handoff ? 1 : job_.choices.size()),
+        begun_(replies_.size()),
+        unfinished_(replies_.size()),
         usage_{.prompt_tokens = job_.prompt_tokens} {}
 
-  void start(const Tokenizer& tokenizer) {
-    std::vector<Submission> submissions;
-    for (ReplyRequest& choice : job_.choices) {
-      auto deliver = std::bind_front(&RunningJob::receive, shared_from_this(), submissions.size());
-      submissions.push_back(make_submission(std::move(choice), tokenizer, std::move(deliver)));
+  void start() {
+    if (job_.handoff) {
+      set_canceller(handoff::write(std::move(*job_.handoff), model_.generator, model_.tokenizer,
+                                   std::bind_front(&RunningJob::receive, shared_from_this(), 0)));
+    } else {
+      submit(std::move(job_.choices));
     }
-    requests_ = generator_.submit_together(std::move(submissions));
     responder_->set_log_note(fmt::format("{}, {} prompt tokens", job_.id, usage_.prompt_tokens));
     responder_->on_disconnect([self = shared_from_this()] { self->cancel(); });
     responder_->on_abort(std::bind_front(&RunningJob::schedule_abort, shared_from_this()));
@@ -49,6 +67,19 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     Reply reply;
   };
 
+  void submit(std::vector<ReplyRequest> choices) {
+    std::vector<Submission> submissions;
+    for (ReplyRequest& choice : choices) {
+      auto deliver = std::bind_front(&RunningJob::receive, shared_from_this(), submissions.size());
+      submissions.push_back(
+          make_submission(std::move(choice), model_.tokenizer, std::move(deliver)));
+    }
+    Generator& generator = model_.generator;
+    set_canceller([&generator, requests = generator.submit_together(std::move(submissions))] {
+      for (const RequestId request : requests) generator.cancel(request);
+    });
+  }
+
   // On the engine's thread. Unless there is a stream to feed, the writer sleeps until a reply ends.
   void receive(size_t choice, Reply part) {
     const bool urgent = job_.stream || part.end;
@@ -65,6 +96,10 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     writer_->post([self = shared_from_this()] {
       try {
         self->write(self->take_inbox());
+      } catch (const ApiError& error) {
+        self->abort(error);
+      } catch (const QueueFull& error) {
+        self->abort({429, error.what(), "rate_limit_exceeded"});
       } catch (const std::exception& error) {
         self->abort({500, error.what(), "generation_failed"});
       }
@@ -98,14 +133,35 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
       if (choice % job_.choices_per_prompt == 0) usage_.cached_tokens += part.cached_tokens;
       usage_.completion_tokens += std::ssize(part.tokens);
       usage_.reasoning_tokens += part.reasoning_tokens;
-      if (job_.stream) {
-        responder_->write(job_.format->stream_part(choice, part, !begun_[choice]));
-        begun_[choice] = true;
+      if (job_.compaction) {
+        job_.compaction->handoff += part.text();
       } else {
-        replies_[choice].append(std::move(part));
+        pass_on(choice, std::move(part));
       }
     }
+    if (unfinished_ == 0 && job_.compaction) end_compaction();
     if (unfinished_ == 0) finish();
+  }
+
+  void pass_on(size_t choice, Reply part) {
+    if (!job_.stream) return replies_[choice].append(std::move(part));
+    responder_->write(job_.format->stream_part(choice, part, !begun_[choice]));
+    begun_[choice] = true;
+  }
+
+  void end_compaction() {
+    Compacted compacted{*std::exchange(job_.compaction, std::nullopt), usage_};
+    if (job_.sequel) {
+      Job sequel = job_.sequel(compacted.compaction);
+      compile_slow_grammar(sequel, model_);
+      compacted.next_prompt_tokens = sequel.prompt_tokens;
+      usage_ = {.prompt_tokens = sequel.prompt_tokens};
+      unfinished_ = 1;
+      submit(std::move(sequel.choices));
+    }
+    std::string events = job_.format->add_compaction(compacted);
+    if (!events.empty()) responder_->write(std::move(events));
+    if (!job_.sequel) pass_on(0, {.end = ReplyEnd::kStop});
   }
 
   std::string log_note() {
@@ -145,19 +201,33 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   }
 
   void cancel() {
-    for (const RequestId request : requests_) generator_.cancel(request);
+    std::unique_lock lock(mutex_);
+    cancelled_ = true;
+    const std::function<void()> canceller = canceller_;
+    lock.unlock();
+    canceller();
   }
 
-  // Constant once start() returns.
+  // The client may have left while a compaction gave way to its sequel.
+  void set_canceller(std::function<void()> canceller) {
+    std::unique_lock lock(mutex_);
+    canceller_ = std::move(canceller);
+    if (!cancelled_) return;
+    lock.unlock();
+    cancel();
+  }
+
+  // Constant once start() returns, but for the job's compaction, which is the writer's.
   Job job_;
-  Generator& generator_;
+  const ServedModel& model_;
   std::shared_ptr<Responder> responder_;
   std::shared_ptr<WorkQueue> writer_;
-  std::vector<RequestId> requests_;
   Stopwatch age_;
 
   std::mutex mutex_;
   std::vector<Part> inbox_;
+  std::function<void()> canceller_;
+  bool cancelled_ = false;
   std::optional<double> first_token_seconds_;
   bool write_scheduled_ = true;  // the first write is left to start(), which opens the stream
 
@@ -168,17 +238,6 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   Usage usage_;
   bool answered_ = false;
 };
-
-using Compile = std::shared_ptr<const Grammar> (GrammarCompiler::*)(const GrammarSpec&) const;
-
-std::shared_ptr<const Grammar> compile_with(Compile compile, const GrammarSpec& grammar,
-                                            const ServedModel& model) {
-  try {
-    return std::invoke(compile, model.grammars, grammar);
-  } catch (const Error& error) {
-    throw ApiError(400, error.what(), "unsupported_value");
-  }
-}
 
 }  // namespace
 
@@ -193,13 +252,9 @@ std::string typed_event(const Json& data) {
 
 void start_job(Job job, const ServedModel& model, std::shared_ptr<Responder> responder,
                std::shared_ptr<WorkQueue> writer) {
-  if (job.slow_grammar) {
-    const auto grammar = compile_with(&GrammarCompiler::compile, *job.slow_grammar, model);
-    for (ReplyRequest& choice : job.choices) choice.generation.grammar = grammar;
-  }
-  std::make_shared<RunningJob>(std::move(job), model.generator, std::move(responder),
-                               std::move(writer))
-      ->start(model.tokenizer);
+  compile_slow_grammar(job, model);
+  std::make_shared<RunningJob>(std::move(job), model, std::move(responder), std::move(writer))
+      ->start();
 }
 
 }  // namespace tacit

@@ -1,16 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "chat/handoff/plan.h"
 #include "chat/json.h"
 #include "chat/reply.h"
 #include "grammar/spec.h"
 #include "server/api_error.h"
+#include "server/compaction.h"
 #include "server/http.h"
 #include "server/served_model.h"
 #include "server/work_queue.h"
@@ -24,6 +27,13 @@ struct Usage {
   int64_t reasoning_tokens = 0;  // a part of completion_tokens
 };
 
+// A compaction that has just been written.
+struct Compacted {
+  Compaction compaction;
+  Usage usage;
+  std::optional<int64_t> next_prompt_tokens;  // of the reply that follows, if one does
+};
+
 // How one API spells the answer to one request. The stream functions return server-sent events.
 class WireFormat {
  public:
@@ -31,6 +41,10 @@ class WireFormat {
 
   virtual HttpResponse response(std::span<const Reply> choices, const Usage& usage) = 0;
   virtual HttpResponse error(const ApiError& error) = 0;
+
+  // Comes before any part of the reply. Where no reply follows, an empty one stands in, with the
+  // compaction's usage. Returns events, if there is a stream.
+  virtual std::string add_compaction(const Compacted& /*compacted*/) { return {}; }
 
   virtual std::string stream_start() = 0;  // before the prompt is read
   virtual std::string stream_heartbeat() = 0;
@@ -50,6 +64,11 @@ struct Job {
   int64_t prompt_tokens = 0;  // a prompt that several choices share counts once
   bool stream = false;
   std::unique_ptr<WireFormat> format;
+
+  std::optional<handoff::Plan> handoff;  // is written in place of the choices
+  std::optional<Compaction> compaction;  // if set, the handoff goes into this, and is no answer
+  std::function<Job(const Compaction&)> sequel;  // if set, gives the one choice that follows that
+
   std::optional<GrammarSpec>
       slow_grammar;  // for every choice; start_job() takes long to compile it
 };

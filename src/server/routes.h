@@ -16,6 +16,7 @@ using Outcome = std::variant<HttpResponse, Job>;
 Outcome completions(const Field& body, const ServedModel& model);
 Outcome chat_completions(const Field& body, const ServedModel& model);
 Outcome responses(const Field& body, const ServedModel& model);
+Outcome compact(const Field& body, const ServedModel& model);
 Outcome messages(const Field& body, const ServedModel& model);
 Outcome count_tokens(const Field& body, const ServedModel& model);
 Outcome models(const Field& body, const ServedModel& model);

@@ -18,6 +18,7 @@ struct ServedModel {
   const Tokenizer& tokenizer;
   const ChatModel* chat = nullptr;  // without one, chat requests are refused
   GenerationDefaults defaults;
+  bool handoff_on_empty = false;  // an empty last message of the user's asks for a handoff
   std::shared_ptr<const GrammarCompiler> grammars = std::make_shared<GrammarCompiler>(tokenizer);
 };
 

@@ -36,7 +36,7 @@ struct Route {
   routes::Outcome (*run)(const Field& body, const ServedModel& model);
 };
 
-constexpr std::array<Route, 11> kRoutes = {{
+constexpr std::array<Route, 12> kRoutes = {{
     {"GET", "/metrics", routes::metrics},
     {"GET", "/status", routes::status},
     {"GET", "/status/experts", routes::expert_status},
@@ -44,6 +44,7 @@ constexpr std::array<Route, 11> kRoutes = {{
     {"POST", "/v1/completions", routes::completions},
     {"POST", "/v1/chat/completions", routes::chat_completions},
     {"POST", "/v1/responses", routes::responses},
+    {"POST", "/v1/responses/compact", routes::compact},
     {"POST", "/v1/messages", routes::messages},
     {"POST", "/v1/messages/count_tokens", routes::count_tokens},
     {"POST", "/tokenize", routes::tokenize},

@@ -5,4 +5,5 @@ tacit_test(chat
   SOURCES
     chat_model_test.cpp parser_property_test.cpp parser_test.cpp prompt_test.cpp reply_test.cpp
   LIBRARIES tacit_chat_fakes)
+tacit_test(handoff SOURCES handoff_test.cpp LIBRARIES tacit_chat_fakes tacit_engine)
 tacit_test(chat_conformance SOURCES conformance_test.cpp LIBRARIES tacit_chat_fakes LABEL conformance)

@@ -77,6 +77,39 @@ TEST_P(MakersTemplate, ItsCallsAreReadBackAndStayInThePrompt) {
   EXPECT_THAT(next, ::testing::HasSubstr("Be brief."));
 }
 
+TEST_P(MakersTemplate, ARequestIsAppendedToTheTokensOfAToolLoop) {
+  SKIP_WITHOUT_FIXTURES();
+  const ChatModel model = make_model();
+  const auto take_turn = [&](const std::vector<TokenId>& output) {
+    const ReplyRequest request = prepare(model);
+    conversation.messages.push_back(joined(recite_parts(request, tokenizer, output)).to_message());
+    return tokenizer.decode(request.generation.prompt) +
+           tokenizer.decode(std::span(output).first(output.size() - 1));
+  };
+  const auto expect_appended = [&](const std::string& so_far, const char* between) {
+    Conversation asking = conversation;
+    asking.messages.push_back({.content = "Sum up."});
+    asking.messages.push_back({.role = Role::kAssistant, .content = "First"});
+    asking.continue_final_message = true;
+    const std::string text = tokenizer.decode(model.appended_prompt(asking));
+    ASSERT_THAT(text, ::testing::StartsWith(so_far));
+    const std::string rest = text.substr(so_far.size());
+    EXPECT_THAT(stops, ::testing::Contains(tokenizer.encode(rest).front())) << rest;
+    EXPECT_THAT(rest, ::testing::ContainsRegex(fmt::format("{}.*Sum up\\..*First$", between)));
+    EXPECT_THAT(tokenizer.decode(make_model().appended_prompt(asking)), ::testing::EndsWith(rest));
+  };
+
+  const std::string after_call = take_turn(as_output(
+      {.role = Role::kAssistant, .reasoning = "Hm.", .tool_calls = {{"1", "edit", kArguments}}}));
+  conversation.messages.push_back({.role = Role::kTool, .content = "the result"});
+  expect_appended(after_call, "the result");
+
+  const bool reasons = prepare(model).parsing.reasoning == ParserOptions::Reasoning::kOpen;
+  std::vector<TokenId> answer = tokenizer.encode(reasons ? "So.</think>Done." : "Done.");
+  answer.push_back(stops[0]);
+  expect_appended(take_turn(answer), "");
+}
+
 INSTANTIATE_TEST_SUITE_P(, MakersTemplate,
                          ::testing::Values("glm-4.5", "glm-4.7", "glm-5", "glm-5.1", "glm-5.2",
                                            "glm-5.3-flash", "deepseek-v3.1", "deepseek-v3.2",

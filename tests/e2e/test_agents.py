@@ -286,6 +286,27 @@ def test_reasoning_that_never_closes_is_also_the_answer(tmp_path, api, stream):
     assert turn == Turn("It is 4.<tool_call>list</tool_call>", "It is 4.", [("list", {})])
 
 
+def test_so_it_is_under_a_format_or_a_forced_call(tmp_path):
+    answering = Script(["<think>", '{"n":', " 4}", END])
+    calling = Script(["<think>", "So.", "<tool_call>", "list", "</tool_call>", END], cue="%")
+    model = write_reciter(tmp_path / "model.gguf", answering, calling)
+    with serve(model, "--max-model-len", "1024") as server:
+        for api in (ChatCompletions, Messages, Responses):
+            schema = {"type": "object", "required": ["n"]}
+            assert begin(api, server).ask(**api.demanding(schema)).text == '{"n": 4}'
+            turn = begin(api, server, text="%").ask(**api.choosing("required"))
+            assert (turn.calls, turn.cut_short) == ([("list", {})], False)
+
+
+@every_api
+def test_half_a_surrogate_pair_in_a_streamed_argument_is_replaced(tmp_path, api):
+    value = ['["\\ud8', "3d", "\\ude00\\u", "d83d", '"]']
+    calling = ["<think>", "</think>", "<tool_call>", "edit", *argument("tags", *value)]
+    model = write_reciter(tmp_path / "model.gguf", Script([*calling, "</tool_call>", END]))
+    with serve(model, "--max-model-len", "1024") as server:
+        assert begin(api, server, stream=True).ask().calls == [("edit", {"tags": ["😀\ufffd"]})]
+
+
 def test_the_texts_around_a_call_stay_apart(tmp_path):
     calling = ["<think>", "</think>", "First.", "\n\n", "<tool_call>", "list", "</tool_call>"]
     script = Script([*calling, " Then.", END])

@@ -71,6 +71,8 @@ class MessageFormat final : public WireFormat {
 
   HttpResponse response(std::span<const Reply> choices, const Usage& usage) override {
     Json message = message_json(usage);
+    message["usage"] = final_usage_json(usage);
+    if (compacted_) message["content"].push_back(compaction_json("compaction"));
     for (const Segment& segment : choices[0].segments) {
       message["content"].push_back(block_json(segment, true));
     }
@@ -79,6 +81,13 @@ class MessageFormat final : public WireFormat {
   }
 
   HttpResponse error(const ApiError& error) override { return error_response(error); }
+
+  // Its block has to wait for message_start.
+  std::string add_compaction(const Compacted& compacted) override {
+    compacted_ = compacted;
+    heading_.prompt_tokens = compacted.next_prompt_tokens.value_or(0);
+    return {};
+  }
 
   // message_start has to wait: it says how much of the prompt was cached.
   std::string stream_start() override { return {}; }
@@ -90,6 +99,7 @@ class MessageFormat final : public WireFormat {
       const Usage usage{.prompt_tokens = heading_.prompt_tokens,
                         .cached_tokens = part.cached_tokens};
       events += typed_event({{"type", "message_start"}, {"message", message_json(usage)}});
+      if (compacted_) events += compaction_events();
     }
     for (const Segment& segment : part.segments) {
       if (!open_block_ || !segment.continues(*open_block_)) {
@@ -108,8 +118,8 @@ class MessageFormat final : public WireFormat {
 
   std::string stream_end(const Usage& usage) override {
     std::string events = close_block();
-    events +=
-        typed_event({{"type", "message_delta"}, {"delta", ending_}, {"usage", usage_json(usage)}});
+    events += typed_event(
+        {{"type", "message_delta"}, {"delta", ending_}, {"usage", final_usage_json(usage)}});
     return events + typed_event({{"type", "message_stop"}});
   }
 
@@ -124,13 +134,43 @@ class MessageFormat final : public WireFormat {
             {"stop_sequence", nullptr}, {"usage", usage_json(usage)}};
   }
 
+  bool is_paused() const { return compacted_ && !compacted_->next_prompt_tokens; }
+
+  // The counts at the top are the reply's alone. What a compaction cost is among the iterations.
+  Json final_usage_json(const Usage& usage) const {
+    Json json = usage_json(is_paused() ? Usage() : usage);
+    const auto add_iteration = [&](const char* type, const Usage& cost) {
+      json["iterations"].emplace_back(usage_json(cost))["type"] = type;
+    };
+    if (compacted_) add_iteration("compaction", compacted_->usage);
+    if (compacted_ && !is_paused()) add_iteration("message", usage);
+    return json;
+  }
+
+  Json compaction_json(const char* type) const {
+    return {{"type", type},
+            {"content", compacted_->compaction.handoff},
+            {"encrypted_content", seal(compacted_->compaction)}};
+  }
+
+  // Clients take a delta for the whole content, so there is only one.
+  std::string compaction_events() {
+    std::string events =
+        block_event("content_block_start", "content_block",
+                    {{"type", "compaction"}, {"content", nullptr}, {"encrypted_content", nullptr}});
+    events += block_event("content_block_delta", "delta", compaction_json("compaction_delta"));
+    return events + typed_event({{"type", "content_block_stop"}, {"index", index_++}});
+  }
+
   Json ending_json(const Reply& reply) const {
     const auto ending = [](const char* reason, Json sequence = nullptr) {
       return Json{{"stop_reason", reason}, {"stop_sequence", std::move(sequence)}};
     };
+    if (is_paused()) return ending("compaction");
     if (reply.end == ReplyEnd::kCalls) return ending("tool_use");
     if (reply.end == ReplyEnd::kLength) {
-      return ending(heading_.limited_by_context ? "model_context_window_exceeded" : "max_tokens");
+      const bool fills_context = heading_.context - heading_.prompt_tokens < heading_.max_tokens;
+      return ending(fills_context ? "model_context_window_exceeded" : "max_tokens");
     }
     return reply.stop_string ? ending("stop_sequence", *reply.stop_string) : ending("end_turn");
   }
@@ -151,6 +191,7 @@ class MessageFormat final : public WireFormat {
   }
 
   Heading heading_;
+  std::optional<Compacted> compacted_;
   std::optional<Segment> open_block_;
   int64_t index_ = 0;  // of the open block, or the next
   Json ending_;

@@ -14,7 +14,8 @@ struct Heading {
   std::string id;
   std::string model;
   int64_t prompt_tokens = 0;
-  bool limited_by_context = false;  // rather than by max_tokens
+  int64_t max_tokens = 0;
+  int64_t context = 0;
 };
 
 // The answer of the Messages API.

@@ -2,11 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include <optional>
 #include <utility>
 
+#include "chat/handoff/history.h"
 #include "chat/random_id.h"
+#include "chat/white_space.h"
 #include "server/anthropic/format.h"
-#include "server/chat_request.h"
+#include "server/chat_job.h"
 #include "server/output_format.h"
 #include "server/routes.h"
 #include "server/sampling.h"
@@ -34,12 +37,32 @@ std::string read_text(const Field& content, Role role) {
   return text;
 }
 
-Message read_assistant(const Field& content) {
-  if (content.is_string()) return {.role = Role::kAssistant, .content = content.string()};
+// The content counts, rather than the sealed copy, since a client may have edited it or another
+// server written it.
+Compaction read_compaction(const Field& block) {
+  const Field content = block["content"];
+  if (is_blank(content.string())) content.reject("must not be empty");
+  Compaction compaction =
+      unseal(block["encrypted_content"].optional_string().value_or("")).value_or(Compaction());
+  compaction.handoff = content.string();
+  return compaction;
+}
+
+void add_assistant(const Field& content, std::vector<Message>& messages) {
   Message message{.role = Role::kAssistant};
+  if (content.is_string()) {
+    message.content = content.string();
+    return messages.push_back(std::move(message));
+  }
+  bool ends_with_compaction = false;
   for (const Field& block : content.items()) {
     const std::string& type = block["type"].string();
-    if (type == "thinking") {
+    if (type == "compaction" && !block["content"]) continue;  // one that failed
+    ends_with_compaction = type == "compaction";
+    if (type == "compaction") {
+      add_compaction(messages, read_compaction(block));
+      message = {.role = Role::kAssistant};
+    } else if (type == "thinking") {
       message.reasoning = message.reasoning.value_or("") + block["thinking"].string();
     } else if (type == "tool_use") {
       const Field input = block["input"];
@@ -52,7 +75,7 @@ Message read_assistant(const Field& content) {
       message.content += read_text_block(block);
     }
   }
-  return message;
+  if (!ends_with_compaction) messages.push_back(std::move(message));
 }
 
 // Each tool result is a message of its own, and any text follows them as the user's.
@@ -60,18 +83,26 @@ void add_user(const Field& content, std::vector<Message>& messages) {
   if (!content) content.reject("is required");
   if (content.is_string()) return messages.push_back({.content = content.string()});
   std::string text;
-  bool has_results = false;
+  bool has_more_than_text = false;
   for (const Field& block : content.items()) {
+    if (block["type"].string() == "compaction") {
+      if (!block["content"]) continue;
+      add_compaction(messages, read_compaction(block));
+      text.clear();
+      has_more_than_text = true;
+      continue;
+    }
     if (block["type"].string() != "tool_result") {
       add_part(text, read_text_block(block));
       continue;
     }
-    has_results = true;
+    has_more_than_text = true;
     messages.push_back({.role = Role::kTool,
                         .content = read_text(block["content"], Role::kTool),
                         .tool_call_id = block["tool_use_id"].optional_string()});
   }
-  if (!has_results || !text.empty()) messages.push_back({.content = std::move(text)});
+  if (has_more_than_text && handoff::is_empty_text(text)) return;
+  messages.push_back({.content = std::move(text)});
 }
 
 std::vector<Message> read_messages(const Field& body) {
@@ -87,7 +118,7 @@ std::vector<Message> read_messages(const Field& body) {
     if (role == "user") {
       add_user(message["content"], messages);
     } else if (role == "assistant") {
-      messages.push_back(read_assistant(message["content"]));
+      add_assistant(message["content"], messages);
     } else if (role == "system") {
       add_system(message["content"]);
     } else {
@@ -123,6 +154,22 @@ ToolChoice read_tool_choice(const Field& field) {
   return {.mode = Mode::kRequired, .allowed = {field["name"].string()}, .parallel = false};
 }
 
+std::optional<CompactionRule> read_compaction_rule(const Field& body) {
+  constexpr int64_t kDefaultThreshold = 150'000;
+  if (!body["context_management"].is_object()) return std::nullopt;
+  for (const Field& edit : body["context_management"]["edits"].items()) {
+    if (edit["type"].optional_string() != "compact_20260112") continue;
+    const Field trigger = edit["trigger"];
+    if (trigger["type"].optional_string().value_or("input_tokens") != "input_tokens") {
+      trigger["type"].reject_unsupported("must be 'input_tokens'");
+    }
+    return CompactionRule{.threshold = trigger ? trigger["value"].integer(0) : kDefaultThreshold,
+                          .pauses = edit["pause_after_compaction"].boolean_or(false),
+                          .instructions = edit["instructions"].optional_string().value_or("")};
+  }
+  return std::nullopt;
+}
+
 ChatRequest read_request(const Field& body, const ServedModel& model) {
   Conversation conversation{.messages = read_messages(body),
                             .tools = read_tools(body["tools"]),
@@ -131,16 +178,18 @@ ChatRequest read_request(const Field& body, const ServedModel& model) {
   check_tool_choice(conversation, body["tool_choice"]);
   read_reasoning_options(body, conversation);
   const Message& last = conversation.messages.back();
-  conversation.continue_final_message = last.role == Role::kAssistant && last.tool_calls.empty();
+  conversation.continue_final_message =
+      last.role == Role::kAssistant && last.tool_calls.empty() && !last.is_handoff;
 
   const Field format = body["output_config"]["format"];
   ChatRequest request{.source = body["messages"],
                       .conversation = std::move(conversation),
                       .options = read_reply_options(body, model),
-                      .format = read_output_format(body, format ? format : body["output_format"])};
+                      .format = read_output_format(body, format ? format : body["output_format"]),
+                      .wants_handoff = read_handoff_flag(body),
+                      .compaction = read_compaction_rule(body)};
   request.options.parsing.stop_strings = read_stop_strings(body["stop_sequences"]);
   request.options.parsing.id_prefix = "toolu_";
-  prepare_chat(request, model);
   return request;
 }
 
@@ -154,16 +203,18 @@ routes::Outcome routes::messages(const Field& body, const ServedModel& model) {
   Job job = make_chat_job(std::move(request), 1, model);
   job.id = random_id("msg_");
   job.stream = body["stream"].boolean_or(false);
-  job.format = anthropic::make_format(
-      {.id = job.id,
-       .model = model.name,
-       .prompt_tokens = job.prompt_tokens,
-       .limited_by_context = job.choices[0].generation.max_tokens < max_tokens});
+  job.format = anthropic::make_format({.id = job.id,
+                                       .model = model.name,
+                                       .prompt_tokens = job.prompt_tokens,
+                                       .max_tokens = max_tokens,
+                                       .context = model.generator.max_model_len()});
   return job;
 }
 
 routes::Outcome routes::count_tokens(const Field& body, const ServedModel& model) {
-  const size_t count = read_request(body, model).options.generation.prompt.size();
+  ChatRequest request = read_request(body, model);
+  prepare_chat(request, model);
+  const size_t count = request.options.generation.prompt.size();
   return HttpResponse{.body = json_text({{"input_tokens", count}})};
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "server/chat_job.h"
 #include "server/openai/format.h"
 #include "server/openai/messages.h"
 #include "server/routes.h"

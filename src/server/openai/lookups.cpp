@@ -23,6 +23,12 @@ std::vector<TokenId> read_raw_prompt(const Field& body, const Tokenizer& tokeniz
   return tokenizer.with_boundary_tokens(std::move(tokens));
 }
 
+std::vector<TokenId> read_chat_prompt(const Field& body, const ServedModel& model) {
+  ChatRequest request = openai::read_chat_request(body, model);
+  prepare_chat(request, model);
+  return std::move(request.options.generation.prompt);
+}
+
 }  // namespace
 
 routes::Outcome routes::models(const Field& /*body*/, const ServedModel& model) {
@@ -37,8 +43,7 @@ routes::Outcome routes::models(const Field& /*body*/, const ServedModel& model) 
 
 routes::Outcome routes::tokenize(const Field& body, const ServedModel& model) {
   const std::vector<TokenId> tokens =
-      body["messages"] ? openai::read_chat_request(body, model).options.generation.prompt
-                       : read_raw_prompt(body, model.tokenizer);
+      body["messages"] ? read_chat_prompt(body, model) : read_raw_prompt(body, model.tokenizer);
   return respond({{"count", tokens.size()}, {"tokens", tokens}});
 }
 

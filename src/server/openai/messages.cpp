@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "chat/handoff/history.h"
+#include "chat/white_space.h"
 #include "server/output_format.h"
 #include "server/sampling.h"
 
@@ -58,6 +60,12 @@ Message read_message(const Field& field) {
   message.role = read_role(field["role"]);
   if (message.role == Role::kUser && !field["content"]) field["content"].reject("is required");
   message.content = read_content(field["content"], message.role);
+  if (const Field flag = field["handoff"]; flag.boolean_or(false)) {
+    if (message.role != Role::kAssistant || is_blank(message.content)) {
+      flag.reject("needs an assistant's message that has the handoff as its content");
+    }
+    return handoff::make_message(message.content);
+  }
   message.name = field["name"].optional_string();
   if (message.role == Role::kTool) message.tool_call_id = field["tool_call_id"].optional_string();
   if (message.role == Role::kAssistant) {
@@ -105,7 +113,7 @@ Conversation read_conversation(const Field& body) {
 
   if (const Field flag = body["continue_final_message"]; flag.boolean_or(false)) {
     const Message& last = conversation.messages.back();
-    if (last.role != Role::kAssistant || !last.tool_calls.empty()) {
+    if (last.role != Role::kAssistant || !last.tool_calls.empty() || last.is_handoff) {
       flag.reject("needs the last message to be an assistant's text");
     }
     conversation.continue_final_message = true;
@@ -133,17 +141,12 @@ ToolChoice read_tool_choice(const Field& body, FunctionRef<std::string(const Fie
 }
 
 ChatRequest read_chat_request(const Field& body, const ServedModel& model) {
-  ChatRequest request{.source = body["messages"],
-                      .conversation = read_conversation(body),
-                      .options = read_reply_options(body, model),
-                      .format = read_output_format(body)};
-  prepare_chat(request, model);
-  // Templates write their own BOS.
-  if (body["add_special_tokens"].boolean_or(false)) {
-    std::vector<TokenId>& prompt = request.options.generation.prompt;
-    prompt = model.tokenizer.with_boundary_tokens(std::move(prompt));
-  }
-  return request;
+  return {.source = body["messages"],
+          .conversation = read_conversation(body),
+          .options = read_reply_options(body, model),
+          .format = read_output_format(body),
+          .add_boundary_tokens = body["add_special_tokens"].boolean_or(false),
+          .wants_handoff = read_handoff_flag(body)};
 }
 
 }  // namespace tacit::openai

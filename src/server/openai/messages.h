@@ -7,8 +7,7 @@
 
 namespace tacit::openai {
 
-// Reads and prepares a request for a chat completion, but for how long and how many its replies
-// are.
+// Reads a request for a chat completion, but for how long and how many its replies are.
 ChatRequest read_chat_request(const Field& body, const ServedModel& model);
 
 // tool_choice and parallel_tool_calls. `name_of` reads the tool's name from an object that

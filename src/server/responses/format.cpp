@@ -51,6 +51,11 @@ bool includes(const Field& body, std::string_view what) {
                              [&](const Field& item) { return item.string() == what; });
 }
 
+Json compaction_item(const Compaction& compaction) {
+  return {
+      {"id", random_id("cmp_")}, {"type", "compaction"}, {"encrypted_content", seal(compaction)}};
+}
+
 // One segment of the reply, as an item of the output.
 struct Item {
   Item(const Segment& first, const Toolbox& toolbox)
@@ -115,6 +120,15 @@ class ResponseFormat final : public WireFormat {
   }
 
   HttpResponse error(const ApiError& error) override { return openai::error_response(error); }
+
+  std::string add_compaction(const Compacted& compacted) override {
+    Json item = compaction_item(compacted.compaction);
+    for (const char* type : {"response.output_item.added", "response.output_item.done"}) {
+      emit(type, {{"output_index", output().size()}, {"item", item}});
+    }
+    output().push_back(std::move(item));
+    return std::exchange(events_, {});
+  }
 
   std::string stream_start() override {
     streams_ = true;
@@ -238,11 +252,58 @@ class ResponseFormat final : public WireFormat {
   int64_t sequence_number_ = 0;
 };
 
+// It is never streamed.
+class CompactionFormat final : public WireFormat {
+ public:
+  CompactionFormat(const std::string& id, std::span<const Message> kept)
+      : response_({{"id", id},
+                   {"object", "response.compaction"},
+                   {"created_at", std::time(nullptr)},
+                   {"output", Json::array()}}) {
+    for (const Message& message : kept) {
+      const Json part = {{"type", "input_text"}, {"text", message.content}};
+      response_["output"].push_back({{"id", random_id("msg_")},
+                                     {"type", "message"},
+                                     {"status", "completed"},
+                                     {"role", message.role == Role::kUser ? "user" : "developer"},
+                                     {"content", Json::array({part})}});
+    }
+  }
+
+  std::string add_compaction(const Compacted& compacted) override {
+    response_["output"].push_back(compaction_item(compacted.compaction));
+    return {};
+  }
+
+  HttpResponse response(std::span<const Reply> /*choices*/, const Usage& usage) override {
+    response_["usage"] = usage_json(usage);
+    return {.body = json_text(response_)};
+  }
+
+  HttpResponse error(const ApiError& error) override { return openai::error_response(error); }
+
+  std::string stream_start() override { return {}; }
+  std::string stream_heartbeat() override { return {}; }
+  std::string stream_part(size_t /*choice*/, const Reply& /*part*/, bool /*is_first*/) override {
+    return {};
+  }
+  std::string stream_end(const Usage& /*usage*/) override { return {}; }
+  std::string stream_error(const ApiError& /*error*/) override { return {}; }
+
+ private:
+  Json response_;
+};
+
 }  // namespace
 
 std::unique_ptr<WireFormat> make_format(const std::string& id, const Field& body, Toolbox toolbox,
                                         const ServedModel& model) {
   return std::make_unique<ResponseFormat>(id, body, std::move(toolbox), model);
+}
+
+std::unique_ptr<WireFormat> make_compaction_format(const std::string& id,
+                                                   std::span<const Message> kept) {
+  return std::make_unique<CompactionFormat>(id, kept);
 }
 
 }  // namespace tacit::responses

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -16,5 +17,9 @@ constexpr std::string_view kReasoningTag = "tacit-reasoning-1:";
 // The answer of the Responses API to the request `body`.
 std::unique_ptr<WireFormat> make_format(const std::string& id, const Field& body, Toolbox toolbox,
                                         const ServedModel& model);
+
+// The answer of /v1/responses/compact, whose output starts with the messages `kept`.
+std::unique_ptr<WireFormat> make_compaction_format(const std::string& id,
+                                                   std::span<const Message> kept);
 
 }  // namespace tacit::responses

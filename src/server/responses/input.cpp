@@ -2,10 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <optional>
+#include <span>
 #include <utility>
 
+#include "chat/handoff/history.h"
+#include "chat/handoff/outline.h"
 #include "chat/random_id.h"
-#include "server/chat_request.h"
+#include "server/chat_job.h"
 #include "server/openai/messages.h"
 #include "server/output_format.h"
 #include "server/responses/format.h"
@@ -18,6 +23,8 @@ namespace {
 using responses::Toolbox;
 
 constexpr const char* kNothingStored = "is not supported: nothing is stored, so send all the input";
+constexpr const char* kTrigger = "compaction_trigger";
+constexpr int64_t kMostRetainedTokens = 20'000;
 
 std::string read_text(const Field& content) {
   if (content.is_string()) return content.string();
@@ -43,7 +50,7 @@ std::string read_reasoning(const Field& item) {
 // One reply comes back as several items, which this joins into a message again.
 class History {
  public:
-  explicit History(const Toolbox& toolbox) : toolbox_(toolbox) {}
+  History(const Toolbox& toolbox, const ServedModel& model) : toolbox_(toolbox), model_(model) {}
 
   std::vector<Message> take() { return std::move(messages_); }
 
@@ -66,9 +73,11 @@ class History {
     } else if (type == "function_call_output" || type == "custom_tool_call_output") {
       add(Role::kTool, read_text(item["output"]));
       messages_.back().tool_call_id = item["call_id"].optional_string();
+    } else if (type == "compaction") {
+      add_compaction_item(item["encrypted_content"]);
     } else if (type == "item_reference") {
       item.reject_unsupported(kNothingStored);
-    } else if (type != "web_search_call") {
+    } else if (type != "web_search_call" && type != kTrigger) {
       item["type"].reject_unsupported(fmt::format("is '{:.40}', which is not supported", type));
     }
   }
@@ -102,21 +111,55 @@ class History {
                                   .arguments = std::move(arguments)});
   }
 
+  void add_compaction_item(const Field& sealed) {
+    const std::optional<Compaction> compaction = unseal(sealed.string());
+    if (!compaction) {
+      sealed.reject_unsupported(
+          "is damaged, or was written by another kind of server or a later version of this one");
+    }
+    if (compaction->latest || compaction->handoff == handoff::kNothingToSummarise) {
+      return add_compaction(messages_, *compaction);
+    }
+    messages_.push_back(handoff::make_message(compaction->handoff, retained_messages()));
+  }
+
+  // The user's messages that a client keeps before a compaction: as many of the latest as leave
+  // room to go on.
+  std::vector<std::string> retained_messages() const {
+    int64_t room = std::min(kMostRetainedTokens, model_.generator.max_model_len() / 4);
+    std::vector<std::string> retained;
+    for (auto message = messages_.rbegin(); message != messages_.rend(); ++message) {
+      if (message->role == Role::kSystem) continue;
+      if (message->role != Role::kUser) break;
+      if (handoff::is_empty_text(message->content)) continue;
+      room -= 1 + std::ssize(model_.tokenizer.encode(message->content));
+      if (room < 0) break;
+      retained.push_back(message->content);
+    }
+    return {retained.rbegin(), retained.rend()};
+  }
+
   Message& reply() {
-    if (messages_.empty() || messages_.back().role != Role::kAssistant) add(Role::kAssistant, "");
+    if (messages_.empty() || messages_.back().role != Role::kAssistant ||
+        messages_.back().is_handoff) {
+      add(Role::kAssistant, "");
+    }
     return messages_.back();
   }
 
   const Toolbox& toolbox_;
+  const ServedModel& model_;
   std::vector<Message> messages_;
 };
 
-Conversation read_conversation(const Field& body, const Toolbox& toolbox) {
-  History history(toolbox);
-  if (const Field instructions = body["instructions"];
-      instructions && !instructions.string().empty()) {
-    history.add(Role::kSystem, instructions.string());
-  }
+bool has_instructions(const Field& body) {
+  return body["instructions"] && !body["instructions"].string().empty();
+}
+
+Conversation read_conversation(const Field& body, const Toolbox& toolbox,
+                               const ServedModel& model) {
+  History history(toolbox, model);
+  if (has_instructions(body)) history.add(Role::kSystem, body["instructions"].string());
   const Field input = body["input"];
   if (input.is_string()) {
     history.add(Role::kUser, input.string());
@@ -134,24 +177,61 @@ Conversation read_conversation(const Field& body, const Toolbox& toolbox) {
   return conversation;
 }
 
-}  // namespace
+std::optional<CompactionRule> read_compaction_rule(const Field& body) {
+  const Field input = body["input"];
+  if (input.is_array() && input.item(input.size() - 1)["type"].optional_string() == kTrigger) {
+    return CompactionRule();
+  }
+  if (!body["context_management"].is_array()) return std::nullopt;
+  for (const Field& entry : body["context_management"].items()) {
+    if (entry["type"].optional_string() != "compaction") continue;
+    const Field threshold = entry["compact_threshold"];
+    return CompactionRule{.threshold = threshold ? threshold.integer(0) : Field::kUnbounded};
+  }
+  return std::nullopt;
+}
 
-routes::Outcome routes::responses(const Field& body, const ServedModel& model) {
+ChatRequest read_request(const Field& body, const Toolbox& toolbox, const ServedModel& model) {
   for (const char* name : {"previous_response_id", "conversation"}) {
     if (const Field field = body[name]) field.reject_unsupported(kNothingStored);
   }
   if (const Field flag = body["background"]; flag.boolean_or(false)) {
     flag.reject_unsupported("is not supported");
   }
-  Toolbox toolbox(body["tools"]);
   ChatRequest request{.source = body["input"],
-                      .conversation = read_conversation(body, toolbox),
+                      .conversation = read_conversation(body, toolbox, model),
                       .options = read_reply_options(body, model),
-                      .format = read_output_format(body, body["text"]["format"])};
+                      .format = read_output_format(body, body["text"]["format"]),
+                      .wants_handoff = read_handoff_flag(body),
+                      .compaction = read_compaction_rule(body)};
   const Field limit = body["max_output_tokens"];
   request.options.generation.max_tokens = limit ? limit.integer(1) : Field::kUnbounded;
-  prepare_chat(request, model);
+  return request;
+}
 
+}  // namespace
+
+routes::Outcome routes::compact(const Field& body, const ServedModel& model) {
+  ChatRequest request = read_request(body, Toolbox(body["tools"]), model);
+  request.compaction.emplace();
+  const std::vector<Message>& messages = request.conversation.messages;
+  std::vector<Message> kept;
+  bool has_begun = false;  // later system messages are notices, which the handoff stands for
+  for (const Message& message : std::span(messages).subspan(has_instructions(body) ? 1 : 0)) {
+    has_begun = has_begun || message.role == Role::kAssistant;
+    if (message.role == Role::kUser || (message.role == Role::kSystem && !has_begun)) {
+      kept.push_back(message);
+    }
+  }
+  Job job = make_chat_job(std::move(request), 1, model);
+  job.id = random_id("resp_");
+  job.format = responses::make_compaction_format(job.id, kept);
+  return job;
+}
+
+routes::Outcome routes::responses(const Field& body, const ServedModel& model) {
+  Toolbox toolbox(body["tools"]);
+  ChatRequest request = read_request(body, toolbox, model);
   const std::string id = random_id("resp_");
   const bool stream = body["stream"].boolean_or(false);
   std::unique_ptr<WireFormat> wire = responses::make_format(id, body, std::move(toolbox), model);

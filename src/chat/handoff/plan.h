@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "chat/chat_model.h"
+#include "chat/conversation.h"
+#include "engine/generation.h"
+#include "grammar/compiler.h"
+#include "tokenizer/tokenizer.h"
+
+namespace tacit::handoff {
+
+// All that is needed to write one handoff.
+struct Plan {
+  // Its prompt ends where the model begins the first section, and is empty if there is nothing to
+  // summarise. Its max_tokens is for all the sections together.
+  GenerationRequest generation;
+  std::shared_ptr<const Grammar> prose;
+  std::shared_ptr<const Grammar> paths;  // null if the conversation has none
+};
+
+struct Model {
+  const ChatModel& chat;
+  const Tokenizer& tokenizer;
+  const GrammarCompiler& grammars;
+  int64_t context;
+};
+
+// No prompt, however much of the conversation it leaves out, leaves room for a handoff.
+struct NoRoom : Error {
+  using Error::Error;
+};
+
+// `generation` gives the sampling, the stop tokens and the most that the model may write.
+// `instructions` are added to the engine's own. Throws NoRoom, or another Error if the template
+// refuses the conversation.
+Plan make_plan(Conversation conversation, GenerationRequest generation,
+               std::string_view instructions, const Model& model);
+
+}  // namespace tacit::handoff

@@ -1,0 +1,201 @@
+#include "chat/handoff/writer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "chat/handoff/outline.h"
+#include "chat/handoff/section_text.h"
+
+namespace tacit::handoff {
+namespace {
+
+constexpr size_t kPathsSection = kSections.size() - 1;
+constexpr std::string_view kCancelled = "the request was cancelled";
+
+// As plain text, and without the space that SentencePiece puts before a text.
+std::vector<TokenId> encode_continuation(const std::string& text, const Tokenizer& tokenizer) {
+  const auto encode = [&](const std::string& plain) {
+    const TextRange all{0, plain.size()};
+    return tokenizer.encode(plain, std::span(&all, 1));
+  };
+  std::vector<TokenId> tokens = encode(text);
+  if (tokens.empty() || tokenizer.piece(tokens[0]) == tokenizer.decode({tokens.data(), 1})) {
+    return tokens;
+  }
+  tokens = encode('\n' + text);
+  const auto line_break = std::ranges::find_if(
+      tokens, [&](TokenId token) { return tokenizer.piece(token).ends_with('\n'); });
+  if (line_break != tokens.end()) tokens.erase(tokens.begin(), line_break + 1);
+  return tokens;
+}
+
+class Writer final : public GenerationListener, public std::enable_shared_from_this<Writer> {
+ public:
+  Writer(Plan plan, Generator& generator, const Tokenizer& tokenizer,
+         std::function<void(Reply)> receive)
+      : plan_(std::move(plan)),
+        generator_(generator),
+        tokenizer_(tokenizer),
+        receive_(std::move(receive)),
+        prompt_tokens_(std::ssize(plan_.generation.prompt)),
+        tokens_left_(plan_.generation.max_tokens) {}
+
+  // Submits the next section that the model has a part in, or ends the reply.
+  void go_on() {
+    while (section_ < kSections.size()) {
+      text_ = SectionText(/*whole_items=*/section_ == kPathsSection);
+      const auto& grammar = section_ == kPathsSection ? plan_.paths : plan_.prose;
+      const int64_t limit = grammar ? allot_tokens() : 0;
+      if (limit > 0) return submit(grammar, limit);
+      close_section(/*cut_short=*/grammar != nullptr);
+    }
+    send({.end = ReplyEnd::kStop});
+  }
+
+  void cancel() {
+    const std::lock_guard lock(mutex_);
+    cancelled_ = true;
+    if (request_) generator_.cancel(*request_);
+  }
+
+  void on_prompt_read(int64_t cached_tokens) override {
+    if (!std::exchange(has_read_prompt_, true)) {
+      cached_tokens_ = std::min(cached_tokens, prompt_tokens_);
+    }
+  }
+
+  void on_prompt_scores(std::vector<ScoredToken> /*scores*/) override {}
+
+  bool on_token(ScoredToken scored) override {
+    --tokens_left_;
+    if (std::ranges::count(plan_.generation.stop_tokens, scored.token) == 0) {
+      generated_.push_back(scored.token);
+      add(text_.push(tokenizer_.piece(scored.token)));
+    }
+    Reply part;
+    part.tokens.push_back({.scored = std::move(scored)});
+    send(std::move(part));
+    return !text_.ended() && !(text_.between_items() && std::ssize(generated_) >= share_);
+  }
+
+  void on_finish(FinishReason reason) override {
+    if (reason == FinishReason::kCancelled) return on_error(kCancelled);
+    close_section(reason == FinishReason::kLength);
+    try {
+      go_on();
+    } catch (const Error& error) {
+      on_error(error.what());
+    }
+  }
+
+  void on_error(std::string_view message) override {
+    receive_({.end = ReplyEnd::kFailure, .failure = std::string(message)});
+  }
+
+ private:
+  // What earlier sections left goes to the later ones. A section ends with the item in which its
+  // share runs out; the limit that this returns is for an item that goes on and on.
+  int64_t allot_tokens() {
+    int64_t weights = 0;
+    for (size_t i = section_; i < (plan_.paths ? kSections.size() : kPathsSection); ++i) {
+      weights += kSections[i].weight;
+    }
+    share_ = tokens_left_ * kSections[section_].weight / weights;
+    const int64_t room = generator_.max_model_len() - std::ssize(plan_.generation.prompt);
+    return std::min(share_ + std::min(share_, tokens_left_ - share_) / 3, room);
+  }
+
+  void submit(std::shared_ptr<const Grammar> grammar, int64_t limit) {
+    GenerationRequest request = plan_.generation;
+    request.grammar = std::move(grammar);
+    request.max_tokens = limit;
+    const std::lock_guard lock(mutex_);
+    if (cancelled_) fail("{}", kCancelled);
+    request_ = generator_.submit(std::move(request), shared_from_this());
+  }
+
+  void close_section(bool cut_short) {
+    add(text_.finish(cut_short));
+    if (++section_ == kSections.size()) return add("\n");
+    add(fmt::format("\n\n## {}\n", kSections[section_].heading));
+    extend_prompt(std::exchange(written_, {}).substr(1) + '-');  // from after one dash to the next
+  }
+
+  // With the model's own tokens, which are cached, for as long as they spell `text`.
+  void extend_prompt(const std::string& text) {
+    std::vector<TokenId>& prompt = plan_.generation.prompt;
+    size_t kept = prompt.size();
+    size_t kept_bytes = 0;
+    size_t bytes = 0;
+    for (const TokenId token : std::exchange(generated_, {})) {
+      const std::string_view piece = tokenizer_.piece(token);
+      if (!std::string_view(text).substr(bytes).starts_with(piece)) break;
+      prompt.push_back(token);
+      bytes += piece.size();
+      if ((static_cast<uint8_t>(text[bytes]) & 0xc0) != 0x80) {  // between characters
+        kept = prompt.size();
+        kept_bytes = bytes;
+      }
+    }
+    prompt.resize(kept);
+    const std::vector<TokenId> rest = encode_continuation(text.substr(kept_bytes), tokenizer_);
+    prompt.insert(prompt.end(), rest.begin(), rest.end());
+  }
+
+  void add(std::string_view text) {
+    written_ += text;
+    unsent_ += text;
+  }
+
+  void send(Reply part) {
+    part.cached_tokens = std::exchange(cached_tokens_, 0);
+    if (!unsent_.empty()) part.segments.push_back({.text = std::exchange(unsent_, {})});
+    receive_(std::move(part));
+  }
+
+  Plan plan_;  // its prompt grows
+  Generator& generator_;
+  const Tokenizer& tokenizer_;
+  std::function<void(Reply)> receive_;
+  int64_t prompt_tokens_;
+  int64_t tokens_left_;
+  bool has_read_prompt_ = false;
+  int64_t cached_tokens_ = 0;
+  std::string unsent_{kFirstHeading};  // a heading waits for the model's next token
+
+  // Of the section that is being written.
+  size_t section_ = 0;
+  int64_t share_ = 0;
+  SectionText text_;
+  std::string written_;
+  std::vector<TokenId> generated_;
+
+  std::mutex mutex_;
+  std::optional<RequestId> request_;
+  bool cancelled_ = false;
+};
+
+}  // namespace
+
+std::function<void()> write(Plan plan, Generator& generator, const Tokenizer& tokenizer,
+                            std::function<void(Reply)> receive) {
+  if (plan.generation.prompt.empty()) {
+    receive({.segments = {{.text = std::string(kNothingToSummarise)}}, .end = ReplyEnd::kStop});
+    return [] {};
+  }
+  auto writer = std::make_shared<Writer>(std::move(plan), generator, tokenizer, std::move(receive));
+  writer->go_on();
+  // Whoever holds this is usually held by `receive`.
+  return [weak = std::weak_ptr(writer)] {
+    if (const std::shared_ptr<Writer> running = weak.lock()) running->cancel();
+  };
+}
+
+}  // namespace tacit::handoff
