@@ -9,7 +9,7 @@ CDPATH='' cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
 BUILD_PACKAGES=(
   ca-certificates ccache cmake g++ 'ninja-build|ninja' pkg-config
   'libboost1.81-dev|libboost-dev|libboost1.*-dev'
-  libcli11-dev
+  libcli11-dev libedit-dev
   'libcurl4-openssl-dev|libcurl4-gnutls-dev'
   libfmt-dev libhwloc-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
   libsystemd-dev nlohmann-json3-dev

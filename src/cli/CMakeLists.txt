@@ -3,7 +3,7 @@ tacit_library(cli
           serve.cpp startup.cpp stop_signals.cpp throughput.cpp tokenize.cpp
           gguf.cpp inspect.cpp inventory.cpp planning.cpp pull.cpp
           plan/estimate.cpp plan/forecast.cpp plan/report.cpp
-          api_key.cpp monitor.cpp service_manager.cpp
+          api_key.cpp chat_setup.cpp monitor.cpp service_manager.cpp
           doctor/disk.cpp doctor/doctor.cpp doctor/gpus.cpp doctor/host.cpp doctor/kernel_files.cpp
           doctor/machine.cpp doctor/model.cpp doctor/port.cpp doctor/processes.cpp
   PUBLIC tacit_backend tacit_checkpoint tacit_engine tacit_server
@@ -21,8 +21,11 @@ add_custom_target(write_version
   VERBATIM)
 tacit_library(version SOURCES ${version_source})
 
+add_subdirectory(chat)
+
 tacit_library(flags
   SOURCES
+    flags/chat.cpp
     flags/command.cpp
     flags/engine.cpp
     flags/files.cpp
@@ -31,7 +34,7 @@ tacit_library(flags
     flags/plan.cpp
     flags/serve.cpp
   PUBLIC tacit_cli tacit_version
-  PRIVATE CLI11::CLI11)
+  PRIVATE tacit_terminal CLI11::CLI11)
 # The flag parser is slow to optimise. But its copies of std::string and the like may serve the whole
 # program, and -O0 would slow them all.
 target_compile_options(tacit_flags PRIVATE -O1)

@@ -8,6 +8,7 @@
 #include "checkpoint/hub/settings.h"
 #include "checkpoint/rewrite/rewrite.h"
 #include "cli/api_key.h"
+#include "cli/chat_setup.h"
 #include "cli/startup.h"
 #include "cli/throughput.h"
 #include "server/server.h"
@@ -22,8 +23,8 @@ struct ServeOptions {
   std::chrono::milliseconds shutdown_timeout = std::chrono::seconds(10);
   std::chrono::milliseconds step_timeout = std::chrono::minutes(5);
   std::optional<std::string> served_model_name;
-  std::optional<std::filesystem::path> chat_template;
-  std::string default_template_variables = "{}";
+  TemplateOptions chat_template;
+  bool handoff_on_empty = false;
 };
 
 // Ends the process, with status 0, on SIGINT or SIGTERM.

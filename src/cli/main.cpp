@@ -19,6 +19,7 @@ constexpr int kWrongCall = 2;
 
 void add_commands(const Command& program) {
   add_serve(program);
+  add_chat(program);
   add_doctor(program);
   add_tokenize(program);
   add_bench(program);

@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/fatal.h"
-#include "base/files.h"
 #include "base/log.h"
 #include "base/phase.h"
 #include "chat/chat_model.h"
@@ -22,40 +21,6 @@ namespace tacit {
 namespace {
 
 constexpr std::chrono::seconds kSavingTime{120};
-
-ChatTemplate template_from_file(const std::filesystem::path& path, const ChatFormat& format) {
-  const std::string source = read_text_file(path);
-  try {
-    return {source, format.special_tokens};
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
-}
-
-// Null if there is no usable template: the model can still complete text.
-std::unique_ptr<ChatModel> make_chat_model(const ServeOptions& options,
-                                           const Checkpoint& checkpoint,
-                                           const Tokenizer& tokenizer) {
-  const ChatFormat& format = checkpoint.chat_format();
-  ChatOptions chat{.default_variables = options.default_template_variables,
-                   .stop_tokens = checkpoint.generation_defaults().stop_tokens};
-  if (options.engine.backend.deterministic) chat.remembered_tokens = 0;
-  if (options.chat_template) {
-    return std::make_unique<ChatModel>(template_from_file(*options.chat_template, format),
-                                       tokenizer, std::move(chat));
-  }
-  try {
-    if (!format.template_source) fail("the model has none");
-    if (format.tool_template_source) {
-      chat.tool_template.emplace(*format.tool_template_source, format.special_tokens);
-    }
-    return std::make_unique<ChatModel>(ChatTemplate(*format.template_source, format.special_tokens),
-                                       tokenizer, std::move(chat));
-  } catch (const Error& error) {
-    log::warning("no usable chat template ({}): chat requests need --chat-template", error.what());
-    return nullptr;
-  }
-}
 
 // The soft limit is 1024 for the sake of select(), which nothing here uses.
 void raise_open_file_limit() {
@@ -121,7 +86,8 @@ void warn_of_findings(const ServeOptions& options) {
   enter_phase("opening the model");
   PreparedModel model = prepare_model(options.engine);
   const Tokenizer tokenizer(model.checkpoint.vocabulary());
-  const std::unique_ptr<ChatModel> chat = make_chat_model(options, model.checkpoint, tokenizer);
+  const std::unique_ptr<ChatModel> chat = make_chat_model(
+      options.chat_template, options.engine.backend.deterministic, model.checkpoint, tokenizer);
   GenerationDefaults defaults = model.checkpoint.generation_defaults();
   enter_phase("starting the engine");
   const std::unique_ptr<Engine> engine = start_engine(std::move(model));
@@ -140,7 +106,8 @@ void warn_of_findings(const ServeOptions& options) {
                 .generator = *engine,
                 .tokenizer = tokenizer,
                 .chat = chat.get(),
-                .defaults = std::move(defaults)},
+                .defaults = std::move(defaults),
+                .handoff_on_empty = options.handoff_on_empty},
                is_stalled);
   log::info("listening on {}", server.url());
   service_manager::send_ready();

@@ -7,6 +7,7 @@ namespace tacit {
 
 void add_serve(const Command& program);
 void add_doctor(const Command& program);
+void add_chat(const Command& program);
 void add_tokenize(const Command& program);
 void add_bench(const Command& program);
 void add_profile(const Command& program);

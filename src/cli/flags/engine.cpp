@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "chat/json.h"
+
 namespace tacit {
 
 Flag add_model(const Command& command, std::string& model) {
@@ -12,6 +14,18 @@ Flag add_model(const Command& command, std::string& model) {
 
 void add_json_flag(const Command& command, bool& json) {
   command.toggle("--json", json, "Print one JSON object in place of a table");
+}
+
+void add_template_options(const Command& command, TemplateOptions& options) {
+  command.text("--chat-template", options.file, "Jinja template to use in place of the model's own")
+      .type_name("FILE");
+  command
+      .text("--default-chat-template-kwargs", options.default_variables,
+            "Variables for the template, which a request can overrule")
+      .type_name("JSON")
+      .check([](const std::string& text) {
+        return is_json_object(text) ? "" : "must be a JSON object";
+      });
 }
 
 void add_engine_options(const Command& command, EngineOptions& options) {

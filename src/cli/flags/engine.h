@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "cli/chat_setup.h"
 #include "cli/flags/command.h"
 #include "cli/startup.h"
 
@@ -12,6 +13,8 @@ namespace tacit {
 Flag add_model(const Command& command, std::string& model);
 
 void add_json_flag(const Command& command, bool& json);
+
+void add_template_options(const Command& command, TemplateOptions& options);
 
 // What every command that runs a model has, apart from MODEL.
 void add_engine_options(const Command& command, EngineOptions& options);

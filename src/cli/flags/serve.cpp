@@ -1,4 +1,3 @@
-#include "chat/json.h"
 #include "cli/commands.h"
 #include "cli/flags/commands.h"
 #include "cli/flags/engine.h"
@@ -56,17 +55,9 @@ void add_serve(const Command& program) {
   add_address(command, options.server);
   command.text("--served-model-name", options.served_model_name,
                "The model's name in the API [default: MODEL]");
-  command
-      .text("--chat-template", options.chat_template,
-            "Jinja template to use in place of the model's own")
-      .type_name("FILE");
-  command
-      .text("--default-chat-template-kwargs", options.default_template_variables,
-            "Variables for the template, which a request can overrule")
-      .type_name("JSON")
-      .check([](const std::string& text) {
-        return is_json_object(text) ? "" : "must be a JSON object";
-      });
+  add_template_options(command, options.chat_template);
+  command.toggle("--handoff-on-empty", options.handoff_on_empty,
+                 "An empty last message of the user's asks for a handoff");
   add_access(command, options);
   add_limits(command, options);
   add_engine_options(command, options.engine);
