@@ -115,7 +115,9 @@ export class Chat {
       return showNotices({ note: NOTHING_TO_SUMMARISE });
     }
     showNotices();
-    this.#finished = this.#run((signal) => (text ? this.#takeTurn(text, signal) : this.#handOff(signal)));
+    this.#finished = this.#run((signal) =>
+      text ? this.#takeTurn(text, signal) : this.#handOff(signal),
+    );
   }
 
   async #run(task) {
@@ -162,7 +164,12 @@ export class Chat {
         enter();
         view.write(field, piece);
       };
-      await generate({ messages: [...this.conversation.messages(), message] }, reply, onText, signal);
+      await generate(
+        { messages: [...this.conversation.messages(), message] },
+        reply,
+        onText,
+        signal,
+      );
       enter();
       reply.speed.contextTokens = max_model_len;
       announce(`Reply: ${reply.content}`);

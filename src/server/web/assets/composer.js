@@ -33,7 +33,7 @@ export class Composer {
     addEventListener("keydown", ({ key, isComposing }) => {
       if (key === "Escape" && !isComposing && !document.querySelector("dialog[open]")) stop();
     });
-    addEventListener("resize", () => this.#update());
+    new ResizeObserver(() => this.#update()).observe(byId("chat"));
   }
 
   focus() {

@@ -68,7 +68,9 @@ export class Conversation {
     const headings = { user: "You", assistant: "Model", handoff: "Handoff" };
     const quoted = (text) => (text ? `${text.trim().replace(/^/gm, "> ")}\n\n` : "");
     return this.entries
-      .map(({ role, content, reasoning }) => `# ${headings[role]}\n\n${quoted(reasoning)}${content}\n`)
+      .map(
+        ({ role, content, reasoning }) => `# ${headings[role]}\n\n${quoted(reasoning)}${content}\n`,
+      )
       .join("\n");
   }
 }

@@ -8,6 +8,8 @@ import { showPool } from "./pool-map.js";
 const WINDOW_SECONDS = 60;
 // Readings further apart than this have a time between them in which the view was hidden.
 const MAX_GAP_SECONDS = 10;
+// Readings closer than this, as after a switch of views, would give a wild rate.
+const MIN_GAP_SECONDS = 0.5;
 
 const speedBetween = (earlier, later) =>
   (later.tokens.generated - earlier.tokens.generated) / (later.clock - earlier.clock);
@@ -21,6 +23,8 @@ export class LiveView {
     if (previous && previous.instance !== status.instance) this.#heatMap.restart();
     if (previous?.instance !== status.instance || status.clock - previous.clock > MAX_GAP_SECONDS) {
       this.#readings = [];
+    } else if (status.clock - previous.clock < MIN_GAP_SECONDS) {
+      this.#readings.pop();
     }
     this.#readings = this.#readings.filter(({ clock }) => clock >= status.clock - WINDOW_SECONDS);
     this.#readings.push(status);

@@ -6,6 +6,7 @@ import { byId, setText } from "./dom.js";
 import { setUpHistory } from "./history.js";
 import { Monitor } from "./monitor.js";
 import { apiKey, preferredView } from "./storage.js";
+import { scrollToEnd } from "./transcript.js";
 
 const roomForBoth = matchMedia("(min-width: 60rem)");
 const monitor = new Monitor(askForKey);
@@ -21,7 +22,9 @@ function showView() {
   const preferred = preferredView.get();
   const fallback = roomForBoth.matches ? "both" : "chat";
   const view = ["chat", "live"].includes(preferred) ? preferred : fallback;
+  const chatWasHidden = document.body.dataset.view === "live";
   document.body.dataset.view = view;
+  if (chatWasHidden) scrollToEnd();
   for (const choice of byId("views").children) {
     choice.setAttribute("aria-pressed", choice.value === view);
     choice.hidden = choice.value === "both" && !roomForBoth.matches;

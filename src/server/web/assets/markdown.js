@@ -188,7 +188,8 @@ export class MarkdownStream {
       this.#leaf = leaf;
       this.#lastLine = this.#append(leaf.node, tableRow("td", text, leaf.alignments)).lastChild;
     } else {
-      const node = leaf?.kind === "paragraph" ? leaf.node : this.#append(this.#parent, element("p"));
+      const node =
+        leaf?.kind === "paragraph" ? leaf.node : this.#append(this.#parent, element("p"));
       this.#leaf = { kind: "paragraph", node, text };
       this.#lastLine = this.#append(node, lineOf(renderInline(line.trimStart())));
     }

@@ -27,6 +27,12 @@ function showBanner(text, { loading = false, progress = null, needsKey = false }
   byId("live").classList.toggle("stale", text !== "");
 }
 
+// A model that was opened by its path has that for a name, and the end of it says the most.
+function showModel(name) {
+  setText(byId("model"), name.split("/").filter(Boolean).slice(-2).join("/"));
+  byId("model").title = name;
+}
+
 export class Monitor {
   #live = new LiveView();
   #askForKey;
@@ -84,7 +90,7 @@ export class Monitor {
     }
     const status = await fetchJson("status", { signal });
     showBanner("");
-    setText(byId("model"), status.model);
+    showModel(status.model);
     if (!this.#isWatched) return true;
     this.#live.show(status);
     if (this.#expertsAreOld(status)) {
@@ -97,7 +103,8 @@ export class Monitor {
   #expertsAreOld({ instance, clock, tokens, requests }) {
     const then = this.#experts;
     if (then?.instance !== instance) return true;
-    const worked = requests.running > 0 || then.requests.running > 0 || tokens.prompt > then.tokens.prompt;
+    const worked =
+      requests.running > 0 || then.requests.running > 0 || tokens.prompt > then.tokens.prompt;
     return worked && clock - then.clock >= EXPERT_INTERVAL_SECONDS;
   }
 }

@@ -19,5 +19,8 @@ export function showPool({ pages, page_tokens, pages_per_cell, held, idle }) {
   setText(byId("pool-idle"), percent(sum(idle) / pages));
   setText(byId("pool-free"), percent((pages - sum(held) - sum(idle)) / pages));
   const capacity = counted(pages * page_tokens, "token");
-  setText(byId("pool-size"), `Room for ${capacity}, ${whole(pages_per_cell * page_tokens)} to a cell`);
+  setText(
+    byId("pool-size"),
+    `Room for ${capacity}, ${whole(pages_per_cell * page_tokens)} to a cell`,
+  );
 }

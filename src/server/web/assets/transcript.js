@@ -63,7 +63,10 @@ export class ReplyView {
     const body = isHandoff
       ? [element("details", { open: "" }, element("summary", {}, "Handoff"), answer)]
       : [this.#reasoning, answer];
-    const attributes = { class: `entry ${entry.role}`, "aria-label": isHandoff ? "Handoff" : "Model" };
+    const attributes = {
+      class: `entry ${entry.role}`,
+      "aria-label": isHandoff ? "Handoff" : "Model",
+    };
     this.node = element("article", { ...attributes, "aria-busy": true }, ...body, this.#footer);
     this.#footer.append("Waiting for the first token");
   }
@@ -92,22 +95,24 @@ export class ReplyView {
     for (const stream of Object.values(this.#streams)) stream.end();
     this.node.removeAttribute("aria-busy");
     const { role, content } = this.#entry;
-    const copy = copyButton(`Copy the ${role === "handoff" ? role : "reply"}`, () => content);
-    this.#footer.replaceChildren(element("span", {}, describe(this.#entry)), content ? copy : "");
+    this.#footer.replaceChildren(element("span", {}, describe(this.#entry)));
     if (role === "handoff") this.#finishHandoff();
+    else if (content) this.#footer.append(copyButton("Copy the reply", () => content));
   }
 
   #finishHandoff() {
     const { content, from, speed } = this.#entry;
     if (from !== undefined) {
-      this.node.querySelector("summary").textContent = speed
-        ? "Handoff: the context was nearly full, so the model goes on from here"
-        : "Handoff: the model goes on from here";
-      this.node.querySelector("details").open = !speed;
+      const isAutomatic = speed !== undefined; // otherwise it was brought from elsewhere
+      const cause = isAutomatic ? "The context was nearly full. " : "";
+      const note = element("small", {}, cause, "The model goes on from here.");
+      this.node.querySelector("summary").append(" ", note);
+      this.node.querySelector("details").open = !isAutomatic;
     }
     const save = button("Download", () => download(`handoff-${timestamp()}.md`, content));
-    const carryOn = button("Carry on in a new conversation", () => this.#carryOn(content));
-    this.node.append(element("div", { class: "actions" }, save, carryOn));
+    const carryOn = button("Start anew from this", () => this.#carryOn(content));
+    const copy = copyButton("Copy the handoff", () => content);
+    this.node.append(element("div", { class: "actions" }, save, carryOn, copy));
   }
 
   #flush() {
