@@ -2,14 +2,21 @@ from collections.abc import Iterator
 
 import pytest
 
-pytest.register_assert_rewrite("agent_apis", "schemas", "serving")
+pytest.register_assert_rewrite("agent_apis", "browser", "schemas", "serving")
 
+from browser import launch  # noqa: E402
 from serving import MODELS, Server, serve  # noqa: E402
 
 
 def pytest_configure(config: pytest.Config) -> None:
     # The client says this of every call to /v1/completions.
     config.addinivalue_line("filterwarnings", "ignore:deprecated:DeprecationWarning")
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with launch() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")
