@@ -110,5 +110,5 @@ def test_work_grows_in_proportion_to_the_text(page, start, unit):
 def test_nesting_is_bounded(page):
     openers = ["> ", "- ", "[", "*a ", "**a _b ", "[a](", "` ``"]
     for opener in openers:
-        text = opener * 3000 + "x" + " a* b_ c**](http://h.invalid)" * 1000
+        text = opener * 200 + "x" + " a* b_ c**](http://h.invalid)" * 200
         assert page.evaluate(MEASURE, [text, len(text)])["depth"] < 50, opener

@@ -3,6 +3,7 @@
 import { element } from "./dom.js";
 
 const MAX_NESTING = 16;
+const MAX_LENGTH = 16_384; // a longer line is data rather than prose, and stays as it is
 const SAFE_PROTOCOLS = ["http:", "https:", "mailto:"];
 
 const MARK = /\\[!-/:-@[-`{-~]|`+|\*+|_+|~+|!?\[|\]|\bhttps?:\/\/[^\s<>`"*]{1,2000}/g;
@@ -152,9 +153,13 @@ class InlineParser {
   }
 
   #add(node) {
-    if (node !== "") this.#spans.at(-1).nodes.append(node);
+    const { nodes } = this.#spans.at(-1);
+    if (typeof node === "string" && nodes.lastChild instanceof Text)
+      nodes.lastChild.appendData(node);
+    else if (node !== "") nodes.append(node);
   }
 }
 
 /** The nodes for one line of Markdown. */
-export const renderInline = (text) => new InlineParser(text).parse();
+export const renderInline = (text) =>
+  text.length > MAX_LENGTH ? text : new InlineParser(text).parse();

@@ -1,8 +1,12 @@
 // Shows a conversation's entries, also while they are being written.
 
-import { button, byId, copyButton, download, element } from "./dom.js";
+import { button, byId, copyButton, download, element, setText } from "./dom.js";
 import { counted, duration, rate, timestamp, whole } from "./format.js";
 import { MarkdownStream } from "./markdown.js";
+
+// The browser takes longer to lay out a longer reply. Pausing in proportion keeps the page quick.
+const MIN_PAUSE_MS = 16;
+const PAUSE_PER_WORK = 4;
 
 const ENDINGS = {
   stopped: "Stopped",
@@ -47,7 +51,8 @@ export class ReplyView {
   #footer = element("footer");
   #streams = {};
   #unshown = { reasoning: "", content: "" };
-  #frame = 0;
+  #timer = 0;
+  #pause = 0;
 
   /** `carryOn` is called with the text of a handoff. */
   constructor(entry, carryOn) {
@@ -79,15 +84,19 @@ export class ReplyView {
     return view.node;
   }
 
-  /** Shows more of the entry's "reasoning" or "content", at most once for each frame. */
+  /** Shows more of the entry's "reasoning" or "content" soon. */
   write(field, text) {
     this.#unshown[field] += text;
-    this.#frame ||= requestAnimationFrame(() =>
-      following(() => {
-        this.#flush();
-        this.#footer.textContent = this.#entry.content ? "Writing" : "Thinking";
-      }),
-    );
+    this.#timer ||= setTimeout(() => this.#update(), this.#pause);
+  }
+
+  #update() {
+    const start = performance.now();
+    following(() => {
+      this.#flush();
+      setText(this.#footer, this.#entry.content ? "Writing" : "Thinking");
+    });
+    this.#pause = Math.max(MIN_PAUSE_MS, PAUSE_PER_WORK * (performance.now() - start));
   }
 
   finish() {
@@ -116,8 +125,8 @@ export class ReplyView {
   }
 
   #flush() {
-    cancelAnimationFrame(this.#frame);
-    this.#frame = 0;
+    clearTimeout(this.#timer);
+    this.#timer = 0;
     if (this.#unshown.reasoning.trim() !== "") this.#reasoning.hidden = false;
     for (const [field, text] of Object.entries(this.#unshown)) {
       if (text !== "") this.#streams[field].write(text);
