@@ -1,7 +1,6 @@
 """The web page's live view, in a browser."""
 
 import re
-from pathlib import Path
 
 import pytest
 from browser import PHONE, button, new_tab
@@ -61,7 +60,7 @@ def test_follows_a_real_server(page, server):
     expect(page.locator("#acceptance")).to_have_text(re.compile("[1-9].*%"))
     expect(page.locator("#heat-reading")).to_contain_text("The busiest is expert")
 
-    log = Path(f"/proc/{server.process.pid}/fd/2").read_text()
+    log = server.log.read_text()
     assert "POST /v1/completions" in log
     assert "GET " not in log
 

@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "server/api_fixture.h"
-#include "server/web/page.h"
 
 namespace tacit::test {
 namespace {
@@ -17,7 +16,7 @@ using WebTest = ApiTest;
 
 TEST_F(WebTest, ServesThePageWithoutAKeyWhileTheModelLoads) {
   const Server loading({.port = 0, .access = {.api_key = "secret"}});
-  for (const std::string& path : web::page_paths()) {
+  for (const std::string path : {"/", "/web/main.js", "/web/page.css", "/web/icon.svg"}) {
     const Response response = call(loading, "GET " + path);
     EXPECT_EQ(response.status, 200) << path;
     EXPECT_THAT(response.head, AllOf(HasSubstr("default-src 'none'"), HasSubstr("nosniff")));

@@ -48,10 +48,4 @@ std::optional<HttpResponse> page_file(std::string_view path) {
                                   {"Cache-Control", "no-cache"}}};
 }
 
-std::set<std::string> page_paths() {
-  std::set<std::string> paths;
-  for (const File& file : kFiles) paths.insert(path_of(file));
-  return paths;
-}
-
 }  // namespace tacit::web

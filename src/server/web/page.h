@@ -1,8 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
-#include <string>
 #include <string_view>
 
 #include "server/http.h"
@@ -12,8 +10,5 @@ namespace tacit::web {
 // The page is at "/", and what it loads is under "/web/". Nothing if `path` is neither. The files
 // are the same for every server and hold no secret.
 std::optional<HttpResponse> page_file(std::string_view path);
-
-// Every path for which there is a file.
-std::set<std::string> page_paths();
 
 }  // namespace tacit::web
