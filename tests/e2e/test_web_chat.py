@@ -49,6 +49,16 @@ def page(chromium, server):
         yield page
 
 
+@pytest.fixture
+def greedy(page):
+    """A handoff takes the model off its scripts, where sampling would give anything at all."""
+
+    def add_temperature(route):
+        route.continue_(post_data=route.request.post_data_json | {"temperature": 0})
+
+    page.route(CHAT_ROUTE, add_temperature)
+
+
 def history_sent_with(page, text):
     with page.expect_request(CHAT_ROUTE) as sent:
         say(page, text)
@@ -85,6 +95,9 @@ def test_a_turn_by_keyboard_alone(page):
     page.keyboard.press("Enter")
     expect(button(reply, "Copy the code")).to_have_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == CODE
+    reply.locator("pre code").select_text()
+    assert page.evaluate("getSelection().toString()").rstrip() == CODE.rstrip()
+    button(reply, "Copy the code").focus()
     go_back_to(reply.locator("summary"))
     page.keyboard.press("Enter")
     expect(reply.get_by_text("Let me think.")).to_be_visible()
@@ -213,6 +226,7 @@ def test_says_so_when_the_browser_has_no_room(page):
     assert CODE in downloaded_by(page, button(page, "Download this transcript"))
 
 
+@pytest.mark.usefixtures("greedy")
 def test_an_empty_message_writes_a_handoff_to_download_and_carry_on_from(page, tmp_path):
     say(page, " ")
     expect(page.get_by_text("There is nothing to summarise yet.")).to_be_visible()
@@ -246,9 +260,10 @@ def test_an_empty_message_writes_a_handoff_to_download_and_carry_on_from(page, t
     expect(entries(page, "You")).to_have_text(["Hello", "On"])
 
 
+@pytest.mark.usefixtures("greedy")
 def test_a_conversation_five_times_the_context_goes_on_and_keeps_its_transcript(page):
-    long, short = "x" * (CONTEXT // 3), "y"  # a byte is a token
-    messages = [f"{turn} {long if turn % 4 else short}" for turn in range(20)]
+    messages = [f"{turn} {'x' * 860}" for turn in range(12)]  # a byte is a token
+    messages.insert(1, "Short")
     assert sum(map(len, messages)) > 5 * CONTEXT
     requests = []
     page.on("request", lambda request: requests.append(request))
@@ -262,7 +277,7 @@ def test_a_conversation_five_times_the_context_goes_on_and_keeps_its_transcript(
     assert entries(page, "Handoff").count() == sum("handoff" in body for body in bodies) > 5
     # Of the turns before a handoff, a short one is kept and a long one is not.
     turns = [body["messages"] for body in bodies if "handoff" not in body]
-    for turn, kept in [(5, [messages[4], messages[5]]), (6, [messages[6]])]:
+    for turn, kept in [(2, messages[1:3]), (3, messages[3:4])]:
         assert turns[turn][0]["handoff"]
         assert [m["content"] for m in turns[turn] if m["role"] == "user"] == kept
 

@@ -59,7 +59,7 @@ BLOCKS = {
     "> a\n> > b": "<blockquote><p><span>a</span></p>"
     "<blockquote><p><span>b</span></p></blockquote></blockquote>",
     "- ````\n  ```\n    *a*\n  ````": "<ul><li><div><pre><code>"
-    "<span>```\n</span><span>  *a*\n</span></code></pre></div></li></ul>",
+    "<span>```</span><span>  *a*</span></code></pre></div></li></ul>",
     "a\nb | c\n-|:-:\n`d\\|e` | f\ng": "<p><span>a</span></p><div><table>"
     '<thead><tr><th>b</th><th class="center">c</th></tr></thead>'
     '<tbody><tr><td><code>d|e</code></td><td class="center">f</td></tr></tbody>'

@@ -2,7 +2,8 @@
 
 import { fetchJson } from "./api.js";
 
-const MAX_RESERVE = 24_576;
+const MAX_RESERVE = 24_576; // tokens
+const MAX_KEPT_TURNS = 8;
 
 /** Measures the prompts that would end with one new message. */
 export class ContextBudget {
@@ -38,16 +39,13 @@ export class ContextBudget {
 
   /** The `from` of a new handoff: it keeps the latest turns that fit an eighth of the context. */
   async firstKeptEntry(content) {
-    const starts = [...this.#conversation.turnStarts(), this.#conversation.entries.length];
+    const latest = this.#conversation.turnStarts().slice(-MAX_KEPT_TURNS);
+    const starts = [...latest, this.#conversation.entries.length];
     const countFrom = (from) =>
       this.#count(this.#conversation.messages({ role: "handoff", content, from }));
     const most = Math.min((await countFrom(starts.at(-1))) + this.#length / 8, this.#limit);
-    let [low, high] = [0, starts.length - 1];
-    while (low < high) {
-      const middle = Math.floor((low + high) / 2);
-      if ((await countFrom(starts[middle])) <= most) high = middle;
-      else low = middle + 1;
-    }
-    return starts[low];
+    let from = starts.pop();
+    while (starts.length > 0 && (await countFrom(starts.at(-1))) <= most) from = starts.pop();
+    return from;
   }
 }

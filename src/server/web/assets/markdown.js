@@ -197,7 +197,8 @@ export class MarkdownStream {
 
   #openCode(fence, language, indent) {
     const node = element("code");
-    const copy = copyButton("Copy the code", () => node.textContent);
+    const readCode = () => [...node.children].map((line) => `${line.textContent}\n`).join("");
+    const copy = copyButton("Copy the code", readCode);
     const caption = element("div", { class: "caption" }, element("span", {}, language), copy);
     const block = element("div", { class: "code" }, caption, element("pre", { tabindex: 0 }, node));
     this.#append(this.#parent, block);
@@ -211,8 +212,7 @@ export class MarkdownStream {
     if (closes && indentOf(line) < indent + 4) {
       this.#leaf = null;
     } else {
-      const ending = this.#undo ? "" : "\n";
-      this.#lastLine = this.#append(node, lineOf(dedent(line, indent) + ending));
+      this.#lastLine = this.#append(node, lineOf(dedent(line, indent) || element("br")));
     }
   }
 
