@@ -191,9 +191,9 @@ def test_a_failure_is_explained_and_loses_no_text(page):
 
     held = []
     page.route(CHAT_ROUTE, lambda route: held.append(route))
-    with page.expect_request(CHAT_ROUTE):
-        submit(page, "First")
+    submit(page, "First")
     message_box(page).fill("Second")
+    wait_until(lambda: page.evaluate("true") and held)  # handlers run only during such calls
     held.pop().abort()
     expect(error).to_contain_text("the server cannot be reached")
     expect(message_box(page)).to_have_value("First\n\nSecond")

@@ -4,7 +4,7 @@ import { showNotices } from "./chat.js";
 import { Conversation, isHandoff } from "./conversation.js";
 import { button, byId, download, element } from "./dom.js";
 import { timestamp } from "./format.js";
-import { deleteConversation, listConversations } from "./storage.js";
+import { deleteConversation, listConversations, loadConversation } from "./storage.js";
 
 const MAX_HANDOFF_BYTES = 1 << 20;
 
@@ -35,7 +35,8 @@ export function setUpHistory(chat) {
     const isCurrent = saved.id === chat.conversation.id;
     const onOpen = () => {
       dialog.close();
-      if (!isCurrent) chat.open(conversation);
+      // Another tab may have added to it since the list was made.
+      if (!isCurrent) chat.open(new Conversation(loadConversation(saved.id) ?? saved));
     };
     const open = button(title, onOpen, { class: "open", "aria-current": isCurrent });
     open.disabled = !conversation;
