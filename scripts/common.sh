@@ -12,7 +12,7 @@ BUILD_PACKAGES=(
   libcli11-dev libedit-dev
   'libcurl4-openssl-dev|libcurl4-gnutls-dev'
   libfmt-dev libhwloc-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
-  libsystemd-dev nlohmann-json3-dev
+  libopenmpi-dev libpmix-dev libsystemd-dev nlohmann-json3-dev
 )
 TEST_PACKAGES=(
   'libboost-context1.81-dev|libboost-context-dev|libboost-context1.*-dev'

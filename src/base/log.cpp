@@ -4,10 +4,17 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 
 #include <memory>
+#include <mutex>
 #include <string>
 
 namespace tacit::log {
 namespace {
+
+struct Voice {
+  std::mutex mutex;
+  std::string prefix;
+  Level least = Level::kInfo;
+} voice;
 
 spdlog::logger make_logger() {
   spdlog::logger logger("tacit", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
@@ -37,8 +44,16 @@ spdlog::level::level_enum spdlog_level(Level level) {
 
 void write(Level level, std::string_view message) {
   static spdlog::logger logger = make_logger();
-  const std::string line = escape_controls(message);
+  const std::scoped_lock lock(voice.mutex);
+  if (level < voice.least) return;
+  const std::string line = voice.prefix + escape_controls(message);
   logger.log(spdlog_level(level), spdlog::string_view_t(line));
+}
+
+void speak_as(std::string_view speaker, Level least) {
+  const std::scoped_lock lock(voice.mutex);
+  voice.prefix = escape_controls(speaker) + ": ";
+  voice.least = least;
 }
 
 }  // namespace tacit::log

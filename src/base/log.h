@@ -13,6 +13,10 @@ enum class Level { kInfo, kWarning, kError };
 
 void write(Level level, std::string_view message);
 
+// For one of several processes that share a log: from now on, lines below `least` are dropped, and
+// the others begin with the speaker's name.
+void speak_as(std::string_view speaker, Level least);
+
 template <class... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {
   write(Level::kInfo, fmt::format(format, std::forward<Args>(args)...));

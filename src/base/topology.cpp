@@ -53,9 +53,12 @@ hwloc_topology_t load_within_affinity() {
 }  // namespace
 
 std::shared_ptr<const Topology> Topology::system() {
-  static const auto topology =
-      std::make_shared<const Topology>(load_within_affinity(), read_cgroup_limits().processors);
+  static const auto topology = current();
   return topology;
+}
+
+std::shared_ptr<const Topology> Topology::current() {
+  return std::make_shared<const Topology>(load_within_affinity(), read_cgroup_limits().processors);
 }
 
 std::shared_ptr<const Topology> Topology::synthetic(const std::string& description,
@@ -109,6 +112,10 @@ std::vector<ThreadPlace> Topology::place_threads(int threads) const {
     places.resize(end, anywhere);
   }
   return places;
+}
+
+void Topology::bind_this_process(std::span<const int> processors) const {
+  hwloc_set_cpubind(hwloc_, make_bitmap(processors).get(), HWLOC_CPUBIND_PROCESS);
 }
 
 void Topology::bind_this_thread(const ThreadPlace& place) const {

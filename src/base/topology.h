@@ -21,8 +21,17 @@ struct ThreadPlace {
 // The cores and NUMA nodes that the process may use.
 class Topology {
  public:
+  using Core = std::vector<int>;  // its processors
+  struct Node {
+    int memory = 0;  // the system's number for it
+    std::vector<Core> cores;
+  };
+
   // This machine, within the affinity mask and cgroup that the process had when first asked.
   static std::shared_ptr<const Topology> system();
+
+  // The same, as they are now.
+  static std::shared_ptr<const Topology> current();
 
   // A machine described in hwloc's synthetic notation, such as "node:2 core:32 pu:2". Binding to it
   // does nothing. `processor_quota` stands for a cgroup's.
@@ -34,6 +43,9 @@ class Topology {
   Topology(const Topology&) = delete;
   Topology& operator=(const Topology&) = delete;
 
+  std::span<const Node> nodes() const { return nodes_; }
+  std::optional<double> processor_quota() const { return processor_quota_; }
+
   // One for each physical core, or fewer under a quota of processor time.
   int default_threads() const;
 
@@ -42,17 +54,12 @@ class Topology {
   // other programs have the remaining cores.
   std::vector<ThreadPlace> place_threads(int threads) const;
 
-  // Both are hints: they do nothing where the system does not allow them.
+  // These are hints: they do nothing where the system does not allow them.
+  void bind_this_process(std::span<const int> processors) const;
   void bind_this_thread(const ThreadPlace& place) const;
   void bind_memory(std::span<std::byte> memory, const ThreadPlace& reader) const;
 
  private:
-  using Core = std::vector<int>;  // its processors
-  struct Node {
-    int memory = 0;  // the system's number for it
-    std::vector<Core> cores;
-  };
-
   int core_count() const;
 
   hwloc_topology* hwloc_;

@@ -1,12 +1,11 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <utility>
 
-#include "base/error.h"
 #include "base/progress.h"
 #include "cli/commands.h"
 
@@ -18,18 +17,8 @@ struct Report {
   double load_seconds = 0;
   Throughput throughput;
   SpeculationCounts speculation;
-  int64_t peak_resident_bytes = 0;
+  std::vector<int64_t> peak_resident_bytes;  // per rank
 };
-
-// getrusage() would also count the peak of the program that started this one.
-int64_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  int64_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:" && status >> kibibytes) return kibibytes * 1024;
-  }
-  fail("/proc/self/status does not give the peak resident memory");
-}
 
 void print_json(const BenchOptions& options, const Report& report) {
   using Json = nlohmann::ordered_json;
@@ -48,7 +37,8 @@ void print_json(const BenchOptions& options, const Report& report) {
                   {"draft_tokens", report.speculation.draft_tokens},
                   {"accepted_tokens", report.speculation.accepted_tokens},
                   {"load_seconds", report.load_seconds},
-                  {"peak_resident_bytes", report.peak_resident_bytes}};
+                  {"peak_resident_bytes", std::ranges::max(report.peak_resident_bytes)},
+                  {"rank_peak_resident_bytes", report.peak_resident_bytes}};
   fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
@@ -65,8 +55,10 @@ void print_table(const Workload& workload, const Report& report) {
     fmt::print("\n{} of {} drafted tokens were accepted, in {} drafts\n", accepted, drafted,
                drafts);
   }
-  fmt::print("\nloaded in {:.2f} s; peak resident memory {}\n", report.load_seconds,
-             format_bytes(report.peak_resident_bytes));
+  std::vector<std::string> peaks(report.peak_resident_bytes.size());
+  std::ranges::transform(report.peak_resident_bytes, peaks.begin(), format_bytes);
+  fmt::print("\nloaded in {:.2f} s; peak resident memory {}{}\n", report.load_seconds,
+             peaks.size() > 1 ? "by rank " : "", fmt::join(peaks, ", "));
 }
 
 }  // namespace
@@ -84,7 +76,8 @@ void run_bench(const BenchOptions& options) {
 
   report.throughput = measure_throughput(*engine, options.workload);
   report.speculation = engine->metrics().speculation;
-  report.peak_resident_bytes = peak_resident_bytes();
+  engine->stop();  // one thread at a time may talk to the other ranks
+  report.peak_resident_bytes = ranks::Mirror(options.engine.world).peak_resident_bytes();
   if (options.json) {
     print_json(options, report);
   } else {

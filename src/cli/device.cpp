@@ -44,6 +44,13 @@ Device choose_device(Device asked, const BackendOptions& options) {
   }
 }
 
+std::string take_card(int local_rank) {
+  const int cards = cuda::device_count();
+  if (cards == 0) return {};
+  cuda::use_device(local_rank % cards);
+  return cuda::pci_address(local_rank % cards);
+}
+
 std::unique_ptr<Backend> create_backend(Device device, const BackendOptions& options) {
   return device == Device::kCuda ? cuda::create_backend(options) : create_backend(options);
 }

@@ -1,14 +1,12 @@
 #include "cli/drafting.h"
 
 #include <algorithm>
-#include <utility>
+#include <variant>
 
 #include "backend/backend.h"
 #include "base/error.h"
 #include "checkpoint/hub/hub.h"
-#include "engine/speculation/model_drafter.h"
 #include "engine/speculation/ngram_drafter.h"
-#include "models/draft_model.h"
 
 namespace tacit {
 namespace {
@@ -39,19 +37,19 @@ void require_same_tokens(const Vocabulary& draft, const Vocabulary& target) {
 
 }  // namespace
 
-Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp, bool has_disk_tier,
+bool names_a_model(const std::string& choice) {
+  return choice != "off" && choice != "auto" && choice != "mtp" && choice != "ngram";
+}
+
+Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp,
                           const Checkpoint& target, ModelRunner& runner) {
   Drafting drafting{.always = choice != "auto", .disk_slot_bytes = runner.cache_bytes_per_slot()};
-  const auto add_model = [&](std::unique_ptr<DraftModel> model) {
-    drafting.drafters.push_back(
-        std::make_unique<ModelDrafter>(std::move(model), runner, target.config().vocabulary));
-  };
   if (choice == "off") return drafting;
 
   if (choice == "auto") {
     drafting.drafters.push_back(std::make_unique<NgramDrafter>());
     const bool has_mtp = optional_mtp == OptionalMtp::kTake && !why_no_mtp_layer(target);
-    if (has_mtp) add_model(make_mtp_layer(target, runner));
+    if (has_mtp) drafting.model = make_mtp_layer(target, runner);
     drafting.description =
         fmt::format("n-gram lookup{}, where it pays", has_mtp ? " or the MTP layer" : "");
   } else if (choice == "ngram") {
@@ -61,13 +59,15 @@ Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp, b
     if (const std::optional<std::string> reason = why_no_mtp_layer(target)) {
       fail("--speculative mtp needs a multi-token-prediction layer: {}", *reason);
     }
-    add_model(make_mtp_layer(target, runner));
+    drafting.model = make_mtp_layer(target, runner);
     drafting.description = "the MTP layer";
   } else {
     const Checkpoint draft = open_draft_model(choice);
     require_same_tokens(draft.vocabulary(), target.vocabulary());
-    add_model(make_small_model(draft, runner));
-    if (has_disk_tier) drafting.disk_identity_suffix = " draft " + draft.fingerprint();
+    drafting.model = make_small_model(draft, runner);
+    drafting.fingerprint = draft.fingerprint();
+    drafting.has_grouped_attention =
+        std::holds_alternative<GroupedAttentionConfig>(draft.config().attention);
     drafting.disk_slot_bytes = runner.cache_bytes_per_slot();
     drafting.description = "the draft model " + choice;
   }

@@ -1,32 +1,40 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "checkpoint/checkpoint.h"
 #include "engine/speculation/drafter.h"
+#include "models/draft_model.h"
 #include "models/runner.h"
 
 namespace tacit {
 
 // What --speculative asks for.
 struct Drafting {
-  Drafters drafters;
+  Drafters drafters;                  // those that need no model
+  std::unique_ptr<DraftModel> model;  // may be null
   bool always = false;
-  std::string description;  // for the log
+  std::string description;  // for the log; empty if nothing drafts
 
-  // The disk tier keeps a draft model's entries, and so needs another identity. It leaves out the
-  // MTP layer's, so that a folder is of use whether or not that layer runs.
-  std::string disk_identity_suffix;
+  // Of a separate draft model.
+  std::string fingerprint;
+  bool has_grouped_attention = false;
+
+  // The disk tier keeps a draft model's entries. It leaves out the MTP layer's, so that a folder is
+  // of use whether or not that layer runs.
   int64_t disk_slot_bytes = 0;
 };
 
 // What auto does with the MTP layer of a model that has one.
 enum class OptionalMtp { kTake, kLeave };
 
+bool names_a_model(const std::string& choice);
+
 // `choice` is off, auto, mtp, ngram, or the name of a model, which is downloaded if need be.
 // Declares any weights on the runner's back end, so it comes before loading.
-Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp, bool has_disk_tier,
+Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp,
                           const Checkpoint& target, ModelRunner& runner);
 
 }  // namespace tacit

@@ -11,6 +11,10 @@
 
 namespace tacit {
 
+namespace ranks {
+class World;
+}  // namespace ranks
+
 // One rank's memory on a machine other than this one, to plan for.
 struct SupposedMemory {
   std::optional<int64_t> host_bytes;
@@ -28,6 +32,9 @@ struct EngineOptions {
   std::optional<std::filesystem::path> kv_cache_dir;
   int64_t kv_cache_dir_bytes = 32'000'000'000;
   int tensor_parallel_size = 1;
+  int rank_timeout_seconds = 20;
+  int master_port = 0;
+  ranks::World* world = nullptr;  // from run_on_ranks(); null with one rank
   SupposedMemory supposed;
 };
 

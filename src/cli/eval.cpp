@@ -51,8 +51,9 @@ BackendOptions baseline_options(const BackendOptions& tested) {
   return {.precision = Precision::kFloat32, .threads = tested.threads, .weight_memory_bytes = 0};
 }
 
-void compare_window(ModelRunner& baseline, ModelRunner& tested, const EngineLimits& limits,
+void compare_window(ModelRunner& baseline, const PreparedModel& tested,
                     std::span<const TokenId> tokens, int64_t first_scored, Divergence& divergence) {
+  const EngineLimits& limits = tested.limits;
   std::vector<int32_t> pages(divide_up(std::ssize(tokens), kPageSlots));
   std::iota(pages.begin(), pages.end(), 0);
   const int64_t predicting = std::ssize(tokens) - 1;
@@ -66,7 +67,7 @@ void compare_window(ModelRunner& baseline, ModelRunner& tested, const EngineLimi
       step.output_rows.push_back(static_cast<int32_t>(position - first));
     }
     const std::span<const float> expected = baseline.run(step);
-    const std::span<const float> got = tested.run(step);
+    const std::span<const float> got = tested.mirror().run(*tested.runner, step);
     for (int64_t position = scored; position < end; ++position) {
       const int64_t offset = (position - scored) * limits.vocabulary;
       divergence.add(expected.subspan(offset, limits.vocabulary),
@@ -104,13 +105,13 @@ void run_eval(const EvalOptions& options) {
   ModelRunner baseline(model.checkpoint, create_backend(baseline_options(options.engine.backend)),
                        plan_step_limits(options.engine.capacity));
   const int64_t pages = divide_up(windows.size, kPageSlots);
-  load_weights(*model.runner, pages);
+  load_weights(model, pages);
   baseline.load(pages);
 
   Divergence divergence;
   int64_t done = 0;
   for (const std::vector<TokenId>& window : windows.tokens) {
-    compare_window(baseline, *model.runner, model.limits, window, windows.first_scored, divergence);
+    compare_window(baseline, model, window, windows.first_scored, divergence);
     log::info("window {} of {}: perplexity {:.4f}, KL {:.3g} so far", ++done, windows.tokens.size(),
               divergence.tested_perplexity(), divergence.mean_kl());
   }

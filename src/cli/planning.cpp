@@ -1,5 +1,6 @@
 #include "cli/planning.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backend/dry_backend.h"
@@ -23,8 +24,7 @@ Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, D
       supposed.gpu_bytes ? create_dry_backend(backend_options, supposed.gpu_bytes)
                          : create_backend(device, backend_options),
       step);
-  Drafting drafting = prepare_drafting(options.speculative, optional_mtp,
-                                       options.kv_cache_dir.has_value(), checkpoint, *runner);
+  Drafting drafting = prepare_drafting(options.speculative, optional_mtp, checkpoint, *runner);
 
   ModelFootprint footprint{.context_length = config.context_length,
                            .vocabulary = config.vocabulary,
@@ -57,14 +57,17 @@ Plan plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint& checkp
     capacity.max_num_batched_tokens = gpu_batched_tokens(checkpoint, options, optional_mtp);
   }
   Plan plan = declare_model(checkpoint, options, device, capacity, optional_mtp);
+  // A rank may have no key heads, and so no cache.
+  plan.footprint.cache_bytes_per_slot = std::max<int64_t>(plan.footprint.cache_bytes_per_slot, 1);
   plan.limits = plan_engine_limits(capacity, plan.footprint, plan.available_bytes);
   return plan;
 }
 
 // A model must not be refused, or sent to the CPU, for the sake of a layer that nobody asked for.
-Plan plan_on(Device device, const Checkpoint& checkpoint, const EngineOptions& options) {
+Plan plan_on(Device device, const Checkpoint& checkpoint, const EngineOptions& options,
+             OptionalMtp optional_mtp) {
   try {
-    return plan_with(OptionalMtp::kTake, device, checkpoint, options);
+    return plan_with(optional_mtp, device, checkpoint, options);
   } catch (const Error& error) {
     if (options.speculative != "auto") throw;
     Plan plan = plan_with(OptionalMtp::kLeave, device, checkpoint, options);
@@ -75,16 +78,17 @@ Plan plan_on(Device device, const Checkpoint& checkpoint, const EngineOptions& o
 
 }  // namespace
 
-Plan plan_model(const Checkpoint& checkpoint, const EngineOptions& options, Device device) {
+Plan plan_model(const Checkpoint& checkpoint, const EngineOptions& options, Device device,
+                OptionalMtp optional_mtp) {
   if (device == Device::kCuda && options.device == Device::kAuto) {
     try {
-      return plan_on(device, checkpoint, options);
+      return plan_on(device, checkpoint, options, optional_mtp);
     } catch (const Error& error) {
       log::warning("running on the CPU, as the GPU cannot be used: {}", error.what());
     }
     device = Device::kCpu;
   }
-  return plan_on(device, checkpoint, options);
+  return plan_on(device, checkpoint, options, optional_mtp);
 }
 
 }  // namespace tacit

@@ -19,6 +19,7 @@ struct Plan {
 
 // `device` is what choose_device() gave. Under --device auto, the plan falls back to the CPU.
 // Throws an Error that says which flag to change if the model does not fit. Reads no matrix.
-Plan plan_model(const Checkpoint& checkpoint, const EngineOptions& options, Device device);
+Plan plan_model(const Checkpoint& checkpoint, const EngineOptions& options, Device device,
+                OptionalMtp optional_mtp = OptionalMtp::kTake);
 
 }  // namespace tacit

@@ -16,8 +16,9 @@ namespace {
 // step holds exactly the rows asked for.
 class Streams {
  public:
-  Streams(ModelRunner& runner, const Workload& workload, const PreparedModel& model)
-      : runner_(runner),
+  Streams(const PreparedModel& model, const Workload& workload)
+      : runner_(*model.runner),
+        mirror_(model.mirror()),
         workload_(workload),
         step_rows_(model.limits.scheduler.rows),
         random_token_(0, static_cast<TokenId>(model.limits.vocabulary - 1)),
@@ -32,9 +33,10 @@ class Streams {
 
   // The context is computed once, and copied for the other streams.
   void fill_context() {
-    run(runner_.backend(), 1, {0, workload_.depth}, step_rows_);
+    run(nullptr, 1, {0, workload_.depth}, step_rows_);
     for (int64_t stream = 1; stream < workload_.streams; ++stream) {
-      runner_.backend().copy_slots(0, stream * pages_each(workload_) * kPageSlots, workload_.depth);
+      mirror_.copy_slots(runner_.backend(), 0, stream * pages_each(workload_) * kPageSlots,
+                         workload_.depth);
     }
   }
 
@@ -42,20 +44,23 @@ class Streams {
   // them, which warms the scratch.
   ProfiledPhase profile(std::string name, int64_t tokens, int64_t chunk) {
     const int64_t depth = workload_.depth;
-    run(runner_.backend(), workload_.streams, {depth, depth + std::min(tokens, chunk)}, chunk);
+    run(nullptr, workload_.streams, {depth, depth + std::min(tokens, chunk)}, chunk);
     Profiler profiler(runner_.backend());
     const auto start = std::chrono::steady_clock::now();
-    run(profiler, workload_.streams, {depth, depth + tokens}, chunk);
+    run(&profiler, workload_.streams, {depth, depth + tokens}, chunk);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    std::vector<ranks::StepTimes> times = mirror_.take_times();
+    times.insert(times.begin(), {taken.count(), ranks::collective_seconds(profiler.events())});
     return {.name = std::move(name),
             .steps = divide_up(tokens, chunk),
             .tokens = tokens * workload_.streams,
             .seconds = taken.count(),
-            .events = profiler.events()};
+            .events = profiler.events(),
+            .ranks = ranks::split_time(times, taken.count())};
   }
 
  private:
-  void run(Ops& ops, int64_t streams, Range positions, int64_t chunk) {
+  void run(Profiler* profiler, int64_t streams, Range positions, int64_t chunk) {
     const int64_t table_size = pages_each(workload_);
     for (int64_t first = positions.begin; first < positions.end; first += chunk) {
       std::vector<TokenId> tokens(std::min(chunk, positions.end - first));
@@ -66,11 +71,16 @@ class Streams {
                           static_cast<int32_t>(first));
         step.output_rows.push_back(static_cast<int32_t>(step.rows() - 1));
       }
-      runner_.run(step, ops);
+      if (profiler != nullptr) {
+        mirror_.run(runner_, step, *profiler);
+      } else {
+        mirror_.run(runner_, step);
+      }
     }
   }
 
   ModelRunner& runner_;
+  ranks::Mirror mirror_;
   Workload workload_;
   int64_t step_rows_;
   std::mt19937 random_;
@@ -89,12 +99,11 @@ void run_profile(const ProfileOptions& options) {
   const Workload& workload = options.workload;
   const PreparedModel model = prepare_model(options.engine);
   require_room(workload, model.limits);
-  ModelRunner& runner = *model.runner;
-  load_weights(runner, workload.streams * Streams::pages_each(workload));
+  load_weights(model, workload.streams * Streams::pages_each(workload));
 
-  Streams streams(runner, workload, model);
+  Streams streams(model, workload);
   streams.fill_context();
-  const Ceilings ceilings = runner.backend().measure_ceilings();
+  const Ceilings ceilings = model.mirror().measure_ceilings(model.runner->backend());
   std::vector<ProfiledPhase> phases;
   if (workload.prefill_tokens > 0) {
     const int64_t chunk = model.limits.scheduler.rows / workload.streams;

@@ -71,6 +71,26 @@ std::string format_phase(const ProfiledPhase& phase, const Ceilings& ceilings) {
   return table;
 }
 
+std::string format_ranks(const ProfiledPhase& phase) {
+  std::string table = fmt::format("\n{:<18}{:>16}{:>16}{:>16}\n", "rank, ms per step", "compute",
+                                  "collectives", "waiting");
+  const auto cell = [&](double seconds) {
+    return fmt::format("{:>9.3f}{:>6.1f}%", 1e3 * seconds / static_cast<double>(phase.steps),
+                       100 * seconds / phase.seconds);
+  };
+  double all_compute = 0;
+  for (int rank = 0; const auto& [compute, collectives, waiting] : phase.ranks) {
+    table += fmt::format("{:<18}{}{}{}\n", rank++, cell(compute), cell(collectives), cell(waiting));
+    all_compute += compute;
+  }
+  const auto tokens = static_cast<double>(phase.tokens);
+  return table + fmt::format(
+                     "ceiling if collectives were free: {:.1f} tokens/s; with the work even too, "
+                     "{:.1f}\n",
+                     tokens / (phase.seconds - phase.ranks.front().collectives),
+                     tokens * static_cast<double>(phase.ranks.size()) / all_compute);
+}
+
 }  // namespace
 
 std::string format_profile(std::span<const ProfiledPhase> phases, const Ceilings& ceilings) {
@@ -78,7 +98,10 @@ std::string format_profile(std::span<const ProfiledPhase> phases, const Ceilings
   std::string text = fmt::format(
       "ceilings: {:.1f} GB/s; G multiply-adds/s: {:.0f} quantised, {:.0f} BF16, {:.0f} float\n",
       ceilings.bytes / 1e9, quantised / 1e9, bf16 / 1e9, floats / 1e9);
-  for (const ProfiledPhase& phase : phases) text += format_phase(phase, ceilings);
+  for (const ProfiledPhase& phase : phases) {
+    text += format_phase(phase, ceilings);
+    if (phase.ranks.size() > 1) text += format_ranks(phase);
+  }
   return text;
 }
 

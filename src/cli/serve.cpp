@@ -13,6 +13,7 @@
 #include "cli/commands.h"
 #include "cli/doctor/checks.h"
 #include "cli/monitor.h"
+#include "cli/on_ranks.h"
 #include "cli/service_manager.h"
 #include "cli/stop_signals.h"
 #include "tokenizer/tokenizer.h"
@@ -75,6 +76,7 @@ void warn_of_findings(const ServeOptions& options) {
       log::warning("the newest prefixes were not saved within {} s", kSavingTime.count());
     }
   }
+  leave_ranks(options.engine);
   std::_Exit(EXIT_SUCCESS);
 }
 

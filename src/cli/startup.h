@@ -2,11 +2,13 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "checkpoint/checkpoint.h"
 #include "cli/engine_options.h"
 #include "engine/engine.h"
 #include "models/runner.h"
+#include "ranks/mirror.h"
 
 // From a model's name to a running engine, for every command that needs one.
 namespace tacit {
@@ -14,6 +16,8 @@ namespace tacit {
 // A model whose files have been checked and whose memory has been planned. The weights are not
 // loaded, so a command can still refuse cheaply.
 struct PreparedModel {
+  ranks::Mirror mirror() const { return ranks::Mirror(world); }
+
   Checkpoint checkpoint;
   std::string backend_description;
   std::unique_ptr<ModelRunner> runner;
@@ -21,13 +25,15 @@ struct PreparedModel {
   EnginePolicy policy;
   std::unique_ptr<BlockStore> store;  // null without a disk tier
   Drafters drafters;
+  ranks::World* world = nullptr;          // null with one rank
+  std::vector<int64_t> split_slot_bytes;  // per rank; empty if all hold the same cache
 };
 
 // Downloads the model if need be.
 PreparedModel prepare_model(const EngineOptions& options);
 
-// Reads the weights, showing progress.
-void load_weights(ModelRunner& runner, int64_t cache_pages);
+// Has every rank read its weights, and shows the progress of this one.
+void load_weights(const PreparedModel& model, int64_t cache_pages);
 
 // Loads the weights, and starts the engine's thread.
 std::unique_ptr<Engine> start_engine(PreparedModel model);

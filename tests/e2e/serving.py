@@ -9,7 +9,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -105,9 +105,11 @@ def wait_for_url(process: subprocess.Popen[bytes], log: Path) -> str:
 
 
 @contextlib.contextmanager
-def serve(model: Path | str, *flags: str, port: int = 0) -> Iterator[Server]:
+def serve(
+    model: Path | str, *flags: str, port: int = 0, launcher: Sequence[str] = ()
+) -> Iterator[Server]:
     with tempfile.NamedTemporaryFile() as log:
-        command = [str(BINARY), "serve", str(model), "--port", str(port), *flags]
+        command = [*launcher, str(BINARY), "serve", str(model), "--port", str(port), *flags]
         process = subprocess.Popen(command, stderr=log)
         try:
             url = wait_for_url(process, Path(log.name))

@@ -11,7 +11,9 @@ namespace tacit::test {
 // The reference ops with a token drawer, which holds its caller to that interface's rules.
 class DrawingBackend final : public ReferenceBackend, public TokenDrawer {
  public:
-  DrawingBackend() : ReferenceBackend({.precision = Precision::kFloat32, .threads = 1}) {}
+  explicit DrawingBackend(const Parallelism& parallelism = {})
+      : ReferenceBackend(
+            {.precision = Precision::kFloat32, .threads = 1, .parallelism = parallelism}) {}
 
   TokenDrawer* token_drawer() override { return this; }
   void run_step(const Step& step, Pass pass) override;

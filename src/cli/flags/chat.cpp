@@ -2,12 +2,21 @@
 
 #include "cli/flags/commands.h"
 #include "cli/flags/engine.h"
+#include "cli/on_ranks.h"
 
 namespace tacit {
+namespace {
+
+void chat_on_ranks(const terminal::Options& options) {
+  if (options.url) return terminal::run_chat(options);
+  on_ranks<terminal::Options, terminal::run_chat>(options);
+}
+
+}  // namespace
 
 void add_chat(const Command& program) {
   const Command command = program.subcommand("chat", "Chat with a model in the terminal");
-  terminal::Options& options = command.runs(terminal::run_chat);
+  terminal::Options& options = command.runs(chat_on_ranks);
   add_model(command, options.engine.model);
   command.text("--url", options.url, "A running server to use in place of MODEL").type_name("URL");
   command.text("--api-key", options.api_key.key,

@@ -5,6 +5,36 @@
 #include "chat/json.h"
 
 namespace tacit {
+namespace {
+
+void add_rank_options(const Command& command, EngineOptions& options) {
+  Parallelism& parallelism = options.backend.parallelism;
+  command.integer("--tensor-parallel-size", options.tensor_parallel_size, {1, 256},
+                  "Processes that share the model, each with its own GPU or cores; under mpirun, "
+                  "all that it starts");
+  command.toggle("--enable-expert-parallel", parallelism.expert_parallel,
+                 "Give each rank whole experts, in place of a part of every one");
+  command.toggle("--enable-eplb", parallelism.balance,
+                 "Copy and move experts while serving, to even out the ranks' load");
+  command.integer("--num-redundant-experts", parallelism.spare_experts, {0, kMaxCount},
+                  "Slots for those copies in each layer [default: one on each rank]");
+  command.integer("--eplb-step-interval", parallelism.balance_interval, {1, kMaxCount},
+                  "Steps from one look at the load to the next");
+  command.integer("--rank-timeout", options.rank_timeout_seconds, {2, 3600},
+                  "Seconds without a sign of life after which a rank counts as frozen");
+  command.integer("--master-port", options.master_port, {0, UINT16_MAX},
+                  "Port on which rank 0 meets the others under mpirun; 0 takes a free one");
+  command.validate([&parallelism] {
+    if (parallelism.balance && !parallelism.expert_parallel) {
+      throw WrongCall("--enable-eplb needs --enable-expert-parallel");
+    }
+    if (parallelism.spare_experts && !parallelism.balance) {
+      throw WrongCall("--num-redundant-experts needs --enable-eplb");
+    }
+  });
+}
+
+}  // namespace
 
 Flag add_model(const Command& command, std::string& model) {
   return command.text(
@@ -34,7 +64,7 @@ void add_engine_options(const Command& command, EngineOptions& options) {
                  {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}},
                  "Where the model runs");
   command.integer("--threads", options.backend.threads, {1, 1024},
-                  "CPU threads [default: one for each physical core]");
+                  "CPU threads of each rank [default: one for each of its physical cores]");
   command.choice("--dtype", options.backend.precision,
                  {{"auto", Precision::kAuto}, {"float32", Precision::kFloat32}},
                  "float32 keeps activations and the cache in float32");
@@ -52,6 +82,8 @@ void add_engine_options(const Command& command, EngineOptions& options) {
   command.integer("--max-num-batched-tokens", capacity.max_num_batched_tokens, {1, kMaxCount},
                   "Most tokens in one step; longer prompts are read in chunks [default: 512 on "
                   "the CPU, 2048 or more on a GPU]");
+
+  add_rank_options(command, options);
 
   if (const char* isa = std::getenv("TACIT_ISA")) options.backend.isa = isa;
   command.footer(

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/flags/commands.h"
 #include "cli/flags/engine.h"
+#include "cli/on_ranks.h"
 
 namespace tacit {
 namespace {
@@ -25,7 +26,7 @@ void add_workload(const Command& command, Workload& workload) {
 
 void add_bench(const Command& program) {
   const Command command = program.subcommand("bench", "Measure prefill and decode speed");
-  BenchOptions& options = command.runs(run_bench);
+  BenchOptions& options = command.runs(on_ranks<BenchOptions, run_bench>);
   add_model(command, options.engine.model).required();
   add_workload(command, options.workload);
   command.integer("-r,--repetitions", options.workload.repetitions, {1, kMaxCacheTokens},
@@ -40,7 +41,7 @@ void add_bench(const Command& program) {
 void add_profile(const Command& program) {
   const Command command = program.subcommand(
       "profile", "Show where a step's time goes, against the machine's ceilings");
-  ProfileOptions& options = command.runs(run_profile);
+  ProfileOptions& options = command.runs(on_ranks<ProfileOptions, run_profile>);
   add_model(command, options.engine.model).required();
   add_workload(command, options.workload);
   command.text("--trace", options.trace, "Also write a trace that Perfetto opens")
@@ -51,7 +52,7 @@ void add_profile(const Command& program) {
 void add_eval(const Command& program) {
   const Command command =
       program.subcommand("eval", "Measure perplexity, and how far the results are from float32");
-  EvalOptions& options = command.runs(run_eval);
+  EvalOptions& options = command.runs(on_ranks<EvalOptions, run_eval>);
   add_model(command, options.engine.model).required();
   command.text("FILE", options.file, "The text to score").required();
   command.integer("--window", options.window, {3, kMaxCacheTokens},

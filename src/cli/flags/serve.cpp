@@ -1,6 +1,8 @@
 #include "cli/commands.h"
 #include "cli/flags/commands.h"
 #include "cli/flags/engine.h"
+#include "cli/on_ranks.h"
+#include "cli/stop_signals.h"
 
 namespace tacit {
 namespace {
@@ -45,12 +47,17 @@ void add_limits(const Command& command, ServeOptions& options) {
                   "How long requests may go on after SIGTERM");
 }
 
+void serve_on_ranks(const ServeOptions& options) {
+  exit_on_stop_signal();  // also while the ranks start
+  on_ranks<ServeOptions, run_serve>(options);
+}
+
 }  // namespace
 
 void add_serve(const Command& program) {
   const Command command =
       program.subcommand("serve", "Serve a model through OpenAI's and Anthropic's HTTP APIs");
-  ServeOptions& options = command.runs(run_serve);
+  ServeOptions& options = command.runs(serve_on_ranks);
   add_model(command, options.engine.model).required();
   add_address(command, options.server);
   command.text("--served-model-name", options.served_model_name,

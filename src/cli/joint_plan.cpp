@@ -1,0 +1,161 @@
+#include "cli/joint_plan.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/system_memory.h"
+#include "checkpoint/hub/hub.h"
+#include "ranks/world.h"
+
+namespace tacit {
+namespace {
+
+using ranks::World;
+
+template <class T>
+std::vector<T> from_all(const World& world, const T& own) {
+  std::vector<T> all;
+  for (const ranks::Message& message : world.exchange(ranks::encode(own))) {
+    all.push_back(ranks::Decoder(message).take<T>());
+  }
+  return all;
+}
+
+void require_same(const World& world, std::string_view what, const std::string& own,
+                  std::string_view advice = {}) {
+  const std::string leaders = from_all(world, own).front();
+  if (own != leaders) fail("its {} is {}, but rank 0's is {}{}", what, own, leaders, advice);
+}
+
+// Those that decide what a rank computes. The others matter only on rank 0, or to each by itself.
+void require_same_flags(const World& world, const EngineOptions& options) {
+  const auto toggle = [&](std::string_view flag, bool on) {
+    require_same(world, flag, on ? "on" : "off");
+  };
+  const auto number = [&](std::string_view flag, std::optional<int64_t> value) {
+    require_same(world, flag, value ? std::to_string(*value) : "not given");
+  };
+  const BackendOptions& backend = options.backend;
+  require_same(world, "--dtype", backend.precision == Precision::kAuto ? "auto" : "float32");
+  require_same(world, "--kv-cache-dtype", backend.cache_type == CacheType::kAuto ? "auto" : "fp8");
+  require_same(world, "--speculative",
+               names_a_model(options.speculative) ? "a model" : options.speculative);
+  toggle("--deterministic", backend.deterministic);
+  toggle("--enable-expert-parallel", backend.parallelism.expert_parallel);
+  toggle("--enable-eplb", backend.parallelism.balance);
+  number("--num-redundant-experts", backend.parallelism.spare_experts);
+  number("--eplb-step-interval", backend.parallelism.balance_interval);
+  number("--kv-cache-tokens", options.capacity.kv_cache_tokens);
+  number("--max-model-len", options.capacity.max_model_len);
+  number("--max-num-seqs", options.capacity.max_num_seqs);
+  number("--max-num-batched-tokens", options.capacity.max_num_batched_tokens);
+}
+
+// The others would only repeat what rank 0 says.
+void let_speak(const World& world, bool freely) {
+  if (world.leads()) return;
+  log::speak_as(fmt::format("rank {}", world.rank()),
+                freely ? log::Level::kInfo : log::Level::kError);
+}
+
+Device choose_own_device(const World& world, const EngineOptions& options) {
+  const std::optional<int> other = world.placement().card_taken_by;
+  if (!other) return choose_device(options.device, options.backend);
+  if (options.device == Device::kCuda) {
+    fail("--device cuda needs a GPU for each rank, and the one for this rank is rank {}'s", *other);
+  }
+  return choose_device(Device::kCpu, options.backend);
+}
+
+Checkpoint open_model(const World& world, const std::string& name) {
+  const bool downloads = world.placement().first_on_host;
+  std::filesystem::path path;
+  let_speak(world, downloads);
+  if (downloads) path = resolve_model(name);
+  let_speak(world, false);
+  world.exchange({});
+  Checkpoint checkpoint = Checkpoint::open(downloads ? path : resolve_local_model(name));
+  require_same(world, "model's fingerprint", checkpoint.fingerprint(),
+               fmt::format(": {} is not the same model", name));
+  return checkpoint;
+}
+
+RankSummary summarise(const Plan& plan) {
+  return {.weight_bytes = plan.footprint.weight_bytes,
+          .slot_bytes = plan.runner->cache_bytes_per_slot(),
+          .pages = plan.limits.scheduler.pages,
+          .max_model_len = plan.limits.max_model_len,
+          .step_rows = plan.limits.scheduler.rows,
+          .on_gpu = plan.runner->backend().device_memory().has_value(),
+          .has_draft_model = plan.drafting.model != nullptr};
+}
+
+// The first rank with the least of something, if the ranks differ in it.
+template <class T>
+std::optional<int> poorest(std::span<const RankSummary> ranks, T RankSummary::* field) {
+  const auto [least, most] = std::ranges::minmax_element(ranks, {}, field);
+  if ((*least).*field == (*most).*field) return std::nullopt;
+  return static_cast<int>(least - ranks.begin());
+}
+
+// Each round settles one choice that the ranks have made differently.
+void plan_until_agreed(const World& world, EngineOptions options, Device device, JointPlan& joint) {
+  OptionalMtp optional_mtp = OptionalMtp::kTake;
+  while (true) {
+    joint.own = plan_model(joint.checkpoint, options, device, optional_mtp);
+    joint.ranks = from_all(world, summarise(joint.own));
+    if (const auto rank = poorest(joint.ranks, &RankSummary::on_gpu)) {
+      if (options.device == Device::kCuda) fail("--device is cuda, but rank {} has no GPU", *rank);
+      log::warning("running on the CPU, as rank {} cannot use a GPU; --device cuda says why",
+                   *rank);
+      device = options.device = Device::kCpu;
+    } else if (const auto without = poorest(joint.ranks, &RankSummary::has_draft_model)) {
+      log::warning("leaving out the MTP layer, since rank {} has no room for it", *without);
+      optional_mtp = OptionalMtp::kLeave;
+    } else if (const auto smallest = poorest(joint.ranks, &RankSummary::step_rows)) {
+      options.capacity.max_num_batched_tokens = joint.ranks[*smallest].step_rows;
+    } else {
+      return;
+    }
+    // Its memory must be free for the next plan, and the drafters go before their runner.
+    joint.own.drafting = {};
+    joint.own.runner.reset();
+  }
+}
+
+}  // namespace
+
+JointPlan plan_jointly(const EngineOptions& options) {
+  if (options.world == nullptr) {
+    const Device device = choose_device(options.device, options.backend);
+    JointPlan alone{Checkpoint::open(resolve_model(options.model))};
+    alone.own = plan_model(alone.checkpoint, options, device);
+    alone.ranks = {summarise(alone.own)};
+    return alone;
+  }
+
+  const World& world = *options.world;
+  let_speak(world, false);
+  require_same_flags(world, options);
+  const Device device = choose_own_device(world, options);
+  JointPlan joint{open_model(world, options.model)};
+  claim_memory_share(world.placement().ranks_on_machine, world.placement().ranks_on_host);
+  plan_until_agreed(world, options, device, joint);
+
+  // Every rank routes and selects for itself, and a last bit could make them choose differently.
+  require_same(
+      world, "arithmetic", joint.own.runner->backend().cache_signature(),
+      "; all ranks need one kind of GPU, or one instruction set, which TACIT_ISA can force");
+  require_same(world, "draft model's fingerprint", joint.own.drafting.fingerprint);
+  EngineLimits& limits = joint.own.limits;
+  for (const RankSummary& rank : joint.ranks) {
+    limits.scheduler.pages = std::min(limits.scheduler.pages, rank.pages);
+    limits.max_model_len = std::min(limits.max_model_len, rank.max_model_len);
+  }
+  return joint;
+}
+
+}  // namespace tacit

@@ -1,0 +1,80 @@
+#include "cli/on_ranks.h"
+
+#include <exception>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/joint_plan.h"
+#include "cli/stop_signals.h"
+#include "cli/version.h"
+#include "ranks/follower.h"
+#include "ranks/world.h"
+
+namespace tacit {
+namespace {
+
+[[noreturn]] void follow(ranks::World& world, const EngineOptions& options) {
+  try {
+    const Plan plan = plan_jointly(options).own;
+    log::speak_as(fmt::format("rank {}", world.rank()), log::Level::kWarning);
+    ranks::follow(world, *plan.runner, plan.drafting.model.get());
+  } catch (const std::exception& error) {
+    world.abort(error.what());
+  }
+}
+
+void require_size(int asked, int started) {
+  if (asked == 1 || asked == started) return;
+  fail("--tensor-parallel-size is {}, but mpirun has started {} rank{}", asked, started,
+       started == 1 ? "" : "s");
+}
+
+ranks::World& start_world(const EngineOptions& options) {
+  const auto card_for = [device = options.device](int local_rank) {
+    return device == Device::kCpu ? std::string() : take_card(local_rank);
+  };
+  return ranks::World::start({.size = options.tensor_parallel_size,
+                              .timeout = std::chrono::seconds(options.rank_timeout_seconds),
+                              .port = options.master_port,
+                              .threads = options.backend.threads,
+                              .take_card = card_for,
+                              .version = fmt::format("{} ({})", kVersion, kCommit),
+                              .stopping = stop_requested});
+}
+
+}  // namespace
+
+void run_on_ranks(EngineOptions& options, FunctionRef<void()> command) {
+  const int asked = options.tensor_parallel_size;
+  const std::optional<ranks::Position> launched = ranks::position_from_mpirun();
+  const int size = launched ? launched->size : asked;
+  if (size == 1) {
+    require_size(asked, size);
+    return command();
+  }
+
+  ranks::World& world = start_world(options);
+  try {
+    require_size(asked, size);
+  } catch (const Error& error) {
+    world.abort(error.what());
+  }
+  options.world = &world;
+  options.tensor_parallel_size = size;
+  options.backend.parallelism.group = world.group();
+  options.backend.threads = world.placement().threads;
+  if (!world.leads()) follow(world, options);
+  try {
+    command();
+  } catch (...) {
+    world.leave();
+    throw;
+  }
+  world.leave();
+}
+
+void leave_ranks(const EngineOptions& options) {
+  if (options.world != nullptr) options.world->leave();
+}
+
+}  // namespace tacit

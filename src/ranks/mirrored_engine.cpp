@@ -1,0 +1,133 @@
+#include "ranks/mirrored_engine.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "engine/sampler.h"
+
+namespace tacit::ranks {
+namespace {
+
+class MirroredExecutor final : public Executor {
+ public:
+  MirroredExecutor(Mirror mirror, std::unique_ptr<Executor> own, int64_t vocabulary,
+                   std::vector<int64_t> split_slot_bytes)
+      : mirror_(mirror),
+        own_(std::move(own)),
+        vocabulary_(vocabulary),
+        parts_(std::move(split_slot_bytes)) {}
+
+  bool overlaps() const override { return own_->overlaps(); }
+
+  void start(const Step& step, std::span<const OutputTask> tasks) override {
+    mirror_.together(encode(Command::kStep, step, draws_for(tasks)),
+                     [&] { own_->start(step, tasks); });
+  }
+
+  StepResult finish() override { return own_->finish(); }
+  void discard() override { own_->discard(); }
+  std::shared_ptr<const ExpertLoad> expert_load() override { return own_->expert_load(); }
+
+  // A slot of a split cache is the ranks' parts, one after another.
+  int64_t slot_bytes() const override {
+    return parts_.empty() ? own_->slot_bytes() : std::reduce(parts_.begin(), parts_.end());
+  }
+
+  void copy_slots(int64_t from, int64_t to, int64_t count) override {
+    mirror_.tell_all(encode(Command::kCopySlots, from, to, count));
+    own_->copy_slots(from, to, count);
+  }
+
+  void export_slots(int64_t first, std::span<std::byte> out) override {
+    if (parts_.empty()) return own_->export_slots(first, out);
+    const int64_t count = std::ssize(out) / slot_bytes();
+    mirror_.tell_all(encode(Command::kExportSlots, first, count));
+    Message own(count * parts_[0]);
+    if (!own.empty()) own_->export_slots(first, own);
+    std::vector<Message> parts = mirror_.answers();
+    parts.insert(parts.begin(), std::move(own));
+
+    auto next = out.begin();
+    for (int64_t slot = 0; slot < count; ++slot) {
+      for (size_t rank = 0; rank < parts.size(); ++rank) {
+        next = std::copy_n(parts[rank].begin() + slot * parts_[rank], parts_[rank], next);
+      }
+    }
+  }
+
+  void import_slots(int64_t first, std::span<const std::byte> in) override {
+    if (parts_.empty()) {
+      mirror_.tell_all(encode(Command::kImportSlots, first, in));
+      return own_->import_slots(first, in);
+    }
+    std::vector<Message> parts(parts_.size());
+    for (auto next = in.begin(); next != in.end();) {
+      for (size_t rank = 0; rank < parts.size(); next += parts_[rank++]) {
+        parts[rank].insert(parts[rank].end(), next, next + parts_[rank]);
+      }
+    }
+    for (int rank = 1; rank < mirror_.ranks(); ++rank) {
+      mirror_.tell(rank, encode(Command::kImportSlots, first, parts[rank]));
+    }
+    if (!parts[0].empty()) own_->import_slots(first, parts[0]);
+  }
+
+ private:
+  // The next step may name a drawn token, so each rank draws what rank 0 does, from the same
+  // logits.
+  std::vector<Draw> draws_for(std::span<const OutputTask> tasks) const {
+    std::vector<Draw> draws;
+    if (!overlaps() || std::ranges::none_of(tasks, &OutputTask::plain)) return draws;
+    for (const OutputTask& task : tasks) {
+      draws.push_back(task.plain() ? draw_of(task, vocabulary_) : Draw{});
+    }
+    return draws;
+  }
+
+  Mirror mirror_;
+  std::unique_ptr<Executor> own_;
+  int64_t vocabulary_;
+  std::vector<int64_t> parts_;
+};
+
+class MirroredDraftModel final : public DraftModel {
+ public:
+  MirroredDraftModel(Mirror mirror, std::unique_ptr<DraftModel> own)
+      : mirror_(mirror), own_(std::move(own)) {}
+
+  int32_t lag() const override { return own_->lag(); }
+
+  void follow(const Step& step, std::span<const TokenId> next_tokens) override {
+    mirror_.together(encode(Command::kFollow, step, next_tokens),
+                     [&] { own_->follow(step, next_tokens); });
+  }
+
+  Rows guess(const Step& step, std::span<const int64_t> sources, bool chained) override {
+    Rows logits;
+    mirror_.together(encode(Command::kGuess, step, sources, chained),
+                     [&] { logits = own_->guess(step, sources, chained); });
+    return logits;
+  }
+
+ private:
+  Mirror mirror_;
+  std::unique_ptr<DraftModel> own_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> mirror_executor(Mirror mirror, std::unique_ptr<Executor> own,
+                                          int64_t vocabulary,
+                                          std::vector<int64_t> split_slot_bytes) {
+  if (mirror.ranks() == 1) return own;
+  return std::make_unique<MirroredExecutor>(mirror, std::move(own), vocabulary,
+                                            std::move(split_slot_bytes));
+}
+
+std::unique_ptr<DraftModel> mirror_draft_model(Mirror mirror, std::unique_ptr<DraftModel> own) {
+  if (mirror.ranks() == 1) return own;
+  return std::make_unique<MirroredDraftModel>(mirror, std::move(own));
+}
+
+}  // namespace tacit::ranks

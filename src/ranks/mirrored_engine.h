@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "engine/executor.h"
+#include "models/draft_model.h"
+#include "ranks/mirror.h"
+
+// The engine reaches a back end through an Executor and a DraftModel alone. These stand in for rank
+// 0's, and have the followers repeat every call, so the engine knows nothing of ranks.
+namespace tacit::ranks {
+
+// `split_slot_bytes` has each rank's part of a cache slot, or is empty if all ranks hold the same.
+std::unique_ptr<Executor> mirror_executor(Mirror mirror, std::unique_ptr<Executor> own,
+                                          int64_t vocabulary,
+                                          std::vector<int64_t> split_slot_bytes);
+
+std::unique_ptr<DraftModel> mirror_draft_model(Mirror mirror, std::unique_ptr<DraftModel> own);
+
+}  // namespace tacit::ranks
