@@ -314,6 +314,7 @@ def test_a_handoff_from_windows_resumes(home, remote, server, encoding):
     ("contents", "cause"),
     [
         (b"", "neither a saved conversation nor a handoff"),
+        (b"// a note\n" + SAMPLE.read_bytes(), "neither a saved conversation nor a handoff"),
         (b"## Goal\n- caf\xe9\n", "line 2 is not UTF-8"),
         (b"\xff\xfe#\x00#", "damaged UTF-16"),
         (b'{"messages": []}', "not a conversation that tacit saved"),
@@ -321,7 +322,7 @@ def test_a_handoff_from_windows_resumes(home, remote, server, encoding):
         (SAMPLE.read_bytes().replace(b'"version": 1', b'"version": 2'), "version 2"),
         (SAMPLE.read_bytes().replace(b'from": 2', b'from": 99'), "entries[5].keeps_from"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_file_that_cannot_be_resumed_is_named_and_left_alone(home, contents, cause):
     path = home.folder / "file"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 #include <string_view>
 
@@ -146,12 +147,12 @@ class PathFinder {
 std::vector<std::string> find_paths(std::span<const Message> messages) {
   PathFinder finder;
   for (const bool in_results : {false, true}) {
-    for (auto message = messages.rbegin(); message != messages.rend(); ++message) {
-      if (message->role == Role::kSystem || (message->role == Role::kTool) != in_results) continue;
-      for (const ToolCall& call : message->tool_calls) {
+    for (const Message& message : std::views::reverse(messages)) {
+      if (message.role == Role::kSystem || (message.role == Role::kTool) != in_results) continue;
+      for (const ToolCall& call : message.tool_calls) {
         finder.search_arguments(arguments_object(call.arguments));
       }
-      finder.search_text(message->content);
+      finder.search_text(message.content);
     }
   }
   return finder.take();

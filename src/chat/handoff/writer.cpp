@@ -82,7 +82,8 @@ class Writer final : public GenerationListener, public std::enable_shared_from_t
     Reply part;
     part.tokens.push_back({.scored = std::move(scored)});
     send(std::move(part));
-    return !text_.ended() && !(text_.between_items() && std::ssize(generated_) >= share_);
+    const bool has_had_its_share = text_.between_items() && std::ssize(generated_) >= share_;
+    return !text_.ended() && !has_had_its_share;
   }
 
   void on_finish(FinishReason reason) override {

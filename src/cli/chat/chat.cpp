@@ -62,7 +62,6 @@ std::unique_ptr<Connection> connect(const Options& options) {
 }
 
 void take_turn(Session& session, const std::string& message) {
-  clear_interrupt();
   if (handoff::is_empty_text(message)) return session.hand_off();
   session.ask(message);
 }

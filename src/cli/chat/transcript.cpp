@@ -110,8 +110,9 @@ Transcript parse_transcript(std::string_view text) {
 
 // Whoever edits a handoff may well remove sections, or add their own.
 Transcript start_from_handoff(std::string_view text) {
+  const std::string lines = fmt::format("\n{}", trimmed(text));
   if (std::ranges::none_of(handoff::kSections, [&](const handoff::Section& section) {
-        return text.find(fmt::format("## {}", section.heading)) != std::string_view::npos;
+        return lines.find(fmt::format("\n## {}", section.heading)) != std::string::npos;
       })) {
     fail("it is neither a saved conversation nor a handoff, which has headings such as '## Goal'");
   }

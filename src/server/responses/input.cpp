@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -128,13 +129,13 @@ class History {
   std::vector<std::string> retained_messages() const {
     int64_t room = std::min(kMostRetainedTokens, model_.generator.max_model_len() / 4);
     std::vector<std::string> retained;
-    for (auto message = messages_.rbegin(); message != messages_.rend(); ++message) {
-      if (message->role == Role::kSystem) continue;
-      if (message->role != Role::kUser) break;
-      if (handoff::is_empty_text(message->content)) continue;
-      room -= 1 + std::ssize(model_.tokenizer.encode(message->content));
+    for (const Message& message : std::views::reverse(messages_)) {
+      if (message.role == Role::kSystem) continue;
+      if (message.role != Role::kUser) break;
+      if (handoff::is_empty_text(message.content)) continue;
+      room -= 1 + std::ssize(model_.tokenizer.encode(message.content));
       if (room < 0) break;
-      retained.push_back(message->content);
+      retained.push_back(message.content);
     }
     return {retained.rbegin(), retained.rend()};
   }
