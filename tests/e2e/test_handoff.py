@@ -126,8 +126,11 @@ def test_a_client_that_leaves_cancels_the_rest(tmp_path):
             connection.request("POST", "/v1/chat/completions", json.dumps(body))
             with connection.getresponse() as response:
                 assert b"## Goal" in next(line for line in response if line.startswith(b"data"))
-        wait_until(lambda: server.metric("num_requests_running") == 0)
-        assert server.metric("generation_tokens_total") < 4000
+        wait_until(lambda: "chatcmpl-" in server.log.read_text())  # it has seen the client go
+        server.post("/v1/completions", prompt="-", max_tokens=2)  # and so has the engine
+        before = server.metric("generation_tokens_total")
+        server.post("/v1/completions", prompt="-", max_tokens=20, ignore_eos=True)
+        assert server.metric("generation_tokens_total") == before + 20
 
 
 def test_chat_completions_go_on_from_a_marked_handoff(other):

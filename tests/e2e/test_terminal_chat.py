@@ -200,6 +200,15 @@ def test_ctrl_c_stops_a_reply_and_keeps_it(home, either, server):
         terminal.leave()
 
 
+def test_ctrl_c_leaves_the_other_ranks_running(home):
+    flags = ["--tensor-parallel-size", "2", "--threads", "1", "--max-model-len", "1024"]
+    with home.chat(LLAMA, *flags, "--max-tokens", "5") as terminal:
+        terminal.type(CTRL_C)
+        terminal.expect(PROMPT)
+        terminal.say("Hi.")
+        terminal.leave()
+
+
 def test_a_signal_puts_the_terminal_back(home, remote):
     with home.chat(*remote) as terminal:
         terminal.process.send_signal(signal.SIGTSTP)
