@@ -29,7 +29,7 @@ def main() -> None:
     options = parser.parse_args()
 
     def bench(flags: str) -> Any:
-        words = f"-p 512 -n 64 -r 1 --json --device cpu --speculative off {flags}".split()
+        words = f"-p 512 -n 32 -r 3 --json --device cpu --speculative off {flags}".split()
         return first_json(output_of([options.tacit, "bench", options.model, *words]))
 
     each = max(1, options.threads // options.ranks)

@@ -52,6 +52,8 @@ int run(int argc, char** argv) {
 }  // namespace tacit
 
 int main(int argc, char** argv) {
+  // Open MPI installs plug-ins for hwloc, which would load X11 and OpenCL at every start.
+  setenv("HWLOC_PLUGINS_PATH", "", 0);
   try {
     return tacit::run(argc, argv);
   } catch (const std::exception& error) {

@@ -116,6 +116,7 @@ void Follower::profiled_step(Decoder& arguments) {
 void follow(World& world, ModelRunner& runner, DraftModel* draft_model) {
   Follower follower(runner, draft_model);
   try {
+    const bool on_card = runner.backend().device_memory().has_value();
     while (true) {
       const Message message = world.receive(0);
       Decoder arguments(message);
@@ -124,6 +125,9 @@ void follow(World& world, ModelRunner& runner, DraftModel* draft_model) {
       std::optional<Watch::Busy> busy;
       if (command != Command::kLoad) busy.emplace(world.watch());
       if (const std::optional answer = follower.obey(command, arguments)) world.send(0, *answer);
+      busy.reset();
+      // A card's fault shows only when it is waited for, and rank 0 may be waiting for that card.
+      if (on_card && !world.hears(0, Watch::kBeat)) runner.backend().read({});
     }
   } catch (const std::exception& error) {
     world.abort(error.what());

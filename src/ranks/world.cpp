@@ -115,4 +115,8 @@ Message World::receive(int from) const {
   return std::move(*message);
 }
 
+bool World::hears(int from, std::chrono::milliseconds patience) const {
+  return peer(from).commands.ready(patience);
+}
+
 }  // namespace tacit::ranks

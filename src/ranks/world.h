@@ -58,6 +58,7 @@ class World {
   // Between rank 0 and a follower, either way. If the other is lost, receive() never returns.
   void send(int to, std::span<const std::byte> message) const;
   Message receive(int from) const;
+  bool hears(int from, std::chrono::milliseconds patience) const;
 
   // As those of a Supervisor.
   Watch& watch() const { return supervisor_->watch(); }

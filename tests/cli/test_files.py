@@ -5,6 +5,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 from test_command_line import MODEL, ROOT, run
@@ -74,7 +75,10 @@ def test_wrong_calls(words):
 class Hub(BaseHTTPRequestHandler):
     """The repository owner/repo, with the tiny model's shards as its quant BF16."""
 
+    paths: ClassVar[list[str]] = []  # that have been asked for
+
     def do_GET(self):
+        self.paths.append(self.path)
         if "/revision/" in self.path:
             body = json.dumps({"sha": "a" * 40}).encode()
         elif "/tree/" in self.path:
@@ -117,3 +121,12 @@ def test_pull_prints_a_path_and_inspect_never_downloads(hub):
     for shard in SHARDS.iterdir():
         assert first_shard.with_name(shard.name).read_bytes() == shard.read_bytes()
     assert inspect("owner/repo:BF16", **hub)["shards"][0]["path"] == str(first_shard)
+
+
+def test_the_ranks_of_a_host_download_a_model_once(hub):
+    Hub.paths.clear()
+    result = run(
+        "bench", "owner/repo:BF16", "-p", "4", "-n", "0", "--tensor-parallel-size", "3", **hub
+    )
+    assert result.returncode == 0, result.stderr
+    assert len(Hub.paths) == len(set(Hub.paths)) > len(list(SHARDS.iterdir()))

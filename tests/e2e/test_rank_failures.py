@@ -19,6 +19,8 @@ from rank_processes import (
 )
 from serving import BINARY, GLM52, LLAMA, PATIENCE_SECONDS, StartError, generate, serve
 
+SERVE = [BINARY, "serve"]
+
 
 @pytest.mark.parametrize(
     ("rank", "mishap", "cause"),
@@ -106,15 +108,16 @@ def test_an_error_that_all_ranks_meet_is_said_once(model, flags, cause):
 @pytest.mark.parametrize(
     ("second", "cause"),
     [
-        (["./absent.gguf"], "absent.gguf"),
-        ([GLM52], "is not the same model"),
-        ([LLAMA, "--dtype", "float32"], "its --dtype is float32, but rank 0's is auto"),
-        ([LLAMA, *on_ranks(3)], "mpirun has started 2 ranks"),
+        ([*SERVE, "./absent.gguf"], "absent.gguf"),
+        ([*SERVE, GLM52], "is not the same model"),
+        ([*SERVE, LLAMA, "--dtype", "float32"], "its --dtype is float32, but rank 0's is auto"),
+        ([*SERVE, LLAMA, *on_ranks(3)], "mpirun has started 2 ranks"),
+        (["env", "TACIT_ISA=reference", *SERVE, LLAMA], "TACIT_ISA can force"),
     ],
 )
 def test_a_rank_that_differs_is_refused(second, cause):
-    first = ["-n", "1", BINARY, "serve", LLAMA, "--port", "0"]
-    command = [*MPIRUN, *first, ":", "-n", "1", BINARY, "serve", *second]
+    first = ["-n", "1", *SERVE, LLAMA, "--port", "0"]
+    command = [*MPIRUN, *first, ":", "-n", "1", *second]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     assert result.returncode != 0
     (error,) = errors_in(result.stderr)

@@ -58,9 +58,9 @@ TEST(Watch, AStepThatWorksMayBeLongButOneThatSleepsHasStalled) {
     EXPECT_EQ(alarm.kind, Kind::kStalled);
     std::call_once(once, [&] { stall.set_value(); });
   };
-  Watch watch({}, 2s, on_alarm, [&] { ++beats; });
+  Watch watch({}, 1s, on_alarm, [&] { ++beats; });
   const Watch::Busy busy(watch);
-  while (beats < 5) {
+  while (beats < 3) {
     // A long step.
   }
   EXPECT_EQ(stalled.wait_for(0s), std::future_status::timeout);

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/system_memory.h"
 #include "chat/chat_template.h"
 #include "checkpoint/hub/hub.h"
 #include "cli/doctor/checks.h"
@@ -20,7 +21,10 @@ Finding check_template(const ChatFormat& format) {
   }
 }
 
-Finding check_fit(const Checkpoint& checkpoint, const EngineOptions& options) {
+// Of rank 0, whose share is the largest.
+Finding check_fit(const Checkpoint& checkpoint, EngineOptions options) {
+  options.backend.parallelism.group = make_detached_rank(0, options.tensor_parallel_size);
+  options.supposed.host_bytes = available_memory_bytes() / options.tensor_parallel_size;
   try {
     const Plan plan =
         plan_model(checkpoint, options, choose_device(options.device, options.backend));
@@ -30,6 +34,7 @@ Finding check_fit(const Checkpoint& checkpoint, const EngineOptions& options) {
                                         format_bytes(plan.footprint.weight_bytes),
                                         plan.limits.scheduler.pages * kPageSlots,
                                         format_bytes(plan.available_bytes), backend.description())};
+    if (options.tensor_parallel_size > 1) finding.text = "on rank 0, " + finding.text;
     if (!backend.device_memory() && plan.footprint.weight_bytes > plan.available_bytes) {
       finding.verdict = Verdict::kWarning;
       finding.advice =
