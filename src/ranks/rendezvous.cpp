@@ -96,6 +96,12 @@ void serve(int ranks, const Link& parent) {
   if (!folder.empty()) std::filesystem::remove_all(folder, ignored);
 }
 
+void swallow_event(size_t /*handler*/, pmix_status_t /*event*/, const pmix_proc_t* /*source*/,
+                   pmix_info_t* /*details*/, size_t /*detail_count*/, pmix_info_t* /*results*/,
+                   size_t /*result_count*/, pmix_event_notification_cbfunc_fn_t done, void* chain) {
+  if (done != nullptr) done(PMIX_EVENT_ACTION_COMPLETE, nullptr, 0, nullptr, nullptr, chain);
+}
+
 void configure_open_mpi() {
   // Join the server, whatever batch system is around, and leave binding to us.
   setenv("OMPI_MCA_ess", "pmi", 1);
@@ -104,6 +110,8 @@ void configure_open_mpi() {
   // Shared memory alone: probing for fabrics is slow, and opens ports.
   setenv("OMPI_MCA_pml", "ob1", 1);
   setenv("OMPI_MCA_btl", "self,vader", 1);
+  // Only fabrics need its hooks, which rewrite the C library's code while other threads run.
+  setenv("OMPI_MCA_memory", "^patcher", 1);
   // Containers forbid reading another process's memory.
   setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
   // A row of activations then needs no handshake.
@@ -132,12 +140,13 @@ void Rendezvous::become(int rank) {
   if (rank != 0) server_.disown();
 }
 
+// This avoids PMIx_Finalize(), which is known to crash now and then.
 bool Rendezvous::sign_off() {
   if (!PMIx_Initialized()) return false;
-  while (PMIx_Initialized()) {
-    if (PMIx_Finalize(nullptr, 0) != PMIX_SUCCESS) return false;
-  }
-  return true;
+  const bool yes = true;
+  pmix_info_t ahead_of_others = info(PMIX_EVENT_HDLR_FIRST, &yes, PMIX_BOOL);
+  return PMIx_Register_event_handler(nullptr, 0, &ahead_of_others, 1, swallow_event, nullptr,
+                                     nullptr) >= 0;
 }
 
 }  // namespace tacit::ranks

@@ -15,8 +15,8 @@ class Rendezvous {
   // In a forked rank: makes it that rank for Open MPI.
   void become(int rank);
 
-  // On every rank, once it has exchanged a message with every other. Returns false if Open MPI has
-  // its own copy of PMIx, which cannot be signed off and aborts if the server ends.
+  // On every rank, once it has exchanged a message with every other: keeps Open MPI from aborting
+  // when the server ends. Returns false if it cannot, as where Open MPI has its own copy of PMIx.
   static bool sign_off();
 
   // On rank 0, when all have signed off. It leaves no process and no file behind.

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -48,9 +49,8 @@ void World::connect() {
   group_ = MpiGroup::join();
   std::vector<std::byte> greetings(size());
   group_->all_gather(greetings);
-  const bool signed_off = Rendezvous::sign_off();
-  exchange({});
-  if (signed_off && leads()) rendezvous_->close();
+  const std::vector<Message> signed_off = exchange(encode(Rendezvous::sign_off()));
+  if (leads() && std::ranges::count(signed_off, encode(true)) == size()) rendezvous_->close();
 }
 
 void World::settle() {
