@@ -4,6 +4,9 @@ target_link_libraries(defrag_bench PRIVATE tacit_checkpoint tacit_engine)
 add_executable(grammar_bench EXCLUDE_FROM_ALL grammar.cpp)
 target_link_libraries(grammar_bench PRIVATE tacit_checkpoint tacit_engine)
 
+add_executable(linearity_bench EXCLUDE_FROM_ALL linearity.cpp)
+target_link_libraries(linearity_bench PRIVATE tacit_checkpoint tacit_chat)
+
 add_executable(verify_bench EXCLUDE_FROM_ALL verify.cpp)
 target_link_libraries(verify_bench PRIVATE tacit_checkpoint tacit_engine)
 

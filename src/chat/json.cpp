@@ -46,6 +46,7 @@ class Builder final : public Json::json_sax_t {
     Json::object_t members;
     members.reserve(keys.size());
     std::unordered_map<std::string_view, Json*> places;
+    places.reserve(keys.size());
     for (size_t i = 0; i < keys.size(); ++i) {
       Json*& place = places[keys[i]];
       if (place == nullptr) place = &members.emplace_back(keys[i], nullptr).second;

@@ -1,7 +1,6 @@
 #include "tokenizer/piece_encoder.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "base/error.h"
 #include "tokenizer/spelling.h"
@@ -64,18 +63,14 @@ void PieceEncoder::queue_merge(uint32_t position) {
                            ? table_.find_merge(symbol.token, symbols_[symbol.next].token)
                            : nullptr;
   symbol.merge = merge != nullptr ? *merge : Merge{kNone, 0};
-  if (merge == nullptr) return;
-  queue_.push_back(uint64_t{merge->rank} << 32 | position);
-  std::ranges::push_heap(queue_, std::greater{});
+  if (merge != nullptr) queue_.push({merge->rank, position});
 }
 
 void PieceEncoder::merge_all() {
+  queue_.expect(symbols_.size());
   for (uint32_t position = 0; position < symbols_.size(); ++position) queue_merge(position);
   while (!queue_.empty()) {
-    std::ranges::pop_heap(queue_, std::greater{});
-    const auto position = static_cast<uint32_t>(queue_.back());
-    const auto rank = static_cast<uint32_t>(queue_.back() >> 32);
-    queue_.pop_back();
+    const auto [rank, position] = queue_.pop();
     Symbol& left = symbols_[position];
     if (left.merge.rank != rank) continue;  // the pair has changed since it was queued
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "tokenizer/merge_queue.h"
 #include "tokenizer/merge_table.h"
 #include "tokenizer/vocabulary.h"
 
@@ -42,7 +43,7 @@ class PieceEncoder {
   const MergeTable& table_;
   std::string spelling_;
   std::vector<Symbol> symbols_;
-  std::vector<uint64_t> queue_;  // a min-heap of rank << 32 | position
+  MergeQueue queue_;
 };
 
 }  // namespace tacit
