@@ -17,6 +17,7 @@ foreach(layer IN LISTS TACIT_LAYERS)
 endforeach()
 
 add_subdirectory(bench)
+add_subdirectory(packaging)
 
 if(TACIT_BUILD_TESTS)
   enable_testing()

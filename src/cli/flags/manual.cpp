@@ -40,6 +40,8 @@ std::string escaped(std::string_view text) {
       roff += "\\e";
     } else if (c == '-') {
       roff += "\\-";
+    } else if (c == ',') {
+      roff += ",\\:";  // a long list of choices may break here
     } else if (c == '\n') {
       roff += "\n\\&";
     } else {
