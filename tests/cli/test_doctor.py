@@ -30,16 +30,16 @@ def test_the_holder_of_the_port_is_named_and_left_alone():
     assert found["port"]["text"] in refusal.stderr
 
 
-def test_a_short_file_and_a_cache_that_cannot_fit_are_problems(tmp_path):
+def test_a_short_file_and_a_context_that_cannot_fit_are_problems(tmp_path):
     short = tmp_path / "short.gguf"
     short.write_bytes(MODEL.read_bytes()[:-100])
     status, found = findings(short, "--port", "0")
     assert (status, found["model"]["verdict"]) == (1, "problem")
     assert "short.gguf" in found["model"]["text"]
 
-    status, found = findings(MODEL, "--port", "0", "--kv-cache-tokens", str(2**30))
+    status, found = findings(MODEL, "--port", "0", "--max-model-len", "100000000")
     assert (status, found["fit"]["verdict"]) == (1, "problem")
-    assert "--kv-cache-tokens" in found["fit"]["text"]
+    assert "--max-model-len" in found["fit"]["text"]
 
 
 def test_both_commands_name_who_holds_a_card(tmp_path):

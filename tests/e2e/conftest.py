@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import pytest
 
-pytest.register_assert_rewrite("agent_apis", "browser", "schemas", "serving")
+pytest.register_assert_rewrite("agent_apis", "browser", "schemas", "serving", "soak")
 
 from browser import launch  # noqa: E402
 from serving import MODELS, Server, serve  # noqa: E402

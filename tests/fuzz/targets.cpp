@@ -132,7 +132,10 @@ void read_tokenizer(std::string_view input) {
 
 constexpr std::array kTargets = {FuzzTarget{"gguf", read_gguf, gguf_seeds},
                                  FuzzTarget{"safetensors", read_safetensors, safetensors_seeds},
-                                 FuzzTarget{"tokenizer", read_tokenizer, tokenizer_seeds}};
+                                 FuzzTarget{"tokenizer", read_tokenizer, tokenizer_seeds},
+                                 FuzzTarget{"request", read_request, request_seeds},
+                                 FuzzTarget{"jinja", read_template, template_seeds},
+                                 FuzzTarget{"reply", read_reply, reply_seeds, false}};
 
 }  // namespace
 

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-// The readers of model files, as functions of one string of bytes. An Error is a refusal. Anything
-// else that goes wrong is a bug.
+// The readers of untrusted input, as functions of one string of bytes. An Error is a refusal.
+// Anything else that goes wrong is a bug.
 namespace tacit::test {
 
 // Separates the files within an input.
@@ -20,6 +20,7 @@ struct FuzzTarget {
   std::string_view name;
   void (*read)(std::string_view input);
   std::vector<std::string> (*seeds)();  // small inputs that `read` accepts
+  bool refuses = true;                  // some inputs
 };
 
 const FuzzTarget& fuzz_target(std::string_view name);
@@ -33,5 +34,17 @@ std::vector<std::string> safetensors_seeds();
 
 // tokenizer.json or else tiktoken.model, tokenizer_config.json, and a text.
 std::vector<std::string> tokenizer_seeds();
+
+// A digit for the route, and the body. A request that is taken is also answered.
+void read_request(std::string_view input);
+std::vector<std::string> request_seeds();
+
+// A Jinja template, and its variables in JSON.
+void read_template(std::string_view input);
+std::vector<std::string> template_seeds();
+
+// A digit for the syntax of tool calls, one of flags, and what a model says.
+void read_reply(std::string_view input);
+std::vector<std::string> reply_seeds();
 
 }  // namespace tacit::test

@@ -14,7 +14,7 @@ class FuzzTargets : public ::testing::TestWithParam<const char*> {};
 // A seed that is refused would leave the fuzzer at the reader's door.
 TEST_P(FuzzTargets, AcceptTheirSeeds) {
   const FuzzTarget& target = fuzz_target(GetParam());
-  for (const std::string& seed : target.seeds()) EXPECT_NO_THROW(target.read(seed));
+  for (const std::string& seed : target.seeds()) EXPECT_NO_THROW(target.read(seed)) << seed;
 }
 
 TEST_P(FuzzTargets, AcceptOrRefuseDamagedSeeds) {
@@ -31,11 +31,13 @@ TEST_P(FuzzTargets, AcceptOrRefuseDamagedSeeds) {
         ++refusals;
       }
     }
-    EXPECT_GT(refusals, 0);
+    EXPECT_EQ(refusals > 0, target.refuses);
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, FuzzTargets, ::testing::Values("gguf", "safetensors", "tokenizer"),
+INSTANTIATE_TEST_SUITE_P(, FuzzTargets,
+                         ::testing::Values("gguf", "safetensors", "tokenizer", "request", "jinja",
+                                           "reply"),
                          [](const auto& target) { return target.param; });
 
 }  // namespace
