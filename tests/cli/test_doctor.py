@@ -20,6 +20,13 @@ def test_a_good_model_passes_with_or_without_json():
     assert "is free" in run("doctor", "--port", "0").stdout
 
 
+def test_ranks_are_planned_for_without_being_started():
+    def weights(*flags):
+        return findings(MODEL, "--port", "0", *flags)[1]["fit"]["text"].partition(" of weights")[0]
+
+    assert weights("--tensor-parallel-size", "2") != weights()
+
+
 def test_the_holder_of_the_port_is_named_and_left_alone():
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = str(holder.getsockname()[1])
