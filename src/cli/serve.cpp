@@ -1,5 +1,6 @@
 #include <sys/resource.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <future>
@@ -7,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/fatal.h"
+#include "base/function_ref.h"
 #include "base/log.h"
 #include "base/phase.h"
 #include "chat/chat_model.h"
@@ -80,7 +82,8 @@ void warn_of_findings(const ServeOptions& options) {
   std::_Exit(EXIT_SUCCESS);
 }
 
-[[noreturn]] void load_and_serve(const ServeOptions& options, Server& server) {
+[[noreturn]] void load_and_serve(const ServeOptions& options, Server& server,
+                                 FunctionRef<void()> on_loaded) {
   enter_phase("checking the machine");
   std::jthread monitor = monitor_loading();
   warn_of_findings(options);
@@ -94,6 +97,7 @@ void warn_of_findings(const ServeOptions& options) {
   enter_phase("starting the engine");
   const std::unique_ptr<Engine> engine = start_engine(std::move(model));
   monitor = {};
+  on_loaded();
 
   const auto is_stalled = [&] {
     return std::chrono::duration<double>(engine->busy_seconds()) > options.step_timeout;
@@ -128,14 +132,18 @@ void run_serve(const ServeOptions& options) {
   try {
     // A port in use is reported before minutes are spent on loading, and /health answers meanwhile.
     const std::unique_ptr<Server> server = listen(options);
+    // A rank that fails to load would do so again: its file is bad, or its card is taken.
+    std::atomic<bool> restart_may_cure = false;
     const FatalHandler on_fatal([&](std::string_view cause) {
       service_manager::send_status(std::string(cause));
       server->drain({}, std::string(cause));
-      std::_Exit(stop_requested() ? EXIT_SUCCESS : service_manager::restart_status());
+      if (stop_requested()) std::_Exit(EXIT_SUCCESS);
+      std::_Exit(restart_may_cure ? service_manager::restart_status() : EXIT_FAILURE);
     });
     try {
-      load_and_serve(options, *server);
+      load_and_serve(options, *server, [&] { restart_may_cure = true; });
     } catch (const TemporaryError& error) {
+      restart_may_cure = true;
       die(error.what());
     }
   } catch (const std::exception& error) {

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 from dataclasses import dataclass
 
 import openai
 import pytest
+from rank_processes import on_ranks, pids_of
 from serving import (
     BINARY,
     GLM52,
@@ -114,6 +116,17 @@ def test_only_a_failure_that_a_restart_may_cure_asks_for_one(manager, monkeypatc
         at_a_shell = {k: v for k, v in os.environ.items() if k != "NOTIFY_SOCKET"}
         with subprocess.Popen(command) as managed, subprocess.Popen(command, env=at_a_shell) as own:
             assert (managed.wait(), own.wait()) == (75, 1)
+
+
+def test_a_lost_rank_asks_for_a_restart_and_one_that_cannot_load_does_not(manager, tmp_path):
+    with serve(LLAMA, *on_ranks(2)) as server:
+        manager.until("READY=1")
+        os.kill(pids_of(server)[1], signal.SIGKILL)
+        manager.until("STATUS=rank 1")
+        assert server.process.wait() == 75
+    with pytest.raises(StartError) as bad_file, serve(tmp_path / "absent.gguf", *on_ranks(2)):
+        pass
+    assert bad_file.value.status == 1
 
 
 def test_a_stream_that_began_before_sigterm_ends_in_full():
