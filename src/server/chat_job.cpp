@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "chat/handoff/history.h"
 #include "chat/handoff/outline.h"
 #include "chat/handoff/plan.h"
+#include "chat/handoff/quotes.h"
 #include "server/api_error.h"
 #include "server/sampling.h"
 
@@ -46,15 +48,18 @@ Job handoff_job(const ChatRequest& request, int64_t max_tokens, const ServedMode
   return job;
 }
 
-// The user's message that awaits an answer, if it has at most `longest` tokens.
-std::string open_question(const std::vector<Message>& messages, int64_t longest,
-                          const Tokenizer& tokenizer) {
+// The user's message that the reply is to serve, though a tool loop may have followed it.
+std::string open_request(const std::vector<Message>& messages, int64_t threshold,
+                         const Tokenizer& tokenizer) {
   const auto last = std::find_if(messages.rbegin(), messages.rend(), [](const Message& message) {
     return message.role != Role::kSystem;
   });
-  const bool is_quoted = last != messages.rend() && last->role == Role::kUser &&
-                         std::ssize(tokenizer.encode(last->content)) <= longest;
-  return is_quoted ? last->content : "";
+  const std::string_view text = handoff::latest_user_message(messages);
+  const bool is_unanswered = last != messages.rend() && last->role == Role::kUser;
+  if (is_unanswered && std::ssize(tokenizer.encode(text)) <= threshold / 2) {
+    return std::string(text);
+  }
+  return handoff::excerpt(text, threshold / 4, tokenizer);
 }
 
 // `prepared` is what `request` would be without the compaction.
@@ -68,7 +73,7 @@ Job compacting_job(ChatRequest request, const ChatRequest& prepared, int64_t thr
   }
   // What is left has to be well below the threshold, or the next turn would pass it again.
   Job job = handoff_job(request, std::max(threshold / 4, kLeastCompactionBudget), model);
-  job.compaction = {.latest = open_question(messages, threshold / 2, model.tokenizer)};
+  job.compaction = {.latest = open_request(messages, threshold, model.tokenizer)};
   if (request.compaction->pauses) return job;
 
   // The sequel is made on the thread that writes every reply, and must find its grammar compiled.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import openai
@@ -12,6 +13,7 @@ from reciter import AWAIT_RESULTS, END, Script, write_reciter
 from serving import DATA, LLAMA, serve, wait_until
 
 CONTEXT = 2048
+ROOMY_CONTEXT = 8192
 FLAGS = ["--max-model-len", str(CONTEXT), "--threads", "1", "--served-model-name", "m"]
 EDIT = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 300}}
 
@@ -38,6 +40,13 @@ def noise():
 def other():
     """Has not seen what `noise` has, as after a restart, and lacks the flag."""
     with serve(LLAMA, *FLAGS) as server:
+        yield server
+
+
+@pytest.fixture
+def roomy(tmp_path):
+    model = write_reciter(tmp_path / "model.gguf", Script(["Hello", END]))
+    with serve(model, "--max-model-len", str(ROOMY_CONTEXT), "--threads", "1") as server:
         yield server
 
 
@@ -141,6 +150,32 @@ def test_chat_completions_go_on_from_a_marked_handoff(other):
     assert text.index("Be brief.") < text.index("- the gist") < text.index("And then?")
 
 
+def test_the_users_first_and_latest_messages_go_on_word_for_word(roomy):
+    marked = assistant("## Goal\n- the gist") | {"handoff": True}
+    said = ["Never touch docs/.", *(f"Step {step} is next." for step in range(60))]
+    said += ["Why? " + "é" * 50_000 + " Be brief.", "Go on.", "Go on."]
+    history = [message for text in said for message in (user(text), assistant("An old remark."))]
+    text = prompt_text(roomy, [*history, marked, user("And then?")])
+    order = ["- the gist", said[0], "Step 58 ", "Step 59 ", "Why? é", "[...]", "é Be brief."]
+    places = [text.index(words) for words in [*order, "Go on.", "And then?"]]
+    assert places == sorted(places)
+    assert text.count("Go on.") == 1
+    assert "Step 0 " not in text
+    assert "old remark" not in text
+    assert count(roomy, [*history, marked]) - count(roomy, [marked]) <= ROOMY_CONTEXT / 16
+
+
+def test_a_long_paste_does_not_push_out_what_came_before_it(other):
+    item = {"type": "compaction", "encrypted_content": 'tacit-handoff-1:{"handoff":"## Goal"}'}
+
+    def size(*said):
+        reply = other.post("/v1/responses", input=[*map(user, said), item], max_output_tokens=1)
+        return reply["usage"]["input_tokens"]
+
+    paste = "qz " * CONTEXT
+    assert size() < size(paste) < size("Never touch docs/.", paste) < size() + CONTEXT / 4
+
+
 def test_compact_returns_what_another_server_accepts(noise, other):
     compacted = noise.client.responses.compact(model="m", input=LONG, instructions="Be brief.")
     assert compacted.object == "response.compaction"
@@ -224,6 +259,27 @@ def test_anthropics_edit_compacts_and_answers(noise, other, stream):
         resumed = ask_claude(other, [*before, assistant(blocks_of(paused))], stream)
         assert blocks_of(resumed) == blocks_of(whole)[1:]
         assert input_tokens(resumed.usage) == input_tokens(reply)
+
+
+def latest_in(block):
+    return json.loads(block["encrypted_content"].removeprefix("tacit-handoff-1:"))["latest"]
+
+
+def test_the_task_outlives_every_compaction_of_its_tool_loop(other):
+    call = {"type": "tool_use", "id": "1", "name": "f", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "1", "content": "An old remark. " * 60}
+    history, blocks = [user("Fix src/a.c.")], []
+    for _ in range(2):
+        history += [assistant([*blocks, call]), user([result])]
+        blocks = blocks_of(ask_claude(other, history, pause_after_compaction=True))
+        assert latest_in(blocks[0]) == "Fix src/a.c."
+        history = []
+
+
+def test_a_long_question_keeps_its_ends(other):
+    question = user("Read this. " + "An old remark. " * 60 + "What now?")
+    (block,) = blocks_of(ask_claude(other, [question], pause_after_compaction=True))
+    assert re.fullmatch(r"Read this\..*\n\[\.\.\.\]\n.*What now\?", latest_in(block))
 
 
 def test_a_failed_compaction_changes_nothing(other):

@@ -276,6 +276,16 @@ def test_a_message_that_is_too_long_fails_alone(home, model):
     assert home.entries("handoff") == []
 
 
+def test_a_message_that_no_handoff_makes_room_for_costs_no_context(home, model):
+    with home.chat(model, "--max-model-len", "600", "--temperature", "0") as terminal:
+        terminal.say("Hi.")
+        terminal.type("\033[200~" + "x" * 500 + "\033[201~\r")
+        terminal.expect("error: .* too long: .* with a handoff")
+        terminal.expect(PROMPT)
+        assert "Hello there." in terminal.say("Hi.")
+    assert not any("keeps_from" in entry for entry in home.entries())
+
+
 def test_piped_input_is_answered_once(home, either):
     result = home.pipe("Hi.\n\nAnd more.\n", *either)
     assert (result.returncode, result.stdout) == (0, "Hello there.\n")
@@ -295,6 +305,7 @@ def test_a_conversation_of_version_1_resumes(home, remote, server):
     saved.write_bytes(SAMPLE.read_bytes())
     messages = [
         {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Fix the parser."},
         {"role": "assistant", "content": "## Goal\n- Fix the parser.", "handoff": True},
         {"role": "user", "content": "The one for dates."},
         {"role": "assistant", "content": "It is fixed."},

@@ -245,12 +245,15 @@ def test_an_empty_message_writes_a_handoff_to_download_and_carry_on_from(page, t
     ]
     expect(entries(page, "Model")).to_contain_text("Use this")
 
-    edited = text + "\n- café\n"
+    edited = text.replace("## Goal", "## Aim") + "\n- café\n"
     for encoding in ["utf-8-sig", "utf-16"]:
         (tmp_path / "edited.md").write_text(edited, encoding=encoding, newline="\r\n")
         page.locator("#handoff-file").set_input_files(tmp_path / "edited.md")
         expect(entries(page, "You")).to_have_count(0)
         assert history_sent_with(page, "On")[0]["content"] == edited
+    (tmp_path / "legacy.md").write_text("## Goal\n- café\n", encoding="cp1252")
+    page.locator("#handoff-file").set_input_files(tmp_path / "legacy.md")
+    expect(page.locator("#chat-error")).to_contain_text("it is not UTF-8")
     (tmp_path / "notes.md").write_text("Notes")
     page.locator("#handoff-file").set_input_files(tmp_path / "notes.md")
     expect(page.locator("#chat-error")).to_contain_text("notes.md cannot be opened as a handoff")
@@ -277,9 +280,18 @@ def test_a_conversation_five_times_the_context_goes_on_and_keeps_its_transcript(
     assert entries(page, "Handoff").count() == sum("handoff" in body for body in bodies) > 5
     # Of the turns before a handoff, a short one is kept and a long one is not.
     turns = [body["messages"] for body in bodies if "handoff" not in body]
-    for turn, kept in [(2, messages[1:3]), (3, messages[3:4])]:
-        assert turns[turn][0]["handoff"]
-        assert [m["content"] for m in turns[turn] if m["role"] == "user"] == kept
+    for turn, first_kept in [(2, 1), (3, 3)]:
+        assert turns[turn][first_kept]["handoff"]
+        assert [m["content"] for m in turns[turn] if m["role"] == "user"] == messages[: turn + 1]
+
+
+@pytest.mark.usefixtures("greedy")
+def test_a_message_that_no_handoff_makes_room_for_costs_no_context(page):
+    say(page, "Hello")
+    say(page, "x" * (CONTEXT - 150))
+    expect(page.locator("#chat-error")).to_contain_text("too long, even with a handoff")
+    assert history_sent_with(page, "On")[0] == {"role": "user", "content": "Hello"}
+    expect(entries(page, "Handoff")).to_have_count(0)
 
 
 def test_asks_for_the_api_key_until_it_is_right(chromium, model):

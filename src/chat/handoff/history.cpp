@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "chat/handoff/outline.h"
+#include "chat/handoff/quotes.h"
 #include "chat/white_space.h"
 #include "tokenizer/unicode.h"
 
@@ -91,11 +92,12 @@ bool has_something_to_summarise(std::span<const Message> messages) {
 
 Message make_message(std::string_view handoff, std::span<const std::string> latest) {
   std::string text(trimmed(handoff));
-  if (!latest.empty()) {
-    text += latest.size() == 1 ? "\n\nMy latest message, word for word:"
-                               : "\n\nMy latest messages, word for word:";
+  if (latest.size() == 1) {
+    text.append(kBeforeLatestMessage).append(latest[0]);
+  } else if (!latest.empty()) {
+    text += "\n\nMy latest messages, word for word:";
+    for (const std::string& message : latest) text += "\n\n" + message;
   }
-  for (const std::string& message : latest) text += "\n\n" + message;
   return {.role = Role::kAssistant, .content = std::move(text), .is_handoff = true};
 }
 

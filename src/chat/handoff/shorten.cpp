@@ -30,17 +30,6 @@ size_t size_of(std::span<const Message> messages, size_t longest) {
   return bytes;
 }
 
-std::string without_middle(std::string_view text, size_t longest) {
-  const auto character_start = [&](size_t at) {
-    while (at > 0 && (static_cast<uint8_t>(text[at]) & 0xc0) == 0x80) --at;
-    return at;
-  };
-  const size_t half = (longest - kGap.size()) / 2;
-  return std::string(text.substr(0, character_start(half)))
-      .append(kGap)
-      .append(text.substr(character_start(text.size() - half)));
-}
-
 // From one reply up to another, so that roles still alternate and calls keep their results.
 // Returns the message before the gap, if there is one.
 Message* drop_turns(std::vector<Message>& messages, size_t bytes, size_t longest) {
@@ -58,6 +47,17 @@ Message* drop_turns(std::vector<Message>& messages, size_t bytes, size_t longest
 }
 
 }  // namespace
+
+std::string without_middle(std::string_view text, size_t longest) {
+  const auto character_start = [&](size_t at) {
+    while (at > 0 && (static_cast<uint8_t>(text[at]) & 0xc0) == 0x80) --at;
+    return at;
+  };
+  const size_t half = (longest - kGap.size()) / 2;
+  return std::string(text.substr(0, character_start(half)))
+      .append(kGap)
+      .append(text.substr(character_start(text.size() - half)));
+}
 
 size_t size_in_bytes(std::span<const Message> messages) {
   return size_of(messages, SIZE_MAX);

@@ -85,6 +85,10 @@ void Session::make_room_for(const std::string& message) {
   screen_.note("the context is nearly full, so this goes on from a handoff");
   if (!write_handoff(&Screen::aside)) return;
   transcript_.entries.back().keeps_from = message_index;
+  if (const int64_t length = client_.count_tokens(context_with(message)); length >= context) {
+    transcript_.entries.back().keeps_from.reset();  // the context would be given up for nothing
+    fail("the message is too long: {} tokens with a handoff, in a context of {}", length, context);
+  }
   keep_latest_turns(turns, message);
   save();
 }

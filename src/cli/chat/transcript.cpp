@@ -63,6 +63,10 @@ std::vector<Message> Transcript::context() const {
   std::vector<Message> messages;
   if (!system.empty()) messages.push_back({.role = Role::kSystem, .content = system});
   if (const Entry* compaction = last_compaction(entries)) {
+    // The server quotes some of these beside the handoff.
+    for (size_t i = 0; i < compaction->keeps_from.value_or(0); ++i) {
+      if (reply_to(entries, i) != nullptr) messages.push_back({.content = entries[i].text});
+    }
     messages.push_back({.role = Role::kAssistant, .content = compaction->text, .is_handoff = true});
   }
   for (const size_t index : turns()) {

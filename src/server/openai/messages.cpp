@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "chat/handoff/history.h"
+#include "chat/handoff/quotes.h"
 #include "chat/white_space.h"
 #include "server/output_format.h"
 #include "server/sampling.h"
@@ -141,8 +142,11 @@ ToolChoice read_tool_choice(const Field& body, FunctionRef<std::string(const Fie
 }
 
 ChatRequest read_chat_request(const Field& body, const ServedModel& model) {
+  Conversation conversation = read_conversation(body);
+  handoff::quote_earlier_messages(conversation.messages, model.generator.max_model_len(),
+                                  model.tokenizer);
   return {.source = body["messages"],
-          .conversation = read_conversation(body),
+          .conversation = std::move(conversation),
           .options = read_reply_options(body, model),
           .format = read_output_format(body),
           .add_boundary_tokens = body["add_special_tokens"].boolean_or(false),

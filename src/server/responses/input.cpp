@@ -10,6 +10,7 @@
 
 #include "chat/handoff/history.h"
 #include "chat/handoff/outline.h"
+#include "chat/handoff/quotes.h"
 #include "chat/random_id.h"
 #include "server/chat_job.h"
 #include "server/openai/messages.h"
@@ -125,7 +126,7 @@ class History {
   }
 
   // The user's messages that a client keeps before a compaction: as many of the latest as leave
-  // room to go on.
+  // room to go on. One that is too long for what is left gets half of that, so older ones stay.
   std::vector<std::string> retained_messages() const {
     int64_t room = std::min(kMostRetainedTokens, model_.generator.max_model_len() / 4);
     std::vector<std::string> retained;
@@ -133,9 +134,13 @@ class History {
       if (message.role == Role::kSystem) continue;
       if (message.role != Role::kUser) break;
       if (handoff::is_empty_text(message.content)) continue;
-      room -= 1 + std::ssize(model_.tokenizer.encode(message.content));
-      if (room < 0) break;
-      retained.push_back(message.content);
+      const Tokenizer& tokenizer = model_.tokenizer;
+      const bool fits = std::ssize(tokenizer.encode(message.content)) < room;
+      std::string text =
+          fits ? message.content : handoff::excerpt(message.content, room / 2, tokenizer);
+      if (text.empty()) break;
+      room -= 1 + std::ssize(tokenizer.encode(text));
+      retained.push_back(std::move(text));
     }
     return {retained.rbegin(), retained.rend()};
   }

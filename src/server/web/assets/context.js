@@ -43,7 +43,10 @@ export class ContextBudget {
     const starts = [...latest, this.#conversation.entries.length];
     const countFrom = (from) =>
       this.#count(this.#conversation.messages({ role: "handoff", content, from }));
-    const most = Math.min((await countFrom(starts.at(-1))) + this.#length / 8, this.#limit);
+    const least = await countFrom(starts.at(-1));
+    // The context would be given up for nothing.
+    if (least >= this.#length) throw new Error("the message is too long, even with a handoff");
+    const most = Math.min(least + this.#length / 8, this.#limit);
     let from = starts.pop();
     while (starts.length > 0 && (await countFrom(starts.at(-1))) <= most) from = starts.pop();
     return from;

@@ -16,7 +16,20 @@ export function isEmptyMessage(text) {
   return open.length === 0;
 }
 
-export const isHandoff = (text) => /^## Goal[ \t]*$/m.test(text);
+const HEADINGS = [
+  "Goal",
+  "Constraints & Preferences",
+  "Progress (Done)",
+  "In Progress",
+  "Blocked",
+  "Key Decisions",
+  "Next Steps",
+  "Critical Context",
+  "Relevant Files",
+];
+
+/** Whoever edits a handoff may well remove sections, so any one of its headings will do. */
+export const isHandoff = (text) => HEADINGS.some((name) => `\n${text}`.includes(`\n## ${name}`));
 
 function toMessage({ role, content, reasoning }) {
   if (role === "handoff") return { role: "assistant", content, handoff: true };
@@ -39,10 +52,15 @@ export class Conversation {
     return this.entries.findLast((entry) => entry.from !== undefined);
   }
 
-  /** What the model is shown: the handoff if there is one, and the turns from its `from` on. */
+  /**
+   * What the model is shown: the handoff if there is one, and the turns from its `from` on. The
+   * user's earlier messages go before it, for the server to quote some of them.
+   */
   messages(handoff = this.#handoffInForce) {
     const turns = this.entries.slice(handoff?.from).filter(({ role }) => role !== "handoff");
-    return (handoff ? [handoff, ...turns] : turns).map(toMessage);
+    if (!handoff) return turns.map(toMessage);
+    const earlier = this.entries.slice(0, handoff.from).filter(({ role }) => role === "user");
+    return [...earlier, handoff, ...turns].map(toMessage);
   }
 
   /** The index at which each turn starts, of those that the model is shown. */

@@ -13,8 +13,13 @@ async function readHandoff(file) {
   if (file.size > MAX_HANDOFF_BYTES) throw new Error("it is over 1 MiB");
   const bytes = new Uint8Array(await file.arrayBuffer());
   const encoding = { 0xff: "utf-16le", 0xfe: "utf-16be" }[bytes[0]] ?? "utf-8";
-  const text = new TextDecoder(encoding).decode(bytes).replace(/\r\n?/g, "\n");
-  if (!isHandoff(text)) throw new Error('it has no heading "## Goal"');
+  let text;
+  try {
+    text = new TextDecoder(encoding, { fatal: true }).decode(bytes).replace(/\r\n?/g, "\n");
+  } catch {
+    throw new Error("it is not UTF-8 text; save it as UTF-8");
+  }
+  if (!isHandoff(text)) throw new Error('it has no heading such as "## Goal"');
   return text;
 }
 
