@@ -116,6 +116,7 @@ def test_ranks_are_bound_apart_and_sleep_when_idle():
             ticks = sum(int(field) for pid in pids for field in status_of(pid)[11:13])
             return ticks / os.sysconf("SC_CLK_TCK")
 
+        time.sleep(0.1)  # a rank stays awake briefly, for the next step
         before = processor_seconds()
         time.sleep(1.5)
         assert processor_seconds() - before < 0.1
