@@ -572,8 +572,7 @@ class HttpServer::Implementation {
     if (std::ssize(site_.connections) < site_.options.limits.connections) return true;
     const auto unused = std::ranges::find_if(site_.connections, &Connection::can_give_way);
     if (unused == site_.connections.end()) return false;
-    const std::shared_ptr<Connection> connection = *unused;
-    connection->close();
+    (*unused)->shared_from_this()->close();  // closing erases the set's own pointer
     return true;
   }
 
