@@ -87,3 +87,14 @@ def test_it_names_what_cannot_be_planned(words, cause):
     result = run("plan", *words)
     assert result.returncode == 1
     assert cause in result.stderr
+
+
+def test_ranks_divide_the_weights_and_pay_for_collectives():
+    flags = [GLM5, *FOUR_BITS, *HUGE_CARD]
+    one, eight = plan(*flags), plan(*flags, "--tensor-parallel-size", "8")
+    assert 1 / 8 < eight["weight_bytes"] / one["weight_bytes"] < 1 / 7
+    assert one["estimates"][0]["step_seconds"]["collectives"] == 0
+    # Two all-reduces in each layer, one for the embedding, and the gathering of the logits.
+    latency = plan(*flags, "--tensor-parallel-size", "8", "--link-bandwidth", "1000TB")
+    seconds = latency["estimates"][0]["step_seconds"]["collectives"]
+    assert seconds == pytest.approx((2 * 78 + 2) * 25e-6, rel=0.001)
