@@ -30,7 +30,8 @@ Plan declare_model(const Checkpoint& checkpoint, const EngineOptions& options, D
                            .vocabulary = config.vocabulary,
                            .weight_bytes = runner->weight_bytes(),
                            .cache_bytes_per_slot = runner->cache_bytes_per_slot(),
-                           .working_bytes = runner->backend().working_bytes(step.rows)};
+                           .working_bytes = runner->backend().working_bytes(step.rows),
+                           .ranks = backend_options.parallelism.ranks()};
   if (const std::optional memory = runner->backend().device_memory()) {
     footprint.cache_bytes_per_slot = memory->slot_bytes;
     footprint.movable_weight_bytes = memory->movable_weight_bytes;

@@ -47,7 +47,7 @@ int64_t proportionate_tokens(const CapacityOptions& options, const ModelFootprin
   constexpr int64_t kLeastBytes = 32 << 20;
   constexpr int64_t kLeastContexts = 16;
   const int64_t length = round_up(options.max_model_len.value_or(model.context_length), kPageSlots);
-  const int64_t bytes = std::max(4 * model.weight_bytes, kLeastBytes);
+  const int64_t bytes = std::max(4 * model.weight_bytes * model.ranks, kLeastBytes);
   return std::clamp(bytes / model.cache_bytes_per_slot, length,
                     std::max(options.max_num_seqs, kLeastContexts) * length);
 }

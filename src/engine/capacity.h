@@ -31,6 +31,8 @@ struct ModelFootprint {
 
   // Only for a GPU, which must hold the other weights: those that can run on the CPU instead.
   std::optional<int64_t> movable_weight_bytes;
+
+  int64_t ranks = 1;  // the sizes above are those of one
 };
 
 StepLimits plan_step_limits(const CapacityOptions& options);

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <set>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -48,6 +49,14 @@ std::vector<Core> share_out(std::span<const Topology::Node> nodes, int64_t part,
   return parts > std::ssize(cores) ? cores : part_of(cores, part, parts);
 }
 
+// Then all ranks run on the CPU.
+bool share_a_card(std::span<const Seat> seats) {
+  std::set<std::pair<std::string, std::string>> taken;
+  return std::ranges::any_of(seats, [&](const Seat& seat) {
+    return !seat.card.empty() && !taken.emplace(seat.machine, seat.card).second;
+  });
+}
+
 }  // namespace
 
 Seat Seat::decode(const Message& message) {
@@ -86,12 +95,16 @@ Seat find_seat(std::string card) {
 Placement place(std::span<const Seat> seats, int rank, const Topology& topology, int threads) {
   const Seat& own = seats[rank];
   Placement placement{.first_on_host = true};
+  const bool use_cards = !share_a_card(seats);
+  const auto node_of = [&](const Seat& seat) {
+    return use_cards ? seat.card_node.value_or(-1) : -1;
+  };
   int part = 0;
   int parts = 0;
   for (int other = 0; other < std::ssize(seats); ++other) {
     const Seat& seat = seats[other];
     if (seat.machine != own.machine) continue;
-    const bool same_cores = seat.processors == own.processors && seat.card_node == own.card_node;
+    const bool same_cores = seat.processors == own.processors && node_of(seat) == node_of(own);
     ++placement.ranks_on_machine;
     placement.ranks_on_host += seat.host == own.host ? 1 : 0;
     parts += same_cores ? 1 : 0;
@@ -102,7 +115,7 @@ Placement place(std::span<const Seat> seats, int rank, const Topology& topology,
   }
 
   std::span<const Topology::Node> nodes = topology.nodes();
-  const auto near = std::ranges::find(nodes, own.card_node.value_or(-1), &Topology::Node::memory);
+  const auto near = std::ranges::find(nodes, node_of(own), &Topology::Node::memory);
   if (near != nodes.end()) nodes = {near, 1};
   const std::vector<Core> cores = share_out(nodes, part, parts);
   const auto all_cores = static_cast<int>(share_out(nodes, 0, 1).size());

@@ -35,6 +35,13 @@ TEST(Capacity, SizesThePoolAndTheContext) {
   }
 }
 
+TEST(Capacity, SplittingAModelDoesNotShrinkItsCache) {
+  ModelFootprint share = kModel;
+  share.weight_bytes = 1'250'000;
+  share.ranks = 8;
+  EXPECT_EQ(plan_engine_limits({}, share, 1'000'000'000).scheduler.pages * kPageSlots, 400'000);
+}
+
 TEST(Capacity, OnAGpuTheCacheTakesWhatTheWeightsLeaveOrSharesWithTheExperts) {
   ModelFootprint model = kModel;
   model.movable_weight_bytes = 3'000'000;

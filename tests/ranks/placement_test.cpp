@@ -51,6 +51,13 @@ TEST(Placement, ARankKeepsToTheNodeOfItsCard) {
   EXPECT_EQ(place(all, 2, two_nodes(), 0).card_taken_by, 0);
 }
 
+TEST(Placement, RanksWithTooFewCardsSpreadOverTheNodes) {
+  std::vector<Seat> all = seats(2);
+  all[0].card = all[1].card = "a";
+  all[0].card_node = all[1].card_node = 0;
+  EXPECT_EQ(layout(all, two_nodes()).back(), "4 on processors 8-15");
+}
+
 TEST(Placement, ContainersShareTheirMachineButNotTheirFiles) {
   std::vector<Seat> all = seats(4);
   all[2].host = "container";

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cctype>
 
 #include "backend/cuda/cuda_backend.h"
 #include "base/error.h"
@@ -38,6 +39,8 @@ int device_count() {
 std::string pci_address(int device) {
   std::array<char, 32> text{};
   require(cudaDeviceGetPCIBusId(text.data(), text.size(), device), "asking where a GPU is");
+  // CUDA spells it in capitals, and /sys does not.
+  for (char& digit : text) digit = static_cast<char>(std::tolower(digit));
   return text.data();
 }
 

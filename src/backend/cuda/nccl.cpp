@@ -39,6 +39,9 @@ Comm join(RankGroup& group) {
 // NCCL takes a protocol only from the environment, which it reads for each new communicator. Null
 // if the user has chosen one there.
 Comm join_with_low_latency(RankGroup& group) {
+  // Its first call copies the user's nccl.conf into the environment.
+  ncclUniqueId unused{};
+  require_success(nccl_library().unique_id(&unused), "starting");
   const bool chosen_here = std::getenv(kProtocolVariable) != nullptr;
   bool chosen = chosen_here;
   group.broadcast(std::as_writable_bytes(std::span(&chosen, 1)));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/create.h"
 #include "backend/dry_backend.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -51,6 +52,15 @@ std::optional<Card> described_card(const MachineDescription& machine) {
   if (card == Card{}) return std::nullopt;
   if (card.memory_bytes == 0) fail("a described card needs --gpu or --gpu-memory");
   return card;
+}
+
+Device own_device(const EngineOptions& options) {
+  const Device device = choose_device(options.device, options.backend);
+  if (device == Device::kCpu || cuda::device_count() >= options.tensor_parallel_size) return device;
+  if (options.device == Device::kCuda) {
+    fail("--device cuda needs a GPU for each rank: --gpu plans for cards that are not here");
+  }
+  return Device::kCpu;
 }
 
 // Tensor cores multiply quantised weights as BF16 too, and float32 runs at an eighth of that or so.
@@ -150,7 +160,7 @@ Forecast make_forecast(const PlanOptions& options) {
     engine.supposed.gpu_bytes = card->memory_bytes;
     engine.device = Device::kCuda;
   }
-  const Device device = card ? Device::kCuda : choose_device(engine.device, options.engine.backend);
+  const Device device = card ? Device::kCuda : own_device(options.engine);
   const Plan plan = plan_model(checkpoint, engine, device);
 
   Forecast forecast = share_out_memory(plan, host_bytes);
