@@ -155,14 +155,15 @@ struct Server::Implementation {
   void admit(HttpRequest request, const std::shared_ptr<Responder>& responder) {
     const std::string_view path = request.path;
     const auto* route = std::ranges::find(kRoutes, path, &Route::path);
-    if (route == kRoutes.end()) {
+    // A GET of a public path has been answered already.
+    if (route == kRoutes.end() && path != "/health" && !web::page_file(path)) {
       const std::string message = fmt::format("there is no route {:.200}", path);
       return refuse(path, *responder, {404, message, "unknown_url"});
     }
-    if (request.method != route->method) {
-      const std::string message = fmt::format("{} takes only {}", path, route->method);
-      return refuse(path, *responder, {405, message, "method_not_allowed"},
-                    {{"Allow", std::string(route->method)}});
+    if (route == kRoutes.end() || request.method != route->method) {
+      const std::string method(route == kRoutes.end() ? "GET" : route->method);
+      const std::string message = fmt::format("{} takes only {}", path, method);
+      return refuse(path, *responder, {405, message, "method_not_allowed"}, {{"Allow", method}});
     }
     if (draining) return refuse(path, *responder, {503, "the server is stopping", kShuttingDown});
     if (!ready) {
