@@ -167,12 +167,13 @@ def test_opens_a_stored_sample_and_leaves_alone_what_it_cannot_read(page):
     expect(entries(page, "You")).to_have_text(["Which port?", "And the host?"])
     expect(entries(page, "Model").last).to_contain_text("31.5 tokens/s")
     sent = history_sent_with(page, "Thanks")
-    assert sent[0] == {
+    assert sent[0] == {"role": "user", "content": "Which port?"}  # for the server to quote
+    assert sent[1] == {
         "role": "assistant",
         "content": "## Goal\n- Start the server\n",
         "handoff": True,
     }
-    assert [message["content"] for message in sent[1:]] == ["And the host?", "**Loopback**."]
+    assert [message["content"] for message in sent[2:]] == ["And the host?", "**Loopback**."]
 
     page.on("dialog", lambda dialog: dialog.accept())
     button(page, "History").click()

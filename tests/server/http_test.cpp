@@ -167,6 +167,11 @@ TEST_F(HttpTest, AbortAnswersARequestThatNobodyHasTakenUp) {
   const Response response = client.read_response();
   EXPECT_EQ(response.status, 503);
   EXPECT_EQ(response.body, "no time");
+  // The client may read the answer before the server learns that it has been written.
+  const auto deadline = std::chrono::steady_clock::now() + 60s;
+  while (server->count_unanswered(60s) != 0 && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(1ms);
+  }
   EXPECT_EQ(server->count_unanswered(60s), 0);
 }
 
