@@ -18,6 +18,8 @@ function(tacit_test name)
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} tacit_test_support GTest::gmock_main)
   # Test bodies take far longer to optimise than to run.
   target_compile_options(${name}_test PRIVATE -O0)
+  # CTest remembers the names that it has found, and would pass one that no longer matches a test.
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600)
+                       PROPERTIES LABELS ${arg_LABEL} TIMEOUT 600
+                                  FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endfunction()

@@ -140,7 +140,7 @@ void Rendezvous::become(int rank) {
   if (rank != 0) server_.disown();
 }
 
-// This avoids PMIx_Finalize(), which is known to crash now and then.
+// This avoids PMIx_Finalize(), which is suspected of a rare abort in a rank that has just started.
 bool Rendezvous::sign_off() {
   if (!PMIx_Initialized()) return false;
   const bool yes = true;
