@@ -132,6 +132,9 @@ TEST_P(OpTest, AttentionGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
     EXPECT_EQ(run(deterministic(1), latent(shape, shapes, 270)),
               run(deterministic(5), latent(shape, shapes, 270, Batching::kRowByRow)));
   }
+  // So many threads that the heads go in the smallest groups.
+  EXPECT_EQ(run(deterministic(1), latent(kWide, {{700, 1}}, 270)),
+            run(deterministic(16), latent(kWide, {{700, 1}}, 270)));
 }
 
 // With small whole numbers every score is exact, so the choice must be too, ties included.
@@ -165,6 +168,11 @@ TEST_P(OpTest, SelectChoosesExactlyTheReferencesPositions) {
   expect_same(selection(4, 16, {{70'000, 1}, {9000, 1}}, 2048));  // a GPU samples long contexts
   expect_same(selection(2, 4, {{9000, 1}}, 5000));
   expect_same(selection(1, 2, {{30'000, 40}}, 100));  // more than one batch of scores
+}
+
+TEST_P(OpTest, SelectChoosesTheSamePositionsWhenThreadsShareARow) {
+  const Scenario scenario = selection(2, 4, {{3001, 2}, {7000, 1}}, 50);
+  EXPECT_EQ(run(options(16), scenario), run(kReference, scenario));
 }
 
 TEST_P(OpTest, AnFp8CacheOfExactValuesChangesNoBit) {

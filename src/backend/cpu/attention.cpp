@@ -9,6 +9,10 @@ namespace {
 // With fewer groups for each thread than this, the last to finish would hold up the rest.
 constexpr int64_t kGroupsPerThread = 4;
 
+// Smaller groups waste lanes, so they are made only for threads that would be idle. With this many,
+// one row of GLM-5 past top-k has 64 pieces.
+constexpr int64_t kFewestQueries = 8;
+
 }  // namespace
 
 void Attention::run(const Step& step, const AttentionJob& job) {
@@ -19,7 +23,10 @@ void Attention::run(const Step& step, const AttentionJob& job) {
   if (threads == 1 || std::ssize(groups_) >= kGroupsPerThread * threads) return run_by_group();
 
   const auto all_segments = [&] { return groups_.back().first_part + groups_.back().segments(); };
-  if (all_segments() < threads) plan_groups(kStripRows);
+  for (int64_t most = kGroupQueries / 2; most >= kFewestQueries && all_segments() < threads;
+       most /= 2) {
+    plan_groups(most);
+  }
   if (all_segments() == std::ssize(groups_)) return run_by_group();
   run_by_segment();
 }

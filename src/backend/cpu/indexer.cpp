@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace tacit::cpu {
 namespace {
@@ -82,14 +83,52 @@ void Indexer::score_batch(const Job& job, float* scores) {
   });
 }
 
+// With threads to spare, a long row is cut into pieces. Each gives its own top-k to a shortlist, in
+// the order of position, so choosing from that breaks ties as choosing from the whole row would.
 void Indexer::choose_batch(const Job& job, const float* scores) {
-  context_.team.for_ranges(std::ssize(batch_), [&](Range range, int thread) {
-    for (const BatchRow& row : std::span(batch_).subspan(range.begin, range.size())) {
-      const std::span chosen(job.out.slots + row.row * job.out.top_k, job.out.top_k);
-      scratch_[thread].top_k.choose(std::span(scores + row.first_score, row.positions), chosen);
+  const int64_t rows = std::ssize(batch_);
+  const int64_t top_k = job.out.top_k;
+  const int64_t shortest = std::ranges::min(batch_, {}, &BatchRow::positions).positions;
+  // Beyond this many, the shortlist would cost more than shorter pieces save.
+  const auto useful_pieces = static_cast<int64_t>(std::sqrt(shortest / (2 * top_k)));
+  const int64_t pieces = std::min(context_.team.size() / rows, useful_pieces);
+  const bool shortlisted = pieces > 1;
+  if (shortlisted) make_shortlists(scores, pieces, top_k);
+
+  context_.team.for_ranges(rows, [&](Range range, int thread) {
+    for (int64_t i = range.begin; i < range.end; ++i) {
+      const BatchRow& row = batch_[i];
+      const std::span chosen(job.out.slots + row.row * top_k, top_k);
+      TopK& chooser = scratch_[thread].top_k;
+      if (shortlisted) {
+        const int64_t first = i * pieces * top_k;
+        chooser.choose(std::span(shortlist_scores_).subspan(first, pieces * top_k), chosen);
+        for (int32_t& index : chosen) index = shortlist_positions_[first + index];
+      } else {
+        chooser.choose(std::span(scores + row.first_score, row.positions), chosen);
+      }
       for (int32_t& position : chosen) {
         if (position >= row.in_place) position = job.step.place_seen(row.row, position);
         position = job.step.slot_of(row.sequence, position);
+      }
+    }
+  });
+}
+
+void Indexer::make_shortlists(const float* scores, int64_t pieces, int64_t top_k) {
+  const int64_t all_pieces = std::ssize(batch_) * pieces;
+  shortlist_positions_.resize(all_pieces * top_k);
+  shortlist_scores_.resize(all_pieces * top_k);
+  context_.team.for_ranges(all_pieces, [&](Range units, int thread) {
+    for (int64_t unit = units.begin; unit < units.end; ++unit) {
+      const BatchRow& row = batch_[unit / pieces];
+      const Range piece = even_part(row.positions, unit % pieces, pieces);
+      const std::span piece_scores(scores + row.first_score + piece.begin, piece.size());
+      const std::span best = std::span(shortlist_positions_).subspan(unit * top_k, top_k);
+      scratch_[thread].top_k.choose(piece_scores, best);
+      for (int64_t i = 0; i < top_k; ++i) {
+        shortlist_scores_[unit * top_k + i] = piece_scores[best[i]];
+        best[i] += static_cast<int32_t>(piece.begin);
       }
     }
   });

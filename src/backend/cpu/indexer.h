@@ -41,12 +41,15 @@ class Indexer {
 
   void score_batch(const Job& job, float* scores);
   void choose_batch(const Job& job, const float* scores);
+  void make_shortlists(const float* scores, int64_t pieces, int64_t top_k);
 
   Context context_;
   std::vector<BatchRow> batch_;
   Buffer scores_;
   Buffer query_strips_;
   Buffer head_weights_;
+  std::vector<int32_t> shortlist_positions_;  // [row of the batch][piece][top-k]
+  std::vector<float> shortlist_scores_;       // likewise
   PerThread<Scratch> scratch_;
 };
 
