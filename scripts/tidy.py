@@ -21,8 +21,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tacit" / "clang-tidy"
 CACHE_SECONDS = 30 * 24 * 3600
-TIDY = "clang-tidy-19"
-COMPILER = "clang++-19"
+# Earlier versions also search the system headers, which takes three times as long.
+TIDY = "clang-tidy-22"
+COMPILER = "clang++-22"
 # The build's own compiler reports warnings, and some of its flags are unknown to Clang.
 EXTRA_FLAGS = ["-Wno-error", "-Wno-unknown-warning-option"]
 # Its files are checked as the emulator compiles them, which Clang can do without the toolkit.
