@@ -122,7 +122,7 @@ HttpHeaders Access::cross_origin_headers(const HttpRequest& request) const {
   if (!is_allowed_origin(origin)) return {};
   HttpHeaders headers = {{"Access-Control-Allow-Origin", std::string(origin)}, {"Vary", "Origin"}};
   if (request.method != "OPTIONS") {
-    headers["Access-Control-Expose-Headers"] = "Retry-After";
+    headers["Access-Control-Expose-Headers"] = "Retry-After, X-Request-Id";
     return headers;
   }
   headers["Access-Control-Allow-Methods"] = "GET, POST";

@@ -22,6 +22,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "chat/random_id.h"
 
 namespace tacit {
 namespace {
@@ -189,6 +190,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // The request being answered.
   struct Call {
+    std::string id;  // empty if the request is not logged
     std::string method = "-";
     std::string path = "-";
     bool http_1_1 = false;
@@ -292,7 +294,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const auto& message = parser_->get();
     state_ = State::kAnswering;
     ++call_number_;
-    call_ = {.http_1_1 = message.version() >= 11,
+    call_ = {.id = screening_.logged ? random_id("req_") : "",
+             .http_1_1 = message.version() >= 11,
              .head_only = message.method() == http::verb::head};
     if (!message.target().empty()) {
       call_.method = std::string(message.method_string());
@@ -326,6 +329,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void write_head(int status, HttpHeaders headers) {
     call_.status = status;
     headers.merge(screening_.headers);
+    if (!call_.id.empty()) headers["X-Request-Id"] = call_.id;
     if (!call_.keep_alive) headers["Connection"] = "close";
     const std::string reason(http::obsolete_reason(http::int_to_status(status)));
     std::string head = fmt::format("HTTP/1.1 {} {}\r\n", status, reason);
@@ -416,8 +420,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const std::chrono::duration<double> elapsed = Clock::now() - call_.start;
     // Any other kind of target can hold a password.
     const std::string_view path = call_.path.starts_with('/') ? std::string_view(call_.path) : "-";
-    log::info("{:.16} {:.100} {} in {:.3f} s{}{}", call_.method, path, outcome, elapsed.count(),
-              call_.log_note.empty() ? "" : ": ", call_.log_note);
+    log::info("{:.16} {:.100} {} in {:.3f} s: {}{}{}", call_.method, path, outcome, elapsed.count(),
+              call_.id, call_.log_note.empty() ? "" : ", ", call_.log_note);
   }
 
   Site& site_;

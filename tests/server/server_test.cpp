@@ -174,5 +174,30 @@ TEST_F(ApiTest, LogsOneLineForARequestWithoutItsText) {
   EXPECT_THAT(log, Not(HasSubstr("private")));
 }
 
+TEST_F(ApiTest, ARequestHasAnIdInItsAnswerAndInTheLogHoweverItEnds) {
+  Server guarded({.port = 0, .access = {.api_key = "secret"}, .limits = {.body_bytes = 100}});
+  guarded.serve(model());
+  constexpr std::string_view kKey = "X-Api-Key: secret\r\n";
+  ::testing::internal::CaptureStderr();
+  const std::pair<Response, int> cases[] = {
+      {call(guarded, kCompletions, kWhole, kKey), 200},
+      {call(guarded, kCompletions, kStreamed, kKey), 200},
+      {call(guarded, kCompletions, "{", kKey), 400},
+      {call(guarded, kCompletions, kWhole), 401},
+      {call(guarded, kCompletions, std::string(101, ' '), kKey), 413},
+  };
+  guarded.stop();
+  const std::string log = ::testing::internal::GetCapturedStderr();
+
+  constexpr std::string_view kHeader = "X-Request-Id: ";
+  for (const auto& [response, status] : cases) {
+    ASSERT_THAT(response.head, HasSubstr(fmt::format("{}req_", kHeader))) << status;
+    const size_t start = response.head.find(kHeader) + kHeader.size();
+    const std::string id = response.head.substr(start, response.head.find('\r', start) - start);
+    EXPECT_THAT(log, ::testing::ContainsRegex(fmt::format("{} in [0-9.]+ s: {}", status, id)));
+    EXPECT_EQ(log.find(id), log.rfind(id));
+  }
+}
+
 }  // namespace
 }  // namespace tacit::test
