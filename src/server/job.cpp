@@ -52,12 +52,8 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     }
     responder_->set_log_note(fmt::format("{}, {} prompt tokens", job_.id, usage_.prompt_tokens));
     responder_->on_disconnect([self = shared_from_this()] { self->cancel(); });
-    responder_->on_abort(std::bind_front(&RunningJob::schedule_abort, shared_from_this()));
-    if (job_.stream) {
-      std::string first_events = job_.format->stream_start();
-      responder_->open_stream(std::bind_front(&RunningJob::schedule_heartbeat, shared_from_this()));
-      responder_->write(std::move(first_events));
-    }
+    std::string first_events = job_.stream ? job_.format->stream_start() : "";
+    writer_->post(std::bind_front(&RunningJob::open, shared_from_this(), std::move(first_events)));
     schedule_write();
   }
 
@@ -66,6 +62,14 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     size_t choice;
     Reply reply;
   };
+
+  // On the writer's thread, so that an abort cannot write its error before the stream has opened.
+  void open(const std::string& first_events) {
+    responder_->on_abort(std::bind_front(&RunningJob::schedule_abort, shared_from_this()));
+    if (!job_.stream) return;
+    responder_->open_stream(std::bind_front(&RunningJob::schedule_heartbeat, shared_from_this()));
+    responder_->write(first_events);
+  }
 
   void submit(std::vector<ReplyRequest> choices) {
     std::vector<Submission> submissions;
@@ -229,7 +233,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   std::function<void()> canceller_;
   bool cancelled_ = false;
   std::optional<double> first_token_seconds_;
-  bool write_scheduled_ = true;  // the first write is left to start(), which opens the stream
+  bool write_scheduled_ = true;  // the first write is left to start(), and follows open()
 
   // The writer's own.
   std::vector<Reply> replies_;
