@@ -329,6 +329,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void write_head(int status, HttpHeaders headers) {
     call_.status = status;
     headers.merge(screening_.headers);
+    if (status == 429 || status == 503) headers["Retry-After"] = "1";
     if (!call_.id.empty()) headers["X-Request-Id"] = call_.id;
     if (!call_.keep_alive) headers["Connection"] = "close";
     const std::string reason(http::obsolete_reason(http::int_to_status(status)));

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <atomic>
 #include <exception>
 #include <mutex>
 #include <utility>
@@ -46,7 +47,8 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   void start() {
     if (job_.handoff) {
       set_canceller(handoff::write(std::move(*job_.handoff), model_.generator, model_.tokenizer,
-                                   std::bind_front(&RunningJob::receive, shared_from_this(), 0)));
+                                   std::bind_front(&RunningJob::receive, shared_from_this(), 0),
+                                   [self = shared_from_this()] { self->met_full_queue_ = true; }));
     } else {
       submit(std::move(job_.choices));
     }
@@ -131,7 +133,10 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   void write(std::vector<Part> parts) {
     if (answered_) return;
     for (auto& [choice, part] : parts) {
-      if (part.end == ReplyEnd::kFailure) return abort({500, part.failure, "generation_failed"});
+      if (part.end == ReplyEnd::kFailure) {
+        if (met_full_queue_) throw QueueFull(part.failure);
+        return abort({500, part.failure, "generation_failed"});
+      }
       if (part.end) --unfinished_;
       // A prompt's later choices find it cached because its first has just read it.
       if (choice % job_.choices_per_prompt == 0) usage_.cached_tokens += part.cached_tokens;
@@ -227,6 +232,8 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   std::shared_ptr<Responder> responder_;
   std::shared_ptr<WorkQueue> writer_;
   Stopwatch age_;
+
+  std::atomic<bool> met_full_queue_ = false;  // between two sections of a handoff
 
   std::mutex mutex_;
   std::vector<Part> inbox_;

@@ -59,7 +59,6 @@ HttpResponse error_response(std::string_view path, const ApiError& error) {
   HttpResponse response =
       (is_anthropic(path) ? anthropic::error_response : openai::error_response)(error);
   if (error.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
-  if (error.status == 429 || error.status == 503) response.headers["Retry-After"] = "1";
   return response;
 }
 
@@ -186,9 +185,7 @@ struct Server::Implementation {
     } else if (is_stalled && is_stalled()) {
       state["status"] = "stalled";
     }
-    HttpResponse response{.status = state["status"] == "ok" ? 200 : 503, .body = json_text(state)};
-    if (response.status != 200) response.headers["Retry-After"] = "1";
-    return response;
+    return {.status = state["status"] == "ok" ? 200 : 503, .body = json_text(state)};
   }
 
   WorkQueue& queue_for(const HttpRequest& request) {

@@ -3,6 +3,7 @@
 #include <future>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "server/api_fixture.h"
 #include "server/routes.h"
@@ -59,6 +60,27 @@ class HastyRecorder final : public Recorder {
   }
 };
 
+// Takes one request, and is full from then on.
+class OneSeat final : public Generator {
+ public:
+  std::vector<RequestId> submit_together(std::vector<Submission> submissions) override {
+    if (std::exchange(taken_, true)) throw QueueFull("the queue is full");
+    listener_ = submissions.front().listener;
+    return {0};
+  }
+  void cancel(RequestId /*id*/) override {}
+  int64_t max_model_len() const override { return 2000; }
+  int64_t vocabulary_size() const override { return kVocabularySize; }
+  EngineMetrics metrics() const override { return {}; }
+  PoolMap pool_map() const override { return {}; }
+
+  void finish() { std::exchange(listener_, nullptr)->on_finish(FinishReason::kStopToken); }
+
+ private:
+  bool taken_ = false;
+  std::shared_ptr<GenerationListener> listener_;
+};
+
 Job completion_job(std::string_view body, const ServedModel& model) {
   const Json parsed = parse_json(body);
   return std::get<Job>(routes::completions(Field(parsed), model));
@@ -71,6 +93,21 @@ TEST_F(ApiTest, AnAbortThatComesAsAStreamOpensWaitsForItsHead) {
   const auto writer = std::make_shared<WorkQueue>(1);
   start_job(completion_job(R"({"prompt": "a", "stream": true})", served), served, recorder, writer);
   EXPECT_THAT(recorder->deeds(), ElementsAre("open", HasSubstr("no time"), "close"));
+  writer->stop();
+}
+
+TEST_F(ApiTest, AQueueThatFillsBetweenAHandoffsSectionsIsA429) {
+  OneSeat seat;
+  const ServedModel served{.name = "full", .generator = seat, .tokenizer = tokenizer};
+  Job job = completion_job(R"({"prompt": "a"})", served);
+  job.handoff = handoff::Plan{.generation = {.prompt = {kHello}, .max_tokens = 500},
+                              .prose = served.grammars->compile(GrammarSpec::regex("a+"))};
+  const auto recorder = std::make_shared<Recorder>();
+  const auto writer = std::make_shared<WorkQueue>(1);
+  start_job(std::move(job), served, recorder, writer);
+  seat.finish();
+  EXPECT_THAT(recorder->deeds(), ElementsAre(::testing::AllOf(::testing::StartsWith("429 "),
+                                                              HasSubstr("rate_limit_exceeded"))));
   writer->stop();
 }
 

@@ -86,6 +86,7 @@ TEST_F(ApiTest, WhatOutlastsTheDrainGetsAnErrorInItsOwnShape) {
   server.drain(0ms, "rank 3 is lost");
   const Response response = whole.read_response();
   EXPECT_EQ(response.status, 503);
+  EXPECT_THAT(response.head, HasSubstr("Retry-After: 1"));
   EXPECT_THAT(response.body, HasSubstr("rank 3 is lost"));
   const std::pair<Client*, const char*> endings[] = {{&chat_stream, "shutting_down"},
                                                      {&messages, "event: error"},

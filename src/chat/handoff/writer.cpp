@@ -39,11 +39,12 @@ std::vector<TokenId> encode_continuation(const std::string& text, const Tokenize
 class Writer final : public GenerationListener, public std::enable_shared_from_this<Writer> {
  public:
   Writer(Plan plan, Generator& generator, const Tokenizer& tokenizer,
-         std::function<void(Reply)> receive)
+         std::function<void(Reply)> receive, std::function<void()> on_queue_full)
       : plan_(std::move(plan)),
         generator_(generator),
         tokenizer_(tokenizer),
         receive_(std::move(receive)),
+        on_queue_full_(std::move(on_queue_full)),
         prompt_tokens_(std::ssize(plan_.generation.prompt)),
         tokens_left_(plan_.generation.max_tokens) {}
 
@@ -91,6 +92,9 @@ class Writer final : public GenerationListener, public std::enable_shared_from_t
     close_section(reason == FinishReason::kLength);
     try {
       go_on();
+    } catch (const QueueFull& error) {
+      if (on_queue_full_) on_queue_full_();
+      on_error(error.what());
     } catch (const Error& error) {
       on_error(error.what());
     }
@@ -165,6 +169,7 @@ class Writer final : public GenerationListener, public std::enable_shared_from_t
   Generator& generator_;
   const Tokenizer& tokenizer_;
   std::function<void(Reply)> receive_;
+  std::function<void()> on_queue_full_;
   int64_t prompt_tokens_;
   int64_t tokens_left_;
   bool has_read_prompt_ = false;
@@ -186,12 +191,14 @@ class Writer final : public GenerationListener, public std::enable_shared_from_t
 }  // namespace
 
 std::function<void()> write(Plan plan, Generator& generator, const Tokenizer& tokenizer,
-                            std::function<void(Reply)> receive) {
+                            std::function<void(Reply)> receive,
+                            std::function<void()> on_queue_full) {
   if (plan.generation.prompt.empty()) {
     receive({.segments = {{.text = std::string(kNothingToSummarise)}}, .end = ReplyEnd::kStop});
     return [] {};
   }
-  auto writer = std::make_shared<Writer>(std::move(plan), generator, tokenizer, std::move(receive));
+  auto writer = std::make_shared<Writer>(std::move(plan), generator, tokenizer, std::move(receive),
+                                         std::move(on_queue_full));
   writer->go_on();
   // Whoever holds this is usually held by `receive`.
   return [weak = std::weak_ptr(writer)] {
