@@ -4,8 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
+
+#include "cli/least_time.h"
 
 namespace tacit {
 namespace {
@@ -55,10 +56,7 @@ std::string format_phase(const ProfiledPhase& phase, const Ceilings& ceilings) {
   table += fmt::format("{:<{}}{:>10}{:>7}{:>10}{:>10}{:>12}\n", "op, per step", width, "ms", "time",
                        "MB read", "G mult", "of ceiling");
   for (const auto& [name, seconds, work] : lines) {
-    const double reading = work.bytes / ceilings.bytes;
-    const double multiplying =
-        std::transform_reduce(work.multiply_adds.begin(), work.multiply_adds.end(),
-                              ceilings.multiply_adds.begin(), 0.0, std::plus(), std::divides());
+    const auto [reading, multiplying] = least_time(work, ceilings);
     table += fmt::format("{:<{}}{:>10.3f}{:>6.1f}%{:>10.2f}{:>10.3f}", name, width,
                          1e3 * seconds / steps, 100 * seconds / phase.seconds,
                          work.bytes / 1e6 / steps, all_multiply_adds(work) / 1e9 / steps);

@@ -1,9 +1,10 @@
 #include "cli/plan/estimate.h"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 #include <utility>
+
+#include "cli/least_time.h"
 
 namespace tacit {
 namespace {
@@ -18,13 +19,10 @@ struct Efficiency {
 constexpr Efficiency kCpu{.memory = 0.95, .arithmetic = 0.55, .op_seconds = 2e-6};
 constexpr Efficiency kGpu{.memory = 0.85, .arithmetic = 0.3, .op_seconds = 5e-6};
 
-// Reading and multiplying overlap, so the slower counts.
 std::pair<Term, double> bound(const Work& work, const Ceilings& ceilings, Efficiency efficiency) {
-  const double reading = work.bytes / ceilings.bytes / efficiency.memory;
-  const double multiplying =
-      std::transform_reduce(work.multiply_adds.begin(), work.multiply_adds.end(),
-                            ceilings.multiply_adds.begin(), 0.0, std::plus(), std::divides()) /
-      efficiency.arithmetic;
+  const LeastTime least = least_time(work, ceilings);
+  const double reading = least.reading / efficiency.memory;
+  const double multiplying = least.multiplying / efficiency.arithmetic;
   return reading > multiplying ? std::pair(Term::kMemory, reading)
                                : std::pair(Term::kArithmetic, multiplying);
 }
