@@ -3,11 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 #include "base/progress.h"
 #include "cli/commands.h"
+#include "engine/stopwatch.h"
 
 namespace tacit {
 namespace {
@@ -64,15 +64,14 @@ void print_table(const Workload& workload, const Report& report) {
 }  // namespace
 
 void run_bench(const BenchOptions& options) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch loading;
   PreparedModel model = prepare_model(options.engine);
   require_room(options.workload, model.limits);
   if (options.workload.depth > 0) model.policy.prefix_caching = true;  // it holds the contexts
   model.policy.max_queued = std::max(model.policy.max_queued, options.workload.streams);
   Report report{.backend = model.backend_description};
   const std::unique_ptr<Engine> engine = start_engine(std::move(model));
-  report.load_seconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  report.load_seconds = loading.seconds();
 
   report.throughput = measure_throughput(*engine, options.workload);
   report.speculation = engine->metrics().speculation;

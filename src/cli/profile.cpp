@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/profile_report.h"
+#include "engine/stopwatch.h"
 
 namespace tacit {
 namespace {
@@ -46,17 +47,17 @@ class Streams {
     const int64_t depth = workload_.depth;
     run(nullptr, workload_.streams, {depth, depth + std::min(tokens, chunk)}, chunk);
     Profiler profiler(runner_.backend());
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     run(&profiler, workload_.streams, {depth, depth + tokens}, chunk);
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    const double seconds = stopwatch.seconds();
     std::vector<ranks::StepTimes> times = mirror_.take_times();
-    times.insert(times.begin(), {taken.count(), ranks::collective_seconds(profiler.events())});
+    times.insert(times.begin(), {seconds, ranks::collective_seconds(profiler.events())});
     return {.name = std::move(name),
             .steps = divide_up(tokens, chunk),
             .tokens = tokens * workload_.streams,
-            .seconds = taken.count(),
+            .seconds = seconds,
             .events = profiler.events(),
-            .ranks = ranks::split_time(times, taken.count())};
+            .ranks = ranks::split_time(times, seconds)};
   }
 
  private:

@@ -19,6 +19,11 @@ int64_t fixed_bytes(const ModelFootprint& model) {
          model.movable_weight_bytes.value_or(model.weight_bytes);
 }
 
+// Of the longest request, in whole pages.
+int64_t context_slots(const CapacityOptions& options, const ModelFootprint& model) {
+  return round_up(options.max_model_len.value_or(model.context_length), kPageSlots);
+}
+
 // Nothing else wants a GPU's memory, so the cache may have nearly all that the weights leave. If
 // that is too little to be of use, experts make room for one context, in up to half of what they
 // share.
@@ -28,7 +33,7 @@ int64_t affordable_gpu_tokens(const CapacityOptions& options, const ModelFootpri
   const int64_t shared_bytes = available_bytes - fixed_bytes(model);
   const int64_t left_bytes = shared_bytes - model.movable_weight_bytes.value_or(0);
   const int64_t left_tokens = left_bytes / 20 * 19 / model.cache_bytes_per_slot;
-  const int64_t length = round_up(options.max_model_len.value_or(model.context_length), kPageSlots);
+  const int64_t length = context_slots(options, model);
   if (left_tokens >= std::min(length, kUsefulTokens)) return left_tokens;
   return std::max(left_tokens, std::min(shared_bytes / 2 / model.cache_bytes_per_slot, length));
 }
@@ -46,7 +51,7 @@ int64_t affordable_tokens(const ModelFootprint& model, int64_t available_bytes) 
 int64_t proportionate_tokens(const CapacityOptions& options, const ModelFootprint& model) {
   constexpr int64_t kLeastBytes = 32 << 20;
   constexpr int64_t kLeastContexts = 16;
-  const int64_t length = round_up(options.max_model_len.value_or(model.context_length), kPageSlots);
+  const int64_t length = context_slots(options, model);
   const int64_t bytes = std::max(4 * model.weight_bytes * model.ranks, kLeastBytes);
   return std::clamp(bytes / model.cache_bytes_per_slot, length,
                     std::max(options.max_num_seqs, kLeastContexts) * length);
