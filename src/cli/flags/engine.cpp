@@ -119,9 +119,9 @@ void add_serving_options(const Command& command, EngineOptions& options) {
                   "Size of a draft; with auto, its limit [default: what pays, up to 31]");
   command.integer("--speculative-branches", policy.speculation.children, {1, kMaxDraftNodes},
                   "Most alternatives for one token of a draft; 1 drafts chains");
-  command.toggle(
-      "--deterministic", options.backend.deterministic,
-      "Same bits whatever the batch, the chunking, the cache or the drafts; always so on the CPU");
+  command.toggle("--deterministic", options.backend.deterministic,
+                 "Same bits whatever the batch, the chunking, the cache or the drafts; on the CPU, "
+                 "always so without --enable-eplb");
   command.validate([&options] {
     if (options.kv_cache_dir && !options.policy.prefix_caching) {
       throw WrongCall("--kv-cache-dir excludes --no-enable-prefix-caching");
