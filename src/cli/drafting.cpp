@@ -11,11 +11,16 @@
 namespace tacit {
 namespace {
 
+// What looks like a model's name may be a misspelt word.
+[[noreturn]] void reject_choice(const Error& cause) {
+  fail("--speculative takes off, auto, mtp, ngram or a model: {}", cause.what());
+}
+
 Checkpoint open_draft_model(const std::string& name) {
   try {
     return Checkpoint::open(resolve_model(name));
   } catch (const Error& error) {
-    fail("--speculative takes off, auto, mtp, ngram or a model: {}", error.what());
+    reject_choice(error);
   }
 }
 
@@ -39,6 +44,15 @@ void require_same_tokens(const Vocabulary& draft, const Vocabulary& target) {
 
 bool names_a_model(const std::string& choice) {
   return choice != "off" && choice != "auto" && choice != "mtp" && choice != "ngram";
+}
+
+std::string without_download(const std::string& choice) {
+  if (!names_a_model(choice)) return choice;
+  try {
+    return resolve_local_model(choice).string();
+  } catch (const Error& error) {
+    reject_choice(error);
+  }
 }
 
 Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp,

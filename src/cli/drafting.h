@@ -32,6 +32,10 @@ enum class OptionalMtp { kTake, kLeave };
 
 bool names_a_model(const std::string& choice);
 
+// For a command that downloads no weights: `choice`, with the path of a hub model's copy in place
+// of its name. Throws an Error if the cache has none.
+std::string without_download(const std::string& choice);
+
 // `choice` is off, auto, mtp, ngram, or the name of a model, which is downloaded if need be.
 // Declares any weights on the runner's back end, so it comes before loading.
 Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp,

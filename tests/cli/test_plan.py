@@ -89,6 +89,16 @@ def test_it_names_what_cannot_be_planned(words, cause):
     assert cause in result.stderr
 
 
+def test_a_draft_model_is_not_downloaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    result = run("plan", TINY, *HUGE_CARD, "--speculative", "owner/draft")
+    assert result.returncode == 1
+    assert "`tacit pull` downloads one" in result.stderr
+    local = run("plan", TINY, *HUGE_CARD, "--speculative", TINY)
+    assert f"the draft model {TINY}" in local.stdout, local.stderr
+
+
 def test_ranks_divide_the_weights_and_pay_for_collectives():
     flags = [GLM5, *FOUR_BITS, *HUGE_CARD]
     one, eight = plan(*flags), plan(*flags, "--tensor-parallel-size", "8")

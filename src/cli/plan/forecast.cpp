@@ -156,6 +156,7 @@ Forecast make_forecast(const PlanOptions& options) {
       (machine.memory_bytes > 0 ? machine.memory_bytes : available_memory_bytes()) / ranks;
   engine.backend.parallelism.group = make_detached_rank(0, ranks);
   engine.supposed.host_bytes = host_bytes;
+  engine.speculative = without_download(engine.speculative);
   if (card) {
     engine.supposed.gpu_bytes = card->memory_bytes;
     engine.device = Device::kCuda;
