@@ -89,8 +89,8 @@ class Writer final : public GenerationListener, public std::enable_shared_from_t
 
   void on_finish(FinishReason reason) override {
     if (reason == FinishReason::kCancelled) return on_error(kCancelled);
-    close_section(reason == FinishReason::kLength);
     try {
+      close_section(reason == FinishReason::kLength);
       go_on();
     } catch (const QueueFull& error) {
       if (on_queue_full_) on_queue_full_();
