@@ -1,3 +1,9 @@
+# Most of a file's time goes to headers and templates that its neighbours use too, so a target's files
+# are compiled in batches. Their private names must therefore differ.
+option(TACIT_UNITY_BUILD "Compile several files at once: a much faster first build, slower edits" ON)
+set(CMAKE_UNITY_BUILD ${TACIT_UNITY_BUILD})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16 CACHE STRING "Files that are compiled at once")
+
 # tacit_library(NAME SOURCES ... [PUBLIC libraries...] [PRIVATE libraries...])
 # Adds the static library tacit_NAME. Headers are included by their path below src/.
 function(tacit_library name)

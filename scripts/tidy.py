@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -33,7 +34,15 @@ EMULATED_TARGET = "/tacit_cuda.dir/"
 @dataclass
 class Compilation:
     directory: Path
-    flags: list[str]  # with the source file, and without the compiler or the output
+    flags: list[str]  # without the compiler, the source file or the output
+
+
+def sources_in(file: Path, build: Path) -> list[Path]:
+    """The checkout's files that are compiled as this one, which may be a batch of CMake's."""
+    is_batch = file.parent.name == "Unity"
+    names = re.findall(r'#include "(.*)"', file.read_text()) if is_batch else [file]
+    sources = [Path(os.path.normpath(name)) for name in names]
+    return [source for source in sources if not source.is_relative_to(build.resolve())]
 
 
 def read_compilations(build: Path) -> dict[Path, list[Compilation]]:
@@ -41,11 +50,12 @@ def read_compilations(build: Path) -> dict[Path, list[Compilation]]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         output = words.index("-o")
-        is_generated = Path(entry["file"]).is_relative_to(build.resolve())
-        if is_generated or EMULATED_TARGET in words[output + 1]:
+        if EMULATED_TARGET in words[output + 1]:
             continue
-        flags = [word for word in words[1:output] + words[output + 2 :] if word != "-Werror"]
-        compilations[Path(entry["file"])].append(Compilation(Path(entry["directory"]), flags))
+        left_out = ("-Werror", entry["file"])
+        flags = [word for word in words[1:output] + words[output + 2 :] if word not in left_out]
+        for source in sources_in(Path(entry["file"]), build):
+            compilations[source].append(Compilation(Path(entry["directory"]), flags))
     return compilations
 
 
@@ -58,7 +68,8 @@ def fingerprint(source: Path, compilations: list[Compilation], version: bytes) -
     parts = [version, output_of([TIDY, "--dump-config", str(source), "--"])]
     for compilation in compilations:
         # Unlike plain preprocessing, this keeps comments and macros, which the checks also read.
-        command = [COMPILER, *compilation.flags, *EXTRA_FLAGS, "-E", "-frewrite-includes"]
+        command = [COMPILER, *compilation.flags, str(source), *EXTRA_FLAGS]
+        command += ["-E", "-frewrite-includes"]
         parts += [" ".join(command).encode(), output_of(command, compilation.directory)]
     return hashlib.sha256(b"\0".join(parts).replace(bytes(ROOT), b"")).hexdigest()
 
@@ -66,8 +77,7 @@ def fingerprint(source: Path, compilations: list[Compilation], version: bytes) -
 def check(source: Path, compilations: list[Compilation], stamp: Path) -> bool:
     if not stamp.exists():
         for compilation in compilations:
-            flags = [flag for flag in compilation.flags if flag != str(source)]
-            command = [TIDY, "--quiet", str(source), "--", *flags, *EXTRA_FLAGS]
+            command = [TIDY, "--quiet", str(source), "--", *compilation.flags, *EXTRA_FLAGS]
             result = subprocess.run(
                 command, cwd=compilation.directory, capture_output=True, text=True, check=False
             )

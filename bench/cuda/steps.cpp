@@ -12,10 +12,10 @@
 namespace tacit::bench {
 namespace {
 
-constexpr int64_t kLayers = 4;
+constexpr int64_t kSliceLayers = 4;
 constexpr int64_t kExperts = 64;
 constexpr int64_t kUsed = 8;
-constexpr int64_t kContext = 32768 + 2048;
+constexpr int64_t kStepContext = 32768 + 2048;
 constexpr int64_t kPrefillRows = 2048;
 
 class Slice {
@@ -24,7 +24,7 @@ class Slice {
       : model_(glm5_config()), runner_(model_, make_backend(options), {kPrefillRows, 128}) {
     const auto start = std::chrono::steady_clock::now();
     auto loaded = start;
-    runner_.load(most_streams * kContext / kPageSlots,
+    runner_.load(most_streams * kStepContext / kPageSlots,
                  [&](double /*fraction*/) { loaded = std::chrono::steady_clock::now(); });
     const auto seconds = [](auto duration) {
       return std::chrono::duration<double>(duration).count();
@@ -34,9 +34,9 @@ class Slice {
                seconds(std::chrono::steady_clock::now() - loaded));
 
     // Only the first stream's context is computed. The others get copies.
-    std::vector<int32_t> pages(kContext / kPageSlots);
+    std::vector<int32_t> pages(kStepContext / kPageSlots);
     for (size_t page = 0; page < pages.size(); ++page) pages[page] = static_cast<int32_t>(page);
-    filled_ = options.expert_memory_bytes ? kPrefillRows : kContext;
+    filled_ = options.expert_memory_bytes ? kPrefillRows : kStepContext;
     for (int64_t first = 0; first < filled_; first += kPrefillRows) {
       std::vector<TokenId> tokens(kPrefillRows);
       for (size_t row = 0; row < tokens.size(); ++row)
@@ -45,7 +45,7 @@ class Slice {
       step.add_sequence(pages, tokens, static_cast<int32_t>(first));
       runner_.run(step);
     }
-    for (int64_t first = filled_; first < most_streams * kContext; first += filled_) {
+    for (int64_t first = filled_; first < most_streams * kStepContext; first += filled_) {
       runner_.backend().copy_slots(0, first, filled_);
     }
   }
@@ -53,12 +53,12 @@ class Slice {
   // With a token drawn for each stream, and the next step enqueued before that is seen.
   void time(int64_t streams, int64_t depth, int64_t rows_each, const Ceilings& ceilings,
             float temperature = 0) {
-    const Step step = step_at_depth(streams, depth, rows_each, kContext);
+    const Step step = step_at_depth(streams, depth, rows_each, kStepContext);
     const std::vector<Draw> draws(streams, {.temperature = temperature, .top_p = 0.95F, .key = 1});
     TokenDrawer& drawer = *runner_.backend().token_drawer();
     drawer.start(runner_.start(step), draws);
     const double seconds =
-        median_seconds(runner_.backend(), rows_each == 1 && filled_ == kContext ? 40 : 2, [&] {
+        median_seconds(runner_.backend(), rows_each == 1 && filled_ == kStepContext ? 40 : 2, [&] {
           drawer.start(runner_.start(step), draws);
           drawer.finish();
         });
@@ -69,11 +69,11 @@ class Slice {
   }
 
  private:
-  static ModelConfig glm5_config() { return test::glm5_config(kLayers, kExperts); }
+  static ModelConfig glm5_config() { return test::glm5_config(kSliceLayers, kExperts); }
 
   static std::unique_ptr<Backend> make_backend(BackendOptions options) {
     options.step_rows = kPrefillRows;
-    options.longest_context = kContext;
+    options.longest_context = kStepContext;
     return std::make_unique<cuda::CudaBackend>(options);
   }
 
@@ -82,9 +82,9 @@ class Slice {
     const double reached = 1 - std::pow(1 - 1.0 * kUsed / kExperts, rows);
     const double experts =
         static_cast<double>(model_.expert_bytes()) * (reached - 1.0 * kUsed / kExperts);
-    const int64_t floats = kLayers * (kExperts + 32) * 6144 * 4;
+    const int64_t floats = kSliceLayers * (kExperts + 32) * 6144 * 4;
     const int64_t cache =
-        kLayers * streams *
+        kSliceLayers * streams *
         (std::min<int64_t>(depth, 2048) * 1152 + (depth > 2048 ? depth * 256 : 0));
     return static_cast<double>(model_.active_quantised_bytes() + floats + cache) + experts;
   }

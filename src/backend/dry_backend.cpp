@@ -15,11 +15,6 @@ namespace {
 // The driver's context, graphs and the kernels' fixed scratch. A real card reports its own.
 constexpr int64_t kGpuReserveBytes = 1'500'000'000;
 
-CacheFormat cache_format_for(const BackendOptions& options) {
-  if (options.cache_type == CacheType::kFp8) return CacheFormat::kFp8;
-  return options.precision == Precision::kFloat32 ? CacheFormat::kFloat32 : CacheFormat::kBf16;
-}
-
 class DryBackend final : public HostBackend {
  public:
   DryBackend(const BackendOptions& options, std::optional<int64_t> gpu_bytes)

@@ -9,6 +9,11 @@
 
 namespace tacit {
 
+CacheFormat cache_format_for(const BackendOptions& options) {
+  if (options.cache_type == CacheType::kFp8) return CacheFormat::kFp8;
+  return options.precision == Precision::kFloat32 ? CacheFormat::kFloat32 : CacheFormat::kBf16;
+}
+
 HostMatrix::HostMatrix(Tensor stored, MatrixUse matrix_use)
     : tensor(std::move(stored)), use(matrix_use) {
   const Shape& shape = tensor.shape;

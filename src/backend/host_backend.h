@@ -27,6 +27,8 @@ struct HostMatrix : Matrix {
 
 enum class CacheFormat { kFloat32, kBf16, kFp8 };
 
+CacheFormat cache_format_for(const BackendOptions& options);
+
 constexpr int64_t value_bytes(CacheFormat format) {
   if (format == CacheFormat::kFp8) return 1;
   return format == CacheFormat::kBf16 ? 2 : 4;

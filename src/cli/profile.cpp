@@ -13,11 +13,11 @@
 namespace tacit {
 namespace {
 
-// Streams of random tokens, each on its own run of pages. It drives the model directly, so that a
-// step holds exactly the rows asked for.
-class Streams {
+// ProfiledStreams of random tokens, each on its own run of pages. It drives the model directly, so
+// that a step holds exactly the rows asked for.
+class ProfiledStreams {
  public:
-  Streams(const PreparedModel& model, const Workload& workload)
+  ProfiledStreams(const PreparedModel& model, const Workload& workload)
       : runner_(*model.runner),
         mirror_(model.mirror()),
         workload_(workload),
@@ -100,9 +100,9 @@ void run_profile(const ProfileOptions& options) {
   const Workload& workload = options.workload;
   const PreparedModel model = prepare_model(options.engine);
   require_room(workload, model.limits);
-  load_weights(model, workload.streams * Streams::pages_each(workload));
+  load_weights(model, workload.streams * ProfiledStreams::pages_each(workload));
 
-  Streams streams(model, workload);
+  ProfiledStreams streams(model, workload);
   streams.fill_context();
   const Ceilings ceilings = model.mirror().measure_ceilings(model.runner->backend());
   std::vector<ProfiledPhase> phases;

@@ -39,10 +39,11 @@ class EndListener final : public GenerationListener {
   std::promise<Outcome> ended_;
 };
 
-// Streams of random ids. A run takes each one's context from the prefix cache, and nothing else.
-class Streams {
+// TimedStreams of random ids. A run takes each one's context from the prefix cache, and nothing
+// else.
+class TimedStreams {
  public:
-  Streams(Engine& engine, const Workload& workload)
+  TimedStreams(Engine& engine, const Workload& workload)
       : engine_(engine),
         temperature_(static_cast<float>(workload.temperature)),
         contexts_(workload.streams) {}
@@ -122,7 +123,7 @@ void require_room(const Workload& workload, const EngineLimits& limits) {
 }
 
 Throughput measure_throughput(Engine& engine, const Workload& workload) {
-  Streams streams(engine, workload);
+  TimedStreams streams(engine, workload);
   const int64_t warm_up = std::min(kWarmUpTokens, longest_sequence(workload) - 1);
   streams.run(divide_up(warm_up, workload.streams), 2);
   if (workload.depth > 0) {

@@ -21,7 +21,7 @@ namespace {
 using grammar::Budget;
 using grammar::NodeId;
 using grammar::Spelling;
-using Kind = GrammarSpec::Kind;
+using SpecKind = GrammarSpec::Kind;
 
 constexpr int64_t kCompilingSteps = 16'000'000;
 constexpr int64_t kQuickSteps = 500'000;
@@ -67,25 +67,25 @@ class Translation {
   NodeId append(NodeId from, const GrammarSpec& spec, const Context& context) {
     const Budget::Level level(budget_);
     switch (spec.kind) {
-      case Kind::kSequence:
+      case SpecKind::kSequence:
         from = network_.text(from, "");
         for (const GrammarSpec& part : spec.parts) from = append(from, part, context);
         return from;
-      case Kind::kAnyOf: {
+      case SpecKind::kAnyOf: {
         const NodeId end = network_.add_node();
         for (const GrammarSpec& part : spec.parts) network_.link(append(from, part, context), end);
         return end;
       }
-      case Kind::kRepeat:
+      case SpecKind::kRepeat:
         return network_.repeat(from, rule_for(spec.parts[0], context), spec.numbers[0],
                                spec.numbers[1]);
-      case Kind::kOrElse:
+      case SpecKind::kOrElse:
         try {
           return network_.call(from, rule_for(spec.parts[0], {context.prefix, true}));
         } catch (const Error&) {
           return append(from, spec.parts[1], context);
         }
-      case Kind::kNamed:
+      case SpecKind::kNamed:
         return append(from, spec.parts[0],
                       {context.prefix + spec.texts[0] + ": ", context.has_fallback});
       default:
@@ -98,8 +98,8 @@ class Translation {
   }
 
   NodeId append_leaf(NodeId from, const GrammarSpec& spec, const Context& context) {
-    if (spec.kind == Kind::kMarkup) return speller_.markup(from, spec.texts[0]);
-    if (spec.kind == Kind::kToken) {
+    if (spec.kind == SpecKind::kMarkup) return speller_.markup(from, spec.texts[0]);
+    if (spec.kind == SpecKind::kToken) {
       const TokenId token = spec.numbers[0];
       const std::string_view piece = tokens_.tokenizer().piece(token);
       if (piece.empty()) fail("the vocabulary has no token {}", token);
@@ -113,16 +113,16 @@ class Translation {
   NodeId leaf_rule(const GrammarSpec& spec) {
     const std::vector<std::string>& texts = spec.texts;
     switch (spec.kind) {
-      case Kind::kJsonSchema:
+      case SpecKind::kJsonSchema:
         return grammar::SchemaWriter(*spec.schema, speller_).json();
-      case Kind::kTaggedMembers:
+      case SpecKind::kTaggedMembers:
         return grammar::SchemaWriter(*spec.schema, speller_)
             .tagged_members({texts[0], texts[1], texts[2], texts[3]});
-      case Kind::kRegex:
+      case SpecKind::kRegex:
         return speller_.rule(grammar::whole_matches(texts[0], budget_), Spelling::kRaw);
-      case Kind::kEbnf:
+      case SpecKind::kEbnf:
         return grammar::add_ebnf(texts[0], speller_);
-      case Kind::kText:
+      case SpecKind::kText:
         return speller_.rule_within_tokens(grammar::texts_without(texts, budget_), spec.numbers[0]);
       default:
         return speller_.rule(grammar::Dfa::of_texts(texts, budget_), Spelling::kRaw);

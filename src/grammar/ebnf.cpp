@@ -11,9 +11,9 @@ namespace {
 constexpr std::string_view kNameCharacters =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
 
-class Parser {
+class EbnfParser {
  public:
-  Parser(std::string_view source, Speller& speller)
+  EbnfParser(std::string_view source, Speller& speller)
       : speller_(speller), network_(speller.network()), scanner_(source, network_.budget()) {}
 
   NodeId parse() {
@@ -123,7 +123,7 @@ class Parser {
 }  // namespace
 
 NodeId add_ebnf(std::string_view source, Speller& speller) {
-  return Parser(source, speller).parse();
+  return EbnfParser(source, speller).parse();
 }
 
 }  // namespace tacit::grammar

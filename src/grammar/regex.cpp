@@ -12,9 +12,10 @@ namespace {
 
 using Kind = Expression::Kind;
 
-class Parser {
+class RegexParser {
  public:
-  Parser(std::string_view pattern, Budget& budget) : scanner_(pattern, budget), budget_(budget) {}
+  RegexParser(std::string_view pattern, Budget& budget)
+      : scanner_(pattern, budget), budget_(budget) {}
 
   // A lookahead at the very start is a second condition on the whole text.
   Dfa parse(bool whole) {
@@ -106,11 +107,11 @@ class Parser {
 }  // namespace
 
 Dfa whole_matches(std::string_view pattern, Budget& budget) {
-  return Parser(pattern, budget).parse(/*whole=*/true);
+  return RegexParser(pattern, budget).parse(/*whole=*/true);
 }
 
 Dfa texts_with_match(std::string_view pattern, Budget& budget) {
-  return Parser(pattern, budget).parse(/*whole=*/false);
+  return RegexParser(pattern, budget).parse(/*whole=*/false);
 }
 
 Dfa texts_without(std::span<const std::string> excluded, Budget& budget) {

@@ -31,7 +31,7 @@ get_property(host_sources GLOBAL PROPERTY TACIT_CUDA_HOST_SOURCES)
 get_property(kernel_sources GLOBAL PROPERTY TACIT_CUDA_KERNEL_SOURCES)
 tacit_library(cuda_emulated SOURCES ${host_sources} ${kernel_sources} emulated_nccl.cpp
               PUBLIC tacit_backend tacit_goldens)
-set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
+set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
 tacit_emulate(tacit_cuda_emulated)
 
 tacit_test(cuda_emulated

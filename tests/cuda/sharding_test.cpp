@@ -136,7 +136,7 @@ TEST(Cards, OneWithNoHeadsHasNoCacheToMove) {
   EXPECT_EQ(emulator::take_activity().kernel_launches, 0);
 }
 
-Step decode_step(int32_t position, TokenId token) {
+Step one_token_step(int32_t position, TokenId token) {
   Step step{.output_rows = {0}};
   step.add_sequence(std::array{0}, {&token, 1}, position);
   return step;
@@ -150,7 +150,7 @@ TEST(Cards, EachDrawsTheTokenThatItsNextStepNeeds) {
   alone.load(1);
   Tokens expected{7};
   for (int32_t position = 0; position < kSteps; ++position) {
-    const std::span logits = alone.run(decode_step(position, expected.back()));
+    const std::span logits = alone.run(one_token_step(position, expected.back()));
     expected.push_back(static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin()));
   }
 
@@ -160,9 +160,9 @@ TEST(Cards, EachDrawsTheTokenThatItsNextStepNeeds) {
     TokenDrawer& drawer = *runner.backend().token_drawer();
     const std::array<Draw, 1> greedy{};
     Tokens drawn{7};
-    drawer.start(runner.start(decode_step(0, 7)), greedy);
+    drawer.start(runner.start(one_token_step(0, 7)), greedy);
     for (int32_t next = 1; next <= kSteps; ++next) {
-      if (next < kSteps) drawer.start(runner.start(decode_step(next, drawn_token(0))), greedy);
+      if (next < kSteps) drawer.start(runner.start(one_token_step(next, drawn_token(0))), greedy);
       drawn.push_back(drawer.finish().front());
     }
     EXPECT_EQ(drawn, expected);
@@ -178,7 +178,7 @@ TEST(Cards, ADecodeStepIsOneReplayWithTwoAllReducesALayer) {
     EXPECT_EQ(std::getenv("NCCL_PROTO"), nullptr);
     EXPECT_EQ(take_nccl_calls().back().protocol, "") << "NCCL chooses for a large message";
     emulator::take_activity();
-    runner.run(decode_step(0, 7));
+    runner.run(one_token_step(0, 7));
 
     const emulator::Activity activity = emulator::take_activity();
     EXPECT_EQ(activity.graph_launches, 1);

@@ -12,7 +12,7 @@ namespace {
 
 using ::testing::ElementsAre;
 
-constexpr SchedulerLimits kLimits{.pages = 8, .sequences = 4, .rows = 40, .output_rows = 4};
+constexpr SchedulerLimits kCacheLimits{.pages = 8, .sequences = 4, .rows = 40, .output_rows = 4};
 
 GenerationRequest next_turn(const Outcome& outcome) {
   GenerationRequest request = outcome.request;
@@ -47,7 +47,7 @@ TEST(PoolTally, GroupsThePagesOfALargePoolIntoFewCells) {
 }
 
 TEST(PrefixCache, MapsHeldIdleAndFreePages) {
-  Simulation simulation(kLimits, {.defrag = Defrag::kOff});
+  Simulation simulation(kCacheLimits, {.defrag = Defrag::kOff});
   simulation.serve(request_of(40, 1, 1));
   simulation.add(request_of(20, 5, 2));
   simulation.step();
@@ -60,7 +60,7 @@ TEST(PrefixCache, MapsHeldIdleAndFreePages) {
 
 TEST(PrefixCache, IsExactToTheToken) {
   for (const int64_t changed : {0, 1, 15, 16, 17, 32, 39}) {
-    Simulation simulation(kLimits);
+    Simulation simulation(kCacheLimits);
     GenerationRequest request = request_of(40, 3);
     const Outcome first = simulation.serve(request);
     request.prompt[changed] = 2;
@@ -71,7 +71,7 @@ TEST(PrefixCache, IsExactToTheToken) {
 }
 
 TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsedPrefix) {
-  Simulation simulation(kLimits);
+  Simulation simulation(kCacheLimits);
   const GenerationRequest a = request_of(40, 1, 1);
   const GenerationRequest b = request_of(40, 1, 2);
   simulation.serve(a);
@@ -83,22 +83,22 @@ TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsedPrefix) {
 }
 
 TEST(PrefixCache, ServesARequestThatFillsThePoolFromItself) {
-  Simulation simulation(kLimits);
+  Simulation simulation(kCacheLimits);
   simulation.serve(request_of(127, 1));
   EXPECT_EQ(simulation.serve(request_of(127, 1)).cached_tokens, 126);
 }
 
 TEST(PrefixCache, RunsEveryRowOfAScoredPromptAndKeepsOneCopy) {
-  Simulation simulation(kLimits);
+  Simulation simulation(kCacheLimits);
   GenerationRequest request = request_of(40, 1);
   simulation.serve(request);
   request.score_prompt = true;
   EXPECT_EQ(simulation.serve(request).cached_tokens, 0);
-  EXPECT_EQ(simulation.cache.free_pages(), kLimits.pages - 3);
+  EXPECT_EQ(simulation.cache.free_pages(), kCacheLimits.pages - 3);
 }
 
 TEST(PrefixCache, ForgetsWhatMayHaveMadeLogitsNotFinite) {
-  Simulation simulation(kLimits);
+  Simulation simulation(kCacheLimits);
   simulation.serve(request_of(32, 1));
 
   // The fault lies in a chunk without logits, whose request then leaves.
@@ -115,7 +115,7 @@ TEST(PrefixCache, ForgetsWhatMayHaveMadeLogitsNotFinite) {
 }
 
 TEST(PrefixCache, KeepsNothingOfAFailedStep) {
-  Simulation simulation(kLimits);
+  Simulation simulation(kCacheLimits);
   simulation.add(request_of(100, 1));
   simulation.step();
   simulation.fail_step();

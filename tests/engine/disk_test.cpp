@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr SchedulerLimits kLimits{.pages = 48, .sequences = 2, .rows = 256, .output_rows = 2};
+constexpr SchedulerLimits kDiskLimits{.pages = 48, .sequences = 2, .rows = 256, .output_rows = 2};
 constexpr int64_t kSlotBytes = 16;
 constexpr int64_t kBlockSpace = 8192;  // that a whole block of the fake model takes on the disk
 
@@ -26,7 +26,7 @@ void overwrite(const fs::path& path, int64_t offset, char byte) {
 class DiskTest : public ::testing::Test {
  protected:
   Simulation start(int64_t max_bytes = 1 << 20, std::string_view identity = "model") const {
-    return Simulation(kLimits, {},
+    return Simulation(kDiskLimits, {},
                       std::make_unique<BlockStore>(folder, max_bytes, identity, kSlotBytes));
   }
 
@@ -147,7 +147,7 @@ TEST_F(DiskTest, AFullDiskCostsARecomputeAndLeavesNothingBehind) {
 }
 
 TEST_F(DiskTest, AFailingDiskIsNotOfferedALongPrefixForEver) {
-  Simulation simulation(kLimits);
+  Simulation simulation(kDiskLimits);
   const GenerationRequest request = request_of(760, 1);
   simulation.serve(request);
   DiskTier disk(std::make_unique<BlockStore>(folder, 1 << 20, "model", kSlotBytes),

@@ -19,7 +19,7 @@ namespace {
 using ::testing::AnyOf;
 using ::testing::HasSubstr;
 
-constexpr EngineLimits kLimits{
+constexpr EngineLimits kEngineLimits{
     .scheduler = {.pages = 8, .sequences = 4, .rows = 16, .output_rows = 4},
     .max_model_len = 64,
     .vocabulary = kFakeVocabulary};
@@ -28,7 +28,7 @@ class EngineTest : public ::testing::Test {
  protected:
   EngineTest() { restart(); }
 
-  void restart(EngineLimits limits = kLimits, EnginePolicy policy = {},
+  void restart(EngineLimits limits = kEngineLimits, EnginePolicy policy = {},
                const TempDir* folder = nullptr) {
     engine.reset();
     auto fake = std::make_unique<FakeExecutor>(limits.scheduler);
@@ -58,7 +58,7 @@ class EngineTest : public ::testing::Test {
 
 TEST_F(EngineTest, ServesAndCancelsFromManyThreads) {
   const TempDir folder;
-  restart(kLimits, {.defrag = Defrag::kMove}, &folder);
+  restart(kEngineLimits, {.defrag = Defrag::kMove}, &folder);
   const auto client = [&](TokenId number) {
     for (TokenId turn = 0; turn < 12; ++turn) {
       const std::vector<TokenId> prompt{number, turn, 3};
@@ -134,12 +134,12 @@ TEST_F(EngineTest, CancelsBetweenTheChunksOfAPrefillAndKeepsThem) {
   EXPECT_EQ(steps, 2);
 
   const auto retry = start({.prompt = std::vector<TokenId>(60), .max_tokens = 3});
-  EXPECT_EQ(retry->wait().cached_tokens, 2 * kLimits.scheduler.rows);
+  EXPECT_EQ(retry->wait().cached_tokens, 2 * kEngineLimits.scheduler.rows);
   EXPECT_EQ(retry->reply, fake_reply(std::vector<TokenId>(60), 3));
 }
 
 TEST_F(EngineTest, TakesAllOfARequestsChoicesOrNone) {
-  restart(kLimits, {.max_queued = 5});
+  restart(kEngineLimits, {.max_queued = 5});
   std::promise<void> gate;
   executor->before_step = [open = gate.get_future().share()](const Step&) { open.wait(); };
   const GenerationRequest request{.prompt = {1}, .max_tokens = 2};
@@ -190,7 +190,7 @@ TEST_F(EngineTest, FinishesManyMoreStreamsThanFit) {
 
 TEST_F(EngineTest, SavesAPrefixWithoutBeingStopped) {
   const TempDir folder;
-  restart(kLimits, {}, &folder);
+  restart(kEngineLimits, {}, &folder);
   const GenerationRequest request{.prompt = std::vector<TokenId>(40), .max_tokens = 3};
   start(request)->wait();
   const auto saved = [&] {
@@ -199,7 +199,7 @@ TEST_F(EngineTest, SavesAPrefixWithoutBeingStopped) {
   };
   while (!saved()) std::this_thread::yield();
 
-  restart(kLimits, {}, &folder);
+  restart(kEngineLimits, {}, &folder);
   const auto again = start(request);
   EXPECT_EQ(again->wait().cached_tokens, 39);
   EXPECT_EQ(again->reply, fake_reply(request.prompt, 3));

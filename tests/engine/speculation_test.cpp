@@ -17,7 +17,7 @@ using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::Pair;
 
-constexpr SchedulerLimits kLimits{.pages = 600, .sequences = 8, .rows = 64, .output_rows = 64};
+constexpr SchedulerLimits kDraftLimits{.pages = 600, .sequences = 8, .rows = 64, .output_rows = 64};
 
 // Each node's token and parent.
 std::vector<std::pair<TokenId, int32_t>> look_up(NgramDrafter& drafter, const Sequence& sequence,
@@ -94,7 +94,7 @@ TEST(StepCost, ForgetsAHighCostThatIsNoLongerMeasured) {
 // In the simulation's costs.
 double speedup(double accuracy, int64_t streams, SpeculationPolicy policy = {.children = 1}) {
   const auto time_with = [&](Drafters drafters) {
-    Simulation simulation(kLimits, {.speculation = policy}, nullptr, std::move(drafters));
+    Simulation simulation(kDraftLimits, {.speculation = policy}, nullptr, std::move(drafters));
     for (TokenId stream = 0; stream < streams; ++stream) simulation.add(request_of(3, 400, stream));
     simulation.drain();
     std::ranges::for_each(simulation.outcomes, expect_as_if_alone);
@@ -114,20 +114,21 @@ TEST(Speculator, SizesDraftsByWhatTheyBring) {
 }
 
 TEST(Speculator, VerifiesATreeInTheSameStepAsAPrompt) {
-  Simulation simulation(kLimits, {.decode_share = 0, .speculation = {.always = true, .nodes = 9}},
-                        nullptr, fake_drafters(1));
+  Simulation simulation(kDraftLimits,
+                        {.decode_share = 0, .speculation = {.always = true, .nodes = 9}}, nullptr,
+                        fake_drafters(1));
   simulation.add(request_of(3, 40));
   simulation.step();
   simulation.add(request_of(200, 1, 2));
   const Step step = simulation.step();
-  EXPECT_THAT(step.row_offsets, ElementsAre(0, 10, kLimits.rows));
-  EXPECT_EQ(std::ssize(step.ancestors), kLimits.rows);
+  EXPECT_THAT(step.row_offsets, ElementsAre(0, 10, kDraftLimits.rows));
+  EXPECT_EQ(std::ssize(step.ancestors), kDraftLimits.rows);
   simulation.drain();
   std::ranges::for_each(simulation.outcomes, expect_as_if_alone);
 }
 
 TEST(Speculator, AListenerCanStopInTheMiddleOfAPath) {
-  Engine engine(std::make_unique<FakeExecutor>(kLimits), {kLimits, 100, kFakeVocabulary},
+  Engine engine(std::make_unique<FakeExecutor>(kDraftLimits), {kDraftLimits, 100, kFakeVocabulary},
                 {.speculation = {.always = true, .nodes = 20, .children = 1}}, nullptr,
                 fake_drafters(1));
   const auto recorder = std::make_shared<Recorder>();
@@ -153,7 +154,7 @@ TEST(Speculator, ADraftModelThatFailsChangesNoReply) {
   };
   Drafters drafters;
   drafters.push_back(std::make_unique<FailsToGoDeeper>());
-  Engine engine(std::make_unique<FakeExecutor>(kLimits), {kLimits, 100, kFakeVocabulary},
+  Engine engine(std::make_unique<FakeExecutor>(kDraftLimits), {kDraftLimits, 100, kFakeVocabulary},
                 {.speculation = {.always = true, .nodes = 8, .children = 1}}, nullptr,
                 std::move(drafters));
   const auto recorder = std::make_shared<Recorder>();

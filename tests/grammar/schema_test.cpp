@@ -20,7 +20,7 @@ void expect_values(std::string_view schema, const Texts& allowed, const Texts& f
   expect_language(G::json_schema(Json::parse(schema)), allowed, forbidden);
 }
 
-auto compiling(const Json& schema) {
+auto compiling_schema(const Json& schema) {
   return [spec = G::json_schema(schema)] { compile(spec); };
 }
 
@@ -145,7 +145,7 @@ TEST(Schema, RefusesByNameAndPlace) {
       {R"({"type": "array", "items": {"$ref": "#"}, "minItems": 1})", "nothing can satisfy"},
       {R"({"type": "string", "minLength": 1000000000})", "too large"}};
   for (const auto& [schema, cause] : cases) {
-    EXPECT_THAT(compiling(Json::parse(schema)), fails_with(cause)) << schema;
+    EXPECT_THAT(compiling_schema(Json::parse(schema)), fails_with(cause)) << schema;
   }
 }
 
@@ -159,8 +159,8 @@ TEST(Schema, BoundsWhatReferencesCanMultiply) {
     schema["$defs"][std::to_string(length)] = {{"type", "null"}};
     return schema;
   };
-  EXPECT_THAT(compiling(chain(60, "anyOf")), fails_with("too large"));
-  EXPECT_THAT(compiling(chain(500, "allOf")), fails_with("nested"));
+  EXPECT_THAT(compiling_schema(chain(60, "anyOf")), fails_with("too large"));
+  EXPECT_THAT(compiling_schema(chain(500, "allOf")), fails_with("nested"));
 }
 
 constexpr const char* kParameters = R"({"type": "object", "required": ["text"], "properties": {

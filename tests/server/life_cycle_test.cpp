@@ -11,16 +11,15 @@ namespace {
 using namespace std::chrono_literals;
 using ::testing::HasSubstr;
 
-constexpr TokenId kPause = FakeGenerator::kPause;
 constexpr std::string_view kHealth = "GET /health";
-constexpr std::string_view kWhole = R"({"prompt": "a"})";
+constexpr std::string_view kWholeRequest = R"({"prompt": "a"})";
 
 TEST_F(ApiTest, IsUnavailableUntilItHasAModelAndSaysHowFarItIs) {
   Server loading({.port = 0});
   const auto health = [&] { return json::parse(call(loading, kHealth).body); };
   enter_phase("opening");
   EXPECT_EQ(call(loading, kHealth).status, 503);
-  EXPECT_EQ(call(loading, kCompletions, kWhole).status, 503);
+  EXPECT_EQ(call(loading, kCompletions, kWholeRequest).status, 503);
   {
     Progress progress("reading", 200);
     progress.advance(50);
@@ -29,7 +28,7 @@ TEST_F(ApiTest, IsUnavailableUntilItHasAModelAndSaysHowFarItIs) {
   EXPECT_EQ(health(), json({{"status", "loading"}, {"phase", "opening"}, {"progress", nullptr}}));
   loading.serve(model());
   EXPECT_EQ(call(loading, kHealth).status, 200);
-  EXPECT_EQ(call(loading, kCompletions, kWhole).status, 200);
+  EXPECT_EQ(call(loading, kCompletions, kWholeRequest).status, 200);
 }
 
 TEST_F(ApiTest, HealthFailsWhileTheGeneratorIsStalled) {
@@ -50,15 +49,15 @@ TEST_F(ApiTest, IsResponsiveOnlyWhileItsSocketThreadRuns) {
 }
 
 TEST_F(ApiTest, DrainingFinishesWhatHasBegunAndRefusesTheRest) {
-  generator.set_script({kHello, kPause, kWorld});
+  generator.set_script({kHello, FakeGenerator::kPause, kWorld});
   Client client(server.url());
-  client.send_request(kCompletions, kWhole);
+  client.send_request(kCompletions, kWholeRequest);
   generator.wait_until_paused(1);
   auto drained = std::async(std::launch::async, [&] { server.drain(600s, "out of time"); });
   while (call(server, kHealth).status == 200) std::this_thread::yield();
 
   EXPECT_THAT(call(server, kHealth).body, HasSubstr("draining"));
-  const Response late = call(server, kCompletions, kWhole);
+  const Response late = call(server, kCompletions, kWholeRequest);
   EXPECT_EQ(late.status, 503);
   EXPECT_THAT(late.body, HasSubstr("shutting_down"));
   generator.resume();
@@ -67,14 +66,14 @@ TEST_F(ApiTest, DrainingFinishesWhatHasBegunAndRefusesTheRest) {
 }
 
 TEST_F(ApiTest, WhatOutlastsTheDrainGetsAnErrorInItsOwnShape) {
-  generator.set_script({kHello, kPause});
+  generator.set_script({kHello, FakeGenerator::kPause});
   constexpr std::string_view kChatBody =
       R"({"messages": [{"role": "user", "content": "a"}], "max_tokens": 9, "stream": true})";
   Client whole(server.url());
   Client chat_stream(server.url());
   Client messages(server.url());
   Client responses(server.url());
-  whole.send_request(kCompletions, kWhole);
+  whole.send_request(kCompletions, kWholeRequest);
   chat_stream.send_request(kChat, kChatBody);
   messages.send_request("POST /v1/messages", kChatBody);
   responses.send_request("POST /v1/responses", R"({"input": "a", "stream": true})");

@@ -17,21 +17,21 @@ constexpr const char* kRanks =
 constexpr const char* kConfig = R"({"bos_token": "[BOS]", "added_tokens_decoder": {
   "9": {"content": "[BOS]", "special": true}, "11": {"content": "<think>", "special": false}}})";
 
-Vocabulary read(std::string_view ranks) {
+Vocabulary read_ranks(std::string_view ranks) {
   const test::TempDir folder;
   folder.write("tokenizer_config.json", kConfig);
   return read_vocabulary(folder.write("tiktoken.model", ranks));
 }
 
 TEST(Tiktoken, MergesThePairThatMakesTheLowestRank) {
-  const Tokenizer tokenizer(read(kRanks));
+  const Tokenizer tokenizer(read_ranks(kRanks));
   EXPECT_THAT(tokenizer.encode("abcab"), ElementsAre(6, 5));
   EXPECT_THAT(tokenizer.encode("ccc cccc"), ElementsAre(7, 3, 2, 2, 2, 2));
   EXPECT_EQ(tokenizer.decode(std::vector<TokenId>{6, 3, 8}), "abc \xFF");
 }
 
 TEST(Tiktoken, TakesItsSpecialTokensFromTheConfig) {
-  const Vocabulary vocabulary = read(kRanks);
+  const Vocabulary vocabulary = read_ranks(kRanks);
   EXPECT_EQ(vocabulary.bos, 9);
   EXPECT_THAT(vocabulary.prompt_prefix, ElementsAre());
   EXPECT_THAT(Tokenizer(vocabulary).encode("[BOS]a<think>"), ElementsAre(9, 0, 11));
@@ -53,7 +53,7 @@ TEST(Tiktoken, NamesDamage) {
       {"YQ== 4000000000\n", "far beyond the number of tokens"},
   };
   for (const auto& bad : cases) {
-    EXPECT_THAT([&] { read(bad.first); }, fails_with("tiktoken.model", bad.second));
+    EXPECT_THAT([&] { read_ranks(bad.first); }, fails_with("tiktoken.model", bad.second));
   }
 }
 

@@ -9,6 +9,7 @@ function(tacit_kernels name)
   if(NOT TACIT_BF16_DOT IN_LIST arg_DEFINITIONS)  # which shares these with avx512
     target_sources(${target} PRIVATE kernels/quantised.cpp)
   endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)  # kernels share no work
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(${target}
     PRIVATE TACIT_ISA=${identifier} TACIT_ISA_NAME="${name}" ${arg_DEFINITIONS})

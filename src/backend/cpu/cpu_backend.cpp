@@ -12,14 +12,6 @@
 #include "base/system_memory.h"
 
 namespace tacit::cpu {
-namespace {
-
-CacheFormat cache_format_for(const BackendOptions& options) {
-  if (options.cache_type == CacheType::kFp8) return CacheFormat::kFp8;
-  return options.precision == Precision::kFloat32 ? CacheFormat::kFloat32 : CacheFormat::kBf16;
-}
-
-}  // namespace
 
 CpuBackend::CpuBackend(const Kernels& kernels, const BackendOptions& options)
     : ReferenceBackend(options, cache_format_for(options)),

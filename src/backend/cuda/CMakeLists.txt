@@ -9,6 +9,8 @@ set(kernel_sources
 list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM kernel_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
 
+set_source_files_properties(${kernel_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # The tests compile the same files for their emulator.
 set_property(GLOBAL PROPERTY TACIT_CUDA_HOST_SOURCES ${host_sources} ${CMAKE_CURRENT_SOURCE_DIR}/nccl.cpp)
 set_property(GLOBAL PROPERTY TACIT_CUDA_KERNEL_SOURCES ${kernel_sources})

@@ -8,7 +8,7 @@
 namespace tacit::cuda {
 namespace {
 
-constexpr int64_t kAlignment = 256;
+constexpr int64_t kCacheAlignment = 256;
 constexpr int64_t kBatchBytes = 32 << 20;
 
 }  // namespace
@@ -45,10 +45,10 @@ int64_t CacheStore::slot_bytes() const {
 
 void CacheStore::allocate(int64_t slots) {
   if (streams_.empty() || slots == 0) return;
-  memory_ = Memory(slots * slot_bytes() + 2 * kAlignment * std::ssize(streams_));
+  memory_ = Memory(slots * slot_bytes() + 2 * kCacheAlignment * std::ssize(streams_));
   std::byte* next = memory_.data();
   const auto take = [&](int64_t bytes) {
-    return std::exchange(next, next + round_up(bytes, kAlignment));
+    return std::exchange(next, next + round_up(bytes, kCacheAlignment));
   };
   std::vector<ExportedStream> table;
   int64_t offset = 0;

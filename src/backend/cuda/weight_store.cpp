@@ -10,7 +10,7 @@
 namespace tacit::cuda {
 namespace {
 
-constexpr int64_t kAlignment = 256;
+constexpr int64_t kWeightAlignment = 256;
 constexpr size_t kLayerStacks = 3;  // of experts
 
 // A table that is also multiplied by is kept in both forms, as only stored rows decode exactly.
@@ -19,9 +19,9 @@ bool needs_both_forms(const GpuMatrix& matrix) {
 }
 
 int64_t card_bytes(const GpuMatrix& matrix) {
-  return round_up(matrix.resident * matrix.weights.matrix_bytes, kAlignment) +
-         round_up(needs_both_forms(matrix) ? matrix.rows.matrix_bytes : 0, kAlignment) +
-         round_up(std::ssize(matrix.tensor.scales) * int64_t{sizeof(float)}, kAlignment);
+  return round_up(matrix.resident * matrix.weights.matrix_bytes, kWeightAlignment) +
+         round_up(needs_both_forms(matrix) ? matrix.rows.matrix_bytes : 0, kWeightAlignment) +
+         round_up(std::ssize(matrix.tensor.scales) * int64_t{sizeof(float)}, kWeightAlignment);
 }
 
 // Each piece is let go once it is copied, or the file would push the host's weights out.
@@ -86,10 +86,10 @@ int64_t WeightStore::resident_stored_bytes() const {
 }
 
 void WeightStore::load(Stream& stream, Uploader& uploader, FunctionRef<void(int64_t)> done) {
-  arena_ = Memory(round_up(sizeof(Codebooks), kAlignment) + bytes());
+  arena_ = Memory(round_up(sizeof(Codebooks), kWeightAlignment) + bytes());
   std::byte* next = arena_.data();
   const auto take = [&](int64_t bytes) {
-    return std::exchange(next, next + round_up(bytes, kAlignment));
+    return std::exchange(next, next + round_up(bytes, kWeightAlignment));
   };
   const auto put = [&]<class T>(std::span<const T> values) -> const T* {
     if (values.empty()) return nullptr;

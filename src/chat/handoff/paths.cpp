@@ -14,7 +14,6 @@
 namespace tacit::handoff {
 namespace {
 
-constexpr size_t kAbsent = std::string_view::npos;
 constexpr size_t kLongestPath = 256;
 constexpr size_t kBytesOfAllPaths = 16 << 10;
 constexpr size_t kLongestExtension = 12;
@@ -38,12 +37,13 @@ bool is_unspaced_script(int32_t code) {
 bool is_path_character(int32_t code) {
   if (code >= 0x80) return (code >= 0xc0 && code < 0x2000) || is_unspaced_script(code);
   return is_letter(code) || is_digit(code) ||
-         (code > 0 && std::string_view("/\\._-~@+:").find(static_cast<char>(code)) != kAbsent);
+         (code > 0 &&
+          std::string_view("/\\._-~@+:").find(static_cast<char>(code)) != std::string_view::npos);
 }
 
 bool has_extension(std::string_view path) {
   const size_t dot = path.rfind('.');
-  if (dot == kAbsent) return false;
+  if (dot == std::string_view::npos) return false;
   const std::string_view extension = path.substr(dot + 1);
   return !extension.empty() && extension.size() <= kLongestExtension && is_letter(extension[0]) &&
          std::ranges::all_of(extension, [](char c) { return is_letter(c) || is_digit(c); });
@@ -55,21 +55,23 @@ bool has_drive(std::string_view path) {
 }
 
 bool has_separator(std::string_view path) {
-  return path.find_first_of("/\\") != kAbsent;
+  return path.find_first_of("/\\") != std::string_view::npos;
 }
 
 bool looks_like_path(std::string_view word) {
   if (std::ranges::count(kBareNames, word) > 0) return true;
   if (word == "e.g" || word == "E.g" || word == "i.e" || std::ranges::none_of(word, is_letter))
     return false;
-  return has_extension(word) || word.find('/') != kAbsent || has_drive(word);
+  return has_extension(word) || word.find('/') != std::string_view::npos || has_drive(word);
 }
 
 // Whether a whole string, which may have spaces or brackets, is one path rather than a command.
 bool is_one_path(std::string_view text) {
   if (text.size() > kLongestPath || !has_separator(text) || !has_extension(text)) return false;
-  if (text.find(' ') < text.find_first_of("/\\") || text.find(" /") != kAbsent) return false;
-  if (text.find(" -") != kAbsent || text.find(':', has_drive(text) ? 2 : 0) != kAbsent)
+  if (text.find(' ') < text.find_first_of("/\\") || text.find(" /") != std::string_view::npos)
+    return false;
+  if (text.find(" -") != std::string_view::npos ||
+      text.find(':', has_drive(text) ? 2 : 0) != std::string_view::npos)
     return false;
   for (; !text.empty(); text.remove_prefix(first_character(text).size)) {
     const int32_t code = first_character(text).code;
@@ -104,10 +106,12 @@ class PathFinder {
 
  private:
   void search_quotations(std::string_view text) {
-    for (size_t open = 0; (open = text.find_first_of("`\"'", open)) != kAbsent; ++open) {
+    for (size_t open = 0; (open = text.find_first_of("`\"'", open)) != std::string_view::npos;
+         ++open) {
       const std::string_view rest = text.substr(open + 1, kLongestPath + 1);
       const size_t close = rest.find(text[open]);
-      if (close != kAbsent && is_one_path(rest.substr(0, close))) add(rest.substr(0, close));
+      if (close != std::string_view::npos && is_one_path(rest.substr(0, close)))
+        add(rest.substr(0, close));
     }
   }
 
@@ -126,7 +130,7 @@ class PathFinder {
   }
 
   void consider(std::string_view word, bool needs_extension) {
-    if (word.find("://") != kAbsent) return;
+    if (word.find("://") != std::string_view::npos) return;
     // A line number may follow, or the end of a sentence.
     word = word.substr(0, word.find(':', has_drive(word) ? 2 : 0));
     word = word.substr(0, word.find_last_not_of('.') + 1);

@@ -13,7 +13,7 @@ namespace tacit::handoff {
 namespace {
 
 constexpr int64_t kShareOfContext = 16;  // quotes take at most one part in this many
-constexpr int64_t kLargestBudget = 8192;
+constexpr int64_t kLargestQuoteBudget = 8192;
 constexpr int64_t kMostBytesPerToken = 16;  // so that a huge text is not tokenized whole
 constexpr int64_t kShortestExcerpt = 64;    // bytes
 
@@ -75,7 +75,7 @@ void quote_earlier_messages(std::vector<Message>& messages, int64_t context,
   if (texts.empty()) return;
 
   const int64_t markup = std::ssize(tokenizer.encode(as_quote("")));
-  const int64_t budget = std::min(context / kShareOfContext, kLargestBudget);
+  const int64_t budget = std::min(context / kShareOfContext, kLargestQuoteBudget);
   int64_t room = budget - std::ssize(tokenizer.encode(kBeforeEarlierMessages));
   const auto quote = [&](std::string_view text, int64_t longest) {
     const std::string kept = excerpt(text, std::min(longest, room - markup), tokenizer);

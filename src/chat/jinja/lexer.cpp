@@ -11,13 +11,10 @@
 namespace tacit::jinja {
 namespace {
 
-using Kind = Token::Kind;
-
-constexpr size_t kNotFound = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 
 bool is_one_of(char c, std::string_view choices) {
-  return choices.find(c) != kNotFound;
+  return choices.find(c) != std::string_view::npos;
 }
 
 // Every line ends in \n, and the last in nothing.
@@ -36,7 +33,7 @@ class Lexer {
   Lexer(std::string_view source, int64_t& line) : source_(source), line_(line) {}
 
   std::vector<Token> run() {
-    for (size_t tag = find_tag(); tag != kNotFound; tag = find_tag()) {
+    for (size_t tag = find_tag(); tag != std::string_view::npos; tag = find_tag()) {
       read_data_before(tag);
       if (at(tag + 1) == '#') {
         skip_comment();
@@ -46,8 +43,8 @@ class Lexer {
         read_tag(at(tag + 1) == '{');
       }
     }
-    if (position_ < source_.size()) take(Kind::kData, source_.size());
-    take(Kind::kEnd, position_);
+    if (position_ < source_.size()) take(Token::Kind::kData, source_.size());
+    take(Token::Kind::kEnd, position_);
     return std::move(tokens_);
   }
 
@@ -66,14 +63,15 @@ class Lexer {
     position_ = offset;
   }
 
-  void take(Kind kind, size_t end) {
+  void take(Token::Kind kind, size_t end) {
     tokens_.push_back({kind, std::string(source_.substr(position_, end - position_)), line_});
     move_to(end);
   }
 
   size_t find_tag() const {
     size_t tag = source_.find('{', position_);
-    while (tag != kNotFound && !is_one_of(at(tag + 1), "{%#")) tag = source_.find('{', tag + 1);
+    while (tag != std::string_view::npos && !is_one_of(at(tag + 1), "{%#"))
+      tag = source_.find('{', tag + 1);
     return tag;
   }
 
@@ -88,7 +86,7 @@ class Lexer {
       const bool starts_line = last_line > 0 || position_ == 0 || at(position_ - 1) == '\n';
       if (starts_line && trailing_spaces(data) <= last_line) size = last_line;
     }
-    if (size > 0) take(Kind::kData, position_ + size);
+    if (size > 0) take(Token::Kind::kData, position_ + size);
     move_to(skip_sign(tag + 2));
   }
 
@@ -105,7 +103,7 @@ class Lexer {
 
   void skip_comment() {
     const size_t end = source_.find("#}", position_);
-    if (end == kNotFound) fail("a comment is not closed");
+    if (end == std::string_view::npos) fail("a comment is not closed");
     skip_tag_end(end > position_ && is_one_of(at(end - 1), "-+") ? end - 1 : end, true);
   }
 
@@ -119,7 +117,7 @@ class Lexer {
 
   void read_raw(size_t opening_end) {
     skip_tag_end(opening_end, false);
-    for (size_t tag = source_.find("{%", position_); tag != kNotFound;
+    for (size_t tag = source_.find("{%", position_); tag != std::string_view::npos;
          tag = source_.find("{%", tag + 2)) {
       if (const auto end = match_bare_tag(tag, "endraw")) {
         read_data_before(tag);
@@ -130,7 +128,8 @@ class Lexer {
   }
 
   void read_tag(bool is_output) {
-    tokens_.push_back({is_output ? Kind::kOutputBegin : Kind::kBlockBegin, "", line_});
+    tokens_.push_back(
+        {is_output ? Token::Kind::kOutputBegin : Token::Kind::kBlockBegin, "", line_});
     const std::string closing = is_output ? "}}" : "%}";
     int64_t open_braces = 0;  // the }} of nested dicts does not end the tag
     while (true) {
@@ -141,7 +140,7 @@ class Lexer {
       if (at(position_) == '}') --open_braces;
       read_token();
     }
-    tokens_.push_back({Kind::kTagEnd, closing, line_});
+    tokens_.push_back({Token::Kind::kTagEnd, closing, line_});
     skip_tag_end(position_, !is_output);
   }
 
@@ -149,13 +148,14 @@ class Lexer {
     const char first = at(position_);
     if (first == '"' || first == '\'') return read_string(first);
     if (is_one_of(first, kDigits)) return read_number();
-    if (const size_t end = skip_name(position_); end > position_) return take(Kind::kName, end);
+    if (const size_t end = skip_name(position_); end > position_)
+      return take(Token::Kind::kName, end);
     for (const std::string_view pair : {"//", "**", "==", "!=", "<=", ">="}) {
-      if (has(position_, pair)) return take(Kind::kOperator, position_ + 2);
+      if (has(position_, pair)) return take(Token::Kind::kOperator, position_ + 2);
     }
     size_t end = position_;
     read_character(source_, end);
-    if (is_one_of(first, "+-*/%~[](){}<>=.:|,")) return take(Kind::kOperator, end);
+    if (is_one_of(first, "+-*/%~[](){}<>=.:|,")) return take(Token::Kind::kOperator, end);
     fail("unexpected character {}", in_quotes(source_.substr(position_, end - position_)));
   }
 
@@ -174,7 +174,7 @@ class Lexer {
 
   void read_number() {
     if (at(position_) == '0' && is_one_of(at(position_ + 1), "xXoObB")) {
-      return take(Kind::kInteger, skip_name(position_));
+      return take(Token::Kind::kInteger, skip_name(position_));
     }
     const size_t integer_end = skip_digits(position_);
     size_t end = integer_end;
@@ -185,7 +185,7 @@ class Lexer {
         end = skip_digits(skip_sign(end + 1));
       }
     }
-    take(end == integer_end ? Kind::kInteger : Kind::kFloat, end);
+    take(end == integer_end ? Token::Kind::kInteger : Token::Kind::kFloat, end);
   }
 
   void read_string(char quote) {
@@ -199,7 +199,7 @@ class Lexer {
         text += at(offset++);
       }
     }
-    tokens_.push_back({Kind::kString, std::move(text), line_});
+    tokens_.push_back({Token::Kind::kString, std::move(text), line_});
     move_to(offset + 1);
   }
 
@@ -207,13 +207,14 @@ class Lexer {
   size_t read_escape(size_t offset, std::string& text) const {
     const char letter = at(offset);
     if (letter == '\n') return offset + 1;
-    if (const size_t i = std::string_view("\\'\"abfnrtv").find(letter); i != kNotFound) {
+    if (const size_t i = std::string_view("\\'\"abfnrtv").find(letter);
+        i != std::string_view::npos) {
       text += "\\'\"\a\b\f\n\r\t\v"[i];
       return offset + 1;
     }
     const bool octal = is_one_of(letter, "01234567");
     const size_t hex = std::string_view("xuU").find(letter);
-    if (!octal && hex == kNotFound) {
+    if (!octal && hex == std::string_view::npos) {
       text += '\\';
       return offset;
     }

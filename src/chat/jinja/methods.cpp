@@ -13,8 +13,6 @@
 namespace tacit::jinja {
 namespace {
 
-constexpr size_t kNotFound = std::string_view::npos;
-
 template <auto kFunction>
 Value text_method(const Value& self, const Arguments& arguments) {
   arguments.expect_none();
@@ -59,7 +57,7 @@ Value partition_method(const Value& self, const Arguments& arguments) {
   if (separator.text().empty()) fail("the separator is empty");
   size_t begin = find_from(kSide, text, separator.text());
   size_t end = begin + separator.text().size();
-  if (begin == kNotFound) begin = end = kSide == Side::kLeft ? text.size() : 0;
+  if (begin == std::string_view::npos) begin = end = kSide == Side::kLeft ? text.size() : 0;
   return List(List::Kind::kTuple,
               {text.between(0, begin), text.between(begin, end), text.from(end)});
 }
@@ -106,7 +104,7 @@ template <Side kSide>
 Value find_substring_method(const Value& self, const Arguments& arguments) {
   const Search search(self, arguments);
   const size_t offset = find_from(kSide, search.window, search.needle.text());
-  return offset == kNotFound ? -1 : search.start + search.window.index_at(offset);
+  return offset == std::string_view::npos ? -1 : search.start + search.window.index_at(offset);
 }
 
 template <Side kSide>
@@ -121,7 +119,7 @@ Value count_substring_method(const Value& self, const Arguments& arguments) {
   const std::string_view needle = search.needle.text().view();
   if (needle.empty()) return search.window.length() + 1;
   int64_t count = 0;
-  for (size_t at = find(search.window.view(), needle); at != kNotFound; ++count) {
+  for (size_t at = find(search.window.view(), needle); at != std::string_view::npos; ++count) {
     at = find(search.window.view(), needle, at + needle.size());
   }
   return count;

@@ -14,12 +14,11 @@
 namespace tacit::jinja {
 namespace {
 
-using Kind = List::Kind;
-
 // Follows a path such as "function.name" or "content.0". The path none leads to the item itself.
 Value follow(Value item, const Value& path, const Value& fallback = None{}) {
   if (path.is<None>()) return item;
-  const Value steps = path.is<Text>() ? split(path.text(), ".", -1) : List(Kind::kList, {path});
+  const Value steps =
+      path.is<Text>() ? split(path.text(), ".", -1) : List(List::Kind::kList, {path});
   for (const Value& step : Sequence(steps)) {
     const auto index = step.is<Text>() ? parse_integer(step.text().view(), 10) : std::nullopt;
     item = get_item(item, index ? *index : step);
@@ -63,7 +62,7 @@ Value length_filter(const Value& subject, const Arguments& arguments) {
 
 Value list_filter(const Value& subject, const Arguments& arguments) {
   arguments.expect_none();
-  if (subject.is<List>() && subject.as<List>()->kind() == Kind::kList) return subject;
+  if (subject.is<List>() && subject.as<List>()->kind() == List::Kind::kList) return subject;
   List list;
   for (Value item : Sequence(subject)) list.push_back(std::move(item));
   return list;
@@ -71,8 +70,8 @@ Value list_filter(const Value& subject, const Arguments& arguments) {
 
 Value items_filter(const Value& subject, const Arguments& arguments) {
   arguments.expect_none();
-  if (subject.is<Undefined>()) return List(Kind::kGenerator);
-  return dict_items(subject.dict(), Kind::kGenerator);
+  if (subject.is<Undefined>()) return List(List::Kind::kGenerator);
+  return dict_items(subject.dict(), List::Kind::kGenerator);
 }
 
 Value first_filter(const Value& subject, const Arguments& arguments) {
@@ -91,7 +90,7 @@ Value reverse_filter(const Value& subject, const Arguments& arguments) {
   arguments.expect_none();
   if (subject.is<Text>()) return get_slice(subject, None{}, None{}, -1);
   const Sequence items(subject);
-  List reversed(Kind::kGenerator);
+  List reversed(List::Kind::kGenerator);
   for (int64_t i = items.size(); i-- > 0;) reversed.push_back(items[i]);
   return reversed;
 }
@@ -129,7 +128,7 @@ Value sort_filter(const Value& subject, const Arguments& arguments) {
   const auto [descending, case_sensitive, attribute] =
       arguments.bind({{"reverse", false}, {"case_sensitive", false}, {"attribute", None{}}});
   const Sequence paths(attribute.is<Text>() ? split(attribute.text(), ",", -1)
-                                            : List(Kind::kList, {attribute}));
+                                            : List(List::Kind::kList, {attribute}));
   const Sequence items(subject);
   List keys;
   for (const Value& item : items) {
@@ -155,7 +154,7 @@ Value unique_filter(const Value& subject, const Arguments& arguments) {
   const auto [case_sensitive, path] =
       arguments.bind({{"case_sensitive", false}, {"attribute", None{}}});
   Dict seen;
-  List result(Kind::kGenerator);
+  List result(List::Kind::kGenerator);
   for (const Value& item : Sequence(subject)) {
     seen.set(sort_key(item, path, case_sensitive), None{});
     if (seen.size() > result.size()) result.push_back(item);
@@ -165,7 +164,7 @@ Value unique_filter(const Value& subject, const Arguments& arguments) {
 
 Value batch_filter(const Value& subject, const Arguments& arguments) {
   const auto [size, fill] = arguments.bind({{"linecount"}, {"fill_with", None{}}});
-  List batches(Kind::kGenerator);
+  List batches(List::Kind::kGenerator);
   List batch;
   for (const Value& item : Sequence(subject)) {
     if (batch.size() == size.integer()) batches.push_back(std::exchange(batch, List()));
@@ -178,7 +177,7 @@ Value batch_filter(const Value& subject, const Arguments& arguments) {
 }
 
 Value map_filter(const Value& subject, const Arguments& arguments) {
-  List result(Kind::kGenerator);
+  List result(List::Kind::kGenerator);
   if (arguments.positional.size() == 0) {
     const auto [path, fallback] = arguments.bind({{"attribute"}, {"default", None{}}});
     for (const Value& item : items_if_any(subject)) result.push_back(follow(item, path, fallback));
@@ -201,7 +200,7 @@ Value select_filter(const Value& subject, const Arguments& arguments) {
   const bool has_test = condition.positional.size() > 0;
   const Builtin test = has_test ? named_builtin(find_test, condition.positional[0]) : nullptr;
   const Arguments rest = condition.after(has_test ? 1 : 0);
-  List result(Kind::kGenerator);
+  List result(List::Kind::kGenerator);
   for (const Value& item : items_if_any(subject)) {
     const Value tested = follow(item, path);
     if ((has_test ? test(tested, rest) : tested).truthy() == kKeep) result.push_back(item);

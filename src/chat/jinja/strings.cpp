@@ -9,8 +9,6 @@
 namespace tacit::jinja {
 namespace {
 
-constexpr size_t kNotFound = std::string_view::npos;
-
 // A text's parts are found from one end or the other by the same code. Offsets count from that end.
 class Scanner {
  public:
@@ -67,7 +65,7 @@ List split_on(const Scanner& scanner, std::string_view bytes, std::string_view s
   size_t begin = 0;
   while (parts.size() != limit) {
     const size_t end = find(bytes, separator, begin);
-    if (end == kNotFound) break;
+    if (end == std::string_view::npos) break;
     parts.push_back(scanner.between(begin, end));
     begin = end + separator.size();
   }
@@ -107,14 +105,16 @@ size_t find(std::string_view text, std::string_view needle, size_t from) {
   if (needle.empty()) return from;
   // Unlike string_view::find, memmem takes linear time whatever the needle.
   const void* match = memmem(text.data() + from, text.size() - from, needle.data(), needle.size());
-  const size_t offset = match ? static_cast<const char*>(match) - text.data() : kNotFound;
+  const size_t offset =
+      match ? static_cast<const char*>(match) - text.data() : std::string_view::npos;
   Budget::spend_on_bytes((match ? offset + needle.size() : text.size()) - from);
   return offset;
 }
 
 size_t find_last(std::string_view text, std::string_view needle) {
   const size_t offset = find(reversed_bytes(text), reversed_bytes(needle));
-  return offset == kNotFound ? kNotFound : text.size() - offset - needle.size();
+  return offset == std::string_view::npos ? std::string_view::npos
+                                          : text.size() - offset - needle.size();
 }
 
 Text strip(const Text& text, const Value& characters, Side side) {
@@ -127,7 +127,7 @@ Text strip(const Text& text, const Value& characters, Side side) {
   const auto in_set = [&](char32_t c) {
     std::string bytes;
     append_utf8(bytes, c);
-    return find(set, bytes) != kNotFound;
+    return find(set, bytes) != std::string_view::npos;
   };
   return scanner.between(scanner.skip(0, in_set), text.size());
 }
@@ -180,7 +180,7 @@ Text replace(const Text& text, const Text& old, const Text& replacement, int64_t
   size_t from = 0;
   for (int64_t count = 0; count != limit; ++count) {
     const size_t match = find(bytes, old.view(), from);
-    if (match == kNotFound) break;
+    if (match == std::string_view::npos) break;
     result.append(text.between(copied, match));
     result.append(replacement);
     from = copied = match + old.size();
@@ -235,7 +235,8 @@ Text python_title(const Text& text) {
 Text jinja_title(const Text& text) {
   Case next = Case::kUpper;
   return change_case(text, [&](char32_t c) {
-    const bool boundary = is_space(c) || std::u32string_view(U"-({[<").find(c) != kNotFound;
+    const bool boundary =
+        is_space(c) || std::u32string_view(U"-({[<").find(c) != std::string_view::npos;
     return std::exchange(next, boundary ? Case::kUpper : Case::kLower);
   });
 }
@@ -253,7 +254,7 @@ Text escape_html(const Text& text) {
   const auto escape = [](std::string& out, char32_t c, size_t /*offset*/) {
     constexpr std::string_view kEntities[] = {"&amp;", "&lt;", "&gt;", "&#34;", "&#39;"};
     const size_t entity = std::u32string_view(U"&<>\"'").find(c);
-    if (entity == kNotFound) return append_utf8(out, c);
+    if (entity == std::string_view::npos) return append_utf8(out, c);
     out += kEntities[entity];
   };
   return text.map_characters(escape).as_markup();

@@ -154,7 +154,7 @@ ToolChoice read_tool_choice(const Field& field) {
   return {.mode = Mode::kRequired, .allowed = {field["name"].string()}, .parallel = false};
 }
 
-std::optional<CompactionRule> read_compaction_rule(const Field& body) {
+std::optional<CompactionRule> read_compaction_edit(const Field& body) {
   constexpr int64_t kDefaultThreshold = 150'000;
   if (!body["context_management"].is_object()) return std::nullopt;
   for (const Field& edit : body["context_management"]["edits"].items()) {
@@ -187,7 +187,7 @@ ChatRequest read_request(const Field& body, const ServedModel& model) {
                       .options = read_reply_options(body, model),
                       .format = read_output_format(body, format ? format : body["output_format"]),
                       .wants_handoff = read_handoff_flag(body),
-                      .compaction = read_compaction_rule(body)};
+                      .compaction = read_compaction_edit(body)};
   request.options.parsing.stop_strings = read_stop_strings(body["stop_sequences"]);
   request.options.parsing.id_prefix = "toolu_";
   return request;

@@ -15,7 +15,7 @@
 namespace tacit {
 namespace {
 
-HttpResponse respond(const Json& json) {
+HttpResponse status_response(const Json& json) {
   HttpResponse response{.body = json_text(json)};
   response.headers["Cache-Control"] = "no-store";
   return response;
@@ -47,7 +47,7 @@ Json pool_json(const PoolMap& map) {
 routes::Outcome routes::status(const Field& /*body*/, const ServedModel& model) {
   static const std::string instance = random_id("");  // tells a reader that the counts began again
   const EngineMetrics now = model.generator.metrics();
-  return respond(
+  return status_response(
       {{"model", model.name},
        {"max_model_len", model.generator.max_model_len()},
        {"instance", instance},
@@ -69,7 +69,7 @@ routes::Outcome routes::expert_status(const Field& /*body*/, const ServedModel& 
     json["layers"].push_back(load->layers[row]);
     json["tokens"].push_back(std::span(load->tokens).subspan(row * load->experts, load->experts));
   }
-  return respond(json);
+  return status_response(json);
 }
 
 }  // namespace tacit

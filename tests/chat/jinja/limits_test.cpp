@@ -10,7 +10,7 @@ using test::fails_with;
 
 constexpr Limits kSmall{.steps = 500'000, .text_bytes = 1 << 20, .memory_bytes = 4 << 20};
 
-std::string render(const std::string& source, const Limits& limits = kSmall) {
+std::string render_limited(const std::string& source, const Limits& limits = kSmall) {
   return Template(source).render({}, {}, limits).text;
 }
 
@@ -55,31 +55,33 @@ TEST(JinjaLimits, StopRunawayTemplates) {
       {iterated("[]", "n.v + ['a' * 500000]", 100), "memory"},
   };
   for (const auto& c : cases) {
-    EXPECT_THAT([&] { render(c.first); }, fails_with(c.second)) << c.first.substr(0, 120);
+    EXPECT_THAT([&] { render_limited(c.first); }, fails_with(c.second)) << c.first.substr(0, 120);
   }
 }
 
 // Copying what has been gathered at each pass would take hundreds of times the steps allowed.
 TEST(JinjaLimits, AccumulatingAndIndexingAreLinear) {
-  EXPECT_EQ(render(iterated("''", "n.v + 'abcdefghi' ~ 'é'", 10'000, "n.v | length")), "100000");
-  EXPECT_EQ(render(iterated("[]", "n.v + [[i]]", 10'000, "n.v | length")), "10000");
-  EXPECT_EQ(render(iterated("'é' * 99999 ~ 'x'", "n.v[10:] if n.v[-1] == 'x'", 9999, "n.v[8:]")),
-            "éx");
+  EXPECT_EQ(render_limited(iterated("''", "n.v + 'abcdefghi' ~ 'é'", 10'000, "n.v | length")),
+            "100000");
+  EXPECT_EQ(render_limited(iterated("[]", "n.v + [[i]]", 10'000, "n.v | length")), "10000");
+  EXPECT_EQ(
+      render_limited(iterated("'é' * 99999 ~ 'x'", "n.v[10:] if n.v[-1] == 'x'", 9999, "n.v[8:]")),
+      "éx");
 }
 
 // A budget aborts if a value outlives it, so these also show that nothing leaks.
 TEST(JinjaLimits, CyclesAndLongChainsAreFreed) {
-  EXPECT_EQ(render(iterated("0", "[n, loop]", 3)), "done");
-  EXPECT_EQ(render(iterated("[0]", "n.v + [n.v]", 10)), "done");
-  EXPECT_EQ(render(iterated("0", "loop.changed(loop)", 3)), "done");
-  EXPECT_EQ(render(iterated("0", "namespace(next=n.v)", 100'000), Limits{}), "done");
+  EXPECT_EQ(render_limited(iterated("0", "[n, loop]", 3)), "done");
+  EXPECT_EQ(render_limited(iterated("[0]", "n.v + [n.v]", 10)), "done");
+  EXPECT_EQ(render_limited(iterated("0", "loop.changed(loop)", 3)), "done");
+  EXPECT_EQ(render_limited(iterated("0", "namespace(next=n.v)", 100'000), Limits{}), "done");
 }
 
 TEST(JinjaLimits, AMacroCannotOutliveItsScope) {
   const std::string source =
       "{% set n = namespace() %}{% for x in [1] %}{% macro m() %}{{ x }}{% endmacro %}"
       "{% set n.m = m %}{% endfor %}{{ n.m() }}";
-  EXPECT_THAT([&] { render(source); }, fails_with("after the end of the block"));
+  EXPECT_THAT([&] { render_limited(source); }, fails_with("after the end of the block"));
 }
 
 }  // namespace
