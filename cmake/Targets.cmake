@@ -3,6 +3,8 @@
 option(TACIT_UNITY_BUILD "Compile several files at once: a much faster first build, slower edits" ON)
 set(CMAKE_UNITY_BUILD ${TACIT_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 16 CACHE STRING "Files that are compiled at once")
+# GCC takes a batch's files for headers, where a member of a private type would be a mistake.
+add_cxx_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 # tacit_library(NAME SOURCES ... [PUBLIC libraries...] [PRIVATE libraries...])
 # Adds the static library tacit_NAME. Headers are included by their path below src/.

@@ -68,11 +68,12 @@ void limit_reasoning(Prompt::Reasoning state, std::optional<int64_t> budget,
     if (!is_open) generation.reasoning->opening = tokenizer.encode('\n' + std::string(kThink));
   } else if (is_open && (format || budget)) {
     // The engine knows the end of the reasoning only as a token, so here the grammar spells it.
-    using G = GrammarSpec;
+    using Spec = GrammarSpec;
     const std::string close(kThinkEnd);
     const auto most =
         static_cast<int32_t>(std::min<int64_t>(budget.value_or(INT32_MAX), INT32_MAX));
-    format = G::sequence({G::text({close}, most), G::literal(close), format.value_or(G::text())});
+    format = Spec::sequence(
+        {Spec::text({close}, most), Spec::literal(close), format.value_or(Spec::text())});
   }
 }
 

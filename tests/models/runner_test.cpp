@@ -10,8 +10,8 @@
 namespace tacit::test {
 namespace {
 
-std::vector<Logits> run_in_chunks(const Checkpoint& checkpoint, const BackendOptions& options,
-                                  const std::vector<Case>& cases, int32_t chunk) {
+std::vector<Logits> run_cases(const Checkpoint& checkpoint, const BackendOptions& options,
+                              const std::vector<Case>& cases, int32_t chunk) {
   return test::run_in_chunks(checkpoint, create_backend(options), tokens_of(cases), chunk);
 }
 
@@ -26,7 +26,7 @@ TEST_P(TinyModel, Float32GivesTheLogprobsOfTransformers) {
   std::vector<std::string> isas = available_isas();
   isas.emplace_back("reference");
   for (const std::string& isa : isas) {
-    const auto logits = run_in_chunks(checkpoint, {Precision::kFloat32, 2, isa}, cases, 11);
+    const auto logits = run_cases(checkpoint, {Precision::kFloat32, 2, isa}, cases, 11);
     EXPECT_LT(sorted_errors(cases, logits).back(), 1e-3) << isa;
   }
 }
@@ -34,20 +34,20 @@ TEST_P(TinyModel, Float32GivesTheLogprobsOfTransformers) {
 // Rounding flips a few top-k choices in a random model, so only the typical error is bounded.
 TEST_P(TinyModel, DefaultPrecisionStaysClose) {
   for (const std::string& isa : available_isas()) {
-    const auto errors = sorted_errors(cases, run_in_chunks(checkpoint, {.isa = isa}, cases, 128));
+    const auto errors = sorted_errors(cases, run_cases(checkpoint, {.isa = isa}, cases, 128));
     EXPECT_LT(errors[errors.size() / 2], 0.3) << isa;
   }
 }
 
 TEST_P(TinyModel, ChunkingBatchingAndThreadsChangeNoBit) {
-  const auto together = run_in_chunks(checkpoint, {.threads = 3}, cases, 128);
-  EXPECT_TRUE(run_in_chunks(checkpoint, {.threads = 2}, cases, 5) == together);
-  EXPECT_TRUE(run_in_chunks(checkpoint, {.threads = 1}, {cases[4]}, 1)[0] == together[4]);
+  const auto together = run_cases(checkpoint, {.threads = 3}, cases, 128);
+  EXPECT_TRUE(run_cases(checkpoint, {.threads = 2}, cases, 5) == together);
+  EXPECT_TRUE(run_cases(checkpoint, {.threads = 1}, {cases[4]}, 1)[0] == together[4]);
 }
 
 TEST_P(TinyModel, LeavingTheWeightsInTheirFilesChangesNoBit) {
-  EXPECT_TRUE(run_in_chunks(checkpoint, {.threads = 2, .weight_memory_bytes = 0}, cases, 128) ==
-              run_in_chunks(checkpoint, {.threads = 2}, cases, 128));
+  EXPECT_TRUE(run_cases(checkpoint, {.threads = 2, .weight_memory_bytes = 0}, cases, 128) ==
+              run_cases(checkpoint, {.threads = 2}, cases, 128));
 }
 
 INSTANTIATE_TEST_SUITE_P(Files, TinyModel,

@@ -34,9 +34,9 @@ uint8_t type_named(const Json& name) {
 
 // Null if `object` is not one, or lacks the member.
 const Json& member(const Json& object, const char* key) {
-  static const Json kAbsent;
+  static const Json kNull;
   const auto found = object.find(key);
-  return found == object.end() ? kAbsent : *found;
+  return found == object.end() ? kNull : *found;
 }
 
 // Reads the schemas within one tool's, in time that is linear in its size.

@@ -64,10 +64,10 @@ void read_timeout(const char* name, std::chrono::seconds& timeout) {
   constexpr int64_t kMaxSeconds = 24 * 3600;  // libcurl refuses much larger ones
   const std::optional<std::string> value = variable({name});
   if (!value) return;
-  int64_t seconds = 0;
-  std::from_chars(value->data(), value->data() + value->size(), seconds);
-  if (seconds <= 0) fail("{} must be a positive number of seconds", name);
-  timeout = std::chrono::seconds(std::min(seconds, kMaxSeconds));
+  int64_t count = 0;
+  std::from_chars(value->data(), value->data() + value->size(), count);
+  if (count <= 0) fail("{} must be a positive number of seconds", name);
+  timeout = std::chrono::seconds(std::min(count, kMaxSeconds));
 }
 
 }  // namespace

@@ -80,7 +80,11 @@ void print_report(const Findings& findings) {
 
 void run_doctor(const DoctorOptions& options) {
   const Findings findings = examine(options);
-  (options.json ? print_json : print_report)(findings);
+  if (options.json) {
+    print_json(findings);
+  } else {
+    print_report(findings);
+  }
   const auto problem = std::ranges::find(findings, Verdict::kProblem, &Finding::verdict);
   if (problem == findings.end()) return;
   std::fflush(stdout);

@@ -7,8 +7,9 @@
 namespace tacit {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
 void print_json(const PlanOptions& options, const Forecast& forecast) {
-  using Json = nlohmann::ordered_json;
   Json estimates = Json::array();
   for (const SpeedEstimate& speed : forecast.speeds) {
     Json seconds;

@@ -23,9 +23,8 @@ HttpResponse status_response(const Json& json) {
 
 // Only differences between two readings mean anything.
 double clock_seconds() {
-  using Clock = std::chrono::steady_clock;
-  static const Clock::time_point first_reading = Clock::now();
-  return std::chrono::duration<double>(Clock::now() - first_reading).count();
+  static const auto first_reading = std::chrono::steady_clock::now();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - first_reading).count();
 }
 
 Json pool_json(const PoolMap& map) {
