@@ -29,6 +29,7 @@ Tokenizer load(std::filesystem::path path) {
   if (path.extension() == ".xz") {
     const std::filesystem::path unpacked = folder.path() / path.stem();
     const std::string command = fmt::format("xz -dc '{}' > '{}'", path.string(), unpacked.string());
+    // NOLINTNEXTLINE(bugprone-command-processor): the paths are the test's own.
     if (std::system(command.c_str()) != 0) fail("this failed: {}", command);
     path = unpacked;
   }

@@ -140,6 +140,7 @@ std::optional<std::string> run_nvidia_smi(const std::string& arguments) {
   // It hangs when the driver does.
   const std::string command =
       fmt::format("timeout -s KILL 20 nvidia-smi {} 2>/dev/null", arguments);
+  // NOLINTNEXTLINE(bugprone-command-processor): the arguments are this file's own literals.
   std::FILE* pipe = popen(command.c_str(), "re");
   if (pipe == nullptr) return std::nullopt;
   std::string output;

@@ -57,7 +57,7 @@ TACIT_INLINE void store(void* to, T value) {
 // keep an earlier load alive, either of which costs more registers than there are.
 template <class T>
 TACIT_INLINE void pin(T& value) {
-  if constexpr (sizeof(T) <= sizeof(void*)) {
+  if constexpr (sizeof(T) <= sizeof(void*)) {  // NOLINT(bugprone-branch-clone): registers differ
     asm("" : "+r"(value));
   } else {
 #if defined(__x86_64__)
