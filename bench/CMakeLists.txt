@@ -10,10 +10,10 @@ target_link_libraries(linearity_bench PRIVATE tacit_checkpoint tacit_chat)
 add_executable(verify_bench EXCLUDE_FROM_ALL verify.cpp)
 target_link_libraries(verify_bench PRIVATE tacit_checkpoint tacit_engine)
 
-# The ceilings that compare.py measures against. Running it needs AVX-512 VNNI.
+# The ceilings that compare.py measures against.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_executable(roofline EXCLUDE_FROM_ALL roofline.cpp)
-  target_compile_options(roofline PRIVATE -mavx512f -mavx512vnni -Wno-uninitialized)
+  target_compile_options(roofline PRIVATE -march=native)
   target_link_libraries(roofline PRIVATE Threads::Threads)
 endif()
 
