@@ -4,6 +4,7 @@
 
 #include "backend/cpu/kernels/entry_points.h"
 #include "backend/cpu/kernels/float_tile.h"
+#include "backend/cpu/kernels/widened_keys.h"
 #include "base/arithmetic.h"
 
 namespace tacit::cpu::TACIT_ISA {
@@ -27,9 +28,14 @@ template <class Cache>
 void score_keys(const std::byte* strips, int64_t strip, int64_t queries, int64_t key_dim,
                 const std::byte* const* keys, int64_t count, StripSums* scores) {
   const int64_t bytes = key_dim / 2 * Operand<Cache>::kPairWords * kWordStride;
-  multiply_float_strip<Operand<Cache>, Cache>(strips + strip * bytes, key_dim,
-                                              vectors_for(queries - strip * kStripRows), keys,
-                                              count, /*streaming=*/false, scores);
+  const std::byte* own = strips + strip * bytes;
+  const int64_t vectors = vectors_for(queries - strip * kStripRows);
+  if constexpr (std::is_same_v<Operand<Cache>, Cache>) {
+    multiply_float_strip<Cache, Cache>(own, key_dim, vectors, keys, count, /*streaming=*/false,
+                                       scores);
+  } else {
+    multiply_widened_keys(own, key_dim, vectors, keys, count, scores);
+  }
 }
 
 // Replaces the scores in one vector of lanes by exp(score - largest), in the format `Weights`. An
