@@ -17,6 +17,9 @@ extern const Kernels kKernels;
 namespace avx512 {
 extern const Kernels kKernels;
 }
+namespace avx512bw {
+extern const Kernels kKernels;
+}
 namespace avx2 {
 extern const Kernels kKernels;
 }
@@ -35,11 +38,12 @@ std::vector<const Kernels*> usable_kernels() {
   __get_cpuid(1, &unused, &unused, &features, &unused);
   const bool has_avx2 =
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (features & bit_F16C) != 0;
-  const bool has_avx512 =
-      has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-  if (has_avx512 && __builtin_cpu_supports("avx512bf16")) usable.push_back(&avx512_bf16::kKernels);
-  if (has_avx512) usable.push_back(&avx512::kKernels);
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  const bool has_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
+  if (has_vnni && __builtin_cpu_supports("avx512bf16")) usable.push_back(&avx512_bf16::kKernels);
+  if (has_vnni) usable.push_back(&avx512::kKernels);
+  if (has_avx512) usable.push_back(&avx512bw::kKernels);
   if (has_avx2) usable.push_back(&avx2::kKernels);
 #elif defined(__aarch64__)
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) usable.push_back(&neon::kKernels);

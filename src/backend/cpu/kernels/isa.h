@@ -10,8 +10,7 @@
 //   splat_table(from)                   the same 16 bytes throughout a vector
 //   look_up_bytes(table, indices)       each byte, below 16, picks from its own 16 bytes of `table`
 //   look_up_halves<kEntries>(table, i)  each 16 bits of i, modulo kEntries, pick 16 bits from
-//   memory;
-//                                       2 bytes after the table may be read
+//                                       memory; 2 bytes after the table may be read
 //   where_any_bit(x, bit, a, b)         bytes of a where x has that byte's one bit, and else of b
 //   kFreeCodeBits                       codes of fewer bits than this are no faster to multiply
 //   ByteDot<kCodeBits>                  exact dot products, four bytes to a lane
@@ -21,10 +20,10 @@
 // count from 0, and adds the two values given to start(). With 8-bit codes the bias is always -128
 // * the sum of the inputs, so instructions that want signed weights may take 128 off those instead.
 
-#if defined(TACIT_AVX512)
+#if defined(TACIT_PAIRED_DOT)
+#include "backend/cpu/kernels/paired_dot.h"
+#elif defined(TACIT_AVX512)
 #include "backend/cpu/kernels/isa_avx512.h"
-#elif defined(TACIT_AVX2)
-#include "backend/cpu/kernels/isa_avx2.h"
 #elif defined(TACIT_NEON)
 #include "backend/cpu/kernels/isa_neon.h"
 #else

@@ -69,59 +69,24 @@ TACIT_INLINE U32 look_up_halves(const void* table, U32 indices) {
   return (U32)_mm256_blend_epi16(gather(0), _mm256_slli_epi32(gather(1), 16), 0xaa);
 }
 
-TACIT_INLINE I32 add_neighbours(__m256i halves) {
-  return (I32)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
+TACIT_INLINE U16 multiply_byte_pairs(U32 codes, U32 inputs) {
+  return (U16)_mm256_maddubs_epi16((__m256i)codes, (__m256i)inputs);
 }
 
-// Several steps of small codes fit 16 bits, which saves widening each.
-template <int kCodeBits>
-class ByteDot {
- public:
-  using Weights = U32;
-  TACIT_INLINE static Weights prepare(U32 codes) { return codes; }
+TACIT_INLINE I32 add_neighbours(U16 halves) {
+  return (I32)_mm256_madd_epi16((__m256i)halves, _mm256_set1_epi16(1));
+}
 
-  TACIT_INLINE void start(I32 initial, I32 bias) { sum_ = initial + bias; }
-  TACIT_INLINE void add(Weights weights, U32 inputs, int64_t step) {
-    constexpr int64_t kStepsThatFit = 128 >> kCodeBits;
-    const __m256i products = _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
-    if (step % kStepsThatFit != 0) {
-      pending_ = _mm256_add_epi16(pending_, products);
-    } else {
-      if (step > 0) sum_ += add_neighbours(pending_);
-      pending_ = products;
-    }
-    pin(pending_);
+struct SignedBytes {
+  U32 magnitudes;
+  __m256i values;
+
+  TACIT_INLINE static SignedBytes of(U32 bytes) {
+    return {(U32)_mm256_abs_epi8((__m256i)bytes), (__m256i)bytes};
   }
-  TACIT_INLINE I32 total() const { return sum_ + add_neighbours(pending_); }
-
- private:
-  I32 sum_;
-  __m256i pending_;
-};
-
-// Two products of full bytes would saturate, so the weights' signs move to the inputs.
-template <>
-class ByteDot<8> {
- public:
-  struct Weights {
-    __m256i values;
-    __m256i magnitudes;
-  };
-  TACIT_INLINE static Weights prepare(U32 codes) {
-    const auto values = (__m256i)(codes ^ 0x80808080);
-    return {values, _mm256_abs_epi8(values)};
+  TACIT_INLINE U32 give_signs_to(U32 bytes) const {
+    return (U32)_mm256_sign_epi8((__m256i)bytes, values);
   }
-
-  TACIT_INLINE void start(I32 initial, I32 /*bias*/) { sum_ = initial; }
-  TACIT_INLINE void add(const Weights& weights, U32 inputs, int64_t /*step*/) {
-    const __m256i signed_inputs = _mm256_sign_epi8((__m256i)inputs, weights.values);
-    sum_ += add_neighbours(_mm256_maddubs_epi16(weights.magnitudes, signed_inputs));
-    pin(sum_);
-  }
-  TACIT_INLINE I32 total() const { return sum_; }
-
- private:
-  I32 sum_;
 };
 
 }  // namespace tacit::cpu::TACIT_ISA

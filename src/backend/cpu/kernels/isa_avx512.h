@@ -4,12 +4,17 @@
 
 #include "backend/cpu/kernels/vector.h"
 
-// AVX-512 with VNNI, and with BF16 where TACIT_BF16_DOT is defined. isa.h states the contract.
+// AVX-512: without VNNI where TACIT_PAIRED_DOT is defined, and with BF16 where TACIT_BF16_DOT is.
+// isa.h states the contract.
 namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 6;
 inline constexpr int kFloatTileInputs = 8;
+#if defined(TACIT_PAIRED_DOT)
+inline constexpr int64_t kFreeCodeBits = 4;
+#else
 inline constexpr int64_t kFreeCodeBits = 8;
+#endif
 inline constexpr bool kFusesMultiplyAdd = true;
 
 TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
@@ -66,6 +71,27 @@ TACIT_INLINE U32 look_up_halves(const void* table, U32 indices) {
   }
 }
 
+#if defined(TACIT_PAIRED_DOT)
+TACIT_INLINE U16 multiply_byte_pairs(U32 codes, U32 inputs) {
+  return (U16)_mm512_maddubs_epi16((__m512i)codes, (__m512i)inputs);
+}
+
+TACIT_INLINE I32 add_neighbours(U16 halves) {
+  return (I32)_mm512_madd_epi16((__m512i)halves, _mm512_set1_epi16(1));
+}
+
+struct SignedBytes {
+  U32 magnitudes;
+  __mmask64 negative;
+
+  TACIT_INLINE static SignedBytes of(U32 bytes) {
+    return {(U32)_mm512_abs_epi8((__m512i)bytes), _mm512_movepi8_mask((__m512i)bytes)};
+  }
+  TACIT_INLINE U32 give_signs_to(U32 bytes) const {
+    return (U32)_mm512_mask_sub_epi8((__m512i)bytes, negative, __m512i{}, (__m512i)bytes);
+  }
+};
+#else
 template <int kCodeBits>
 class ByteDot {
  public:
@@ -81,6 +107,7 @@ class ByteDot {
  private:
   I32 sum_;
 };
+#endif
 
 #if defined(TACIT_BF16_DOT)
 TACIT_INLINE F32 bf16_dot_add(U32 a, U32 b, F32 sum) {

@@ -17,6 +17,16 @@ constexpr int64_t kChunkRuns = 16;
 template <class Stored>
 constexpr int64_t kBlockBytes = Stored::kBytes * kStripRows;
 
+// On weights that are read strictly in order, AMD's own prefetching measures faster than ours, and
+// Intel's a fifth slower.
+TACIT_INLINE bool streams_best_unaided() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 // Covers a product with tiles, and meanwhile prefetches `bytes` bytes from `ahead`.
 template <class Stored, int kMostInputs>
 void multiply_int8(const Int8Product& product, const std::byte* ahead, int64_t bytes,
@@ -48,8 +58,8 @@ template <class Stored, int kMostInputs>
 void multiply_as_stored(const StripProduct& product, StripSums* sums) {
   constexpr int64_t kAhead = kFurtherBytes<Stored> > 0 ? kJustAheadBytes : kStreamAheadBytes;
   const bool one_tile = product.count <= kMostInputs && kStripVectors == 2;
-  // The processor's own prefetching measures faster on Q8_0, which is read strictly in order.
-  const bool prefetches = !(std::is_same_v<Stored, Q80> && one_tile && product.count <= 2);
+  const bool in_order = std::is_same_v<Stored, Q80> && one_tile && product.count <= 2;
+  const bool prefetches = !(in_order && streams_best_unaided());
   for_each_chunk<Stored>(product, one_tile ? product.width / kRunValues : kChunkRuns,
                          [&](const Int8Product& chunk, int64_t bytes) {
                            const std::byte* ahead = chunk.strip + (one_tile ? kAhead : bytes);

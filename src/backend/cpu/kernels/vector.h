@@ -16,7 +16,7 @@
 #define TACIT_INLINE_LAMBDA __attribute__((always_inline))
 
 // With a sanitizer's checks in them, unrolled tiles take minutes to compile.
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(TACIT_CHECKED_LOADS)
 #define TACIT_UNROLL _Pragma("GCC unroll 1")
 #else
 #define TACIT_UNROLL _Pragma("GCC unroll 16")
