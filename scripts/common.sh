@@ -137,6 +137,10 @@ compile() {
   cmake --build --preset "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" >&2
 }
 
+# Under a sanitizer these take minutes each, so .ci/run leaves them to scripts/check-all.
+# shellcheck disable=SC2034
+SLOW_WHEN_SANITIZED='^Drafting\.ChangesNo(BitBatchedCachedOrPreempted|TokenThatABackEndDraws)$'
+
 # run_sanitized CTEST_FLAGS...
 run_sanitized() {
   # The sanitizers of GCC 12 and 13 fail at random where the kernel randomises 32 address bits.
