@@ -135,9 +135,6 @@ void multiply_floats(const FloatProduct& product, StripSums* sums, const std::by
 // The most of a strip that stays in a first-level cache while inputs stream past it.
 inline constexpr int64_t kChunkBytes = 20 << 10;
 
-// How far ahead a single pass over the weights prefetches.
-inline constexpr int64_t kStreamAheadBytes = 4 << 10;
-
 // Multiplies a whole strip by contiguous rows, a chunk at a time. `streaming` says that the strip
 // comes from main memory, and is worth prefetching.
 template <class Weights, class Inputs>

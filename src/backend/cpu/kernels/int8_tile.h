@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/formats/format.h"
+#include "backend/cpu/kernels/prefetch_plan.h"
 
 // Products of a strip of quantised weights with rows of int8 activations. Dot products within a run
 // are exact integers; each is then scaled and added to a float sum, in order along the row.
@@ -28,7 +29,7 @@ class Int8Tile {
     int64_t offset = product.first_run * kRunBytes;
     for (int64_t left = product.blocks; left > 0; --left) {
       for_each_run<Stored>([&](int64_t run) TACIT_INLINE_LAMBDA {
-        prefetcher.step<kFurtherBytes<Stored>>();
+        prefetcher.step<kPlan.level, kPlan.further>();
         pin(offset);
         add_run(block, run, inputs, offset, sums);
         offset += kRunBytes;
@@ -45,6 +46,7 @@ class Int8Tile {
   using Dot = ByteDot<Stored::kCodeBits>;
   using Dots = Dot[kInputs][kVectors];
   using Sources = decltype(Stored::read(Block{}, 0, 0))[kVectors];
+  static constexpr PrefetchPlan kPlan = prefetch_plan<Stored>(kInputs);
   static constexpr int64_t kRunBytes = sizeof(Int8Run);
   static constexpr int64_t kPartQuads = kRunQuads / Stored::kParts;
 

@@ -8,6 +8,7 @@
 #include "backend/cpu/kernels/formats/grouped.h"
 #include "backend/cpu/kernels/formats/simple.h"
 #include "backend/cpu/kernels/int8_tile.h"
+#include "backend/cpu/kernels/prefetch_plan.h"
 
 namespace tacit::cpu::TACIT_ISA {
 namespace {
@@ -16,16 +17,6 @@ constexpr int64_t kChunkRuns = 16;
 
 template <class Stored>
 constexpr int64_t kBlockBytes = Stored::kBytes * kStripRows;
-
-// On weights that are read strictly in order, AMD's own prefetching measures faster than ours, and
-// Intel's a fifth slower.
-TACIT_INLINE bool streams_best_unaided() {
-#if defined(__x86_64__)
-  return __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
-}
 
 // Covers a product with tiles, and meanwhile prefetches `bytes` bytes from `ahead`.
 template <class Stored, int kMostInputs>
@@ -54,17 +45,29 @@ TACIT_INLINE void for_each_chunk(const StripProduct& product, int64_t chunk_runs
   }
 }
 
+// One tile as wide as the strip, so that weights which need no decoding are read strictly in order.
+template <class Stored>
+void multiply_in_order(const StripProduct& product, StripSums* sums) {
+  const Int8Product whole{product.strip, product.width / kRunValues / Stored::kRuns, product.inputs,
+                          product.count, 0};
+  Prefetcher prefetcher{product.strip + kStreamAheadBytes,
+                        streams_best_unaided() ? 0 : kBlockBytes<Stored> / Stored::kRuns};
+  with_constant<kStreamingInputs>(product.count, [&](auto size) {
+    Int8Tile<Stored, kStripVectors, size>::multiply(whole, 0, 0, prefetcher, sums);
+  });
+}
+
 template <class Stored, int kMostInputs>
 void multiply_as_stored(const StripProduct& product, StripSums* sums) {
-  constexpr int64_t kAhead = kFurtherBytes<Stored> > 0 ? kJustAheadBytes : kStreamAheadBytes;
+  if constexpr (std::is_same_v<Stored, Q80>) {
+    if (product.count <= kStreamingInputs) return multiply_in_order<Stored>(product, sums);
+  }
+  constexpr int64_t kAhead = prefetch_plan<Stored>().ahead;
   const bool one_tile = product.count <= kMostInputs && kStripVectors == 2;
-  const bool in_order = std::is_same_v<Stored, Q80> && one_tile && product.count <= 2;
-  const bool prefetches = !(in_order && streams_best_unaided());
   for_each_chunk<Stored>(product, one_tile ? product.width / kRunValues : kChunkRuns,
                          [&](const Int8Product& chunk, int64_t bytes) {
                            const std::byte* ahead = chunk.strip + (one_tile ? kAhead : bytes);
-                           multiply_int8<Stored, kMostInputs>(chunk, ahead, prefetches ? bytes : 0,
-                                                              sums);
+                           multiply_int8<Stored, kMostInputs>(chunk, ahead, bytes, sums);
                          });
 }
 
@@ -72,6 +75,7 @@ void multiply_as_stored(const StripProduct& product, StripSums* sums) {
 template <class Stored>
 void decode_chunk(const Int8Product& chunk, const std::byte* ahead, int64_t bytes, std::byte* out) {
   using Target = DecodedFrom<Stored>;
+  constexpr PrefetchPlan kPlan = prefetch_plan<Stored>();
   Prefetcher prefetcher =
       Prefetcher::over(ahead, bytes, chunk.blocks * kStripVectors * Stored::kRuns);
   for (int64_t index = 0; index < chunk.blocks; ++index) {
@@ -79,7 +83,7 @@ void decode_chunk(const Int8Product& chunk, const std::byte* ahead, int64_t byte
       const Block block = Block::at(chunk.strip + index * kBlockBytes<Stored>, vector);
       std::byte* to = out + index * Stored::kRuns * kBlockBytes<Target> + vector * kVectorBytes;
       for_each_run<Stored>([&](int64_t run) TACIT_INLINE_LAMBDA {
-        prefetcher.step<kFurtherBytes<Stored>>();
+        prefetcher.step<kPlan.level, kPlan.further>();
         Target::template write<Stored>(block, run, to + run * kBlockBytes<Target>);
       });
     }

@@ -12,6 +12,13 @@ namespace tacit::cpu::TACIT_ISA {
 inline constexpr int64_t kCacheLine = 64;
 inline constexpr int64_t kStripVectors = kStripRows / kLanes;
 
+// The cache that a prefetch fills, numbered as __builtin_prefetch numbers them.
+inline constexpr int kFirstLevel = 3;
+inline constexpr int kSecondLevel = 2;
+
+// How far ahead a single pass over the weights prefetches.
+inline constexpr int64_t kStreamAheadBytes = 4 << 10;
+
 // Fetches weights ahead of their use, a little at every step of a tile, so that the wait for memory
 // overlaps arithmetic. It may run past the end of the weights, which is harmless.
 struct Prefetcher {
@@ -24,11 +31,11 @@ struct Prefetcher {
   }
 
   // With kFurther, it also fetches that many bytes further on, into the second-level cache only.
-  template <int64_t kFurther = 0>
+  template <int kLevel = kFirstLevel, int64_t kFurther = 0>
   TACIT_INLINE void step() {
     for (int64_t done = 0; done < step_bytes; done += kCacheLine) {
-      if constexpr (kFurther > 0) __builtin_prefetch(next + done + kFurther, 0, /*locality=*/2);
-      __builtin_prefetch(next + done);
+      if constexpr (kFurther > 0) __builtin_prefetch(next + done + kFurther, 0, kSecondLevel);
+      __builtin_prefetch(next + done, 0, kLevel);
     }
     next += step_bytes;
   }

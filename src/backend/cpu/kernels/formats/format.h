@@ -68,17 +68,6 @@ struct Format {
 // The most inputs for which decoding within the tile beats decoding beforehand.
 inline constexpr int kMostDirectInputs = kInt8TileInputs - 2;
 
-// A long block is read out of order, which defeats the processor's own prefetching. It streams
-// fastest in two stages: from memory far ahead, and into the first-level cache just before its use.
-#if defined(TACIT_AVX512) && defined(TACIT_PAIRED_DOT)
-inline constexpr bool kPrefetchesTwice = false;  // on Skylake, one stage is 6% faster
-#else
-inline constexpr bool kPrefetchesTwice = true;
-#endif
-template <class Stored>
-inline constexpr int64_t kFurtherBytes = kPrefetchesTwice && Stored::kRuns == 8 ? 7 << 10 : 0;
-inline constexpr int64_t kJustAheadBytes = 1 << 10;
-
 template <class Stored, class Body>
 TACIT_INLINE void for_each_run(const Body& body) {
   if constexpr (Stored::kUnrollsRuns) {
