@@ -28,7 +28,7 @@ class Int8Tile {
     Block block = Block::at(product.strip, first_vector);
     int64_t offset = product.first_run * kRunBytes;
     for (int64_t left = product.blocks; left > 0; --left) {
-      for_each_run<Stored>([&](int64_t run) TACIT_INLINE_LAMBDA {
+      for_each_run<Stored, kByPairs>([&](int64_t run) TACIT_INLINE_LAMBDA {
         prefetcher.step<kPlan.level, kPlan.further>();
         pin(offset);
         add_run(block, run, inputs, offset, sums);
@@ -47,6 +47,8 @@ class Int8Tile {
   using Dots = Dot[kInputs][kVectors];
   using Sources = decltype(Stored::read(Block{}, 0, 0))[kVectors];
   static constexpr PrefetchPlan kPlan = prefetch_plan<Stored>(kInputs);
+  // Only a single pass with one input waits for memory enough to gain by it.
+  static constexpr bool kByPairs = Stored::kPairsInOrder && kInputs == 1 && kStripVectors == 2;
   static constexpr int64_t kRunBytes = sizeof(Int8Run);
   static constexpr int64_t kPartQuads = kRunQuads / Stored::kParts;
 

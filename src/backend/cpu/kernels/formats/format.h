@@ -61,6 +61,9 @@ struct Format {
   // Whether the loop over runs is unrolled, which pays where codes() shifts or branches by the run.
   static constexpr bool kUnrollsRuns = false;
 
+  // Whether each pair of runs has its codes in bytes of its own, which follow those of the last.
+  static constexpr bool kPairsInOrder = false;
+
   // What codes() takes for the quads of one half of a run: here goes any work that they share.
   TACIT_INLINE static Block read(Block block, int64_t /*run*/, int64_t /*half*/) { return block; }
 };
@@ -68,9 +71,16 @@ struct Format {
 // The most inputs for which decoding within the tile beats decoding beforehand.
 inline constexpr int kMostDirectInputs = kInt8TileInputs - 2;
 
-template <class Stored, class Body>
+// With kByPairs, each load of the loop moves on by a short step, which the processor foresees.
+template <class Stored, bool kByPairs = false, class Body>
 TACIT_INLINE void for_each_run(const Body& body) {
-  if constexpr (Stored::kUnrollsRuns) {
+  if constexpr (kByPairs) {
+#pragma GCC unroll 1
+    for (uint32_t pair = 0; pair < Stored::kRuns / 2; ++pair) {
+      body(int64_t{pair} * 2);
+      body(int64_t{pair} * 2 + 1);
+    }
+  } else if constexpr (Stored::kUnrollsRuns) {
     TACIT_UNROLL
     for (int64_t run = 0; run < Stored::kRuns; ++run) body(run);
   } else {

@@ -59,6 +59,7 @@ struct SixBitScales : Format {
 
 struct Q4K : SixBitScales {
   static constexpr int64_t kBytes = 144, kCodeBits = 4;
+  static constexpr bool kPairsInOrder = true;
 
   TACIT_INLINE static U32 codes(Block block, int64_t run, int64_t quad) {
     return byte_fields<4>(block.word(16 + run / 2 * 32 + 4 * quad), run % 2 * 4);
