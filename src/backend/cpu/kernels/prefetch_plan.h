@@ -2,7 +2,7 @@
 
 #include "backend/cpu/kernels/tiling.h"
 
-// How each quantised format is best prefetched. The choices were measured on Zen 4, Zen 5 and
+// How each quantised format is best prefetched. Each choice was measured on Zen 4, Zen 5 or
 // Skylake, and none changes a result.
 namespace tacit::cpu::TACIT_ISA {
 
