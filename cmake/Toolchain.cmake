@@ -23,6 +23,10 @@ function(add_cxx_options)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
 endfunction()
 
+# Unity files include their sources by absolute path, which __FILE__ would carry into the object. Without
+# that path, checkouts share ccache's objects.
+add_cxx_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+
 # Multiply-adds are fused only where the source says so. That keeps results independent of what the
 # optimiser does with each copy of a loop.
 add_cxx_options(-ffp-contract=off)
