@@ -6,15 +6,15 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/config_readers.h"
-#include "checkpoint/family.h"
+#include "checkpoint/families/family.h"
 #include "checkpoint/fingerprint.h"
-#include "checkpoint/generation_readers.h"
-#include "checkpoint/gguf_shards.h"
+#include "checkpoint/gguf/shards.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/tiktoken.h"
-#include "checkpoint/vocabulary_readers.h"
+#include "checkpoint/safetensors/file.h"
+#include "checkpoint/vocabulary/generation_readers.h"
+#include "checkpoint/vocabulary/readers.h"
+#include "checkpoint/vocabulary/tiktoken.h"
 
 namespace tacit {
 namespace {

@@ -11,7 +11,7 @@
 #include "base/token.h"
 #include "checkpoint/assembly/model_tensors.h"
 #include "checkpoint/model_source.h"
-#include "checkpoint/outline.h"
+#include "checkpoint/safetensors/outline.h"
 #include "checkpoint/tensor_table.h"
 #include "tokenizer/vocabulary.h"
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "checkpoint/family.h"
+#include "checkpoint/families/family.h"
 #include "checkpoint/model_config.h"
 
 // A setting that changes the maths and is not implemented is refused by name. Every failure is an

@@ -15,8 +15,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "checkpoint/gguf_shards.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/gguf/shards.h"
+#include "checkpoint/safetensors/file.h"
 
 namespace tacit {
 namespace {

@@ -13,7 +13,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/gguf_shards.h"
+#include "checkpoint/gguf/shards.h"
 #include "checkpoint/stored_tensor.h"
 #include "models/runner.h"
 

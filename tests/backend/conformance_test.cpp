@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
 #include "backend/weight_values.h"
-#include "checkpoint/gguf.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/gguf/file.h"
+#include "checkpoint/safetensors/file.h"
 #include "checkpoint/tensor_table.h"
 #include "support/files.h"
 

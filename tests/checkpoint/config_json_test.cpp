@@ -9,7 +9,7 @@
 
 #include "checkpoint/config_readers.h"
 #include "checkpoint/json_file.h"
-#include "checkpoint/quantisation.h"
+#include "checkpoint/safetensors/quantisation.h"
 #include "support/errors.h"
 #include "support/files.h"
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/gguf.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/gguf/file.h"
+#include "checkpoint/safetensors/file.h"
 #include "support/files.h"
 
 namespace tacit::test {

@@ -1,11 +1,11 @@
-#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/file.h"
 
 #include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
 
-#include "checkpoint/gguf_shards.h"
+#include "checkpoint/gguf/shards.h"
 #include "checkpoint/gguf_writer.h"
 #include "support/errors.h"
 #include "support/files.h"

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "base/files.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors/file.h"
 #include "engine/drafting_engine.h"
 
 namespace tacit::test {

@@ -8,7 +8,7 @@
 
 #include "base/files.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/gguf_shards.h"
+#include "checkpoint/gguf/shards.h"
 #include "checkpoint/gguf_writer.h"
 #include "checkpoint/rewrite/pending_file.h"
 #include "support/errors.h"

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "checkpoint/gguf.h"
-#include "checkpoint/vocabulary_readers.h"
+#include "checkpoint/gguf/file.h"
+#include "checkpoint/vocabulary/readers.h"
 #include "support/files.h"
 #include "tokenizer/presets.h"
 #include "tokenizer/splitter.h"

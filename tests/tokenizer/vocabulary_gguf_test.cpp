@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/file.h"
 #include "checkpoint/gguf_writer.h"
-#include "checkpoint/vocabulary_readers.h"
+#include "checkpoint/vocabulary/readers.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "tokenizer/tokenizer.h"

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/vocabulary_readers.h"
+#include "checkpoint/vocabulary/readers.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "tokenizer/tokenizer.h"

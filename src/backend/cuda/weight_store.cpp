@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "checkpoint/codebooks.h"
+#include "checkpoint/blocks/codebooks.h"
 
 namespace tacit::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "checkpoint/model_config.h"
-#include "checkpoint/quantisation.h"
+#include "checkpoint/safetensors/quantisation.h"
 #include "checkpoint/tensor_table.h"
 
 // The tensor that a model asks for, by GGUF's name and in `shape`, out of those that its files

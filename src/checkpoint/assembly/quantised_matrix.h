@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "checkpoint/quantisation.h"
+#include "checkpoint/safetensors/quantisation.h"
 #include "checkpoint/tensor_table.h"
 
 namespace tacit {

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "base/float16.h"
+#include "checkpoint/blocks/codebooks.h"
 #include "checkpoint/blocks/fields.h"
-#include "checkpoint/codebooks.h"
 
 // Blocks of 256 values that name vectors of 4 or 8 in a grid. A group's scale field s stands for
 // 2s + 1 times an F16 unit.

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "base/float16.h"
+#include "checkpoint/blocks/codebooks.h"
 #include "checkpoint/blocks/fields.h"
-#include "checkpoint/codebooks.h"
 
 // Blocks of 256 values, in groups that each scale their codes by a small multiple of an F16 unit.
 namespace tacit {

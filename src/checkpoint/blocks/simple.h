@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "base/float16.h"
+#include "checkpoint/blocks/codebooks.h"
 #include "checkpoint/blocks/fields.h"
-#include "checkpoint/codebooks.h"
 
 // Plain floats, and blocks whose scales have one level. A 16-bit scale is an F16 unless marked.
 namespace tacit {

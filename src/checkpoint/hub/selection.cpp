@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "checkpoint/config_readers.h"
-#include "checkpoint/gguf_shards.h"
+#include "checkpoint/gguf/shards.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
 

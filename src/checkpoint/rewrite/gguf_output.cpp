@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/progress.h"
-#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/file.h"
 #include "checkpoint/rewrite/pending_file.h"
 
 namespace tacit {

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "checkpoint/gguf_shards.h"
+#include "checkpoint/gguf/shards.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/rewrite/gguf_output.h"
 #include "checkpoint/rewrite/pending_file.h"

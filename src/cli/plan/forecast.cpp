@@ -10,7 +10,7 @@
 #include "base/topology.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/model_files.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors/file.h"
 #include "cli/planning.h"
 
 namespace tacit {

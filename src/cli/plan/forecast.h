@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/outline.h"
+#include "checkpoint/safetensors/outline.h"
 #include "cli/engine_options.h"
 #include "cli/plan/estimate.h"
 

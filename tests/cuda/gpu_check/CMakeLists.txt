@@ -54,7 +54,7 @@ add_subdirectory(${src}/base base EXCLUDE_FROM_ALL)
 replace_unless_found(spdlog::spdlog log.cpp plain_log.cpp)
 replace_unless_found(PkgConfig::HWLOC topology.cpp flat_topology.cpp)
 tacit_library(tensor
-  SOURCES ${src}/checkpoint/codebooks.cpp ${src}/checkpoint/slicing.cpp
+  SOURCES ${src}/checkpoint/blocks/codebooks.cpp ${src}/checkpoint/slicing.cpp
           ${src}/checkpoint/tensor.cpp ${src}/checkpoint/weight_type.cpp
   PUBLIC tacit_base)
 add_subdirectory(${src}/backend backend EXCLUDE_FROM_ALL)

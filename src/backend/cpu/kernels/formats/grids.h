@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/formats/format.h"
-#include "checkpoint/codebooks.h"
+#include "checkpoint/blocks/codebooks.h"
 
 // Decoders for checkpoint/blocks/grids.h. One look-up finds two vectors of the grid for each row,
 // in the halves of its lane.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/formats/format.h"
-#include "checkpoint/codebooks.h"
+#include "checkpoint/blocks/codebooks.h"
 
 // Decoders for checkpoint/blocks/simple.h.
 namespace tacit::cpu::TACIT_ISA {

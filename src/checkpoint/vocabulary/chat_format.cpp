@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "base/files.h"
-#include "checkpoint/generation_readers.h"
-#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/file.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
+#include "checkpoint/vocabulary/generation_readers.h"
 
 namespace tacit {
 namespace {

@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "checkpoint/config_readers.h"
-#include "checkpoint/generation_readers.h"
-#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/file.h"
 #include "checkpoint/json_file.h"
-#include "checkpoint/vocabulary_readers.h"
+#include "checkpoint/vocabulary/generation_readers.h"
+#include "checkpoint/vocabulary/readers.h"
 
 namespace tacit {
 namespace {

@@ -1,4 +1,4 @@
-#include "checkpoint/tiktoken.h"
+#include "checkpoint/vocabulary/tiktoken.h"
 
 #include <algorithm>
 #include <charconv>

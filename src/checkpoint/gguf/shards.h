@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/file.h"
 #include "checkpoint/tensor_table.h"
 
 // A GGUF model as a list of shards. A model in one file is a list of one.

@@ -1,4 +1,4 @@
-#include "checkpoint/gguf_shards.h"
+#include "checkpoint/gguf/shards.h"
 
 #include <algorithm>
 #include <string_view>

@@ -1,4 +1,4 @@
-#include "checkpoint/quantisation.h"
+#include "checkpoint/safetensors/quantisation.h"
 
 #include <algorithm>
 #include <optional>

@@ -1,4 +1,4 @@
-#include "checkpoint/family.h"
+#include "checkpoint/families/family.h"
 
 #include <array>
 

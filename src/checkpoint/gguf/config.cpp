@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/config_readers.h"
-#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/file.h"
 #include "checkpoint/rope.h"
 #include "checkpoint/settings.h"
 #include "checkpoint/stored_tensor.h"

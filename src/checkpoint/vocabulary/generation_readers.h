@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/family.h"
+#include "checkpoint/families/family.h"
 
 // What a model's files say about prompting it and sampling from it. Every failure is an Error that
 // names the file and the key. `id_count` is the number of ids that the model can produce.

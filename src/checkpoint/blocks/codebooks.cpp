@@ -21,7 +21,7 @@
 // OUT OF OR IN CONNECTION WITH THE SOFTWARE OR THE USE OR OTHER DEALINGS IN THE
 // SOFTWARE.
 
-#include "checkpoint/codebooks.h"
+#include "checkpoint/blocks/codebooks.h"
 
 namespace tacit {
 namespace {

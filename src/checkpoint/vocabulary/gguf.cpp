@@ -2,8 +2,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "checkpoint/gguf.h"
-#include "checkpoint/vocabulary_readers.h"
+#include "checkpoint/gguf/file.h"
+#include "checkpoint/vocabulary/readers.h"
 #include "tokenizer/presets.h"
 
 namespace tacit {

@@ -9,9 +9,9 @@
 #include "base/files.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
-#include "checkpoint/tiktoken.h"
-#include "checkpoint/vocabulary_json_parser.h"
-#include "checkpoint/vocabulary_readers.h"
+#include "checkpoint/vocabulary/json_parser.h"
+#include "checkpoint/vocabulary/readers.h"
+#include "checkpoint/vocabulary/tiktoken.h"
 #include "tokenizer/presets.h"
 #include "tokenizer/spelling.h"
 

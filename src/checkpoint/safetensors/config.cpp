@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "checkpoint/config_readers.h"
 #include "checkpoint/json_file.h"
-#include "checkpoint/quantisation.h"
+#include "checkpoint/safetensors/quantisation.h"
 #include "checkpoint/settings.h"
 
 namespace tacit {

@@ -1,4 +1,4 @@
-#include "checkpoint/outline.h"
+#include "checkpoint/safetensors/outline.h"
 
 #include <cstring>
 #include <memory>
@@ -7,7 +7,7 @@
 #include "checkpoint/config_readers.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
-#include "checkpoint/quantisation.h"
+#include "checkpoint/safetensors/quantisation.h"
 
 namespace tacit {
 namespace {
