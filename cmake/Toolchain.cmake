@@ -13,10 +13,14 @@ endif()
 # The kernels unroll and vectorise by hand, and -O3 only slows the build of the rest.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+# ccache is told to leave the checkout's path out of its keys, so that checkouts share objects.
 find_program(CCACHE_PROGRAM ccache)
-if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
-endif()
+foreach(language CXX CUDA)
+  if(CCACHE_PROGRAM AND NOT CMAKE_${language}_COMPILER_LAUNCHER)
+    set(CMAKE_${language}_COMPILER_LAUNCHER
+        env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE_PROGRAM})
+  endif()
+endforeach()
 
 # add_compile_options() for C++ alone: nvcc has options of its own.
 function(add_cxx_options)
