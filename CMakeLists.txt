@@ -11,7 +11,7 @@ include(cmake/Embed.cmake)
 include(cmake/Targets.cmake)
 
 # Lowest layer first: a folder uses only those before it.
-set(TACIT_LAYERS base tokenizer grammar checkpoint backend models engine ranks chat server cli)
+set(TACIT_LAYERS base tokenizer grammar checkpoint backend models engine ranks chat server runtime cli)
 foreach(layer IN LISTS TACIT_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()

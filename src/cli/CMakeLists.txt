@@ -1,15 +1,12 @@
 tacit_library(cli
-  SOURCES bench.cpp device.cpp divergence.cpp drafting.cpp eval.cpp profile.cpp profile_report.cpp
-          serve.cpp startup.cpp stop_signals.cpp throughput.cpp tokenize.cpp
-          gguf.cpp inspect.cpp inventory.cpp planning.cpp pull.cpp
-          joint_plan.cpp on_ranks.cpp
-          plan/estimate.cpp plan/forecast.cpp plan/report.cpp
+  SOURCES bench.cpp divergence.cpp eval.cpp profile.cpp profile_report.cpp
+          serve.cpp stop_signals.cpp throughput.cpp tokenize.cpp
+          gguf.cpp inspect.cpp inventory.cpp on_ranks.cpp plan.cpp pull.cpp
           api_key.cpp chat_setup.cpp monitor.cpp service_manager.cpp
           doctor/disk.cpp doctor/doctor.cpp doctor/gpus.cpp doctor/host.cpp doctor/kernel_files.cpp
           doctor/machine.cpp doctor/model.cpp doctor/port.cpp doctor/processes.cpp
-  PUBLIC tacit_backend tacit_checkpoint tacit_engine tacit_ranks tacit_server
-  PRIVATE $<IF:$<BOOL:${TACIT_HAS_CUDA}>,tacit_cuda,tacit_cuda_absent>
-          tacit_hub tacit_rewrite tacit_version nlohmann_json::nlohmann_json PkgConfig::SYSTEMD)
+  PUBLIC tacit_runtime tacit_server
+  PRIVATE tacit_hub tacit_rewrite tacit_version nlohmann_json::nlohmann_json PkgConfig::SYSTEMD)
 
 # A new commit recompiles only this one small file.
 set(version_source ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)

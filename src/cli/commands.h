@@ -9,8 +9,9 @@
 #include "checkpoint/rewrite/rewrite.h"
 #include "cli/api_key.h"
 #include "cli/chat_setup.h"
-#include "cli/startup.h"
 #include "cli/throughput.h"
+#include "runtime/forecast.h"
+#include "runtime/startup.h"
 #include "server/server.h"
 
 // One function for each command. Results go to standard output, and a failure is an Error.
@@ -38,6 +39,8 @@ struct DoctorOptions {
 
 // Fails, after its report, if a server with these options would not start.
 void run_doctor(const DoctorOptions& options);
+
+void run_plan(const PlanOptions& options);
 
 struct TokenizeOptions {
   std::string model;

@@ -4,11 +4,11 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cli/joint_plan.h"
 #include "cli/stop_signals.h"
 #include "cli/version.h"
 #include "ranks/follower.h"
 #include "ranks/world.h"
+#include "runtime/joint_plan.h"
 
 namespace tacit {
 namespace {

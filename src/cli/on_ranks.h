@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/function_ref.h"
-#include "cli/engine_options.h"
+#include "runtime/engine_options.h"
 
 // A command on as many ranks as the user has asked for.
 namespace tacit {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cli/least_time.h"
+#include "runtime/least_time.h"
 
 namespace tacit {
 namespace {

@@ -1,5 +1,5 @@
 tacit_library(engine
-  SOURCES capacity.cpp constraint.cpp defragmenter.cpp engine.cpp logits.cpp model_executor.cpp
+  SOURCES constraint.cpp defragmenter.cpp engine.cpp logits.cpp model_executor.cpp
           page_allocator.cpp pool_map.cpp prefix_cache.cpp sampler.cpp scheduler.cpp sequence.cpp
           validation.cpp
           disk/block_file.cpp disk/block_store.cpp disk/disk_tier.cpp disk/file_writer.cpp

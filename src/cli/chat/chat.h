@@ -7,7 +7,7 @@
 
 #include "cli/api_key.h"
 #include "cli/chat_setup.h"
-#include "cli/engine_options.h"
+#include "runtime/engine_options.h"
 
 namespace tacit::terminal {
 

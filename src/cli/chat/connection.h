@@ -6,7 +6,7 @@
 
 #include "base/function_ref.h"
 #include "cli/chat_setup.h"
-#include "cli/engine_options.h"
+#include "runtime/engine_options.h"
 
 namespace tacit::terminal {
 

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "cli/chat/connection.h"
 #include "cli/chat/tty.h"
-#include "cli/startup.h"
+#include "runtime/startup.h"
 #include "server/openai/format.h"
 #include "server/routes.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "cli/doctor/finding.h"
-#include "cli/engine_options.h"
+#include "runtime/engine_options.h"
 
 // Each check only looks. `root` is the folder that holds proc/, sys/ and dev/.
 namespace tacit::doctor {

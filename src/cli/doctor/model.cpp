@@ -5,7 +5,7 @@
 #include "checkpoint/hub/hub.h"
 #include "cli/doctor/checks.h"
 #include "cli/inventory.h"
-#include "cli/planning.h"
+#include "runtime/planning.h"
 #include "tokenizer/tokenizer.h"
 
 namespace tacit::doctor {

@@ -4,7 +4,7 @@
 
 #include "cli/chat_setup.h"
 #include "cli/flags/command.h"
-#include "cli/startup.h"
+#include "runtime/startup.h"
 
 // Flags that several commands share.
 namespace tacit {

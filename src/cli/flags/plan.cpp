@@ -1,9 +1,9 @@
 #include <map>
 #include <string>
 
+#include "cli/commands.h"
 #include "cli/flags/commands.h"
 #include "cli/flags/engine.h"
-#include "cli/plan/forecast.h"
 
 namespace tacit {
 namespace {

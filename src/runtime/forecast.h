@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "checkpoint/safetensors/outline.h"
-#include "cli/engine_options.h"
-#include "cli/plan/estimate.h"
+#include "runtime/engine_options.h"
+#include "runtime/estimate.h"
 
 // What `tacit plan` works out.
 namespace tacit {
@@ -74,7 +74,5 @@ struct Forecast {
 
 // Throws the Error that `tacit serve` would, if the model does not fit.
 Forecast make_forecast(const PlanOptions& options);
-
-void run_plan(const PlanOptions& options);
 
 }  // namespace tacit

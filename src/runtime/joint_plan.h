@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
-#include "cli/planning.h"
+#include "runtime/planning.h"
 
 namespace tacit {
 

@@ -1,4 +1,4 @@
-#include "cli/plan/forecast.h"
+#include "runtime/forecast.h"
 
 #include <algorithm>
 
@@ -11,7 +11,7 @@
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/safetensors/file.h"
-#include "cli/planning.h"
+#include "runtime/planning.h"
 
 namespace tacit {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "cli/drafting.h"
-#include "cli/engine_options.h"
+#include "runtime/drafting.h"
+#include "runtime/engine_options.h"
 
 namespace tacit {
 

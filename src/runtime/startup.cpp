@@ -1,4 +1,4 @@
-#include "cli/startup.h"
+#include "runtime/startup.h"
 
 #include <numeric>
 #include <utility>
@@ -6,11 +6,11 @@
 #include "base/fatal.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "cli/joint_plan.h"
 #include "engine/model_executor.h"
 #include "engine/speculation/model_drafter.h"
 #include "ranks/mirrored_engine.h"
 #include "ranks/world.h"
+#include "runtime/joint_plan.h"
 
 namespace tacit {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/capacity.h"
+#include "runtime/capacity.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cli/joint_plan.h"
+#include "runtime/joint_plan.h"
 
 #include <algorithm>
 #include <string>

@@ -5,9 +5,9 @@
 #include <string>
 
 #include "backend/create.h"
-#include "cli/device.h"
-#include "engine/capacity.h"
 #include "engine/policy.h"
+#include "runtime/capacity.h"
+#include "runtime/device.h"
 
 namespace tacit {
 

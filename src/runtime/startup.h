@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
-#include "cli/engine_options.h"
 #include "engine/engine.h"
 #include "models/runner.h"
 #include "ranks/mirror.h"
+#include "runtime/engine_options.h"
 
 // From a model's name to a running engine, for every command that needs one.
 namespace tacit {

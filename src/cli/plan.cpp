@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/progress.h"
-#include "cli/plan/forecast.h"
+#include "cli/commands.h"
 
 namespace tacit {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/device.h"
+#include "runtime/device.h"
 
 #include <filesystem>
 

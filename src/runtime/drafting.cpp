@@ -1,4 +1,4 @@
-#include "cli/drafting.h"
+#include "runtime/drafting.h"
 
 #include <algorithm>
 #include <variant>

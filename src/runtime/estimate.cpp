@@ -1,10 +1,10 @@
-#include "cli/plan/estimate.h"
+#include "runtime/estimate.h"
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
-#include "cli/least_time.h"
+#include "runtime/least_time.h"
 
 namespace tacit {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/planning.h"
+#include "runtime/planning.h"
 
 #include <algorithm>
 #include <utility>

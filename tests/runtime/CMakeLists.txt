@@ -1,0 +1,1 @@
+tacit_test(runtime SOURCES capacity_test.cpp LIBRARIES tacit_runtime)
