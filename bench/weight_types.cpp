@@ -55,8 +55,9 @@ double median_step_seconds(Backend& backend, const GatedMlp& experts, int64_t ro
   for (const Stopwatch all; all.seconds() < kLeastSeconds || seconds.size() < kLeastSteps;) {
     for (size_t i = 0; i < chosen.size(); ++i) chosen[i] = seconds.size() % 2 * kUsed + i % kUsed;
     const Stopwatch step;
-    backend.start_experts(in, experts, {chosen.data(), weights.data(), kUsed});
-    backend.join_experts(sum);
+    const op::StartExperts started{in, experts, {chosen.data(), weights.data(), kUsed}};
+    backend.enqueue(started);
+    backend.enqueue(op::JoinExperts{started, sum});
     seconds.push_back(step.seconds());
   }
   std::ranges::sort(seconds);

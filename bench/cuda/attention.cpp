@@ -66,7 +66,9 @@ class Layers {
     const Rows weights = random_rows(backend_, step.rows(), kHeads);
     const Selection out{backend_.allocate_array<int32_t>(step.rows() * kTopK), kTopK};
     const double seconds = replayed_seconds(backend_, [&] {
-      for (const CacheStream* stream : keys_) backend_.select(queries, weights, *stream, out);
+      for (const CacheStream* stream : keys_) {
+        backend_.enqueue(op::Select{queries, weights, stream, out});
+      }
     });
     report(fmt::format("{} indexer, {} x {} rows at {}", name_, sequences, rows_each, context),
            seconds / kLayers, static_cast<double>(sequences * context * keys_[0]->row_bytes),

@@ -84,13 +84,14 @@ void time_experts(WeightType type, std::initializer_list<int64_t> row_counts,
     float* weights = random_rows(backend, rows, kUsed).data;
     const Rows in = random_rows(backend, rows, kHidden);
     const Rows sum = random_rows(backend, rows, kHidden);
-    backend.start_experts(in, experts, {choices, weights, kUsed});
-    backend.join_experts(sum);
+    const auto run_turn = [&](int turn) {
+      const op::StartExperts started{in, experts, {choices + turn * kUsed, weights, kUsed}};
+      backend.enqueue(started);
+      backend.enqueue(op::JoinExperts{started, sum});
+    };
+    run_turn(0);
     const double seconds = replayed_seconds(backend, [&] {
-      for (int turn = 0; turn < kTurns; ++turn) {
-        backend.start_experts(in, experts, {choices + turn * kUsed, weights, kUsed});
-        backend.join_experts(sum);
-      }
+      for (int turn = 0; turn < kTurns; ++turn) run_turn(turn);
     });
     constexpr int64_t kValues = 3 * kHidden * kWidth;
     report(fmt::format("{} experts, {} rows", block_layout(type).name, rows), seconds / kTurns,

@@ -85,7 +85,7 @@ void fill_cache(Backend& backend, const CacheStream& stream, int64_t slots) {
     step.add_sequence(pages, std::vector<TokenId>(std::min(kRows, slots - first)),
                       static_cast<int32_t>(first));
     backend.begin_step(step);
-    backend.cache_write(values.first(step.rows()), stream);
+    backend.enqueue(op::CacheWrite{values.first(step.rows()), &stream});
   }
   backend.read({});
 }

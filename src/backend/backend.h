@@ -44,6 +44,9 @@ class Backend : public Ops {
   // One line for the log.
   virtual std::string description() const = 0;
 
+  // Whether enqueue() can take `op`. It must be able to say so before load().
+  virtual bool implements(const Op& op) const = 0;
+
   // `tensor` is [outputs][inputs], or a stack of those. Reads nothing yet.
   virtual const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) = 0;
 

@@ -36,7 +36,17 @@ class DryBackend final : public HostBackend {
                         .slot_bytes = cache_bytes_per_slot()};
   }
 
-  void route(Rows logits, Vector /*bias*/, const ExpertsConfig& config, Routing out) override {
+  bool implements(const Op& /*op*/) const override { return true; }
+
+  void enqueue(const Op& op) override {
+    if (const auto* route = std::get_if<op::Route>(&op)) route_at_random(*route);
+  }
+
+  void finish_experts(const op::JoinExperts& /*op*/, std::span<double> /*exact*/) override {}
+
+ private:
+  void route_at_random(const op::Route& op) {
+    const auto& [logits, bias, config, out] = op;
     const std::span choices(out.experts, logits.count * out.used);
     std::vector<int32_t> experts(config.count);
     std::iota(experts.begin(), experts.end(), 0);
@@ -48,27 +58,6 @@ class DryBackend final : public HostBackend {
     }
   }
 
-  void embed(const Matrix& /*table*/, int64_t /*first_token*/, Rows /*out*/) override {}
-  void gather_outputs(Rows /*in*/, Rows /*out*/) override {}
-  void rms_norm(Rows /*in*/, Vector /*weight*/, float /*epsilon*/, Rows /*out*/) override {}
-  void layer_norm(Rows /*rows*/, Vector /*weight*/, Vector /*bias*/, float /*epsilon*/) override {}
-  void linear(Rows /*in*/, std::span<const Projection> /*projections*/) override {}
-  void rope(Rows /*in_out*/, const Rotation& /*rotation*/) override {}
-  void cache_write(Rows /*in*/, const CacheStream& /*stream*/) override {}
-  void select(Rows /*queries*/, Rows /*head_weights*/, const CacheStream& /*keys*/,
-              Selection /*out*/) override {}
-  void grouped_attention(Rows /*queries*/, const GroupedAttention& /*attention*/,
-                         Rows /*out*/) override {}
-  void latent_attention(Rows /*queries*/, const LatentAttention& /*attention*/,
-                        Rows /*out*/) override {}
-  void feed_forward(Rows /*in*/, const GatedMlp& /*mlp*/, Rows /*sum*/) override {}
-  void start_experts(Rows /*in*/, const GatedMlp& /*experts*/, Routing /*routing*/) override {}
-  void finish_experts(Rows /*sum*/, std::span<double> /*exact*/) override {}
-  void begin_sum(Rows /*sum*/) override {}
-  void all_reduce(Rows /*sum*/) override {}
-  void all_gather(Rows /*rows*/, std::span<const int64_t> /*bounds*/) override {}
-
- private:
   void keep_busiest_rank(std::span<int32_t> choices, int64_t experts_a_rank) const {
     std::vector<int64_t> loads(parallelism().ranks());
     for (const int32_t expert : choices) ++loads[expert / experts_a_rank];

@@ -151,20 +151,9 @@ bool HostBackend::context_may_exceed(int64_t positions) const {
   return longest_context_ > positions;
 }
 
-void HostBackend::join_experts(Rows sum) {
-  finish_experts(sum, sums_experts_exactly_ ? collectives_.exact_terms(sum) : std::span<double>());
-}
-
-void HostBackend::begin_sum(Rows sum) {
-  collectives_.begin_sum(sum);
-}
-
-void HostBackend::all_reduce(Rows sum) {
-  collectives_.all_reduce(sum);
-}
-
-void HostBackend::all_gather(Rows rows, std::span<const int64_t> bounds) {
-  collectives_.all_gather(rows, bounds);
+void HostBackend::run(const op::JoinExperts& op) {
+  finish_experts(op,
+                 sums_experts_exactly_ ? collectives_.exact_terms(op.sum) : std::span<double>());
 }
 
 void HostBackend::for_each_row(Rows rows, FunctionRef<void(int64_t)> body) {

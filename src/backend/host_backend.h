@@ -76,14 +76,15 @@ class HostBackend : public Backend {
   void begin_step(const Step& step) override;
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
   bool context_may_exceed(int64_t positions) const override;
-  void join_experts(Rows sum) final;
-  void begin_sum(Rows sum) override;
-  void all_reduce(Rows sum) override;
-  void all_gather(Rows rows, std::span<const int64_t> bounds) override;
 
-  // As join_experts(). Unless `exact` is empty, it leaves `sum` alone, and adds the exact_term() of
+  void run(const op::JoinExperts& op);
+  void run(const op::BeginSum& op) { collectives_.begin_sum(op.sum); }
+  void run(const op::AllReduce& op) { collectives_.all_reduce(op.sum); }
+  void run(const op::AllGather& op) { collectives_.all_gather(op.rows, op.bounds); }
+
+  // Runs the join. Unless `exact` is empty, it leaves op.sum alone, and adds the exact_term() of
   // each weighted result to `exact`, which has the same shape.
-  virtual void finish_experts(Rows sum, std::span<double> exact) = 0;
+  virtual void finish_experts(const op::JoinExperts& op, std::span<double> exact) = 0;
 
   int threads() const { return team_.size(); }
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/ops.h"
+#include "backend/op_arguments.h"
 #include "backend/rank_group.h"
 #include "base/buffer.h"
 

@@ -76,9 +76,10 @@ class Trial {
                           backend_.allocate_array<float>(2 * count), 2};
     const Rows in = rows(count, kWidth);
     const Rows sum = rows(count, kWidth);
-    backend_.route(rows(count, 3), {}, {.count = 3, .used = 2}, routing);
-    backend_.start_experts(in, experts, routing);
-    backend_.join_experts(sum);
+    backend_.enqueue(op::Route{rows(count, 3), {}, {.count = 3, .used = 2}, routing});
+    const op::StartExperts started{in, experts, routing};
+    backend_.enqueue(started);
+    backend_.enqueue(op::JoinExperts{started, sum});
     keep("experts", sum);
   }
 
@@ -87,13 +88,13 @@ class Trial {
     Step step;
     step.add_sequence(std::array{3, 0, 4, 1, 2}, std::vector<TokenId>(kRows), 0);
     backend_.begin_step(step);
-    backend_.cache_write(rows(kRows, attention.latents->width), *attention.latents);
-    backend_.cache_write(rows(kRows, keys.width), keys);
+    backend_.enqueue(op::CacheWrite{rows(kRows, attention.latents->width), attention.latents});
+    backend_.enqueue(op::CacheWrite{rows(kRows, keys.width), &keys});
     attention.selection = {backend_.allocate_array<int32_t>(kRows * kTopK), kTopK};
     const Rows index_queries = rows(kRows, 2 * keys.width);
-    backend_.select(index_queries, rows(kRows, 2), keys, attention.selection);
+    backend_.enqueue(op::Select{index_queries, rows(kRows, 2), &keys, attention.selection});
     const Rows out = rows(kRows, 128);
-    backend_.latent_attention(rows(kRows, 256), attention, out);
+    backend_.enqueue(op::Mla{rows(kRows, 256), attention, out});
     keep("attention", out);
   }
 

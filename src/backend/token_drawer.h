@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "backend/ops.h"
+#include "backend/op_arguments.h"
 
 namespace tacit {
 

@@ -45,21 +45,24 @@ FeedForwardLayers::FeedForwardLayers(const ModelConfig& config, const Weights& w
 
 void FeedForwardLayers::forward(Ops& ops, int64_t layer, Rows in, Rows residual) const {
   const Layer& own = layers_[layer];
-  ops.begin_sum(residual);
-  if (own.router != nullptr) start_experts(ops, layer, in);
-  if (own.shared.gate != nullptr) ops.feed_forward(in, own.shared, residual);
-  if (own.router != nullptr) ops.join_experts(residual);
-  ops.all_reduce(residual);
+  ops.enqueue(op::BeginSum{residual});
+  std::optional<op::StartExperts> started;
+  if (own.router != nullptr) started = start_experts(ops, layer, in);
+  if (own.shared.gate != nullptr) ops.enqueue(op::FeedForward{in, own.shared, residual});
+  if (started) ops.enqueue(op::JoinExperts{*started, residual});
+  ops.enqueue(op::AllReduce{residual});
 }
 
-void FeedForwardLayers::start_experts(Ops& ops, int64_t layer, Rows in) const {
+op::StartExperts FeedForwardLayers::start_experts(Ops& ops, int64_t layer, Rows in) const {
   const RoutedExperts::Layer& experts = routed_->layers()[layer - config_->leading_dense_layers];
   const Rows logits = router_logits_.first(in.count);
   Routing routing = routing_;
   routing.places = experts.places;
   ops.project(in, {layers_[layer].router, logits});
-  ops.route(logits, layers_[layer].router_bias, *config_, routing);
-  ops.start_experts(in, experts.stacks, routing);
+  ops.enqueue(op::Route{logits, layers_[layer].router_bias, *config_, routing});
+  const op::StartExperts started{in, experts.stacks, routing};
+  ops.enqueue(started);
+  return started;
 }
 
 }  // namespace tacit

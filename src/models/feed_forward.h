@@ -28,7 +28,7 @@ class FeedForwardLayers {
     Vector router_bias;
   };
 
-  void start_experts(Ops& ops, int64_t layer, Rows in) const;
+  op::StartExperts start_experts(Ops& ops, int64_t layer, Rows in) const;
 
   std::optional<ExpertsConfig> config_;
   std::optional<RoutedExperts> routed_;

@@ -29,9 +29,9 @@ class GroupedAttentionLayers final : public AttentionLayers {
   }
 
   void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const override {
-    ops.begin_sum(residual);
+    ops.enqueue(op::BeginSum{residual});
     if (!heads_.empty()) attend(ops, layers_[layer], in, residual);
-    ops.all_reduce(residual);
+    ops.enqueue(op::AllReduce{residual});
   }
 
  private:
@@ -52,17 +52,17 @@ class GroupedAttentionLayers final : public AttentionLayers {
     const Rows values = projected.columns(query_width_ + kv_width_, kv_width_);
     const Rows attended = attended_.first(in.count);
 
-    ops.linear(in, std::array{Projection{own.query, queries, own.query_bias},
-                              Projection{own.key, keys, own.key_bias},
-                              Projection{own.value, values, own.value_bias}});
+    ops.enqueue(op::Linear{in, std::array{Projection{own.query, queries, own.query_bias},
+                                          Projection{own.key, keys, own.key_bias},
+                                          Projection{own.value, values, own.value_bias}}});
     if (config_.qk_norm) {
-      ops.rms_norm(queries, own.query_norm, epsilon_, queries);
-      ops.rms_norm(keys, own.key_norm, epsilon_, keys);
+      ops.enqueue(op::RmsNorm{queries, own.query_norm, epsilon_, queries});
+      ops.enqueue(op::RmsNorm{keys, own.key_norm, epsilon_, keys});
     }
-    ops.rope(projected.columns(0, query_width_ + kv_width_), rotation_);
-    ops.cache_write(keys, *own.attention.keys);
-    ops.cache_write(values, *own.attention.values);
-    ops.grouped_attention(queries, own.attention, attended);
+    ops.enqueue(op::Rope{projected.columns(0, query_width_ + kv_width_), rotation_});
+    ops.enqueue(op::CacheWrite{keys, own.attention.keys});
+    ops.enqueue(op::CacheWrite{values, own.attention.values});
+    ops.enqueue(op::Gqa{queries, own.attention, attended});
     ops.project(attended, {own.output, residual, own.output_bias, /*accumulate=*/true});
   }
 

@@ -51,8 +51,8 @@ Selection IndexerLayers::select(Ops& ops, int64_t layer, int64_t rows) const {
   if (!ops.context_may_exceed(selection_.top_k)) return selection_;
 
   // The paper also scales the scores by two positive constants, which cannot change their order.
-  ops.rope(queries_.first(rows), rotation_);
-  ops.select(queries_.first(rows), head_weights_.first(rows), *own.keys, selection_);
+  ops.enqueue(op::Rope{queries_.first(rows), rotation_});
+  ops.enqueue(op::Select{queries_.first(rows), head_weights_.first(rows), own.keys, selection_});
   return selection_;
 }
 
@@ -63,9 +63,9 @@ void IndexerLayers::write_cache(Ops& ops, int64_t layer, Rows in) const {
 }
 
 void IndexerLayers::store_keys(Ops& ops, const Layer& own, Rows keys) const {
-  ops.layer_norm(keys, own.key_norm, own.key_norm_bias, kKeyNormEpsilon);
-  ops.rope(keys, rotation_);
-  ops.cache_write(keys, *own.keys);
+  ops.enqueue(op::LayerNorm{keys, own.key_norm, own.key_norm_bias, kKeyNormEpsilon});
+  ops.enqueue(op::Rope{keys, rotation_});
+  ops.enqueue(op::CacheWrite{keys, own.keys});
 }
 
 }  // namespace tacit

@@ -34,13 +34,13 @@ class LatentAttentionLayers final : public AttentionLayers {
   }
 
   void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const override {
-    ops.begin_sum(residual);
+    ops.enqueue(op::BeginSum{residual});
     if (heads_.empty()) {
       write_cache(ops, layer, in, residual);
     } else {
       attend(ops, layer, in, residual);
     }
-    ops.all_reduce(residual);
+    ops.enqueue(op::AllReduce{residual});
   }
 
   void write_cache(Ops& ops, int64_t layer, Rows in, Rows /*residual*/) const override {
@@ -77,26 +77,26 @@ class LatentAttentionLayers final : public AttentionLayers {
                      {own.latent_down, latent}},
         .of_query_latent = {{own.query_up, queries}}};
     if (indexer_) indexer_->add_projections(ops, layer, in.count, projections);
-    ops.linear(in, projections.of_input);
+    ops.enqueue(op::Linear{in, projections.of_input});
     if (low_rank) {
-      ops.rms_norm(query_latent, own.query_norm, epsilon_, query_latent);
-      ops.linear(query_latent, projections.of_query_latent);
+      ops.enqueue(op::RmsNorm{query_latent, own.query_norm, epsilon_, query_latent});
+      ops.enqueue(op::Linear{query_latent, projections.of_query_latent});
     }
-    ops.rope(queries, query_rotation_);
+    ops.enqueue(op::Rope{queries, query_rotation_});
 
     store_latent(ops, own, latent);
 
     LatentAttention attention = own.attention;
     if (indexer_) attention.selection = indexer_->select(ops, layer, in.count);
-    ops.latent_attention(queries, attention, attended);
+    ops.enqueue(op::Mla{queries, attention, attended});
     ops.project(attended, {.weights = own.output, .out = residual, .accumulate = true});
   }
 
   void store_latent(Ops& ops, const Layer& own, Rows latent) const {
     const Rows compressed = latent.columns(0, config_.kv_rank);
-    ops.rms_norm(compressed, own.latent_norm, epsilon_, compressed);
-    ops.rope(latent, key_rotation_);
-    ops.cache_write(latent, *own.attention.latents);
+    ops.enqueue(op::RmsNorm{compressed, own.latent_norm, epsilon_, compressed});
+    ops.enqueue(op::Rope{latent, key_rotation_});
+    ops.enqueue(op::CacheWrite{latent, own.attention.latents});
   }
 
   Layer declare(const ModelConfig& config, const Weights& weights) const {

@@ -69,7 +69,7 @@ class MtpLayer final : public DraftModel {
     if (!chained) guessed_rows_ = 0;
     const Rows final_states = guessed_.slice(guessed_rows_, x.count);
     guessed_rows_ += x.count;
-    backend_.rms_norm(x, output_norm_, epsilon_, final_states);
+    backend_.enqueue(op::RmsNorm{x, output_norm_, epsilon_, final_states});
     target_.tables->compute_logits(backend_, final_states, logits_.first(x.count));
     return logits_.first(x.count);
   }
@@ -77,19 +77,20 @@ class MtpLayer final : public DraftModel {
  private:
   void take_states(Rows states, int64_t first_row) {
     const Rows out = inputs_.slice(first_row, states.count).columns(states.width, states.width);
-    backend_.rms_norm(states, state_norm_, epsilon_, out);
+    backend_.enqueue(op::RmsNorm{states, state_norm_, epsilon_, out});
   }
 
   Rows mix_inputs(int64_t rows) {
     const Rows x = residual_.first(rows);
     target_.tables->embed(backend_, x);
-    backend_.rms_norm(x, token_norm_, epsilon_, inputs_.first(rows).columns(0, x.width));
+    backend_.enqueue(
+        op::RmsNorm{x, token_norm_, epsilon_, inputs_.first(rows).columns(0, x.width)});
     backend_.project(inputs_.first(rows), {mix_, x});
     return x;
   }
 
   Rows normed(Rows x, Vector weight) {
-    backend_.rms_norm(x, weight, epsilon_, normed_.first(x.count));
+    backend_.enqueue(op::RmsNorm{x, weight, epsilon_, normed_.first(x.count)});
     return normed_.first(x.count);
   }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backend/dispatch.h"
 #include "base/error.h"
 #include "checkpoint/model_source.h"
 #include "models/expert_balancer.h"
@@ -15,6 +16,7 @@ ModelRunner::ModelRunner(const ModelSource& source, std::unique_ptr<Backend> bac
       backend_(std::move(backend)),
       model_(std::make_unique<Transformer>(source.config(), Weights(source, *backend_), limits,
                                            ExpertTracking::kOn)) {
+  require_ops(*backend_, [&](Ops& ops) { model_->forward(ops, limits); });
   if (RoutedExperts* experts = model_->routed_experts()) {
     balancer_ = std::make_unique<ExpertBalancer>(*experts);
   }

@@ -25,7 +25,8 @@ using StepLimits = StepShape;
 // start() and run() in step. Each then gets all the logits.
 class ModelRunner {
  public:
-  // Checks every tensor's name and shape, and reads no matrix. `source` need not outlive the call.
+  // Checks every tensor's name and shape, and that the back end has every op. Reads no matrix.
+  // `source` need not outlive the call.
   ModelRunner(const ModelSource& source, std::unique_ptr<Backend> backend, StepLimits limits);
   ~ModelRunner();
 

@@ -1,5 +1,6 @@
 // A second, smaller model as a drafter.
 
+#include "backend/dispatch.h"
 #include "checkpoint/model_source.h"
 #include "models/draft_model.h"
 #include "models/transformer.h"
@@ -12,7 +13,9 @@ class SmallModel final : public DraftModel {
   SmallModel(const ModelSource& source, Backend& backend, StepLimits limits)
       : backend_(backend),
         vocabulary_(source.config().vocabulary),
-        model_(source.config(), Weights(source, backend), limits) {}
+        model_(source.config(), Weights(source, backend), limits) {
+    require_ops(backend, [&](Ops& ops) { model_.forward(ops, limits); });
+  }
 
   int32_t lag() const override { return 0; }
 

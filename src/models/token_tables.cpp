@@ -32,13 +32,13 @@ TokenTables::TokenTables(const ModelConfig& config, const Weights& weights)
                                      : weights.matrix("output", {tokens_, config.hidden})) {}
 
 void TokenTables::embed(Ops& ops, Rows out) const {
-  ops.embed(*embedding_, tokens_.own.begin, out);
-  ops.all_reduce(out);
+  ops.enqueue(op::Embed{embedding_, tokens_.own.begin, out});
+  ops.enqueue(op::AllReduce{out});
 }
 
 void TokenTables::compute_logits(Ops& ops, Rows in, Rows logits) const {
   ops.project(in, {output_, logits.columns(tokens_.own.begin, tokens_.size())});
-  ops.all_gather(logits, bounds_);
+  ops.enqueue(op::AllGather{logits, bounds_});
 }
 
 }  // namespace tacit

@@ -26,7 +26,7 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
   const Rows logits = logits_.first(shape.output_rows);
   Rows x = residual_.first(shape.rows);
   const auto normed = [&](Vector weight) {
-    ops.rms_norm(x, weight, epsilon_, normed_.first(x.count));
+    ops.enqueue(op::RmsNorm{x, weight, epsilon_, normed_.first(x.count)});
     return normed_.first(x.count);
   };
 
@@ -36,7 +36,7 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
     if (layer + 1 == std::ssize(norms_) && !keeps_states_) {
       // Nothing after this reaches the cache, so only the rows that need logits go on.
       if (logits.count == 0) return;
-      ops.gather_outputs(x, output_residual_.first(logits.count));
+      ops.enqueue(op::GatherOutputs{x, output_residual_.first(logits.count)});
       x = output_residual_.first(logits.count);
     }
     feed_forward_.forward(ops, layer, normed(norms_[layer].feed_forward), x);
@@ -44,7 +44,7 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
   x = normed(output_norm_);
   if (keeps_states_) {
     if (logits.count == 0) return;
-    ops.gather_outputs(x, output_residual_.first(logits.count));
+    ops.enqueue(op::GatherOutputs{x, output_residual_.first(logits.count)});
     x = output_residual_.first(logits.count);
   }
   tables_.compute_logits(ops, x, logits);

@@ -10,7 +10,7 @@ namespace tacit::ranks {
 std::vector<double> collective_seconds(std::span<const OpEvent> events) {
   std::vector<double> seconds;
   for (const OpEvent& event : events) {
-    if (event.name != "all-reduce" && event.name != "all-gather") continue;
+    if (!is_collective(event.kind)) continue;
     seconds.push_back(std::chrono::duration<double>(event.end - event.start).count());
   }
   return seconds;

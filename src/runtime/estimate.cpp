@@ -29,7 +29,7 @@ std::pair<Term, double> bound(const Work& work, const Ceilings& ceilings, Effici
 
 // In a ring, a rank sends nearly all the rows once to gather them, and twice to sum them.
 double collective_seconds(const OpEvent& event, const RankRates& rates) {
-  const double rounds = event.name == "all-reduce" ? 2 : 1;
+  const double rounds = event.kind == OpKind::kAllReduce ? 2 : 1;
   const double sent = rounds * event.work.bytes * (rates.ranks - 1) / rates.ranks;
   return rates.link.latency_seconds + sent / rates.link.bytes_a_second;
 }
@@ -59,11 +59,11 @@ StepTime estimate_step(std::span<const OpEvent> events, const RankRates& rates) 
   const Efficiency efficiency = rates.is_gpu ? kGpu : kCpu;
   StepTime time;
   for (const OpEvent& event : events) {
-    if (event.name.starts_with("all-")) {
+    if (is_collective(event.kind)) {
       time[Term::kCollectives] += collective_seconds(event, rates);
       continue;
     }
-    const double on_host = event.name.starts_with("experts") ? rates.experts_on_host : 0;
+    const double on_host = event.kind == OpKind::kRoutedExperts ? rates.experts_on_host : 0;
     const auto [term, seconds] = bound(event.work, rates.device, efficiency);
     time[term] += (1 - on_host) * seconds;
     time[Term::kSmallKernels] += efficiency.op_seconds;

@@ -53,7 +53,7 @@ Scenario grouped(GroupedShape shape, const Shapes& shapes,
     const Rows queries = bench.rows(count, shape.heads * shape.head_dim, Values::kExact);
     const Rows out = bench.rows(count, queries.width);
     run_rows(bench, sequences, batching, [&](int64_t first, int64_t rows) {
-      bench->grouped_attention(queries.slice(first, rows), attention, out.slice(first, rows));
+      bench->enqueue(op::Gqa{queries.slice(first, rows), attention, out.slice(first, rows)});
     });
     return bench.results(out);
   };
@@ -65,6 +65,13 @@ TEST_P(OpTest, GroupedAttentionMatchesTheReference) {
       SCOPED_TRACE(::testing::Message() << shape.heads << " heads, cached " << shapes[0].cached);
       expect_matches_reference(grouped(shape, shapes), kBf16Error);  // of the softmax's weights
     }
+  }
+}
+
+TEST_P(OpTest, GroupedAttentionMatchesTheReferenceAtGlm45AndGraniteSizes) {
+  for (const GroupedShape shape : {GroupedShape{96, 8, 128}, {16, 8, 64}}) {
+    SCOPED_TRACE(::testing::Message() << shape.heads << " heads");
+    expect_matches_reference(grouped(shape, {{260, 1}, {0, 7}}), kBf16Error);
   }
 }
 
@@ -99,7 +106,7 @@ Scenario latent(LatentShape shape, const Shapes& shapes, int64_t top_k,
     const Rows out = bench.rows(count, shape.heads * shape.value);
     run_rows(bench, sequences, batching, [&](int64_t first, int64_t rows) {
       if (top_k > 0) attention.selection = {selection.slots + first * top_k, top_k};
-      bench->latent_attention(queries.slice(first, rows), attention, out.slice(first, rows));
+      bench->enqueue(op::Mla{queries.slice(first, rows), attention, out.slice(first, rows)});
     });
     return bench.results(out);
   };
@@ -150,7 +157,7 @@ Scenario selection(int64_t heads, int64_t dim, const Shapes& shapes, int64_t top
     const Rows queries = bench.rows(count, heads * dim, Values::kWhole);
     const Rows head_weights = bench.rows(count, heads, Values::kWhole);
     bench->begin_step(sequences.added());
-    bench->select(queries, head_weights, keys, out);
+    bench->enqueue(op::Select{queries, head_weights, &keys, out});
     const std::vector<int32_t> slots = bench.read(out.slots, count * top_k);
     return std::vector<float>(slots.begin(), slots.end());
   };

@@ -49,13 +49,15 @@ Step Sequences::alone(int64_t row) const {
   return step;
 }
 
-const Matrix* Bench::matrix(WeightType type, const Shape& shape, MatrixUse use) {
+const Matrix* Bench::matrix(WeightType type, const Shape& shape, MatrixUse use,
+                            const std::vector<float>& scales) {
   const int64_t values = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
   // The odd address is what a safetensors file may give.
   const std::span data =
       std::span(tensors_.emplace_back(stored_bytes(type, values) + 1)).subspan(1);
   fill_random_weights(type, 1 / std::sqrt(static_cast<float>(shape.back())), random_, data);
-  return backend_->declare_matrix({"random", type, shape, data}, use);
+  return backend_->declare_matrix(
+      {.name = "random", .type = type, .shape = shape, .data = data, .scales = scales}, use);
 }
 
 std::vector<float> Bench::draw(int64_t count, int64_t width, Values values) {
@@ -102,12 +104,12 @@ void Bench::fill_cache(const CacheStream& stream, const Sequences& sequences, Va
   add_sequence(everywhere, pages, {0, slots});
   const Rows poison = rows_of(std::vector(slots * stream.width, kNan), stream.width);
   backend_->begin_step(everywhere);
-  backend_->cache_write(poison, stream);
+  backend_->enqueue(op::CacheWrite{poison, &stream});
   read(poison.data, 1);  // a step must last until results are read
 
   const Rows cached = rows(sequences.whole().rows(), stream.width, values);
   backend_->begin_step(sequences.whole());
-  backend_->cache_write(cached, stream);
+  backend_->enqueue(op::CacheWrite{cached, &stream});
 }
 
 Selection Bench::selection(const Step& step, int64_t top_k) {

@@ -74,8 +74,9 @@ class Bench {
     return {values.begin(), values.end()};
   }
 
-  // Random blocks, scaled so that a product keeps the size of its input.
-  const Matrix* matrix(WeightType type, const Shape& shape, MatrixUse use = MatrixUse::kProduct);
+  // Random blocks, scaled so that a product keeps the size of its input, times Tensor::scales.
+  const Matrix* matrix(WeightType type, const Shape& shape, MatrixUse use = MatrixUse::kProduct,
+                       const std::vector<float>& scales = {});
 
   // Rows with a gap after each, which holds NaN.
   Rows rows(int64_t count, int64_t width, Values values = Values::kGaussian);

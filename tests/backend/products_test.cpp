@@ -61,10 +61,11 @@ TEST_P(OpTest, LinearSharesAnInputAmongTypesAndAddsBiases) {
         const Matrix* third = bench.matrix(WeightType::kF32, {64, 256});
         bench->load(0, {});
         const Rows out = bench.rows(9, 102);
-        bench->linear(bench.rows(9, 256, Values::kExact),
-                      std::array{Projection{first, out.columns(0, 33), bench.vector(33)},
-                                 Projection{second, out.columns(33, 5), bench.vector(5), true},
-                                 Projection{third, out.columns(38, 64), {}, true}});
+        bench->enqueue(
+            op::Linear{bench.rows(9, 256, Values::kExact),
+                       std::array{Projection{first, out.columns(0, 33), bench.vector(33)},
+                                  Projection{second, out.columns(33, 5), bench.vector(5), true},
+                                  Projection{third, out.columns(38, 64), {}, true}}});
         return bench.results(out);
       },
       GetParam().weight_rounding);
@@ -133,13 +134,15 @@ Scenario experts(const MlpShape& shape, int64_t rows) {
     const Routing routing{bench->allocate_array<int32_t>(rows * 2),
                           bench->allocate_array<float>(rows * 2), 2};
     // Expert 1 gets every row, and expert 4 none.
-    bench->route(bench.rows(rows, 6), bench->upload(std::array{0.F, 9.F, 0.F, 0.F, -9.F, 0.F}),
-                 config, routing);
+    bench->enqueue(op::Route{bench.rows(rows, 6),
+                             bench->upload(std::array{0.F, 9.F, 0.F, 0.F, -9.F, 0.F}), config,
+                             routing});
     const Rows in = bench.rows(rows, shape.hidden);
     const Rows sum = bench.rows(rows, shape.hidden);
-    bench->start_experts(in, routed, routing);
-    bench->feed_forward(in, shared, sum);
-    bench->join_experts(sum);
+    const op::StartExperts started{in, routed, routing};
+    bench->enqueue(started);
+    bench->enqueue(op::FeedForward{in, shared, sum});
+    bench->enqueue(op::JoinExperts{started, sum});
     return bench.results(sum);
   };
 }
@@ -173,7 +176,7 @@ TEST_P(OpTest, EmbeddingsAreDecodedExactly) {
       step.add_sequence(std::array{0}, std::array{0, 31, 32, 69, 5}, 0);
       const Rows out = bench.rows(step.rows(), table->inputs);
       bench->begin_step(step);
-      bench->embed(*table, 0, out);
+      bench->enqueue(op::Embed{table, 0, out});
       return bench.results(out);
     };
     EXPECT_EQ(run(options(), scenario), run(kReference, scenario)) << block_layout(type).name;
@@ -185,7 +188,7 @@ TEST_P(OpTest, RmsNormMatchesTheReference) {
     expect_matches_reference(
         [=](Bench& bench) {
           const Rows x = bench.rows(40, 3 * size);
-          bench->rms_norm(x, bench.vector(size), 0.1F, x);
+          bench->enqueue(op::RmsNorm{x, bench.vector(size), 0.1F, x});
           return bench.results(x);
         },
         0);

@@ -1,6 +1,10 @@
-// Routing, on cases worked by hand and against the reference.
+// Routing, on cases worked by hand and against a router in double precision. The CPU back end
+// routes with the reference op, so that cannot be its judge.
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
+#include <span>
 
 #include "backend/harness.h"
 
@@ -20,7 +24,7 @@ Routed route(const BackendOptions& options, const std::vector<float>& logits,
   const int64_t chosen = rows.count * config.used;
   const Routing out{bench->allocate_array<int32_t>(chosen), bench->allocate_array<float>(chosen),
                     config.used};
-  bench->route(rows, bias.empty() ? Vector{} : bench->upload(bias), config, out);
+  bench->enqueue(op::Route{rows, bias.empty() ? Vector{} : bench->upload(bias), config, out});
   return {bench.read(out.experts, chosen), bench.read(out.weights, chosen)};
 }
 
@@ -70,18 +74,69 @@ TEST_P(OpTest, RoutingCountsEveryPlaceAndKeepsTheChoicesOfItsOwn) {
                      .own_end = 4,
                      .counts = bench.array<uint32_t>({10, 0, 0, 0})}};
   bench->begin_step(step);
-  bench->route(logits, {}, {.count = 3, .used = 2}, out);
+  bench->enqueue(op::Route{logits, {}, {.count = 3, .used = 2}, out});
   EXPECT_EQ(bench.read(out.experts, 6), (std::vector{-1, -1, 1, 0, 0, -1}));
   EXPECT_EQ(bench.read(out.places.counts, 4), (std::vector<uint32_t>{12, 1, 2, 1}));
 }
 
-TEST_P(OpTest, RoutingMatchesTheReferenceAtRealSizes) {
+// An item's place in descending order is the number of items that beat it.
+int64_t count_above(std::span<const double> values, double value) {
+  return std::ranges::count_if(values, [&](double other) { return other > value; });
+}
+
+// Sinks every key that lies outside the groups with the highest sums of their two best.
+void sink_weak_groups(std::vector<double>& keys, const ExpertsConfig& config) {
+  const int64_t size = config.count / config.groups;
+  std::vector<double> ratings;
+  for (auto first = keys.begin(); first != keys.end(); first += size) {
+    std::vector<double> group(first, first + size);
+    std::ranges::sort(group, std::greater());
+    ratings.push_back(group[0] + group[1]);
+  }
+  for (int64_t expert = 0; expert < config.count; ++expert) {
+    if (count_above(ratings, ratings[expert / size]) >= config.groups_used)
+      keys[expert] = -HUGE_VAL;
+  }
+}
+
+// For logits without ties.
+void add_expected_row(std::span<const float> logits, const std::vector<float>& bias,
+                      const ExpertsConfig& config, Routed& expected) {
+  double exponentials = 0;
+  for (const double logit : logits) exponentials += std::exp(logit);
+  std::vector<double> scores;
+  for (const double logit : logits) {
+    const bool softmax = config.gating == ExpertsConfig::Gating::kSoftmax;
+    scores.push_back(std::exp(logit) / (softmax ? exponentials : 1 + std::exp(logit)));
+  }
+  std::vector<double> keys = scores;
+  for (size_t expert = 0; expert < bias.size(); ++expert) keys[expert] += bias[expert];
+  if (config.groups > 1) sink_weak_groups(keys, config);
+
+  std::vector<int32_t> chosen(config.used);
+  double total = 0;
+  for (int32_t expert = 0; expert < config.count; ++expert) {
+    const int64_t place = count_above(keys, keys[expert]);
+    if (place >= config.used) continue;
+    chosen[place] = expert;
+    total += scores[expert];
+  }
+  for (const int32_t expert : chosen) {
+    expected.experts.push_back(expert);
+    expected.weights.push_back(
+        static_cast<float>(config.scale * scores[expert] / (config.normalise ? total : 1)));
+  }
+}
+
+TEST_P(OpTest, RoutingMatchesDoublePrecisionAtRealSizes) {
   constexpr auto kSoftmax = ExpertsConfig::Gating::kSoftmax;
   for (const ExpertsConfig& config :
        {ExpertsConfig{.count = 256, .used = 8, .normalise = true, .scale = 2.5F},
         {.count = 256, .used = 8, .groups = 8, .groups_used = 4, .normalise = true},
         {.count = 384, .used = 8},
         {.count = 128, .used = 8, .normalise = true, .gating = kSoftmax, .biased = false},
+        {.count = 32, .used = 8, .normalise = true, .gating = kSoftmax, .biased = false},
+        {.count = 160, .used = 8, .normalise = true, .scale = 2.5F},
         {.count = 45, .used = 6, .groups = 3, .groups_used = 2}}) {
     SCOPED_TRACE(::testing::Message() << config.count << " experts, groups " << config.groups);
     Bench source(kReference);
@@ -90,7 +145,10 @@ TEST_P(OpTest, RoutingMatchesTheReferenceAtRealSizes) {
     for (float& value : bias) value /= 10;
     if (!config.biased) bias.clear();
     const Routed routed = route(options(), logits, bias, config);
-    const Routed expected = route(kReference, logits, bias, config);
+    Routed expected;
+    for (int64_t first = 0; first < std::ssize(logits); first += config.count) {
+      add_expected_row(std::span(logits).subspan(first, config.count), bias, config, expected);
+    }
     EXPECT_EQ(routed.experts, expected.experts);
     EXPECT_LT(relative_errors(routed.weights, expected.weights).typical, kFloatError);
   }

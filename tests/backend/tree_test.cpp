@@ -75,7 +75,7 @@ class Tree {
   void run_step(Bench& bench, const Step& step, int64_t first, const RowsOp& op) const {
     bench->begin_step(step);
     for (const auto& [stream, entries] : entries_) {
-      bench->cache_write(entries.slice(first, step.rows()), *stream);
+      bench->enqueue(op::CacheWrite{entries.slice(first, step.rows()), stream});
     }
     if (op) op(first, step.rows());
     bench->read_array(entries_.front().second.data, 1);  // a step must last until results are read
@@ -99,7 +99,7 @@ Scenario grouped(TreeShape shape, Decoding decoding) {
     const Rows queries = bench.rows(tree.rows(), 6 * kHeadDim, Values::kExact);
     const Rows out = bench.rows(tree.rows(), queries.width);
     tree.run(bench, decoding, [&](int64_t first, int64_t rows) {
-      bench->grouped_attention(queries.slice(first, rows), attention, out.slice(first, rows));
+      bench->enqueue(op::Gqa{queries.slice(first, rows), attention, out.slice(first, rows)});
     });
     return bench.results(out);
   };
@@ -126,10 +126,10 @@ Scenario latent(TreeShape shape, int64_t top_k, Decoding decoding) {
     const Rows out = bench.rows(tree.rows(), kHeads * kDim);
     tree.run(bench, decoding, [&](int64_t first, int64_t rows) {
       if (top_k > 0) {
-        bench->select(index_queries.slice(first, rows), head_weights.slice(first, rows), keys,
-                      attention.selection);
+        bench->enqueue(op::Select{index_queries.slice(first, rows), head_weights.slice(first, rows),
+                                  &keys, attention.selection});
       }
-      bench->latent_attention(queries.slice(first, rows), attention, out.slice(first, rows));
+      bench->enqueue(op::Mla{queries.slice(first, rows), attention, out.slice(first, rows)});
     });
     return bench.results(out);
   };

@@ -145,7 +145,7 @@ TEST(Counts, AttentionFillsTheCardAtEightHeadsAndALongContext) {
   const Rows out = bench.rows(1, kHeads * 256);
   take_activity();
   bench->begin_step(sequences.added());
-  bench->latent_attention(queries, attention, out);
+  bench->enqueue(op::Mla{queries, attention, out});
   EXPECT_EQ(bench.results(out), std::vector<float>(kHeads * 256));
 
   // Attention is what uses the tensor cores without reading weights.

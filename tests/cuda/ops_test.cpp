@@ -25,7 +25,7 @@ TEST_P(OpTest, RopeMatchesTheReferenceAtDistantPositions) {
         const Rotation rotation{bench->upload(frequencies), style, 2 * couples + 11, 7, 1.25F};
         const Rows x = bench.rows(11, 20 * rotation.head_dim);
         bench->begin_step(sequences.added());
-        bench->rope(x, rotation);
+        bench->enqueue(op::Rope{x, rotation});
         return bench.results(x);
       };
       expect_matches_reference(scenario, 0);
@@ -41,8 +41,8 @@ TEST_P(OpTest, NormsMatchTheReferenceAtRealWidths) {
           const Rows in = bench.rows(5, width);
           const Rows out = bench.rows(5, width);
           const Vector weight = bench.vector(width);
-          bench->layer_norm(in, weight, bench.vector(width), 0.1F);
-          bench->rms_norm(in, weight, 1e-5F, out);
+          bench->enqueue(op::LayerNorm{in, weight, bench.vector(width), 0.1F});
+          bench->enqueue(op::RmsNorm{in, weight, 1e-5F, out});
           return bench.results(out);
         },
         0);
@@ -58,7 +58,7 @@ TEST_P(OpTest, GatherCopiesTheOutputRows) {
     const Rows in = bench.rows(40, 1301);
     const Rows out = bench.rows(4, 1301);
     bench->begin_step(step);
-    bench->gather_outputs(in, out);
+    bench->enqueue(op::GatherOutputs{in, out});
     return bench.results(out);
   };
   EXPECT_EQ(run(options(), scenario), run(kReference, scenario));
@@ -81,7 +81,7 @@ TEST_P(OpTest, TheCacheExportsTheBytesOfTheCpu) {
         values[i] = std::ldexp(values[i], static_cast<int>(i / stream->width) * 5 - 40 - i % 7 * 3);
       }
       std::fill_n(values.begin(), stream->width, 0);
-      bench->cache_write(bench.rows_of(values, stream->width), *stream);
+      bench->enqueue(op::CacheWrite{bench.rows_of(values, stream->width), stream});
     }
     std::vector<std::byte> bytes(kPageSlots * bench->cache_bytes_per_slot());
     bench->export_slots(sequences.added().slots[0], bytes);
@@ -147,9 +147,10 @@ TEST_P(OpTest, ManyExpertsMatchTheReference) {
                             bench->allocate_array<float>(rows * config.used), config.used};
       const Rows in = bench.rows(rows, 32);
       const Rows sum = bench.rows(rows, 32);
-      bench->route(bench.rows(rows, config.count), {}, config, routing);
-      bench->start_experts(in, experts, routing);
-      bench->join_experts(sum);
+      bench->enqueue(op::Route{bench.rows(rows, config.count), {}, config, routing});
+      const op::StartExperts started{in, experts, routing};
+      bench->enqueue(started);
+      bench->enqueue(op::JoinExperts{started, sum});
       return bench.results(sum);
     });
   }

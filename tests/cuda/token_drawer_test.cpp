@@ -126,7 +126,7 @@ TEST_P(OpTest, TheNextStepEmbedsTokensThatTheHostHasNotSeen) {
     TokenDrawer& drawer = *bench->token_drawer();
     drawer.start(first, std::vector<Draw>(3));
     bench->begin_step(step);
-    bench->embed(*table, 0, out);
+    bench->enqueue(op::Embed{table, 0, out});
     drawer.start(second, std::vector<Draw>(1));
     EXPECT_TRUE(std::ranges::equal(drawer.finish(), std::array{2, TokenDrawer::kNotFinite, 3}));
     EXPECT_TRUE(std::ranges::equal(drawer.finish(), std::array{1}));

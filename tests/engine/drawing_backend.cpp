@@ -23,9 +23,10 @@ std::span<const std::byte> DrawingBackend::read(std::span<const std::byte> memor
   return memory;
 }
 
-void DrawingBackend::route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) {
-  if (expert_counts_ == nullptr) expert_counts_ = out.places.counts;
-  ReferenceBackend::route(logits, bias, config, out);
+void DrawingBackend::enqueue(const Op& op) {
+  const auto* route = std::get_if<op::Route>(&op);
+  if (route != nullptr && expert_counts_ == nullptr) expert_counts_ = route->out.places.counts;
+  ReferenceBackend::enqueue(op);
 }
 
 void DrawingBackend::start(Rows logits, std::span<const Draw> draws) {

@@ -18,7 +18,7 @@ class DrawingBackend final : public ReferenceBackend, public TokenDrawer {
   TokenDrawer* token_drawer() override { return this; }
   void run_step(const Step& step, Pass pass) override;
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
-  void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) override;
+  void enqueue(const Op& op) override;
 
   void start(Rows logits, std::span<const Draw> draws) override;
   std::span<const TokenId> finish() override;

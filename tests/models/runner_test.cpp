@@ -3,8 +3,14 @@
 #include <gmock/gmock.h>
 
 #include "backend/create.h"
+#include "backend/dispatch.h"
+#include "backend/reference/reference_backend.h"
 #include "checkpoint/checkpoint.h"
+#include "cuda/random_model.h"
+#include "models/draft_model.h"
 #include "models/goldens.h"
+#include "models/runner.h"
+#include "support/errors.h"
 #include "support/files.h"
 
 namespace tacit::test {
@@ -57,6 +63,36 @@ INSTANTIATE_TEST_SUITE_P(Files, TinyModel,
                                            "qwen3-tiny/model-bf16.gguf", "deepseek3-fp8/hf",
                                            "deepseek32-nvfp4/hf", "glm47-flash/hf", "kimi-int4/hf",
                                            "qwen3moe-int4/hf"));
+
+// A back end that has no overload of run() for one op.
+template <class Missing>
+class BackendWithout final : public ReferenceBackend {
+ public:
+  BackendWithout() : ReferenceBackend({.threads = 1}) {}
+
+  bool implements(const Op& op) const override { return has_overload<BackendWithout>(op); }
+  void enqueue(const Op& op) override { dispatch(*this, op); }
+
+  template <class T>
+    requires(!std::is_same_v<T, Missing>)
+  void run(const T& op) {
+    ReferenceBackend::run(op);
+  }
+};
+
+// Only a long context needs the op, and the runner is not even asked to load.
+TEST(ModelRunner, RefusesByNameAnOpThatItsBackEndLacks) {
+  const RandomModel model(small_glm5_config());
+  EXPECT_THAT([&] { ModelRunner(model, std::make_unique<BackendWithout<op::Select>>(), {4, 1}); },
+              fails_with("'select'", "reference ops"));
+}
+
+TEST(ModelRunner, RefusesADraftModelForAnOpThatItsTargetDoesNotNeed) {
+  ModelRunner target(RandomModel(small_dense_config()), std::make_unique<BackendWithout<op::Mla>>(),
+                     {4, 1});
+  EXPECT_THAT([&] { make_small_model(RandomModel(small_glm5_config()), target); },
+              fails_with("'latent attention'"));
+}
 
 }  // namespace
 }  // namespace tacit::test

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/cpu/ceilings.h"
+#include "backend/dispatch.h"
 #include "backend/fp8.h"
 #include "base/log.h"
 #include "base/progress.h"
@@ -70,13 +71,21 @@ void CpuBackend::load(int64_t cache_slots, const std::function<void(double)>& pr
   }
 }
 
-void CpuBackend::embed(const Matrix& table, int64_t first_token, Rows out) {
-  team().for_ranges(out.count, [&](Range rows, int thread) {
+bool CpuBackend::implements(const Op& op) const {
+  return has_overload<CpuBackend>(op);
+}
+
+void CpuBackend::enqueue(const Op& op) {
+  dispatch(*this, op);
+}
+
+void CpuBackend::run(const op::Embed& op) {
+  team().for_ranges(op.out.count, [&](Range rows, int thread) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const std::span values(out.row(row), out.width);
-      const int64_t own = step().tokens[row] - first_token;
-      if (own >= 0 && own < table.outputs) {
-        packed(table).decode_row(own, embedding_rows_[thread], values);
+      const std::span values(op.out.row(row), op.out.width);
+      const int64_t own = step().tokens[row] - op.first_token;
+      if (own >= 0 && own < op.table->outputs) {
+        packed(*op.table).decode_row(own, embedding_rows_[thread], values);
       } else {
         std::ranges::fill(values, 0.0F);
       }
@@ -84,25 +93,25 @@ void CpuBackend::embed(const Matrix& table, int64_t first_token, Rows out) {
   });
 }
 
-void CpuBackend::rms_norm(Rows in, Vector weight, float epsilon, Rows out) {
-  for_each_row(in, [&](int64_t row) {
-    for (int64_t first = 0; first < in.width; first += weight.size) {
-      context_.kernels.rms_norm(in.row(row) + first, weight.data, weight.size, epsilon,
-                                out.row(row) + first);
+void CpuBackend::run(const op::RmsNorm& op) {
+  for_each_row(op.in, [&](int64_t row) {
+    for (int64_t first = 0; first < op.in.width; first += op.weight.size) {
+      context_.kernels.rms_norm(op.in.row(row) + first, op.weight.data, op.weight.size, op.epsilon,
+                                op.out.row(row) + first);
     }
   });
 }
 
-void CpuBackend::linear(Rows in, std::span<const Projection> projections) {
-  products_.linear(in, projections);
+void CpuBackend::run(const op::Linear& op) {
+  products_.linear(op.in, op.projections);
 }
 
-void CpuBackend::cache_write(Rows in, const CacheStream& stream) {
-  const HostCacheStream& cache = on_host(stream);
-  if (cache.format == CacheFormat::kFloat32) return ReferenceBackend::cache_write(in, stream);
-  for_each_row(in, [&](int64_t row) {
+void CpuBackend::run(const op::CacheWrite& op) {
+  const HostCacheStream& cache = on_host(*op.stream);
+  if (cache.format == CacheFormat::kFloat32) return ReferenceBackend::run(op);
+  for_each_row(op.in, [&](int64_t row) {
     for (int64_t head = 0; head < cache.heads; ++head) {
-      const std::span<const float> values = HeadRows::split(in, cache.heads).values(row, head);
+      const std::span<const float> values = HeadRows::split(op.in, cache.heads).values(row, head);
       std::byte* cached = cache.at(step().slots[row], head);
       if (cache.format == CacheFormat::kFp8) {
         encode_fp8_row(values, cached);
@@ -113,34 +122,34 @@ void CpuBackend::cache_write(Rows in, const CacheStream& stream) {
   });
 }
 
-void CpuBackend::select(Rows queries, Rows head_weights, const CacheStream& keys, Selection out) {
-  indexer_.select(step(), queries, head_weights, on_host(keys), out);
+void CpuBackend::run(const op::Select& op) {
+  indexer_.select(step(), op.queries, op.head_weights, on_host(*op.keys), op.out);
 }
 
-void CpuBackend::grouped_attention(Rows queries, const GroupedAttention& attention, Rows out) {
-  const int64_t heads = queries.width / attention.keys->head_dim();
-  attention_.run(step(), {.queries = HeadRows::split(queries, heads),
-                          .keys = &on_host(*attention.keys),
-                          .values = &on_host(*attention.values),
-                          .scale = attention.scale,
-                          .out = HeadRows::split(out, heads)});
+void CpuBackend::run(const op::Gqa& op) {
+  const int64_t heads = op.queries.width / op.attention.keys->head_dim();
+  attention_.run(step(), {.queries = HeadRows::split(op.queries, heads),
+                          .keys = &on_host(*op.attention.keys),
+                          .values = &on_host(*op.attention.values),
+                          .scale = op.attention.scale,
+                          .out = HeadRows::split(op.out, heads)});
 }
 
-void CpuBackend::latent_attention(Rows queries, const LatentAttention& attention, Rows out) {
-  absorbed_attention_.run(step(), queries, attention, out);
+void CpuBackend::run(const op::Mla& op) {
+  absorbed_attention_.run(step(), op.queries, op.attention, op.out);
 }
 
-void CpuBackend::feed_forward(Rows in, const GatedMlp& mlp, Rows sum) {
-  dense_.start(in, mlp, {});
-  dense_.finish(sum);
+void CpuBackend::run(const op::FeedForward& op) {
+  dense_.start(op.in, op.mlp, {});
+  dense_.finish(op.sum);
 }
 
-void CpuBackend::start_experts(Rows in, const GatedMlp& experts, Routing routing) {
-  experts_.start(in, experts, routing);
+void CpuBackend::run(const op::StartExperts& op) {
+  experts_.start(op.in, op.experts, op.routing);
 }
 
-void CpuBackend::finish_experts(Rows sum, std::span<double> exact) {
-  experts_.finish(sum, exact);
+void CpuBackend::finish_experts(const op::JoinExperts& op, std::span<double> exact) {
+  experts_.finish(op.sum, exact);
 }
 
 }  // namespace tacit::cpu

@@ -11,7 +11,8 @@
 
 namespace tacit::cpu {
 
-// The fast CPU back end. Ops that take no measurable time keep their reference form.
+// The fast CPU back end. Its overloads of run() hide the reference's, so it refuses any op that is
+// not listed here.
 class CpuBackend final : public ReferenceBackend {
  public:
   CpuBackend(const Kernels& kernels, const BackendOptions& options);
@@ -24,16 +25,26 @@ class CpuBackend final : public ReferenceBackend {
                         std::span<const int64_t> changed) override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
 
-  void embed(const Matrix& table, int64_t first_token, Rows out) override;
-  void rms_norm(Rows in, Vector weight, float epsilon, Rows out) override;
-  void linear(Rows in, std::span<const Projection> projections) override;
-  void cache_write(Rows in, const CacheStream& stream) override;
-  void select(Rows queries, Rows head_weights, const CacheStream& keys, Selection out) override;
-  void grouped_attention(Rows queries, const GroupedAttention& attention, Rows out) override;
-  void latent_attention(Rows queries, const LatentAttention& attention, Rows out) override;
-  void feed_forward(Rows in, const GatedMlp& mlp, Rows sum) override;
-  void start_experts(Rows in, const GatedMlp& experts, Routing routing) override;
-  void finish_experts(Rows sum, std::span<double> exact) override;
+  bool implements(const Op& op) const override;
+  void enqueue(const Op& op) override;
+
+  using HostBackend::run;
+  void run(const op::Embed& op);
+  void run(const op::RmsNorm& op);
+  void run(const op::Linear& op);
+  void run(const op::CacheWrite& op);
+  void run(const op::Select& op);
+  void run(const op::Gqa& op);
+  void run(const op::Mla& op);
+  void run(const op::FeedForward& op);
+  void run(const op::StartExperts& op);
+  void finish_experts(const op::JoinExperts& op, std::span<double> exact) override;
+
+  // These take no measurable time, so they keep their reference form.
+  void run(const op::GatherOutputs& op) { ReferenceBackend::run(op); }
+  void run(const op::LayerNorm& op) { ReferenceBackend::run(op); }
+  void run(const op::Rope& op) { ReferenceBackend::run(op); }
+  void run(const op::Route& op) { ReferenceBackend::run(op); }
 
  private:
   Context context_;

@@ -8,7 +8,7 @@
 
 namespace tacit::cpu {
 
-// Ops::select. Rows are scored in batches, so the scratch is bounded however long the context is.
+// op::Select. Rows are scored in batches, so the scratch is bounded however long the context is.
 class Indexer {
  public:
   explicit Indexer(const Context& context) : context_(context), scratch_(context.team) {}

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/context.h"
-#include "backend/ops.h"
+#include "backend/op_arguments.h"
 
 namespace tacit::cpu {
 

@@ -38,7 +38,6 @@ void Collectives::all_reduce(Rows sum) {
   if (group_.size() == 1) return;
   check(sum.stride == sum.width, "rows that are summed over ranks are adjacent");
   const int64_t count = sum.count * sum.width;
-  row_ops_.will_change(sum);
   Stream& stream = context_.stream();
   if (!context_.deterministic) return communicator_->all_reduce(stream, std::span(sum.data, count));
 
@@ -57,7 +56,6 @@ void Collectives::all_gather(Rows rows, std::span<const int64_t> bounds) {
   for (int rank = 0; rank < ranks; ++rank) widest = std::max(widest, width_of(rank));
   const int64_t most_rows = std::max<int64_t>(kMostGatheredValues / (ranks * widest), 1);
 
-  row_ops_.will_change(rows);
   Stream& stream = context_.stream();
   for (int64_t first = 0; first < rows.count; first += most_rows) {
     const Rows some = rows.slice(first, std::min(most_rows, rows.count - first));

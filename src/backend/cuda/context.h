@@ -1,6 +1,9 @@
 #pragma once
 
+#include <utility>
+
 #include "backend/create.h"
+#include "backend/cuda/lookahead.h"
 #include "backend/cuda/row_queue.h"
 #include "base/arithmetic.h"
 
@@ -11,12 +14,20 @@ class Context {
   Stream stream_{Card::current()};
 
  public:
-  explicit Context(const BackendOptions& options)
-      : float32(options.precision == Precision::kFloat32), deterministic(options.deterministic) {}
+  Context(const BackendOptions& options, Lookahead::Launch launch_held)
+      : float32(options.precision == Precision::kFloat32),
+        deterministic(options.deterministic),
+        lookahead(std::move(launch_held)) {}
+
+  // Launches all that has been held back.
+  void flush() {
+    lookahead.flush();
+    row_queue.flush();
+  }
 
   // For enqueueing anything but row instructions, which it launches first.
   Stream& stream() {
-    row_queue.flush();
+    flush();
     return stream_;
   }
 
@@ -37,6 +48,7 @@ class Context {
   const bool deterministic;
   StepBuffer step{stream_};
   RowQueue row_queue{stream_, step};
+  Lookahead lookahead;
 };
 
 // Rows as they are, for a kernel that reads or writes float32.

@@ -7,6 +7,7 @@
 
 #include "backend/cuda/ceilings.h"
 #include "backend/cuda/kernels/routing.h"
+#include "backend/dispatch.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress.h"
@@ -58,9 +59,9 @@ std::byte* CudaBackend::allocate(int64_t bytes) {
 }
 
 void CudaBackend::write(std::span<const std::byte> bytes, std::byte* memory) {
-  row_ops_.forget();
   context_.stream().copy(memory, bytes.data(), std::ssize(bytes));
   context_.stream().synchronize();
+  row_ops_.forget();
 }
 
 int64_t CudaBackend::weight_bytes() const {
@@ -179,10 +180,11 @@ void CudaBackend::warm_up(StepShape limits, Pass pass) {
 }
 
 void CudaBackend::run_step(const Step& step, Pass pass) {
+  context_.flush();
   row_ops_.forget();
   if (graphs_.replay(step)) return;
   Backend::run_step(step, pass);
-  context_.row_queue.flush();
+  context_.flush();
 }
 
 TokenDrawer* CudaBackend::token_drawer() {
@@ -206,7 +208,7 @@ void CudaBackend::import_slots(int64_t first, std::span<const std::byte> in) {
 }
 
 void CudaBackend::begin_step(const Step& step) {
-  context_.row_queue.flush();
+  context_.flush();
   context_.step.upload(step, step.rows());
 }
 
@@ -234,82 +236,102 @@ bool CudaBackend::context_may_exceed(int64_t positions) const {
                              [&](const RowRun& run) { return run.longest > positions; });
 }
 
-void CudaBackend::embed(const Matrix& table, int64_t first_token, Rows out) {
-  const GpuMatrix& matrix = on_gpu(table);
+bool CudaBackend::implements(const Op& op) const {
+  return has_overload<CudaBackend>(op);
+}
+
+void CudaBackend::enqueue(const Op& op) {
+  if (const std::optional<Op> held = context_.lookahead.take()) launch(*held, &op);
+  const auto* norm = std::get_if<op::RmsNorm>(&op);
+  if (norm != nullptr && norm->in.data == norm->out.data) return context_.lookahead.hold(op);
+  launch(op, nullptr);
+}
+
+// The BF16 copy of an output is retired first, because the op may write a new one.
+void CudaBackend::launch(const Op& op, const Op* next) {
+  for_each_output(op, [&](Rows rows) { row_ops_.will_change(rows); });
+  next_ = next;
+  dispatch(*this, op);
+}
+
+void CudaBackend::run(const op::Embed& op) {
+  const GpuMatrix& matrix = on_gpu(*op.table);
   check(matrix.use == MatrixUse::kLookup || matrix.use == MatrixUse::kProductAndLookup,
         "a table was declared for lookups");
-  row_ops_.will_change(out);
   look_up_tokens(context_.stream(),
-                 {matrix.rows, static_cast<int32_t>(first_token), context_.step.rows(),
-                  drawer_ ? drawer_->drawn() : nullptr, out.data, out.stride},
-                 out.count);
+                 {matrix.rows, static_cast<int32_t>(op.first_token), context_.step.rows(),
+                  drawer_ ? drawer_->drawn() : nullptr, op.out.data, op.out.stride},
+                 op.out.count);
 }
 
-void CudaBackend::gather_outputs(Rows in, Rows out) {
-  row_ops_.gather(in, out);
+void CudaBackend::run(const op::GatherOutputs& op) {
+  row_ops_.gather(op.in, op.out);
 }
 
-void CudaBackend::rms_norm(Rows in, Vector weight, float epsilon, Rows out) {
-  row_ops_.rms_norm(in, weight, epsilon, out);
+// A norm that keeps its input feeds a matmul. One that works in place does if the next op says so.
+void CudaBackend::run(const op::RmsNorm& op) {
+  const bool next_multiplies =
+      next_ != nullptr && std::holds_alternative<op::Linear>(*next_) && reads(*next_, op.out);
+  row_ops_.rms_norm(op, op.in.data != op.out.data || next_multiplies);
 }
 
-void CudaBackend::layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) {
-  row_ops_.layer_norm(in_out, weight, bias, epsilon);
+void CudaBackend::run(const op::LayerNorm& op) {
+  row_ops_.layer_norm(op.in_out, op.weight, op.bias, op.epsilon);
 }
 
-void CudaBackend::linear(Rows in, std::span<const Projection> projections) {
-  products_.linear(in, projections);
+void CudaBackend::run(const op::Linear& op) {
+  products_.linear(op.in, op.projections);
 }
 
-void CudaBackend::rope(Rows in_out, const Rotation& rotation) {
-  row_ops_.rope(in_out, rotation);
+void CudaBackend::run(const op::Rope& op) {
+  row_ops_.rope(op.in_out, op.rotation);
 }
 
-void CudaBackend::cache_write(Rows in, const CacheStream& stream) {
-  row_ops_.cache_write(in, on_gpu(stream));
+void CudaBackend::run(const op::CacheWrite& op) {
+  row_ops_.cache_write(op.in, on_gpu(*op.stream));
 }
 
-void CudaBackend::select(Rows queries, Rows head_weights, const CacheStream& keys, Selection out) {
-  attention_.select(queries, head_weights, keys, out);
+void CudaBackend::run(const op::Select& op) {
+  attention_.select(op.queries, op.head_weights, *op.keys, op.out);
 }
 
-void CudaBackend::grouped_attention(Rows queries, const GroupedAttention& attention, Rows out) {
-  attention_.grouped(queries, attention, out);
+void CudaBackend::run(const op::Gqa& op) {
+  attention_.grouped(op.queries, op.attention, op.out);
 }
 
-void CudaBackend::latent_attention(Rows queries, const LatentAttention& attention, Rows out) {
-  attention_.latent(queries, attention, out);
+void CudaBackend::run(const op::Mla& op) {
+  attention_.latent(op.queries, op.attention, op.out);
 }
 
-void CudaBackend::feed_forward(Rows in, const GatedMlp& mlp, Rows sum) {
-  products_.feed_forward(in, mlp, sum);
+void CudaBackend::run(const op::FeedForward& op) {
+  products_.feed_forward(op.in, op.mlp, op.sum);
 }
 
-void CudaBackend::route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) {
+void CudaBackend::run(const op::Route& op) {
   const StepBuffer& step = context_.step;
   route_rows(context_.stream(),
-             {logits, bias.size > 0 ? bias.data : nullptr, config, out,
-              step.may_be_padded() || out.places.table != nullptr ? step.rows() : nullptr});
+             {op.logits, op.bias.size > 0 ? op.bias.data : nullptr, op.config, op.out,
+              step.may_be_padded() || op.out.places.table != nullptr ? step.rows() : nullptr});
 }
 
-void CudaBackend::start_experts(Rows in, const GatedMlp& experts, Routing routing) {
-  experts_.start(in, experts, routing);
+void CudaBackend::run(const op::StartExperts& op) {
+  experts_.start(op.in, op.experts, op.routing);
 }
 
-void CudaBackend::join_experts(Rows sum) {
-  experts_.join(sum);
+void CudaBackend::run(const op::JoinExperts& op) {
+  experts_.join(op.sum);
 }
 
-void CudaBackend::begin_sum(Rows sum) {
-  collectives_.begin_sum(sum);
+void CudaBackend::run(const op::BeginSum& op) {
+  collectives_.begin_sum(op.sum);
 }
 
-void CudaBackend::all_reduce(Rows sum) {
-  collectives_.all_reduce(sum);
+void CudaBackend::run(const op::AllReduce& op) {
+  collectives_.all_reduce(op.sum);
 }
 
-void CudaBackend::all_gather(Rows rows, std::span<const int64_t> bounds) {
-  collectives_.all_gather(rows, bounds);
+void CudaBackend::run(const op::AllGather& op) {
+  collectives_.all_gather(op.rows, op.bounds);
 }
 
 }  // namespace tacit::cuda

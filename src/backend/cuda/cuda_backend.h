@@ -42,23 +42,27 @@ class CudaBackend final : public Backend {
   void begin_step(const Step& step) override;
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
   bool context_may_exceed(int64_t positions) const override;
-  void embed(const Matrix& table, int64_t first_token, Rows out) override;
-  void gather_outputs(Rows in, Rows out) override;
-  void rms_norm(Rows in, Vector weight, float epsilon, Rows out) override;
-  void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) override;
-  void linear(Rows in, std::span<const Projection> projections) override;
-  void rope(Rows in_out, const Rotation& rotation) override;
-  void cache_write(Rows in, const CacheStream& stream) override;
-  void select(Rows queries, Rows head_weights, const CacheStream& keys, Selection out) override;
-  void grouped_attention(Rows queries, const GroupedAttention& attention, Rows out) override;
-  void latent_attention(Rows queries, const LatentAttention& attention, Rows out) override;
-  void feed_forward(Rows in, const GatedMlp& mlp, Rows sum) override;
-  void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) override;
-  void start_experts(Rows in, const GatedMlp& experts, Routing routing) override;
-  void join_experts(Rows sum) override;
-  void begin_sum(Rows sum) override;
-  void all_reduce(Rows sum) override;
-  void all_gather(Rows rows, std::span<const int64_t> bounds) override;
+  bool implements(const Op& op) const override;
+  void enqueue(const Op& op) override;
+
+  // For launch() alone.
+  void run(const op::Embed& op);
+  void run(const op::GatherOutputs& op);
+  void run(const op::RmsNorm& op);
+  void run(const op::LayerNorm& op);
+  void run(const op::Linear& op);
+  void run(const op::Rope& op);
+  void run(const op::CacheWrite& op);
+  void run(const op::Select& op);
+  void run(const op::Gqa& op);
+  void run(const op::Mla& op);
+  void run(const op::FeedForward& op);
+  void run(const op::Route& op);
+  void run(const op::StartExperts& op);
+  void run(const op::JoinExperts& op);
+  void run(const op::BeginSum& op);
+  void run(const op::AllReduce& op);
+  void run(const op::AllGather& op);
 
   // For timing kernels by themselves.
   Context& context() { return context_; }
@@ -70,8 +74,12 @@ class CudaBackend final : public Backend {
   int64_t bytes_of_common_layers(int64_t budget_bytes) const;
   void report_host_failure() const;
 
+  // Every op goes through here. `next` is null unless the op was held back until one followed.
+  void launch(const Op& op, const Op* next);
+
   BackendOptions options_;
-  Context context_{options_};
+  Context context_{options_, [this](const Op& held) { launch(held, nullptr); }};
+  const Op* next_ = nullptr;  // during launch()
   WeightStore weights_;
   CacheStore cache_{context_, options_.cache_type};
   std::vector<Memory> activations_;

@@ -45,7 +45,6 @@ void Experts::join(Rows sum) {
         context_.stream(),
         {results_, routing_, expert_end, others.exact.data(), collectives_.exact_terms(sum)});
   }
-  row_ops_.will_change(sum);
   join_choices(context_.stream(), {results_, routing_, expert_end, others.floats.data, sum});
 }
 

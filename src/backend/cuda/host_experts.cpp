@@ -63,8 +63,9 @@ void HostExperts::run(void* job) noexcept {
     std::ranges::fill(sums.exact, 0.0);
     if (sums.exact.empty()) std::fill_n(sums.floats.data, in.count * in.width, 0.0F);
     owner->backend_->begin_step(owner->no_step_);  // puts this thread in its place in the team
-    owner->backend_->start_experts(in, experts, routing);
-    owner->backend().finish_experts(sums.floats, sums.exact);
+    const op::StartExperts started{in, experts, routing};
+    owner->backend_->enqueue(started);
+    owner->backend().finish_experts({started, sums.floats}, sums.exact);
   } catch (...) {
     const std::scoped_lock lock(owner->failure_mutex_);
     owner->failure_ = std::current_exception();

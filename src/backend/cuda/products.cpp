@@ -59,7 +59,6 @@ void Products::linear(Rows in, std::span<const Projection> projections) {
     narrow(together, together.rows,
            choose_splits(context_.deterministic ? first_alone(together) : together, 1));
   }
-  for (const Projection& projection : projections) row_ops_.will_change(projection.out);
 }
 
 void Products::feed_forward(Rows in, const GatedMlp& mlp, Rows sum) {
@@ -75,7 +74,6 @@ void Products::feed_forward(Rows in, const GatedMlp& mlp, Rows sum) {
             .targets = {Target{
                 .weights = on_gpu(*mlp.down).weights, .out = as_staged(sum), .accumulate = true}},
             .rows = rows});
-  row_ops_.will_change(sum);
 }
 
 void Products::by_head(const Staged& in, int64_t rows, const Matrix& matrix, const Staged& out,

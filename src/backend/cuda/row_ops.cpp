@@ -19,7 +19,6 @@ RowInstruction between(Kind kind, Rows in, Rows out) {
 void RowOps::add(const RowInstruction& instruction, Rows in, Rows out) {
   context_.row_queue.add(instruction, out.count, {Footprint::of(in)},
                          {Footprint::of(out), Footprint::of(instruction.staged, out.count)});
-  if (instruction.staged.data == nullptr) will_change(out);
 }
 
 void RowOps::copy(Rows in, Rows out) {
@@ -35,16 +34,15 @@ void RowOps::gather(Rows in, Rows out) {
   anywhere.stride = 0;
   context_.row_queue.add(between(Kind::kGather, in, out), out.count, {anywhere},
                          {Footprint::of(out)});
-  will_change(out);
 }
 
-void RowOps::rms_norm(Rows in, Vector weight, float epsilon, Rows out) {
+void RowOps::rms_norm(const op::RmsNorm& norm, bool feeds_matmul) {
+  const auto& [in, weight, epsilon, out] = norm;
   RowInstruction instruction = between(Kind::kRmsNorm, in, out);
   instruction.part_stride = static_cast<int32_t>(weight.size);
   instruction.vector = weight.data;
   instruction.constant = epsilon;
-  // A norm that keeps its input feeds a product.
-  if (in.data != out.data) instruction.staged = will_stage(out);
+  if (feeds_matmul) instruction.staged = will_stage(out);
   add(instruction, in, out);
 }
 
@@ -74,10 +72,7 @@ void RowOps::cache_write(Rows in, const CacheRows& cache) {
 }
 
 Staged RowOps::stage(Rows in) {
-  if (in.data == staged_source_.data && in.count == staged_source_.count &&
-      in.width == staged_source_.width && in.stride == staged_source_.stride) {
-    return staged_;
-  }
+  if (in == staged_source_) return staged_;
   staged_ = stage(in, 1, in.width);
   staged_source_ = in;
   return staged_;

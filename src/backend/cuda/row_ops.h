@@ -14,7 +14,7 @@ class RowOps {
   void copy(Rows in, Rows out);
   void clear(Rows out);
   void gather(Rows in, Rows out);
-  void rms_norm(Rows in, Vector weight, float epsilon, Rows out);
+  void rms_norm(const op::RmsNorm& norm, bool feeds_matmul);  // and writes the copy, if so
   void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon);
   void rope(Rows in_out, const Rotation& rotation);
   void cache_write(Rows in, const CacheRows& cache);
@@ -31,7 +31,7 @@ class RowOps {
   // Where a kernel that is about to write all of `rows` should write their copy too. May be null.
   Staged will_stage(Rows rows);
 
-  // For any other write to activations.
+  // Retires the copy if `rows` overlap its source. The dispatcher calls it for every output.
   void will_change(Rows rows);
   void forget() { staged_source_ = {}; }
 

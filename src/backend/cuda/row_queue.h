@@ -6,7 +6,7 @@
 
 #include "backend/cuda/kernels/row_program.h"
 #include "backend/cuda/step_buffer.h"
-#include "backend/ops.h"
+#include "backend/op_arguments.h"
 
 namespace tacit::cuda {
 

@@ -57,12 +57,17 @@ Ceilings ReferenceBackend::measure_ceilings() {
   fail("the reference ops are not built for speed, so they have no ceilings to measure");
 }
 
-void ReferenceBackend::embed(const Matrix& table, int64_t first_token, Rows out) {
-  const HostMatrix& stored = on_host(table);
-  for_each_row(out, [&](int64_t row) {
-    const std::span values(out.row(row), out.width);
-    const int64_t own = step().tokens[row] - first_token;
-    if (own >= 0 && own < table.outputs) {
+// An op without a reference does not compile.
+void ReferenceBackend::enqueue(const Op& op) {
+  std::visit([this](const auto& one) { this->run(one); }, op);
+}
+
+void ReferenceBackend::run(const op::Embed& op) {
+  const HostMatrix& stored = on_host(*op.table);
+  for_each_row(op.out, [&](int64_t row) {
+    const std::span values(op.out.row(row), op.out.width);
+    const int64_t own = step().tokens[row] - op.first_token;
+    if (own >= 0 && own < op.table->outputs) {
       stored.tensor.decode_rows(own, values);
     } else {
       std::ranges::fill(values, 0.0F);
@@ -70,32 +75,32 @@ void ReferenceBackend::embed(const Matrix& table, int64_t first_token, Rows out)
   });
 }
 
-void ReferenceBackend::gather_outputs(Rows in, Rows out) {
-  for_each_row(out, [&](int64_t row) {
-    std::copy_n(in.row(step().output_rows[row]), in.width, out.row(row));
+void ReferenceBackend::run(const op::GatherOutputs& op) {
+  for_each_row(op.out, [&](int64_t row) {
+    std::copy_n(op.in.row(step().output_rows[row]), op.in.width, op.out.row(row));
   });
 }
 
-void ReferenceBackend::rms_norm(Rows in, Vector weight, float epsilon, Rows out) {
-  for_each_row(in, [&](int64_t row) {
-    for (int64_t first = 0; first < in.width; first += weight.size) {
-      const float* x = in.row(row) + first;
-      const float scale = 1 / std::sqrt(dot(x, x, weight.size) / weight.size + epsilon);
-      for (int64_t i = 0; i < weight.size; ++i) {
-        out.row(row)[first + i] = x[i] * scale * weight.data[i];
+void ReferenceBackend::run(const op::RmsNorm& op) {
+  for_each_row(op.in, [&](int64_t row) {
+    for (int64_t first = 0; first < op.in.width; first += op.weight.size) {
+      const float* x = op.in.row(row) + first;
+      const float scale = 1 / std::sqrt(dot(x, x, op.weight.size) / op.weight.size + op.epsilon);
+      for (int64_t i = 0; i < op.weight.size; ++i) {
+        op.out.row(row)[first + i] = x[i] * scale * op.weight.data[i];
       }
     }
   });
 }
 
-void ReferenceBackend::layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) {
-  const int64_t width = in_out.width;
-  for_each_row(in_out, [&](int64_t row) {
-    float* x = in_out.row(row);
+void ReferenceBackend::run(const op::LayerNorm& op) {
+  const int64_t width = op.in_out.width;
+  for_each_row(op.in_out, [&](int64_t row) {
+    float* x = op.in_out.row(row);
     const float mean = std::accumulate(x, x + width, 0.0F) / width;
     for (int64_t i = 0; i < width; ++i) x[i] -= mean;
-    const float scale = 1 / std::sqrt(dot(x, x, width) / width + epsilon);
-    for (int64_t i = 0; i < width; ++i) x[i] = x[i] * scale * weight.data[i] + bias.data[i];
+    const float scale = 1 / std::sqrt(dot(x, x, width) / width + op.epsilon);
+    for (int64_t i = 0; i < width; ++i) x[i] = x[i] * scale * op.weight.data[i] + op.bias.data[i];
   });
 }
 
@@ -129,11 +134,11 @@ void ReferenceBackend::multiply(Rows in, const Matrix& matrix, int64_t index, Ro
   });
 }
 
-void ReferenceBackend::linear(Rows in, std::span<const Projection> projections) {
-  for (const auto& [weights, out, bias, accumulate] : projections) {
-    const Temporary product(in.count, out.width);
-    multiply(in, *weights, 0, *product);
-    for (int64_t row = 0; row < in.count; ++row) {
+void ReferenceBackend::run(const op::Linear& op) {
+  for (const auto& [weights, out, bias, accumulate] : op.projections) {
+    const Temporary product(op.in.count, out.width);
+    multiply(op.in, *weights, 0, *product);
+    for (int64_t row = 0; row < op.in.count; ++row) {
       add_scaled(bias.data, 1, bias.size, product->row(row));
       if (!accumulate) std::fill_n(out.row(row), out.width, 0.0F);
       add_scaled(product->row(row), 1, out.width, out.row(row));
@@ -141,16 +146,17 @@ void ReferenceBackend::linear(Rows in, std::span<const Projection> projections) 
   }
 }
 
-void ReferenceBackend::rope(Rows in_out, const Rotation& rotation) {
-  const int64_t couples = rotation.frequencies.size;
-  const bool pairs = rotation.style == RopeStyle::kPairs;
-  for_each_row(in_out, [&](int64_t row) {
+void ReferenceBackend::run(const op::Rope& op) {
+  const int64_t couples = op.rotation.frequencies.size;
+  const bool pairs = op.rotation.style == RopeStyle::kPairs;
+  for_each_row(op.in_out, [&](int64_t row) {
     for (int64_t i = 0; i < couples; ++i) {
-      const float angle = static_cast<float>(step().positions[row]) * rotation.frequencies.data[i];
-      const float cosine = std::cos(angle) * rotation.magnitude;
-      const float sine = std::sin(angle) * rotation.magnitude;
-      for (int64_t head = 0; head < in_out.width; head += rotation.head_dim) {
-        float* x = in_out.row(row) + head + rotation.offset;
+      const float angle =
+          static_cast<float>(step().positions[row]) * op.rotation.frequencies.data[i];
+      const float cosine = std::cos(angle) * op.rotation.magnitude;
+      const float sine = std::sin(angle) * op.rotation.magnitude;
+      for (int64_t head = 0; head < op.in_out.width; head += op.rotation.head_dim) {
+        float* x = op.in_out.row(row) + head + op.rotation.offset;
         float& a = x[pairs ? 2 * i : i];
         float& b = x[pairs ? 2 * i + 1 : i + couples];
         const float rotated_a = a * cosine - b * sine;
@@ -161,11 +167,11 @@ void ReferenceBackend::rope(Rows in_out, const Rotation& rotation) {
   });
 }
 
-void ReferenceBackend::cache_write(Rows in, const CacheStream& stream) {
-  for_each_row(in, [&](int64_t row) {
-    for (int64_t head = 0; head < stream.heads; ++head) {
-      std::copy_n(in.row(row) + head * stream.head_dim(), stream.head_dim(),
-                  cached(stream, step().slots[row], head));
+void ReferenceBackend::run(const op::CacheWrite& op) {
+  for_each_row(op.in, [&](int64_t row) {
+    for (int64_t head = 0; head < op.stream->heads; ++head) {
+      std::copy_n(op.in.row(row) + head * op.stream->head_dim(), op.stream->head_dim(),
+                  cached(*op.stream, step().slots[row], head));
     }
   });
 }
@@ -181,73 +187,72 @@ std::vector<int32_t> ReferenceBackend::visible_slots(int64_t row, Selection sele
   return slots;
 }
 
-void ReferenceBackend::select(Rows queries, Rows head_weights, const CacheStream& keys,
-                              Selection out) {
-  for_each_row(queries, [&](int64_t row) {
-    if (!out.limits(step().positions[row])) return;
+void ReferenceBackend::run(const op::Select& op) {
+  for_each_row(op.queries, [&](int64_t row) {
+    if (!op.out.limits(step().positions[row])) return;
     const std::vector<int32_t> slots = visible_slots(row, {});
     std::vector<float> scores(slots.size());
     for (size_t position = 0; position < slots.size(); ++position) {
-      for (int64_t head = 0; head < head_weights.width; ++head) {
-        const float* query = queries.row(row) + head * keys.width;
-        const float match = dot(query, cached(keys, slots[position]), keys.width);
-        scores[position] += head_weights.row(row)[head] * std::max(match, 0.0F);
+      for (int64_t head = 0; head < op.head_weights.width; ++head) {
+        const float* query = op.queries.row(row) + head * op.keys->width;
+        const float match = dot(query, cached(*op.keys, slots[position]), op.keys->width);
+        scores[position] += op.head_weights.row(row)[head] * std::max(match, 0.0F);
       }
     }
-    std::vector<int32_t> positions = best_indices(scores, out.top_k);
+    std::vector<int32_t> positions = best_indices(scores, op.out.top_k);
     std::ranges::sort(positions);
-    for (int64_t i = 0; i < out.top_k; ++i) out.slots[row * out.top_k + i] = slots[positions[i]];
+    for (int64_t i = 0; i < op.out.top_k; ++i)
+      op.out.slots[row * op.out.top_k + i] = slots[positions[i]];
   });
 }
 
-void ReferenceBackend::grouped_attention(Rows queries, const GroupedAttention& attention,
-                                         Rows out) {
-  const int64_t dim = attention.keys->head_dim();
-  const int64_t group = queries.width / attention.keys->width;
-  for_each_row(queries, [&](int64_t row) {
+void ReferenceBackend::run(const op::Gqa& op) {
+  const int64_t dim = op.attention.keys->head_dim();
+  const int64_t group = op.queries.width / op.attention.keys->width;
+  for_each_row(op.queries, [&](int64_t row) {
     const std::vector<int32_t> slots = visible_slots(row, {});
     std::vector<float> weights(slots.size());
-    std::fill_n(out.row(row), out.width, 0.0F);
-    for (int64_t head = 0; head < queries.width / dim; ++head) {
+    std::fill_n(op.out.row(row), op.out.width, 0.0F);
+    for (int64_t head = 0; head < op.queries.width / dim; ++head) {
       for (size_t i = 0; i < slots.size(); ++i) {
-        const float* key = cached(*attention.keys, slots[i], head / group);
-        weights[i] = attention.scale * dot(queries.row(row) + head * dim, key, dim);
+        const float* key = cached(*op.attention.keys, slots[i], head / group);
+        weights[i] = op.attention.scale * dot(op.queries.row(row) + head * dim, key, dim);
       }
       reference::softmax(weights);
       for (size_t i = 0; i < slots.size(); ++i) {
-        const float* value = cached(*attention.values, slots[i], head / group);
-        add_scaled(value, weights[i], dim, out.row(row) + head * dim);
+        const float* value = cached(*op.attention.values, slots[i], head / group);
+        add_scaled(value, weights[i], dim, op.out.row(row) + head * dim);
       }
     }
   });
 }
 
 // The absorbed form: queries move into the latent space, and the attended latents move out of it.
-void ReferenceBackend::latent_attention(Rows queries, const LatentAttention& attention, Rows out) {
-  const int64_t rank = attention.key_up->outputs;
-  const int64_t nope = attention.key_up->inputs;
-  const int64_t rope = attention.latents->width - rank;
-  const int64_t value_dim = attention.value_up->outputs;
-  for (int64_t head = 0; head < attention.key_up->count; ++head) {
-    const Rows query = queries.columns(head * (nope + rope), nope + rope);
-    const Temporary absorbed(queries.count, rank);
-    multiply(query.columns(0, nope), *attention.key_up, head, *absorbed);
+void ReferenceBackend::run(const op::Mla& op) {
+  const int64_t rank = op.attention.key_up->outputs;
+  const int64_t nope = op.attention.key_up->inputs;
+  const int64_t rope = op.attention.latents->width - rank;
+  const int64_t value_dim = op.attention.value_up->outputs;
+  for (int64_t head = 0; head < op.attention.key_up->count; ++head) {
+    const Rows query = op.queries.columns(head * (nope + rope), nope + rope);
+    const Temporary absorbed(op.queries.count, rank);
+    multiply(query.columns(0, nope), *op.attention.key_up, head, *absorbed);
 
-    const Temporary attended(queries.count, rank);
-    for_each_row(queries, [&](int64_t row) {
-      const std::vector<int32_t> slots = visible_slots(row, attention.selection);
+    const Temporary attended(op.queries.count, rank);
+    for_each_row(op.queries, [&](int64_t row) {
+      const std::vector<int32_t> slots = visible_slots(row, op.attention.selection);
       std::vector<float> weights(slots.size());
       for (size_t i = 0; i < slots.size(); ++i) {
-        const float* latent = cached(*attention.latents, slots[i]);
-        weights[i] = attention.scale * (dot(absorbed->row(row), latent, rank) +
-                                        dot(query.row(row) + nope, latent + rank, rope));
+        const float* latent = cached(*op.attention.latents, slots[i]);
+        weights[i] = op.attention.scale * (dot(absorbed->row(row), latent, rank) +
+                                           dot(query.row(row) + nope, latent + rank, rope));
       }
       reference::softmax(weights);
       for (size_t i = 0; i < slots.size(); ++i) {
-        add_scaled(cached(*attention.latents, slots[i]), weights[i], rank, attended->row(row));
+        add_scaled(cached(*op.attention.latents, slots[i]), weights[i], rank, attended->row(row));
       }
     });
-    multiply(*attended, *attention.value_up, head, out.columns(head * value_dim, value_dim));
+    multiply(*attended, *op.attention.value_up, head, op.out.columns(head * value_dim, value_dim));
   }
 }
 
@@ -262,40 +267,40 @@ void ReferenceBackend::apply_mlp(Rows in, const GatedMlp& mlp, int64_t index, Ro
   multiply(*up, *mlp.down, index, out);
 }
 
-void ReferenceBackend::feed_forward(Rows in, const GatedMlp& mlp, Rows sum) {
-  const Temporary result(in.count, sum.width);
-  apply_mlp(in, mlp, 0, *result);
-  for (int64_t row = 0; row < in.count; ++row) {
-    add_scaled(result->row(row), 1, sum.width, sum.row(row));
+void ReferenceBackend::run(const op::FeedForward& op) {
+  const Temporary result(op.in.count, op.sum.width);
+  apply_mlp(op.in, op.mlp, 0, *result);
+  for (int64_t row = 0; row < op.in.count; ++row) {
+    add_scaled(result->row(row), 1, op.sum.width, op.sum.row(row));
   }
 }
 
-void ReferenceBackend::route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) {
-  for_each_row(logits, [&](int64_t row) {
-    std::vector<float> scores(logits.row(row), logits.row(row) + config.count);
-    if (config.gating == ExpertsConfig::Gating::kSoftmax) {
+void ReferenceBackend::run(const op::Route& op) {
+  for_each_row(op.logits, [&](int64_t row) {
+    std::vector<float> scores(op.logits.row(row), op.logits.row(row) + op.config.count);
+    if (op.config.gating == ExpertsConfig::Gating::kSoftmax) {
       reference::softmax(scores);
     } else {
       for (float& score : scores) score = reference::sigmoid(score);
     }
     std::vector<float> biased = scores;
-    add_scaled(bias.data, 1, bias.size, biased.data());
-    if (config.groups_used < config.groups) {
-      reference::keep_best_groups(biased, config.groups, config.groups_used);
+    add_scaled(op.bias.data, 1, op.bias.size, biased.data());
+    if (op.config.groups_used < op.config.groups) {
+      reference::keep_best_groups(biased, op.config.groups, op.config.groups_used);
     }
-    const std::vector<int32_t> chosen = best_indices(biased, out.used);
+    const std::vector<int32_t> chosen = best_indices(biased, op.out.used);
 
     float total = 0;
     for (const int32_t expert : chosen) total += scores[expert];
-    const float divisor = config.normalise ? total + 1e-20F : 1;
-    for (int64_t i = 0; i < out.used; ++i) {
-      out.experts[row * out.used + i] = chosen[i];
-      out.weights[row * out.used + i] = scores[chosen[i]] / divisor * config.scale;
+    const float divisor = op.config.normalise ? total + 1e-20F : 1;
+    for (int64_t i = 0; i < op.out.used; ++i) {
+      op.out.experts[row * op.out.used + i] = chosen[i];
+      op.out.weights[row * op.out.used + i] = scores[chosen[i]] / divisor * op.config.scale;
     }
   });
-  const ExpertPlaces& places = out.places;
-  for (int64_t row = 0; row < logits.count; ++row) {
-    for (int32_t& expert : std::span(out.experts + row * out.used, out.used)) {
+  const ExpertPlaces& places = op.out.places;
+  for (int64_t row = 0; row < op.logits.count; ++row) {
+    for (int32_t& expert : std::span(op.out.experts + row * op.out.used, op.out.used)) {
       const int32_t place = places.choose(expert, places.table != nullptr ? step().slots[row] : 0);
       if (places.counts != nullptr) ++places.counts[place];
       expert = places.matrix_at(place);
@@ -303,12 +308,9 @@ void ReferenceBackend::route(Rows logits, Vector bias, const ExpertsConfig& conf
   }
 }
 
-void ReferenceBackend::start_experts(Rows in, const GatedMlp& experts, Routing routing) {
-  started_ = {in, experts, routing};
-}
-
-void ReferenceBackend::finish_experts(Rows sum, std::span<double> exact) {
-  const auto& [in, experts, routing] = started_;
+void ReferenceBackend::finish_experts(const op::JoinExperts& op, std::span<double> exact) {
+  const auto& [in, experts, routing] = op.started;
+  const Rows sum = op.sum;
   for (int64_t expert = 0; expert < experts.gate->count; ++expert) {
     std::vector<int64_t> choices;  // indices into the routing
     for (int64_t choice = 0; choice < in.count * routing.used; ++choice) {

@@ -21,20 +21,24 @@ class ReferenceBackend : public HostBackend {
   std::string cache_signature() const override;
   Ceilings measure_ceilings() override;
 
-  void embed(const Matrix& table, int64_t first_token, Rows out) override;
-  void gather_outputs(Rows in, Rows out) override;
-  void rms_norm(Rows in, Vector weight, float epsilon, Rows out) override;
-  void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon) override;
-  void linear(Rows in, std::span<const Projection> projections) override;
-  void rope(Rows in_out, const Rotation& rotation) override;
-  void cache_write(Rows in, const CacheStream& stream) override;
-  void select(Rows queries, Rows head_weights, const CacheStream& keys, Selection out) override;
-  void grouped_attention(Rows queries, const GroupedAttention& attention, Rows out) override;
-  void latent_attention(Rows queries, const LatentAttention& attention, Rows out) override;
-  void feed_forward(Rows in, const GatedMlp& mlp, Rows sum) override;
-  void route(Rows logits, Vector bias, const ExpertsConfig& config, Routing out) override;
-  void start_experts(Rows in, const GatedMlp& experts, Routing routing) override;
-  void finish_experts(Rows sum, std::span<double> exact) override;
+  bool implements(const Op& /*op*/) const override { return true; }
+  void enqueue(const Op& op) override;
+
+  using HostBackend::run;
+  void run(const op::Embed& op);
+  void run(const op::GatherOutputs& op);
+  void run(const op::RmsNorm& op);
+  void run(const op::LayerNorm& op);
+  void run(const op::Linear& op);
+  void run(const op::Rope& op);
+  void run(const op::CacheWrite& op);
+  void run(const op::Select& op);
+  void run(const op::Gqa& op);
+  void run(const op::Mla& op);
+  void run(const op::FeedForward& op);
+  void run(const op::Route& op);
+  void run(const op::StartExperts& /*op*/) {}  // the join does it all
+  void finish_experts(const op::JoinExperts& op, std::span<double> exact) override;
 
  private:
   // out = matrix[index] * in, row by row.
@@ -43,14 +47,7 @@ class ReferenceBackend : public HostBackend {
   std::vector<int32_t> visible_slots(int64_t row, Selection selection) const;
   void apply_mlp(Rows in, const GatedMlp& mlp, int64_t index, Rows out);
 
-  struct StartedExperts {
-    Rows in;
-    GatedMlp experts;
-    Routing routing;
-  };
-
   bool rounds_inputs_;
-  StartedExperts started_;
 };
 
 }  // namespace tacit

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/stream.h"
-#include "backend/ops.h"
+#include "backend/op_arguments.h"
 
 // What comes before and after the collectives.
 namespace tacit::cuda {

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/kernels/product.h"
 #include "backend/cuda/kernels/step_row.h"
-#include "backend/ops.h"
+#include "backend/op_arguments.h"
 
 namespace tacit::cuda {
 

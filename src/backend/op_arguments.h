@@ -1,0 +1,139 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "backend/step.h"
+#include "checkpoint/model_config.h"
+#include "checkpoint/weight_type.h"
+
+// The memory, weights and settings that ops are given.
+namespace tacit {
+
+// A view of float32 activations in a back end's memory.
+struct Rows {
+  float* data = nullptr;
+  int64_t count = 0;
+  int64_t width = 0;
+  int64_t stride = 0;  // in values, from one row to the next
+
+  Rows slice(int64_t first, int64_t rows) const { return {row(first), rows, width, stride}; }
+  Rows first(int64_t rows) const { return slice(0, rows); }
+  Rows columns(int64_t first, int64_t values) const {
+    return {data + first, count, values, stride};
+  }
+  float* row(int64_t index) const { return data + index * stride; }
+
+  bool operator==(const Rows& other) const = default;
+};
+
+// Float32 weights in a back end's memory. May be empty where an op calls them optional.
+struct Vector {
+  const float* data = nullptr;
+  int64_t size = 0;
+};
+
+// A stack of weight matrices [count][outputs][inputs]: one, or one for each head or expert. Only
+// the back end that made it knows its layout.
+struct Matrix {
+  virtual ~Matrix() = default;
+
+  std::string name;
+  WeightType type = WeightType::kF32;  // as stored in the checkpoint
+  int64_t count = 0;
+  int64_t outputs = 0;
+  int64_t inputs = 0;
+};
+
+// One cached row for each slot. Only the back end that made it knows its format.
+struct CacheStream {
+  virtual ~CacheStream() = default;
+
+  int64_t head_dim() const { return width / heads; }
+
+  int64_t width = 0;
+  int64_t heads = 1;  // equal parts of a row that attention reads separately
+  int64_t row_bytes = 0;
+};
+
+// out = weights * input + bias, or the same added to what `out` holds.
+struct Projection {
+  const Matrix* weights = nullptr;
+  Rows out;
+  Vector bias;  // optional
+  bool accumulate = false;
+};
+
+// Rotates 2 * frequencies.size values, `offset` values into every head.
+struct Rotation {
+  Vector frequencies;
+  RopeStyle style = RopeStyle::kPairs;
+  int64_t head_dim = 0;
+  int64_t offset = 0;
+  float magnitude = 1;  // multiplies the cosine and the sine
+};
+
+// The cache slots that rows attend to. It applies only to a row that has more than top_k positions
+// to choose from; the others attend to them all.
+struct Selection {
+  int32_t* slots = nullptr;  // [rows][top_k], in order of position
+  int64_t top_k = 0;
+
+  bool limits(int32_t position) const { return slots != nullptr && position >= top_k; }
+};
+
+struct GroupedAttention {
+  const CacheStream* keys = nullptr;    // [kv_heads * head_dim]
+  const CacheStream* values = nullptr;  // [kv_heads * head_dim]
+  float scale = 0;
+};
+
+struct LatentAttention {
+  const CacheStream* latents = nullptr;  // [kv_rank + rope_dim]
+  const Matrix* key_up = nullptr;        // [heads][kv_rank][nope_dim]
+  const Matrix* value_up = nullptr;      // [heads][value_dim][kv_rank]
+  float scale = 0;
+  Selection selection;  // optional
+};
+
+// down * (silu(gate * x) * (up * x)). For experts, each is a stack.
+struct GatedMlp {
+  const Matrix* gate = nullptr;
+  const Matrix* up = nullptr;
+  const Matrix* down = nullptr;
+};
+
+// Where a layer's routed experts are, and how much each is used. A place holds one expert, and an
+// expert may have several. Unless ranks hold whole experts, expert e has place e on all of them.
+struct ExpertPlaces {
+  // The place that serves a row's choice of `expert`. Its copies take turns, by the row's slot.
+  constexpr int32_t choose(int32_t expert, int32_t cache_slot) const {
+    if (table == nullptr) return expert;
+    const int32_t* entry = table + int64_t{expert} * stride;
+    return entry[1 + cache_slot % entry[0]];
+  }
+
+  // Which matrix of this rank's stacks a place is, or -1.
+  constexpr int32_t matrix_at(int32_t place) const {
+    if (table == nullptr) return place;
+    return place >= own_begin && place < own_end ? place - own_begin : -1;
+  }
+
+  const int32_t* table = nullptr;  // optional, [experts][stride]: a count, then so many places
+  int32_t stride = 0;
+  int32_t own_begin = 0;
+  int32_t own_end = 0;
+  uint32_t* counts = nullptr;  // optional, [places]: the choices so far on any rank, modulo 2^32
+};
+
+// The experts that each row uses.
+struct Routing {
+  static constexpr int32_t kNoExpert = -1;  // a choice that adds nothing
+
+  int32_t* experts = nullptr;  // [rows][used], best first, as matrices of this rank's stacks
+  float* weights = nullptr;    // [rows][used]
+  int64_t used = 0;
+  ExpertPlaces places;  // for op::Route
+};
+
+}  // namespace tacit
