@@ -52,7 +52,9 @@ std::optional<TokenizerPreset> find_tokenizer_preset(std::string_view name) {
     return TokenizerPreset{.split_patterns = {R"(\p{N}{1,3})", kHanAndKana, kDeepSeek3}};
   }
   if (is({"kimi-k2"})) return TokenizerPreset{.split_patterns = {kKimi2}, .ignore_merges = true};
-  if (is({"smollm", "starcoder"})) return TokenizerPreset{.split_patterns = {R"(\p{N})", kGpt2}};
+  if (is({"smollm", "starcoder", "refact"})) {
+    return TokenizerPreset{.split_patterns = {R"(\p{N})", kGpt2}};
+  }
   if (is({"gpt-2"})) return TokenizerPreset{.split_patterns = {kGpt2}};
   return std::nullopt;
 }
