@@ -34,22 +34,15 @@ class CallGrammar {
     for (const Tool& tool : tools) {
       if (allowed.empty() || allowed.contains(tool.name)) each.push_back(call(tool));
     }
-    const bool parallel = choice_.parallel && !syntax_.markers.open_call.empty();
-    G one = G::sequence({G::repeat(G::literal("\n"), 0, 1), G::any_of(std::move(each))});
-    return G::sequence({G::repeat(G::literal("\n"), 0, 2), markup(layout_.before_calls),
-                        G::repeat(std::move(one), 1, parallel ? G::kUnbounded : 1),
-                        markup(layout_.after_calls)});
+    return G::sequence({G::repeat(G::literal("\n"), 0, 2), opening(),
+                        series_of(G::any_of(std::move(each))), markup(layout_.after_calls)});
   }
 
   // Text, and then calls or none.
   G text_or_calls(const std::vector<Tool>& tools) const {
-    const CallSyntax::Markers& markers = syntax_.markers;
-    if (markers.open_call.empty()) {
-      return G::any_of({calls(tools), G::regex(R"(\s*([^{\s][\s\S]*)?)")});
-    }
-    std::vector<std::string> openers = {std::string(markers.open_call)};
-    if (!markers.open_section.empty()) openers.emplace_back(markers.open_section);
-    return G::sequence({G::text(std::move(openers)), G::repeat(calls(tools), 0, 1)});
+    const std::vector<std::string_view> openers = syntax_.markers.openers();
+    if (openers.empty()) return G::any_of({calls(tools), G::regex(R"(\s*([^{\s][\s\S]*)?)")});
+    return G::sequence({G::text({openers.begin(), openers.end()}), G::repeat(calls(tools), 0, 1)});
   }
 
  private:
@@ -57,8 +50,26 @@ class CallGrammar {
     return syntax_.by_text ? G::literal(std::string(text)) : G::markup(std::string(text));
   }
 
+  G opening() const {
+    const CallSyntax::Markers& markers = syntax_.markers;
+    if (markers.other_open_call.empty()) return markup(layout_.before_calls);
+    return G::sequence({G::any_of({markup(markers.open_call), markup(markers.other_open_call)}),
+                        markup(layout_.before_calls.substr(markers.open_call.size()))});
+  }
+
+  G series_of(G one) const {
+    const bool parallel = choice_.parallel && !syntax_.markers.open_call.empty();
+    if (layout_.separator.empty()) {
+      return G::repeat(G::sequence({G::repeat(G::literal("\n"), 0, 1), std::move(one)}), 1,
+                       parallel ? G::kUnbounded : 1);
+    }
+    if (!parallel) return one;
+    G others = G::repeat(G::sequence({markup(layout_.separator), one}), 0);
+    return G::sequence({std::move(one), std::move(others)});
+  }
+
   G call(const Tool& tool) const {
-    const bool in_json = syntax_.shape == CallSyntax::Shape::kJson;
+    const bool in_json = syntax_.has_name_in_json();
     std::vector<G> parts = {markup(layout_.before_name),
                             G::literal(in_json ? json_escape(tool.name) : tool.name)};
     if (syntax_.numbered) parts.push_back(G::regex(":[0-9]{1,4}"));

@@ -118,6 +118,19 @@ constexpr CallSyntax kQwenCoder = {
     .padded_values = true,
 };
 
+// Granite 3.1's template asks for the token, but the model writes "<tool_call>" in ordinary ones.
+constexpr CallSyntax kGranite = {
+    .evidence = "<|tool_call|>",
+    .shape = Shape::kJsonList,
+    .markers = {.open_call = "<|tool_call|>", .other_open_call = "<tool_call>"},
+    .layout = {.before_calls = "<|tool_call|>[",
+               .after_calls = "]",
+               .separator = ", ",
+               .before_name = R"({"name": ")",
+               .after_name = R"(", "arguments": )",
+               .after_arguments = "}"},
+};
+
 constexpr CallSyntax kHermes = {
     .evidence = "<tool_call>",
     .markers = {.open_call = "<tool_call>", .close_call = "</tool_call>"},
@@ -138,9 +151,15 @@ constexpr CallSyntax kDescribed = {
 
 // Some templates hold the evidence of several, so the most particular comes first.
 constexpr std::array kSyntaxes = {&kGlm45, &kGlm,       &kDeepSeek32, &kDeepSeek3, &kDeepSeek31,
-                                  &kKimi,  &kQwenCoder, &kHermes,     &kLlama};
+                                  &kKimi,  &kQwenCoder, &kGranite,    &kHermes,    &kLlama};
 
 }  // namespace
+
+std::vector<std::string_view> CallSyntax::Markers::openers() const {
+  std::vector<std::string_view> markers = {open_section, open_call, other_open_call};
+  std::erase(markers, std::string_view());
+  return markers;
+}
 
 const CallSyntax& find_call_syntax(std::string_view template_source) {
   for (const CallSyntax* syntax : kSyntaxes) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 namespace tacit {
 
@@ -13,12 +14,17 @@ struct CallSyntax {
     kTagged,        // a name, and a pair of tags around each value
     kNameThenJson,  // a name, and the arguments as a JSON object
     kJson,          // one JSON object with the name and the arguments
+    kJsonList,      // a list of such objects, all after one open_call
   };
 
   // What the parser looks for. An empty one is not part of the syntax. A section holds calls.
   struct Markers {
+    // Those of them with which calls can begin.
+    std::vector<std::string_view> openers() const;
+
     std::string_view open_section, close_section;
     std::string_view open_call, close_call;  // if none, a call is known by starting the answer
+    std::string_view other_open_call;        // what some models write in its place
     std::string_view open_key;
     std::string_view open_value, close_value;  // without open_value, a name or key ends at '>'
   };
@@ -26,9 +32,12 @@ struct CallSyntax {
   // The exact spelling, for grammars and for instructions.
   struct Layout {
     std::string_view before_calls, after_calls;
+    std::string_view separator;  // of calls; if none, a line break may part them
     std::string_view before_name, after_name, after_arguments;
     std::string_view before_key, before_string, before_json, after_value;
   };
+
+  bool has_name_in_json() const { return shape == Shape::kJson || shape == Shape::kJsonList; }
 
   std::string_view evidence;  // what a template of this family contains
   Shape shape = Shape::kJson;

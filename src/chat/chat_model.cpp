@@ -49,7 +49,7 @@ void expect_calls(const Conversation& conversation, const CallSyntax& syntax,
 
 // The tools stay in the prompt, so the model has to be kept from starting a call.
 void ban_calls(const CallSyntax& syntax, const Tokenizer& tokenizer, SamplingParams& sampling) {
-  for (const std::string_view marker : {syntax.markers.open_section, syntax.markers.open_call}) {
+  for (const std::string_view marker : syntax.markers.openers()) {
     for (const TokenId token : tokenizer.encode(marker)) {
       if (!tokenizer.is_markup(token)) continue;
       std::erase_if(sampling.logit_bias, [&](const auto& bias) { return bias.first == token; });
@@ -101,9 +101,9 @@ struct ChatModel::Implementation {
   std::function<void(const Reply&)> recall(const Conversation& conversation, Prompt& prompt) {
     if (!memory) return {};
     const TemplateTraits& traits = template_for(conversation).traits;
-    auto [tokens, remember] = memory->recall(
-        conversation, std::move(prompt.tokens), tokenizer.encode(traits.syntax->layout.after_calls),
-        !conversation.tools.empty() && traits.stops_before_results);
+    auto [tokens, remember] =
+        memory->recall(conversation, std::move(prompt.tokens), traits.syntax->layout,
+                       !conversation.tools.empty() && traits.stops_before_results);
     prompt.tokens = std::move(tokens);
     return remember;
   }

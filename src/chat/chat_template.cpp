@@ -25,7 +25,17 @@ Dict default_variables(const std::map<std::string, std::string>& special_tokens)
   return variables;
 }
 
-Value with_trusted_role(const Value& message) {
+Text with_markup(const Text& content, std::span<const TextRange> markup) {
+  Text text;
+  for (const auto& [begin, end] : markup) {
+    text.append(content.between(text.size(), begin));
+    text.append(content.view().substr(begin, end - begin));
+  }
+  text.append(content.from(text.size()));
+  return text;
+}
+
+Value with_trusted_parts(const Value& message, std::span<const TextRange> markup) {
   const Dict* fields = message.as_dict();
   const Value* role = fields != nullptr ? fields->find("role") : nullptr;
   if (role == nullptr || !role->is<Text>()) return message;
@@ -34,15 +44,21 @@ Value with_trusted_role(const Value& message) {
   Dict trusted;
   trusted.update(*fields);
   trusted.set("role", Text(name));
+  const Value* content = fields->find("content");
+  if (!markup.empty() && content != nullptr && content->is<Text>()) {
+    trusted.set("content", with_markup(content->text(), markup));
+  }
   return trusted;
 }
 
-void trust_standard_roles(Dict& variables) {
+void trust_own_parts(Dict& variables, std::span<const std::vector<TextRange>> markup) {
   const Value* messages = variables.find("messages");
   if (messages == nullptr || !messages->is<jinja::List>()) return;
   jinja::List trusted;
   for (const Value& message : jinja::Sequence(*messages)) {
-    trusted.push_back(with_trusted_role(message));
+    std::span<const TextRange> ranges;
+    if (trusted.size() < std::ssize(markup)) ranges = markup[trusted.size()];
+    trusted.push_back(with_trusted_parts(message, ranges));
   }
   variables.set("messages", std::move(trusted));
 }
@@ -69,12 +85,13 @@ std::string_view ChatTemplate::source() const {
 }
 
 RenderedPrompt ChatTemplate::render(const nlohmann::ordered_json& request,
-                                    std::chrono::system_clock::time_point now) const {
+                                    std::chrono::system_clock::time_point now,
+                                    std::span<const std::vector<TextRange>> markup) const {
   const Value given = jinja::from_request(request);
   if (given.as_dict() == nullptr) fail("the chat template's variables must be an object");
   Dict variables = default_variables(implementation_->special_tokens);
   variables.update(given.dict());
-  trust_standard_roles(variables);
+  trust_own_parts(variables, markup);
   auto [text, user_text] = implementation_->program.render(variables, now);
   return {std::move(text), std::move(user_text)};
 }

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,11 +34,12 @@ class ChatTemplate {
   // cannot handle the request. `now` is the time that the template sees, in the local time zone.
   //
   // Every string in `request` is user text, keys included, and even if its variable replaces one of
-  // the special tokens. The exception is a message's standard role, from which templates build
-  // control tokens.
+  // the special tokens. The exceptions are a message's standard role, from which templates build
+  // control tokens, and the sorted ranges `markup[i]` of the content of message i.
   RenderedPrompt render(
       const nlohmann::ordered_json& request,
-      std::chrono::system_clock::time_point now = std::chrono::system_clock::now()) const;
+      std::chrono::system_clock::time_point now = std::chrono::system_clock::now(),
+      std::span<const std::vector<TextRange>> markup = {}) const;
 
   std::string_view source() const;
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "tokenizer/tokenizer.h"
+
 namespace tacit {
 
 enum class Role { kSystem, kUser, kAssistant, kTool };
@@ -23,6 +25,8 @@ struct Message {
   std::vector<ToolCall> tool_calls;         // by an assistant
   std::optional<std::string> tool_call_id;  // of the call that a tool answers
   bool is_handoff = false;  // an assistant's, which stands for the messages before it
+  // The parts of `content` that tacit wrote, sorted. Only these can yield markup tokens.
+  std::vector<TextRange> markup;
 };
 
 struct Tool {

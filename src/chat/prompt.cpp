@@ -7,7 +7,7 @@
 #include <optional>
 #include <utility>
 
-#include "chat/json.h"
+#include "chat/call_spelling.h"
 #include "chat/white_space.h"
 
 namespace tacit {
@@ -69,17 +69,18 @@ Messages one_call_at_a_time(Messages messages) {
   return split;
 }
 
-// For a template that knows nothing of tools: calls and results become text, as Hermes has them.
-Messages spell_out_calls(Messages messages) {
+// For a template that would leave the model's own calls out of its history.
+void spell_out_calls(Messages& messages, const CallSyntax& syntax) {
+  for (Message& message : messages) {
+    spell_calls(std::exchange(message.tool_calls, {}), syntax, message);
+  }
+}
+
+// For a template that has no turn for a tool: results become a user's text, as Hermes has them.
+Messages spell_out_results(Messages messages) {
   Messages spelled;
   bool after_result = false;
   for (Message& message : messages) {
-    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
-      if (!message.content.empty()) message.content += '\n';
-      message.content +=
-          fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
-                      json_string(call.name), call.arguments.empty() ? "{}" : call.arguments);
-    }
     const bool is_result = message.role == Role::kTool;
     if (!is_result) {
       spelled.push_back(std::move(message));
@@ -109,19 +110,7 @@ Messages fold_late_system(Messages messages) {
   return folded;
 }
 
-std::string call_instructions(const CallSyntax::Layout& layout, bool numbered) {
-  const std::string arguments = layout.before_key.empty()
-                                    ? R"({"PARAMETER": VALUE})"
-                                    : fmt::format("{}PARAMETER{}VALUE{}", layout.before_key,
-                                                  layout.before_string, layout.after_value);
-  return fmt::format(
-      "To call one, write exactly this, with arguments that fit its schema:\n"
-      "{}{}NAME{}{}{}{}{}",
-      layout.before_calls, layout.before_name, numbered ? ":0" : "", layout.after_name, arguments,
-      layout.after_arguments, layout.after_calls);
-}
-
-void describe_tools(Conversation& conversation, std::string_view instructions) {
+void describe_tools(Conversation& conversation, const CallSyntax& syntax) {
   Messages& messages = conversation.messages;
   if (messages.empty() || messages.front().role != Role::kSystem) {
     messages.insert(messages.begin(), {.role = Role::kSystem});
@@ -129,20 +118,9 @@ void describe_tools(Conversation& conversation, std::string_view instructions) {
   std::string list = "## Tools\n\nYou can call these tools:";
   for (const Tool& tool : conversation.tools) list += '\n' + tool.definition;
   add_paragraph(messages.front().content, list);
-  add_paragraph(messages.front().content, instructions);
-}
-
-// Makes the markup in `text`, which went through the template as a user's, count as the template's.
-void trust(RenderedPrompt& prompt, std::string_view text) {
-  const size_t begin = prompt.text.find(text);
-  if (begin == std::string::npos) return;
-  const size_t end = begin + text.size();
-  std::vector<TextRange> ranges;
-  for (const TextRange& range : prompt.user_text) {
-    if (range.begin < begin) ranges.push_back({range.begin, std::min(range.end, begin)});
-    if (range.end > end) ranges.push_back({std::max(range.begin, end), range.end});
-  }
-  prompt.user_text = std::move(ranges);
+  add_paragraph(messages.front().content,
+                "To call one, write exactly this, with arguments that fit its schema:");
+  spell_sample_call(syntax, messages.front());
 }
 
 Prompt::Reasoning reasoning_at_end(const RenderedPrompt& prompt) {
@@ -171,10 +149,11 @@ void adapt_history(Conversation& conversation, const TemplateTraits& traits) {
   order_results(messages);
   if (traits.syntax->numbered) number_calls(messages);
   if (!traits.prints_calls) {
-    messages = spell_out_calls(std::move(messages));
+    spell_out_calls(messages, *traits.syntax);
   } else if (!traits.prints_parallel_calls) {
     messages = one_call_at_a_time(std::move(messages));
   }
+  if (!traits.prints_results) messages = spell_out_results(std::move(messages));
   if (traits.late_system == LateSystem::kRefused ||
       (traits.late_system == LateSystem::kMoved && conversation.keep_system_in_place)) {
     messages = fold_late_system(std::move(messages));
@@ -192,13 +171,11 @@ Prompt build_prompt(Conversation conversation, const ChatTemplate& chat_template
     conversation.add_generation_prompt = true;
   }
   adapt_history(conversation, traits);
-  const CallSyntax& syntax = *traits.syntax;
-  const bool describes = !traits.prints_tools && !conversation.tools.empty();
-  const std::string instructions = call_instructions(syntax.layout, syntax.numbered);
-  if (describes) describe_tools(conversation, instructions);
+  if (!traits.prints_tools && !conversation.tools.empty()) {
+    describe_tools(conversation, *traits.syntax);
+  }
 
   RenderedPrompt prompt = render_conversation(conversation, chat_template, traits.call_form);
-  if (describes && !syntax.by_text) trust(prompt, instructions);
   if (start) begin_reply(prompt, *start);
   return {.tokens = tokenizer.encode(prompt.text, prompt.user_text),
           .reasoning = start ? Prompt::Reasoning::kClosed : reasoning_at_end(prompt)};

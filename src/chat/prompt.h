@@ -20,7 +20,8 @@ struct Prompt {
 };
 
 // Renders `conversation`, after recasting whatever the template could not print as it stands. Only
-// the template's own text can yield markup tokens. Throws an Error if the template refuses it.
+// the template's text and tacit's own can yield markup tokens. Throws an Error if the template
+// refuses it.
 Prompt build_prompt(Conversation conversation, const ChatTemplate& chat_template,
                     const TemplateTraits& traits, const Tokenizer& tokenizer);
 

@@ -8,7 +8,6 @@
 #include <cmath>
 #include <utility>
 
-#include "chat/call_syntax.h"
 #include "chat/json.h"
 #include "chat/white_space.h"
 
@@ -103,8 +102,8 @@ ReplyMemory::ReplyMemory(const Tokenizer& tokenizer, std::vector<TokenId> stop_t
     : tokenizer_(tokenizer), stop_tokens_(std::move(stop_tokens)), capacity_(capacity) {}
 
 ReplyMemory::Recall ReplyMemory::recall(const Conversation& conversation,
-                                        std::vector<TokenId> rendered, std::vector<TokenId> closing,
-                                        bool splices) {
+                                        std::vector<TokenId> rendered,
+                                        const CallSyntax::Layout& layout, bool splices) {
   const std::vector<Message>& messages = conversation.messages;
   Key key(conversation);
   std::optional<Key> superseded;
@@ -130,7 +129,7 @@ ReplyMemory::Recall ReplyMemory::recall(const Conversation& conversation,
   if (latest) splice(*latest, *latest_message, rendered);
   context->tokens = rendered;
 
-  auto remember = [=, this, closing = std::move(closing)](const Reply& reply) {
+  auto remember = [=, this](const Reply& reply) {
     if (reply.end == ReplyEnd::kFailure || reply.tokens.empty()) return;
     const bool has_whole_calls = reply.end == ReplyEnd::kCalls && !reply.stop_string;
     Entry entry{.conversation = key, .context = context, .splices = splices && has_whole_calls};
@@ -141,7 +140,7 @@ ReplyMemory::Recall ReplyMemory::recall(const Conversation& conversation,
     if (std::ranges::count(stop_tokens_, generated.back()) > 0) {
       generated.pop_back();
     } else if (has_whole_calls) {
-      generated.insert(generated.end(), closing.begin(), closing.end());
+      close_calls(layout, generated);
     }
     insert(std::move(entry), superseded);
   };
@@ -166,6 +165,20 @@ size_t ReplyMemory::stable_size(std::span<const TokenId> rendered) const {
            (tokenizer_.is_markup(token) && piece != kThink && piece != kThinkEnd);
   };
   return rendered.rend() - std::find_if(rendered.rbegin(), rendered.rend(), is_landmark);
+}
+
+// The token that ended the call may go on into what would have followed, as "}}," does in a list.
+void ReplyMemory::close_calls(const CallSyntax::Layout& layout,
+                              std::vector<TokenId>& generated) const {
+  std::string closing(layout.after_calls);
+  const std::string_view last = tokenizer_.piece(generated.back());
+  const size_t end = last.rfind(layout.after_arguments.back()) + 1;
+  if (end > 0 && end < last.size()) {
+    closing.insert(0, last.substr(0, end));
+    generated.pop_back();
+  }
+  const std::vector<TokenId> tokens = tokenizer_.encode(closing);
+  generated.insert(generated.end(), tokens.begin(), tokens.end());
 }
 
 // Does nothing if the template now prints the history differently, or leaves out the reasoning of

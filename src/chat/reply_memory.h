@@ -13,6 +13,7 @@
 #include <span>
 #include <vector>
 
+#include "chat/call_syntax.h"
 #include "chat/conversation.h"
 #include "chat/reply.h"
 #include "tokenizer/tokenizer.h"
@@ -35,11 +36,11 @@ class ReplyMemory {
     std::function<void(const Reply&)> remember;
   };
 
-  // `rendered` is the prompt for `conversation`. `closing` completes a reply that was stopped at
+  // `rendered` is the prompt for `conversation`. `layout` completes a reply that was stopped at
   // the end of a call. Replies that called tools are put back if `splices`, which takes a template
   // that puts a stop token between a call and its result.
   Recall recall(const Conversation& conversation, std::vector<TokenId> rendered,
-                std::vector<TokenId> closing, bool splices);
+                const CallSyntax::Layout& layout, bool splices);
 
   // The prompt and the reply, less its stop token, with which `conversation` ends. The conversation
   // may have come back without its reasoning or its tools.
@@ -89,6 +90,7 @@ class ReplyMemory {
   void insert(Entry entry, const std::optional<Key>& superseded);
   void erase(Entries::iterator place);
   size_t stable_size(std::span<const TokenId> rendered) const;
+  void close_calls(const CallSyntax::Layout& layout, std::vector<TokenId>& generated) const;
   void splice(const Entry& entry, const Message& message, std::vector<TokenId>& rendered) const;
 
   const Tokenizer& tokenizer_;

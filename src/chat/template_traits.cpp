@@ -98,8 +98,10 @@ RenderedPrompt render_conversation(const Conversation& conversation,
   Json tools;
   for (const Tool& tool : conversation.tools) tools.push_back(parse_json(tool.definition));
   Json messages = Json::array();
+  std::vector<std::vector<TextRange>> markup;
   for (const Message& message : conversation.messages) {
     messages.push_back(message_json(message, form));
+    markup.push_back(message.markup);
   }
   Json variables = parse_json(conversation.template_variables);
   const Thinking& thinking = conversation.thinking;
@@ -112,7 +114,7 @@ RenderedPrompt render_conversation(const Conversation& conversation,
   variables["add_generation_prompt"] = conversation.add_generation_prompt;
   variables["tools"] = std::move(tools);
   variables["messages"] = std::move(messages);
-  return chat_template.render(variables);
+  return chat_template.render(variables, std::chrono::system_clock::now(), markup);
 }
 
 TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
@@ -132,12 +134,17 @@ TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, const Tokenize
   const std::string loop = render(sample_loop(1));
   trims_reasoning = render(sample_loop(1, "\nsample-thought\n")) == loop;
 
-  // A template that prints no calls is given them, and their results, as text.
+  // A template that prints no calls is given them as text.
+  const auto render_spelled = [&](Role result_role) {
+    return render({.messages = {{.role = Role::kUser, .content = "a"},
+                                {.role = Role::kAssistant, .content = "sample-value-0"},
+                                {.role = result_role, .content = "sample-result"}}});
+  };
+  // Many print any role, but the model of one that knows no tools has never seen a tool's.
+  prints_results = prints_calls ||
+                   (prints_tools && render_spelled(Role::kTool).find("sample-result") != kAbsent);
   const std::string exchange =
-      prints_calls ? loop
-                   : render({.messages = {{.role = Role::kUser, .content = "a"},
-                                          {.role = Role::kAssistant, .content = "sample-value-0"},
-                                          {.role = Role::kUser, .content = "sample-result"}}});
+      prints_calls ? loop : render_spelled(prints_results ? Role::kTool : Role::kUser);
   const size_t call = exchange.find("sample-value-0");
   const size_t result = exchange.find("sample-result");
   if (call < result && result != kAbsent) {

@@ -32,6 +32,7 @@ struct TemplateTraits {
   bool prints_tools = false;
   bool prints_calls = false;
   bool prints_parallel_calls = false;
+  bool prints_results = false;        // as messages of a tool
   bool stops_before_results = false;  // a stop token lies between a call and its result
   LateSystem late_system = LateSystem::kInPlace;
   bool has_reasoning = false;

@@ -28,6 +28,12 @@ constexpr std::string_view kHermes = R"(
 constexpr std::string_view kNoTools =
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}";
 
+// Granite's syntax. It prints tools and results, but no calls.
+constexpr std::string_view kNoCalls = R"(
+{#- <|tool_call|> #}{{ tools | tojson if tools }}
+{%- for m in messages %}<|im_start|>{{ m.role }}:{{ m.content | trim }}<|im_end|>{% endfor %}
+{{- '<|im_start|>assistant:' }})";
+
 Message calling(std::vector<ToolCall> calls) {
   return {.role = Role::kAssistant, .tool_calls = std::move(calls)};
 }
@@ -190,6 +196,58 @@ TEST_F(ChatModelTest, ATemplateThatKnowsNoToolsGetsThemAsText) {
     const auto tokens = tokenizer.encode(call, {&plain, 1});
     EXPECT_EQ(outline(joined(recite_parts(prepare(model_with(kNoTools)), tokenizer, tokens))),
               "f({})");
+  }
+}
+
+TEST_F(ChatModelTest, ATemplateThatPrintsNoCallsGetsThemInItsOwnSyntax) {
+  conversation.messages = {{.content = "<|tool_call|>[]"},
+                           calling({{"1", "f", R"({"a": "<|tool_call|>"})"}, {"2", "f", ""}}),
+                           result("15C")};
+  conversation.messages[1].content = " Sí, <|tool_call|>.";
+  const std::vector<TokenId> tokens = prompt(model_with(kNoCalls));
+  const TokenId marker = *tokenizer.find_special("<|tool_call|>");
+  ASSERT_EQ(std::ranges::count(tokens, marker), 1);
+  EXPECT_EQ(tokenizer.decode({std::ranges::find(tokens, marker), tokens.end()}),
+            R"(<|tool_call|>[{"name": "f", "arguments": {"a": "<|tool_call|>"}}, )"
+            R"({"name": "f", "arguments": {}}]<|im_end|>)"
+            "<|im_start|>tool:15C<|im_end|><|im_start|>assistant:");
+}
+
+TEST_F(ChatModelTest, ResultsAreAUsersTextIfTheTemplateWouldDropThem) {
+  conversation.messages = {calling({{"1", "f", "{}"}}), result("15C")};
+  EXPECT_THAT(text("{{ tools | tojson }}{% for m in messages if m.role != 'tool' %}"
+                   "[{{ m.role }}]{{ m.content }}{% endfor %}"),
+              HasSubstr("[user]<tool_response>\n15C\n</tool_response>"));
+}
+
+TEST_F(ChatModelTest, CallsThatAreSpelledOutReadBackInEverySyntax) {
+  const ToolCall call{"1", "f", R"({"s": "a\n", "n": [1]})"};
+  conversation.messages = {calling({call, call}), result("ok")};
+  for (const char* evidence :
+       {"", "<arg_key>", "</arg_key>\n<arg_value>", "｜DSML｜", "<｜tool▁call▁begin｜>",
+        "'```' + '<｜tool▁call▁end｜>'", "<|tool_call_begin|>", "<parameter=", "<|tool_call|>",
+        "<tool_call>", R"("parameters": )"}) {
+    const ChatModel model = model_with(
+        fmt::format("{{# {} #}}", evidence) +
+        "{% for m in messages if m.role == 'assistant' %}{{ m.content }}<|im_end|>{% endfor %}");
+    EXPECT_EQ(outline(joined(recite_parts(prepare(model), tokenizer, prompt(model)))),
+              fmt::format("f({0}) f({0})", call.arguments))
+        << evidence;
+  }
+}
+
+TEST_F(ChatModelTest, AListThatIsStoppedAfterOneCallIsRememberedClosed) {
+  conversation.tool_choice.parallel = false;
+  const std::string start = R"(<tool_call>[{"arguments": {}, "name": "f)";
+  for (const std::string last : {"\"}", "\"},", "\"}]"}) {
+    tokenizer = markup_tokenizer(Markers::kTokens, {&last, 1});
+    const ChatModel model = model_with(kNoCalls);
+    std::vector<TokenId> reply = tokenizer.encode(start);
+    reply.push_back(static_cast<TokenId>(tokenizer.size() - 1));
+    conversation.messages.resize(1);
+    const Message said = joined(recite_parts(prepare(model), tokenizer, reply)).to_message();
+    conversation.messages.insert(conversation.messages.end(), {said, result("ok")});
+    EXPECT_THAT(tokenizer.decode(prompt(model)), HasSubstr(start + "\"}]<|im_end|>")) << last;
   }
 }
 

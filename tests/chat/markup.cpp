@@ -15,9 +15,9 @@ constexpr const char* kTurnEnders[] = {"<|user|>", "<|observation|>", "<|im_end|
 constexpr const char* kControls[] = {"<|system|>",     "<|assistant|>",       "<|im_start|>",
                                      "<|im_middle|>",  "<|start_header_id|>", "<|end_header_id|>",
                                      "<|python_tag|>", "<｜User｜>",          "<｜Assistant｜>"};
-constexpr const char* kControlMarkers[] = {"<|tool_calls_section_begin|>",
-                                           "<|tool_calls_section_end|>", "<|tool_call_begin|>",
-                                           "<|tool_call_argument_begin|>", "<|tool_call_end|>"};
+constexpr const char* kControlMarkers[] = {
+    "<|tool_calls_section_begin|>", "<|tool_calls_section_end|>", "<|tool_call_begin|>",
+    "<|tool_call_argument_begin|>", "<|tool_call_end|>",          "<|tool_call|>"};
 constexpr const char* kOtherMarkers[] = {"<think>",
                                          "</think>",
                                          "<tool_call>",

@@ -45,6 +45,10 @@ const Family kFamilies[] = {
      "<parameter={0}>\n{1}\n</parameter>\n", "\n\n", "\n</tool_call>\n", "\n</tool_call>"},
     {"Hermes", "<tool_call>",
      "\n<tool_call>\n{{\"name\": \"{0}\", \"arguments\": {1}}}\n</tool_call>"},
+    {"Granite", "<|tool_call|>", R"({{"name": "{0}", "arguments": {1}}})", nullptr,
+     "<|tool_call|>[", ", ", "]"},
+    {"Granite31", "<|tool_call|>", R"({{"arguments": {1}, "name": "{0}"}})", nullptr,
+     "<tool_call>[", ", ", "]"},
     {"Llama", R"("parameters": )", R"({{"name": "{0}", "parameters": {1}}})", nullptr, "", "", "",
      1},
 };
@@ -103,6 +107,7 @@ class ParserProperty : public ::testing::TestWithParam<std::tuple<Family, Marker
                                                      "</parameter>.",
                                                      "<|user|>.",
                                                      "<|tool_call_end|>.",
+                                                     "<|tool_call|>.",
                                                      "</｜DSML｜parameter>.",
                                                      "<｜tool▁call▁end｜>."};
     std::string text;

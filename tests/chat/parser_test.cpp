@@ -160,6 +160,25 @@ TEST_F(ParserTest, ForgivesHermes) {
           {"<tool_call> what?</tool_call>", "T(<tool_call> what?</tool_call>)"}});
 }
 
+TEST_F(ParserTest, ForgivesGranite) {
+  use("<|tool_call|>");
+  expect({{"<|tool_call|> [\n  {\"name\": \"g\"},\n  {\"name\": \"f\"}\n]\n", "g({}) f({})"},
+          {R"(<|tool_call|>[{"name": "g"}] Done, [1].)", "g({}) T(Done, [1].)"},
+          {R"(<|tool_call|>[{"name": "g"}]<|tool_call|>[{"name": "f"}])", "g({}) f({})"},
+          {R"(<|tool_call|>[{"name": "g"<|tool_call|>[{"name": "f"})", "g({}) f({})"},
+          {R"(<|tool_call|>{"name": "g"} {"name": "f"} so)", "g({}) f({}) T(so)"},
+          {R"(<|tool_call|>[{"name": "g"}}, {"name": "f"},])", "g({}) f({})"},
+          {R"(<|tool_call|>[{"name": "f", "arguments": {"n": 1}])", R"(f({"n": 1}))"},
+          {R"(<|tool_call|>[{"name": "g"}, {"a": 1}])", R"(g({}) T(, {"a": 1}]))"},
+          {R"(<|tool_call|>[{"a": 1}])", R"(T(<|tool_call|>[{"a": 1}]))"},
+          {"<|tool_call|>[]", "T(<|tool_call|>[])"},
+          {"A <tool_call> is a tag.", "T(A <tool_call> is a tag.)"},
+          {R"([{"name": "g"}])", R"(T([{"name": "g"}]))"},
+          {R"(«<|tool_call|>»[{"name": "g"}])", R"(T(<|tool_call|>[{"name": "g"}]))"}});
+  options.single_call = true;
+  expect({{R"(<|tool_call|>[{"name": "g"}, {"name": "f"}])", "g({})"}});
+}
+
 TEST_F(ParserTest, TellsLlamasCallsFromAnswersInJson) {
   use(R"("parameters": )");
   expect({{R"(<|python_tag|>{"type": "function", "name": "g", "parameters": {}}; {"name": "g"})",

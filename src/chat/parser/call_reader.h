@@ -10,8 +10,8 @@
 
 namespace tacit {
 
-// Reads one tool call, from after the marker that opens it. Until it has found a name it writes
-// nothing, and what turns out not to be a call is written as text.
+// Reads a tool call, or a list, from after the marker that opens it. Until it has found a name it
+// writes nothing, and what turns out not to be a call is written as text.
 class CallReader {
  public:
   enum class Status {
@@ -44,6 +44,8 @@ class CallReader {
 std::unique_ptr<CallReader> read_tagged_call(std::string_view opening, const ParserOptions& options,
                                              SegmentWriter& writer);
 std::unique_ptr<CallReader> read_json_call(std::string_view opening, const ParserOptions& options,
+                                           SegmentWriter& writer);
+std::unique_ptr<CallReader> read_call_list(std::string_view opening, const ParserOptions& options,
                                            SegmentWriter& writer);
 
 }  // namespace tacit

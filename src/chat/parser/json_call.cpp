@@ -1,5 +1,5 @@
 // Calls whose arguments are JSON: after the name, as DeepSeek-V3 and Kimi write them, or in one
-// object with it, as Hermes, Qwen and Llama do.
+// object with it, as Hermes, Qwen, Llama and Granite do.
 
 #include <algorithm>
 #include <charconv>
@@ -42,8 +42,8 @@ class JsonCallReader : public CallReader {
       arguments_->close();
       writer_.close_call();
     }
-    // A brace too many, or the end of a code fence, says nothing.
-    if (stray_.find_first_not_of(" \t\r\n}`") != std::string::npos) writer_.add_text(stray_);
+    // A bracket too many, or the end of a code fence, says nothing.
+    if (stray_.find_first_not_of(" \t\r\n}]`") != std::string::npos) writer_.add_text(stray_);
   }
 
  protected:
@@ -152,7 +152,7 @@ class ObjectReader final : public JsonCallReader {
         unread_ += c;
       }
     }
-    return !object_->closed() || (arguments_ && !is_bare());
+    return !object_->closed() || (arguments_ && !options_.calls->markers.close_call.empty());
   }
 
   void before_end(bool /*cut_short*/) override {

@@ -20,6 +20,7 @@ MarkerLexer::MarkerLexer(const Tokenizer& tokenizer, bool reasoning, const CallS
   add(Marker::kOpenSection, markers.open_section, calls->by_text);
   add(Marker::kCloseSection, markers.close_section, calls->by_text);
   add(Marker::kOpenCall, markers.open_call, calls->by_text);
+  add(Marker::kOpenCall, markers.other_open_call, calls->by_text);
   add(Marker::kCloseCall, markers.close_call, calls->by_text);
   add(Marker::kOpenKey, markers.open_key, calls->by_text);
   add(Marker::kOpenValue, markers.open_value, calls->by_text);

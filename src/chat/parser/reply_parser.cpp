@@ -109,8 +109,12 @@ void ReplyParser::read_answer(Lexeme lexeme) {
 }
 
 void ReplyParser::open_call(std::string_view opening) {
-  const bool is_tagged = options_.calls->shape == CallSyntax::Shape::kTagged;
-  call_ = (is_tagged ? read_tagged_call : read_json_call)(opening, options_, writer_);
+  using Shape = CallSyntax::Shape;
+  const Shape shape = options_.calls->shape;
+  const auto start_reading = shape == Shape::kTagged     ? read_tagged_call
+                             : shape == Shape::kJsonList ? read_call_list
+                                                         : read_json_call;
+  call_ = start_reading(opening, options_, writer_);
 }
 
 // The model has ended its turn without closing its reasoning, so that is all the answer there is.
