@@ -1,5 +1,8 @@
 # Compiles kernels/ for one instruction set, inside a namespace of the same name.
 function(tacit_kernels name)
+  if(DEFINED wanted_isas AND NOT name IN_LIST wanted_isas)
+    return()
+  endif()
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DEFINITIONS;OPTIONS")
   string(MAKE_C_IDENTIFIER ${name} identifier)
   set(target tacit_kernels_${identifier})
@@ -26,6 +29,25 @@ endfunction()
 if(TACIT_SANITIZE MATCHES "address")
   # With the sanitizers' checks in its many tiles, -O2 takes minutes.
   set_source_files_properties(kernels/quantised.cpp PROPERTIES COMPILE_OPTIONS -O1)
+endif()
+
+# The instruction sets share their source, so the sanitizers take only the narrowest and one other.
+if(TACIT_SANITIZE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  file(STRINGS /proc/cpuinfo features REGEX "^flags" LIMIT_COUNT 1)
+  if(features MATCHES "avx512_bf16")
+    set(best avx512-bf16)
+  elseif(features MATCHES "avx512_vnni")
+    set(best avx512)
+  else()
+    set(best avx2)
+  endif()
+  set(TACIT_SANITIZED_ISA ${best} CACHE STRING "The tuned instruction set of a sanitized build")
+  set(wanted_isas portable ${TACIT_SANITIZED_ISA})
+  if(TACIT_SANITIZED_ISA STREQUAL "avx512-bf16")
+    list(APPEND wanted_isas avx512)  # for its quantised.cpp
+  endif()
+  string(MAKE_C_IDENTIFIER ${TACIT_SANITIZED_ISA} identifier)
+  target_compile_definitions(tacit_backend PRIVATE TACIT_SANITIZED_ISA=${identifier})
 endif()
 
 tacit_kernels(portable)

@@ -32,7 +32,10 @@ extern const Kernels kKernels;
 
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
-#if defined(__x86_64__)
+#if defined(TACIT_SANITIZED_ISA)
+  // Such a build has one tuned set, which was chosen for the machine that built it.
+  usable.push_back(&TACIT_SANITIZED_ISA::kKernels);
+#elif defined(__x86_64__)
   unsigned int unused = 0;
   unsigned int features = 0;
   __get_cpuid(1, &unused, &unused, &features, &unused);
