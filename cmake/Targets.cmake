@@ -22,7 +22,10 @@ function(tacit_test name)
   if(NOT arg_LABEL)
     set(arg_LABEL unit)
   endif()
-  add_executable(${name}_test ${arg_SOURCES})
+  if(TACIT_SANITIZE AND arg_LABEL STREQUAL "conformance")
+    set(exclusion EXCLUDE_FROM_ALL)  # no check runs these under a sanitizer
+  endif()
+  add_executable(${name}_test ${exclusion} ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} tacit_test_support GTest::gmock_main)
   # Test bodies take far longer to optimise than to run.
   target_compile_options(${name}_test PRIVATE -O0)

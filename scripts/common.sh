@@ -20,7 +20,6 @@ TEST_PACKAGES=(
 )
 
 # A CMake flag that forgets an earlier choice of CUDA targets, such as that of scripts/serve.
-# shellcheck disable=SC2034
 DEFAULT_CUDA='-UTACIT_CUDA*'
 
 say() {
@@ -132,19 +131,21 @@ configure() {
   cmake --log-level=WARNING --preset "$@" >/dev/null
 }
 
+# configure_as_ci [CMAKE_FLAGS...]
+# Each CUDA architecture takes a minute to compile, so this takes one: the card's, if there is a card.
+configure_as_ci() {
+  local cards
+  cards=$(card_architectures)
+  configure release "$DEFAULT_CUDA" "-DTACIT_CUDA_ARCHITECTURES=${cards:-120-real}" \
+    -DTACIT_WARNINGS_AS_ERRORS=ON "$@"
+}
+
 # compile PRESET [CMAKE_BUILD_FLAGS...]
 compile() {
   cmake --build --preset "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" >&2
 }
 
-# Under a sanitizer these take minutes each, so .ci/run leaves them to scripts/check-all.
-# shellcheck disable=SC2034
-SLOW_WHEN_SANITIZED='^Drafting\.ChangesNo(BitBatchedCachedOrPreempted|TokenThatABackEndDraws)$'
-
-# run_sanitized CTEST_FLAGS...
-run_sanitized() {
-  # The sanitizers of GCC 12 and 13 fail at random where the kernel randomises 32 address bits.
-  local launcher=(setarch --addr-no-randomize)
-  "${launcher[@]}" true 2>/dev/null || launcher=()
-  "${launcher[@]}" ctest --output-on-failure --no-tests=error --parallel "$(job_count)" "$@"
+# tidy [FLAGS...], for scripts/tidy.py
+tidy() {
+  python3 scripts/tidy.py --jobs "$(job_count)" build "$@"
 }

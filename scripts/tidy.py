@@ -2,7 +2,10 @@
 
 A pass is remembered under a hash of all that it depends on: the text of the file and of its
 includes, the flags, the configuration and the version of clang-tidy. The path of the checkout is
-left out, so that clones share their passes.
+left out, so that clones share their passes. Those of the last full check are committed, for
+machines that have no cache.
+
+Files are taken one by one. Batches would be three times as fast, but would hide a missing #include.
 """
 
 import argparse
@@ -21,6 +24,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tacit" / "clang-tidy"
+RECORD = ROOT / ".ci" / "passed" / "clang-tidy"
 CACHE_SECONDS = 30 * 24 * 3600
 # Earlier versions also search the system headers, which takes three times as long.
 TIDY = "clang-tidy-22"
@@ -71,7 +75,7 @@ def fingerprint(source: Path, compilations: list[Compilation], version: bytes) -
         command = [COMPILER, *compilation.flags, str(source), *EXTRA_FLAGS]
         command += ["-E", "-frewrite-includes"]
         parts += [" ".join(command).encode(), output_of(command, compilation.directory)]
-    return hashlib.sha256(b"\0".join(parts).replace(bytes(ROOT), b"")).hexdigest()
+    return hashlib.sha256(b"\0".join(parts).replace(bytes(ROOT), b"")).hexdigest()[:32]
 
 
 def check(source: Path, compilations: list[Compilation], stamp: Path) -> bool:
@@ -100,6 +104,7 @@ def main() -> int:
     parser.add_argument("build", type=Path, help="a folder with compile_commands.json")
     parser.add_argument("paths", type=Path, nargs="*", default=[ROOT], help="check only these")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--record", action="store_true", help=f"write the passes to {RECORD}")
     args = parser.parse_args()
 
     compilations = read_compilations(args.build)
@@ -110,15 +115,22 @@ def main() -> int:
     version = output_of([TIDY, "--version"]).partition(b"Host CPU")[0]
     CACHE.mkdir(parents=True, exist_ok=True)
 
-    def passes(source: Path) -> bool:
+    recorded = set(RECORD.read_text().splitlines()) if RECORD.exists() else set()
+
+    def pass_of(source: Path) -> str | None:
         own = compilations[source]
-        return check(source, own, CACHE / fingerprint(source, own, version))
+        key = fingerprint(source, own, version)
+        line = f"{source.relative_to(ROOT)} {key}"
+        return line if line in recorded or check(source, own, CACHE / key) else None
 
     with ThreadPoolExecutor(args.jobs) as pool:
-        passed = sum(pool.map(passes, sources))
+        passes = sorted(filter(None, pool.map(pass_of, sources)))
     forget_old_passes()
-    print(f"{passed} of {len(sources)} files pass")
-    return 0 if passed == len(sources) else 1
+    if args.record:
+        RECORD.parent.mkdir(exist_ok=True)
+        RECORD.write_text("".join(f"{line}\n" for line in passes))
+    print(f"{len(passes)} of {len(sources)} files pass")
+    return 0 if len(passes) == len(sources) else 1
 
 
 if __name__ == "__main__":
