@@ -1,7 +1,9 @@
 # What the emulator and a card both run, beside the op tests.
 add_library(tacit_cuda_tests OBJECT
-  ops_test.cpp random_model.cpp random_model_test.cpp token_drawer_test.cpp)
-target_link_libraries(tacit_cuda_tests PUBLIC tacit_models tacit_test_support)
+  ops_test.cpp random_model.cpp random_model_test.cpp token_drawer_test.cpp
+  drafting_test.cpp golden_test.cpp)
+target_link_libraries(tacit_cuda_tests
+  PUBLIC tacit_models tacit_test_support tacit_checkpoint tacit_engine tacit_goldens)
 target_compile_options(tacit_cuda_tests PRIVATE -O0)
 
 if(TARGET tacit_cuda)
@@ -10,14 +12,6 @@ if(TARGET tacit_cuda)
     LIBRARIES tacit_op_tests tacit_cuda_tests tacit_cuda
     LABEL cuda)
 endif()
-
-# The project in gpu_check/ has neither the readers of model files nor Boost.
-if(NOT TARGET tacit_checkpoint)
-  return()
-endif()
-
-target_sources(tacit_cuda_tests PRIVATE drafting_test.cpp golden_test.cpp)
-target_link_libraries(tacit_cuda_tests PUBLIC tacit_checkpoint tacit_engine tacit_goldens)
 
 if(TARGET tacit_cuda AND NCCL_INCLUDE_DIR)
   tacit_test(nccl SOURCES nccl_test.cpp LIBRARIES tacit_cuda LABEL cuda)

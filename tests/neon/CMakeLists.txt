@@ -25,9 +25,10 @@ add_link_options(-static)
 tacit_library(base
   SOURCES ${src}/base/buffer.cpp ${src}/base/cgroup.cpp ${src}/base/error.cpp ${src}/base/files.cpp
           ${src}/base/log.cpp ${src}/base/phase.cpp ${src}/base/progress.cpp
-          ${src}/base/system_memory.cpp ${src}/base/thread_team.cpp ../stand_ins/flat_topology.cpp)
+          ${src}/base/system_memory.cpp ${src}/base/thread_team.cpp flat_topology.cpp)
 tacit_library(tensor
-  SOURCES ${src}/checkpoint/blocks/codebooks.cpp ${src}/checkpoint/tensor.cpp ${src}/checkpoint/weight_type.cpp
+  SOURCES ${src}/checkpoint/blocks/codebooks.cpp ${src}/checkpoint/tensor.cpp
+          ${src}/checkpoint/weight_type.cpp
   PUBLIC tacit_base)
 add_subdirectory(${src}/backend backend)
 

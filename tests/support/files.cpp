@@ -11,7 +11,9 @@ namespace tacit::test {
 namespace fs = std::filesystem;
 
 fs::path data_path(std::string_view relative) {
-  return fs::path(TACIT_TEST_DATA) / relative;
+  // A program that is carried to another machine is told where the checkout is there.
+  const char* folder = std::getenv("TACIT_TEST_DATA");
+  return fs::path(folder != nullptr ? folder : TACIT_TEST_DATA) / relative;
 }
 
 fs::path fixture_path(std::string_view relative) {

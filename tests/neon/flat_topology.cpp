@@ -1,4 +1,4 @@
-// Stands in for base/topology.cpp, where hwloc is not at hand: one node, and no binding.
+// Stands in for base/topology.cpp, since there is no hwloc for Arm: one node, and no binding.
 
 #include <sched.h>
 
