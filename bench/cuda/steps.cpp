@@ -36,7 +36,7 @@ class Slice {
     // Only the first stream's context is computed. The others get copies.
     std::vector<int32_t> pages(kStepContext / kPageSlots);
     for (size_t page = 0; page < pages.size(); ++page) pages[page] = static_cast<int32_t>(page);
-    filled_ = options.expert_memory_bytes ? kPrefillRows : kStepContext;
+    filled_ = options.residency.experts.empty() ? kStepContext : kPrefillRows;
     for (int64_t first = 0; first < filled_; first += kPrefillRows) {
       std::vector<TokenId> tokens(kPrefillRows);
       for (size_t row = 0; row < tokens.size(); ++row)
@@ -72,7 +72,6 @@ class Slice {
   static ModelConfig glm5_config() { return test::glm5_config(kSliceLayers, kExperts); }
 
   static std::unique_ptr<Backend> make_backend(BackendOptions options) {
-    options.step_rows = kPrefillRows;
     options.longest_context = kStepContext;
     return std::make_unique<cuda::CudaBackend>(options);
   }
@@ -108,7 +107,7 @@ void time_steps(const Ceilings& ceilings) {
 }
 
 void time_hybrid_steps(const Ceilings& ceilings) {
-  Slice slice({.expert_memory_bytes = 0}, 4);
+  Slice slice({.residency = {.experts = {{.on_card = 0}}}}, 4);
   for (const int64_t streams : {1, 4}) slice.time(streams, 64, 1, ceilings);
   for (const int64_t rows : {128, 512, 2048}) slice.time(1, 0, rows, ceilings);
 }

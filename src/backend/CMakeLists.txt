@@ -1,6 +1,6 @@
 tacit_library(backend
   SOURCES create.cpp fp8.cpp host_backend.cpp host_collectives.cpp profiler.cpp rank_group.cpp
-          dispatch.cpp dry_backend.cpp ops.cpp self_test.cpp
+          dispatch.cpp dry_backend.cpp ops.cpp residency.cpp self_test.cpp
           reference/maths.cpp reference/reference_backend.cpp
           cpu/attention.cpp cpu/ceilings.cpp cpu/cpu_backend.cpp cpu/feed_forward.cpp
           cpu/indexer.cpp cpu/segment_rows.cpp

@@ -6,9 +6,11 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "backend/ops.h"
 #include "backend/rank_group.h"
+#include "backend/residency.h"
 #include "backend/token_drawer.h"
 #include "backend/work.h"
 #include "base/function_ref.h"
@@ -16,27 +18,18 @@
 
 namespace tacit {
 
-// What a model does with a matrix, which decides how a back end may store it.
-enum class MatrixUse {
-  kProduct,       // every step multiplies by all of it
-  kExperts,       // a step multiplies by some of the stack; declared as gate, up, down
-  kFloatProduct,  // a small matrix whose product must be in float32, whatever its stored type
-  kLookup,        // a step reads a few rows
-  kProductAndLookup,
-};
-
 // The memory of a device that has its own.
 struct DeviceMemory {
   int64_t free_bytes = 0;
-  int64_t movable_weight_bytes = 0;  // weights that run on the host if they do not fit
-  int64_t slot_bytes = 0;            // of the cache, with any padding
+  int64_t slot_bytes = 0;  // of the cache, with any padding
 };
 
-// A device: its memory, and the ops over it. Everything is declared first, then loaded once, and
-// lives as long as the back end.
+// A device: its memory, and the ops over it. Everything is declared first, then placed, then loaded
+// once, and lives as long as the back end. It reports sizes and obeys, and budgets nothing itself.
 class Backend : public Ops {
  public:
-  explicit Backend(Parallelism parallelism) : parallelism_(std::move(parallelism)) {}
+  Backend(Parallelism parallelism, Residency residency)
+      : parallelism_(std::move(parallelism)), residency_(std::move(residency)) {}
 
   // With several ranks, all must call load(), warm_up() and the ops in step. The rest is local.
   const Parallelism& parallelism() const { return parallelism_; }
@@ -57,19 +50,35 @@ class Backend : public Ops {
 
   virtual const CacheStream* declare_cache_stream(int64_t heads, int64_t head_dim) = 0;
 
+  // For a KV tensor of which each rank holds only its own heads, and not a copy of the whole.
+  const CacheStream* declare_split_cache_stream(int64_t own_heads, int64_t head_dim) {
+    splits_cache_ = true;
+    return declare_cache_stream(own_heads, head_dim);
+  }
+  bool splits_cache() const { return splits_cache_; }
+
   virtual Vector upload(std::span<const float> values) = 0;
 
   // Uninitialised memory for activations.
   virtual std::byte* allocate(int64_t bytes) = 0;
 
+  // Of all the matrices, whether or not they are to be resident.
   virtual int64_t weight_bytes() const = 0;
+  virtual std::vector<MatrixSize> matrix_sizes() const = 0;  // in the order of declaration
+
   virtual int64_t cache_bytes_per_slot() const = 0;
 
   // Nothing if the back end uses the host's memory.
   virtual std::optional<DeviceMemory> device_memory() const { return std::nullopt; }
 
+  // Says where load() is to put the matrices, in place of what the options said.
+  void place(Residency residency) { residency_ = std::move(residency); }
+
   // Reads the matrices and reserves the cache. `progress`, if set, is told the fraction done.
   virtual void load(int64_t cache_slots, const std::function<void(double)>& progress) = 0;
+
+  // What load() has taken for the matrices.
+  virtual ResidentBytes resident_bytes() const { return {}; }
 
   // Calls the ops of a forward pass. They must depend on nothing but the shape and the answers of
   // context_may_exceed().
@@ -117,8 +126,14 @@ class Backend : public Ops {
     return {allocate_array<float>(count * width), count, width, width};
   }
 
+ protected:
+  // Of each declared matrix.
+  std::vector<Residence> residences() const { return residency_.of(matrix_sizes()); }
+
  private:
   Parallelism parallelism_;
+  Residency residency_;
+  bool splits_cache_ = false;
 };
 
 }  // namespace tacit

@@ -25,9 +25,7 @@ struct BackendOptions {
   int threads = 0;  // 0: one for each physical core that the process may use
   std::string isa;  // an instruction set or "reference"; empty: the best that the processor has
 
-  // The most memory for weights to hold; the rest are read from their files as they are needed.
-  // Empty: decided from the memory that is available.
-  std::optional<int64_t> weight_memory_bytes;
+  Residency residency;  // until Backend::place() is called
 
   CacheType cache_type = CacheType::kAuto;
 
@@ -35,14 +33,8 @@ struct BackendOptions {
   // its experts are on, where that costs speed.
   bool deterministic = false;
 
-  // The most rows in a step, for which a GPU keeps memory free.
-  int64_t step_rows = 512;
-
   // The most positions that a sequence will have. Empty: as many as the cache has slots.
   std::optional<int64_t> longest_context;
-
-  // The most GPU memory for routed experts; the others run on the CPU. Empty: all that is spare.
-  std::optional<int64_t> expert_memory_bytes;
 
   Parallelism parallelism;
 };

@@ -24,15 +24,9 @@ class DryBackend final : public HostBackend {
   std::string cache_signature() const override { return description(); }
   Ceilings measure_ceilings() override { fail("a dry run has no speed"); }
 
-  const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override {
-    if (use == MatrixUse::kExperts) expert_bytes_ += tensor.stored_size();
-    return HostBackend::declare_matrix(tensor, use);
-  }
-
   std::optional<DeviceMemory> device_memory() const override {
     if (!gpu_bytes_) return std::nullopt;
     return DeviceMemory{.free_bytes = std::max<int64_t>(*gpu_bytes_ - kGpuReserveBytes, 0),
-                        .movable_weight_bytes = expert_bytes_,
                         .slot_bytes = cache_bytes_per_slot()};
   }
 
@@ -69,7 +63,6 @@ class DryBackend final : public HostBackend {
   }
 
   std::optional<int64_t> gpu_bytes_;
-  int64_t expert_bytes_ = 0;
   std::mt19937 random_;
 };
 

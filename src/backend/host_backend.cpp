@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "backend/cpu/strip.h"
 #include "backend/fp8.h"
 #include "base/error.h"
 
@@ -27,7 +28,7 @@ HostMatrix::HostMatrix(Tensor stored, MatrixUse matrix_use)
 }
 
 HostBackend::HostBackend(const BackendOptions& options, CacheFormat cache_format)
-    : Backend(options.parallelism),
+    : Backend(options.parallelism, options.residency),
       team_(options.threads),
       cache_format_(cache_format),
       sums_experts_exactly_(options.deterministic && parallelism().places_experts()),
@@ -78,6 +79,20 @@ int64_t HostBackend::weight_bytes() const {
   int64_t bytes = 0;
   for (const auto& matrix : matrices_) bytes += matrix->tensor.stored_size();
   return bytes;
+}
+
+// A card keeps a matrix in about its stored size.
+std::vector<MatrixSize> HostBackend::matrix_sizes() const {
+  std::vector<MatrixSize> sizes;
+  sizes.reserve(matrices_.size());
+  for (const auto& matrix : matrices_) {
+    sizes.push_back(
+        {.use = matrix->use,
+         .count = matrix->count,
+         .card_bytes = matrix->outputs * matrix->row_bytes,
+         .ram_bytes = cpu::packed_bytes(matrix->type, matrix->outputs, matrix->inputs)});
+  }
+  return sizes;
 }
 
 int64_t HostBackend::cache_bytes_per_slot() const {

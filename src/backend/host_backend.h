@@ -66,6 +66,7 @@ class HostBackend : public Backend {
   std::byte* allocate(int64_t bytes) override;
   void write(std::span<const std::byte> bytes, std::byte* memory) override;
   int64_t weight_bytes() const override;
+  std::vector<MatrixSize> matrix_sizes() const override;
   int64_t cache_bytes_per_slot() const override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
   int64_t working_bytes(int64_t rows) const override;

@@ -48,7 +48,7 @@ Windows cut_windows(const EvalOptions& options, const std::string& text,
 
 // Float32 on the CPU. It reads its weights from the files, so they are not in memory twice.
 BackendOptions baseline_options(const BackendOptions& tested) {
-  return {.precision = Precision::kFloat32, .threads = tested.threads, .weight_memory_bytes = 0};
+  return {.precision = Precision::kFloat32, .threads = tested.threads, .residency = none_in_ram()};
 }
 
 void compare_window(ModelRunner& baseline, const PreparedModel& tested,

@@ -15,9 +15,9 @@ namespace {
 
 [[noreturn]] void follow(ranks::World& world, const EngineOptions& options) {
   try {
-    const Plan plan = plan_jointly(options).own;
+    const PlannedModel model = plan_jointly(options).own;
     log::speak_as(fmt::format("rank {}", world.rank()), log::Level::kWarning);
-    ranks::follow(world, *plan.runner, plan.drafting.model.get());
+    ranks::follow(world, *model.runner, model.drafting.model.get());
   } catch (const std::exception& error) {
     world.abort(error.what());
   }

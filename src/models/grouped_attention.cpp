@@ -69,15 +69,15 @@ class GroupedAttentionLayers final : public AttentionLayers {
   Layer declare(const ModelConfig& config, const Weights& weights) const {
     const Share queries = heads_ * config_.head_dim;
     const Share keys = kv_heads_ * config_.head_dim;
-    Layer layer{
-        .query = weights.matrix("attn_q", {queries, config.hidden}),
-        .key = weights.matrix("attn_k", {keys, config.hidden}),
-        .value = weights.matrix("attn_v", {keys, config.hidden}),
-        .output = weights.matrix("attn_output", {config.hidden, queries}),
-        .attention = {
-            .keys = weights.backend().declare_cache_stream(kv_heads_.size(), config_.head_dim),
-            .values = weights.backend().declare_cache_stream(kv_heads_.size(), config_.head_dim),
-            .scale = config.attention_scale}};
+    Layer layer{.query = weights.matrix("attn_q", {queries, config.hidden}),
+                .key = weights.matrix("attn_k", {keys, config.hidden}),
+                .value = weights.matrix("attn_v", {keys, config.hidden}),
+                .output = weights.matrix("attn_output", {config.hidden, queries}),
+                .attention = {.keys = weights.backend().declare_split_cache_stream(
+                                  kv_heads_.size(), config_.head_dim),
+                              .values = weights.backend().declare_split_cache_stream(
+                                  kv_heads_.size(), config_.head_dim),
+                              .scale = config.attention_scale}};
     if (config_.qkv_bias) {
       layer.query_bias = weights.bias("attn_q", queries);
       layer.key_bias = weights.bias("attn_k", keys);

@@ -1,7 +1,6 @@
 #include "runtime/drafting.h"
 
 #include <algorithm>
-#include <variant>
 
 #include "backend/backend.h"
 #include "base/error.h"
@@ -80,8 +79,6 @@ Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp,
     require_same_tokens(draft.vocabulary(), target.vocabulary());
     drafting.model = make_small_model(draft, runner);
     drafting.fingerprint = draft.fingerprint();
-    drafting.has_grouped_attention =
-        std::holds_alternative<GroupedAttentionConfig>(draft.config().attention);
     drafting.disk_slot_bytes = runner.cache_bytes_per_slot();
     drafting.description = "the draft model " + choice;
   }

@@ -18,9 +18,7 @@ struct Drafting {
   bool always = false;
   std::string description;  // for the log; empty if nothing drafts
 
-  // Of a separate draft model.
-  std::string fingerprint;
-  bool has_grouped_attention = false;
+  std::string fingerprint;  // of a separate draft model
 
   // The disk tier keeps a draft model's entries. It leaves out the MTP layer's, so that a folder is
   // of use whether or not that layer runs.

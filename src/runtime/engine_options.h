@@ -6,8 +6,8 @@
 
 #include "backend/create.h"
 #include "engine/policy.h"
-#include "runtime/capacity.h"
 #include "runtime/device.h"
+#include "runtime/planner.h"
 
 namespace tacit {
 

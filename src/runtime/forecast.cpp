@@ -2,16 +2,13 @@
 
 #include <algorithm>
 
-#include "backend/cuda/create.h"
 #include "backend/dry_backend.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/system_memory.h"
 #include "base/topology.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/safetensors/file.h"
-#include "runtime/planning.h"
 
 namespace tacit {
 namespace {
@@ -54,15 +51,6 @@ std::optional<Card> described_card(const MachineDescription& machine) {
   return card;
 }
 
-Device own_device(const EngineOptions& options) {
-  const Device device = choose_device(options.device, options.backend);
-  if (device == Device::kCpu || cuda::device_count() >= options.tensor_parallel_size) return device;
-  if (options.device == Device::kCuda) {
-    fail("--device cuda needs a GPU for each rank: --gpu plans for cards that are not here");
-  }
-  return Device::kCpu;
-}
-
 // Tensor cores multiply quantised weights as BF16 too, and float32 runs at an eighth of that or so.
 Ceilings ceilings_of(const Card& card) {
   const double multiply_adds = card.bf16_tflops * 1e12 / 2;
@@ -101,16 +89,17 @@ std::vector<OpEvent> count_work(ModelRunner& dry, int64_t streams, int64_t depth
   return profiler.events();
 }
 
-std::vector<SpeedEstimate> estimate_speeds(const PlanOptions& options, const Checkpoint& checkpoint,
-                                           const Plan& plan, const RankRates& rates) {
-  const EngineLimits& limits = plan.limits;
+std::vector<SpeedEstimate> estimate_steps(const PlanOptions& options, const Forecast& forecast,
+                                          const RankRates& rates) {
+  const ModelRunner& runner = *forecast.model.runner;
+  const EngineLimits& limits = forecast.model.plan.limits;
   if (options.depth >= limits.max_model_len) {
     fail("-d {} is past the {} tokens that a request may have", options.depth,
          limits.max_model_len);
   }
   BackendOptions backend = options.engine.backend;
-  backend.parallelism = plan.runner->backend().parallelism();
-  ModelRunner dry(checkpoint, create_dry_backend(backend), plan.runner->limits());
+  backend.parallelism = runner.backend().parallelism();
+  ModelRunner dry(forecast.checkpoint, create_dry_backend(backend), runner.limits());
   std::vector<SpeedEstimate> speeds;
   const auto add = [&](const char* work, int64_t streams, int64_t tokens) {
     speeds.push_back({work, streams, streams * tokens,
@@ -124,75 +113,46 @@ std::vector<SpeedEstimate> estimate_speeds(const PlanOptions& options, const Che
   return speeds;
 }
 
-Forecast share_out_memory(const Plan& plan, int64_t host_bytes) {
-  const ModelFootprint& footprint = plan.footprint;
-  Forecast forecast{.on_gpu = footprint.movable_weight_bytes.has_value(),
-                    .speculation = plan.drafting.description,
-                    .available_bytes = plan.available_bytes,
-                    .weight_bytes = footprint.weight_bytes,
-                    .working_bytes = footprint.working_bytes,
-                    .cache_tokens = plan.limits.scheduler.pages * kPageSlots,
-                    .max_model_len = plan.limits.max_model_len};
-  forecast.cache_bytes = forecast.cache_tokens * footprint.cache_bytes_per_slot;
-  const int64_t room = plan.available_bytes - forecast.working_bytes - forecast.cache_bytes;
-  const int64_t excess = std::max<int64_t>(forecast.weight_bytes - room, 0);
-  forecast.host_expert_bytes = forecast.on_gpu ? excess : 0;
-  forecast.unloaded_bytes = forecast.on_gpu ? std::max<int64_t>(excess - host_bytes, 0) : excess;
-  return forecast;
-}
-
 }  // namespace
 
 Forecast make_forecast(const PlanOptions& options) {
+  EngineOptions engine = options.engine;
+  if (const std::optional<Card> card = described_card(options.machine)) {
+    if (engine.device == Device::kCpu) fail("--device cpu excludes a described card");
+    engine.supposed.gpu_bytes = card->memory_bytes;
+  }
+  if (options.machine.memory_bytes > 0) {
+    engine.supposed.host_bytes = options.machine.memory_bytes / engine.tensor_parallel_size;
+  }
+  Forecast forecast{open_model(options)};
+  forecast.model = preview_plan(forecast.checkpoint, engine);
+  return forecast;
+}
+
+Speeds estimate_speeds(const PlanOptions& options, const Forecast& forecast) {
   const MachineDescription& machine = options.machine;
   const std::optional<Card> card = described_card(machine);
-  if (card && options.engine.device == Device::kCpu) fail("--device cpu excludes a described card");
-  const Checkpoint checkpoint = open_model(options);
-
-  // Rank 0's share is never the smaller.
-  EngineOptions engine = options.engine;
-  const int ranks = engine.tensor_parallel_size;
-  const int64_t host_bytes =
-      (machine.memory_bytes > 0 ? machine.memory_bytes : available_memory_bytes()) / ranks;
-  engine.backend.parallelism.group = make_detached_rank(0, ranks);
-  engine.supposed.host_bytes = host_bytes;
-  engine.speculative = without_download(engine.speculative);
-  if (card) {
-    engine.supposed.gpu_bytes = card->memory_bytes;
-    engine.device = Device::kCuda;
-  }
-  const Device device = card ? Device::kCuda : own_device(options.engine);
-  const Plan plan = plan_model(checkpoint, engine, device);
-
-  Forecast forecast = share_out_memory(plan, host_bytes);
-  forecast.config = checkpoint.config();
-  forecast.outline = checkpoint.outline();
-  forecast.ranks = ranks;
-  if (forecast.unloaded_bytes > 0) {
-    forecast.why_no_speeds = "it depends on the disk";
-    return forecast;
-  }
+  const PlannedModel& model = forecast.model;
+  if (model.plan.files.bytes > 0) return {.why_none = "it depends on the disk"};
   if (card && (card->bytes_a_second == 0 || card->bf16_tflops == 0)) {
-    forecast.why_no_speeds = "that needs --gpu, or --gpu-bandwidth and --gpu-tflops";
-    return forecast;
+    return {.why_none = "that needs --gpu, or --gpu-bandwidth and --gpu-tflops"};
   }
 
-  RankRates rates{.is_gpu = forecast.on_gpu,
-                  .ranks = ranks,
+  RankRates rates{.is_gpu = model.on_gpu(),
+                  .ranks = options.engine.tensor_parallel_size,
                   .link = {machine.all_reduce_microseconds * 1e-6,
                            static_cast<double>(machine.link_bytes_a_second)}};
-  if (!forecast.on_gpu) {
+  if (!model.on_gpu()) {
     rates.device = host_ceilings(options);
   } else {
-    rates.device = card ? ceilings_of(*card) : plan.runner->backend().measure_ceilings();
+    rates.device = card ? ceilings_of(*card) : model.runner->backend().measure_ceilings();
   }
-  if (forecast.host_expert_bytes > 0) {
+  if (model.on_gpu() && model.plan.ram.experts > 0) {
     rates.host = host_ceilings(options);
-    rates.experts_on_host = static_cast<double>(forecast.host_expert_bytes) /
-                            static_cast<double>(plan.footprint.movable_weight_bytes.value_or(1));
+    rates.experts_on_host =
+        static_cast<double>(model.plan.ram.experts) / static_cast<double>(model.manifest.experts());
   }
-  forecast.speeds = estimate_speeds(options, checkpoint, plan, rates);
-  return forecast;
+  return {.estimates = estimate_steps(options, forecast, rates)};
 }
 
 }  // namespace tacit

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "checkpoint/safetensors/outline.h"
-#include "runtime/engine_options.h"
 #include "runtime/estimate.h"
+#include "runtime/planned_model.h"
 
 // What `tacit plan` works out.
 namespace tacit {
@@ -51,28 +51,21 @@ struct SpeedEstimate {
   StepTime time;
 };
 
-// Bytes are those of the rank that holds the most.
+// The plan of the rank that holds the most.
 struct Forecast {
-  ModelConfig config;
-  std::optional<Outline> outline;
-  bool on_gpu = false;
-  int ranks = 1;
-  std::string speculation;
-
-  int64_t available_bytes = 0;
-  int64_t weight_bytes = 0;
-  int64_t host_expert_bytes = 0;  // of those, what a GPU leaves to the CPU
-  int64_t unloaded_bytes = 0;     // of those, what would be read from the files at every use
-  int64_t cache_bytes = 0;
-  int64_t working_bytes = 0;
-  int64_t cache_tokens = 0;
-  int64_t max_model_len = 0;
-
-  std::vector<SpeedEstimate> speeds;
-  std::string why_no_speeds;
+  Checkpoint checkpoint;
+  PlannedModel model;
 };
 
 // Throws the Error that `tacit serve` would, if the model does not fit.
 Forecast make_forecast(const PlanOptions& options);
+
+struct Speeds {
+  std::vector<SpeedEstimate> estimates;
+  std::string why_none;
+};
+
+// Measures what the options do not say of the machine, in about a second.
+Speeds estimate_speeds(const PlanOptions& options, const Forecast& forecast);
 
 }  // namespace tacit

@@ -83,14 +83,14 @@ Checkpoint open_model(const World& world, const std::string& name) {
   return checkpoint;
 }
 
-RankSummary summarise(const Plan& plan) {
-  return {.weight_bytes = plan.footprint.weight_bytes,
-          .slot_bytes = plan.runner->cache_bytes_per_slot(),
-          .pages = plan.limits.scheduler.pages,
-          .max_model_len = plan.limits.max_model_len,
-          .step_rows = plan.limits.scheduler.rows,
-          .on_gpu = plan.runner->backend().device_memory().has_value(),
-          .has_draft_model = plan.drafting.model != nullptr};
+RankSummary summarise(const PlannedModel& model) {
+  return {.weight_bytes = model.manifest.weight_bytes,
+          .file_bytes = model.plan.files.bytes,
+          .slot_bytes = model.runner->cache_bytes_per_slot(),
+          .step_rows = model.manifest.step.rows,
+          .splits_cache = model.runner->backend().splits_cache(),
+          .on_gpu = model.on_gpu(),
+          .has_draft_model = model.drafting.model != nullptr};
 }
 
 // The first rank with the least of something, if the ranks differ in it.
@@ -126,18 +126,24 @@ void plan_until_agreed(const World& world, EngineOptions options, Device device,
   }
 }
 
-}  // namespace
+// The smallest pool comes first, since a rank that gives up pages has more room for experts.
+void take_common_limits(const World& world, const CapacityOptions& capacity, PlannedModel& model) {
+  CommonLimits common;
+  common.pages = std::ranges::min(from_all(world, model.plan.limits.scheduler.pages));
+  model.plan = make_plan(model.manifest, capacity, model.memory, common);
+  common.card_layers = std::ranges::min(from_all(world, model.plan.card_layers));
+  model.plan = make_plan(model.manifest, capacity, model.memory, common);
+}
 
-JointPlan plan_jointly(const EngineOptions& options) {
-  if (options.world == nullptr) {
-    const Device device = choose_device(options.device, options.backend);
-    JointPlan alone{Checkpoint::open(resolve_model(options.model))};
-    alone.own = plan_model(alone.checkpoint, options, device);
-    alone.ranks = {summarise(alone.own)};
-    return alone;
-  }
+JointPlan plan_alone(const EngineOptions& options) {
+  const Device device = choose_device(options.device, options.backend);
+  JointPlan alone{Checkpoint::open(resolve_model(options.model))};
+  alone.own = plan_model(alone.checkpoint, options, device);
+  alone.ranks = {summarise(alone.own)};
+  return alone;
+}
 
-  const World& world = *options.world;
+JointPlan plan_with_others(const World& world, const EngineOptions& options) {
   let_speak(world, false);
   require_same_flags(world, options);
   const Device device = choose_own_device(world, options);
@@ -150,11 +156,17 @@ JointPlan plan_jointly(const EngineOptions& options) {
       world, "arithmetic", joint.own.runner->backend().cache_signature(),
       "; all ranks need one kind of GPU, or one instruction set, which TACIT_ISA can force");
   require_same(world, "draft model's fingerprint", joint.own.drafting.fingerprint);
-  EngineLimits& limits = joint.own.limits;
-  for (const RankSummary& rank : joint.ranks) {
-    limits.scheduler.pages = std::min(limits.scheduler.pages, rank.pages);
-    limits.max_model_len = std::min(limits.max_model_len, rank.max_model_len);
-  }
+  take_common_limits(world, options.capacity, joint.own);
+  joint.ranks = from_all(world, summarise(joint.own));
+  return joint;
+}
+
+}  // namespace
+
+JointPlan plan_jointly(const EngineOptions& options) {
+  JointPlan joint =
+      options.world == nullptr ? plan_alone(options) : plan_with_others(*options.world, options);
+  joint.own.runner->backend().place(joint.own.plan.residency);
   return joint;
 }
 

@@ -4,30 +4,31 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
-#include "runtime/planning.h"
+#include "runtime/planned_model.h"
 
 namespace tacit {
 
 // What a rank's plan comes to.
 struct RankSummary {
   int64_t weight_bytes = 0;
+  int64_t file_bytes = 0;  // of weights that are not resident
   int64_t slot_bytes = 0;  // as exported
-  int64_t pages = 0;
-  int64_t max_model_len = 0;
   int64_t step_rows = 0;
+  bool splits_cache = false;
   bool on_gpu = false;
   bool has_draft_model = false;
 };
 
 struct JointPlan {
   Checkpoint checkpoint;
-  Plan own;  // with limits that every rank can meet
+  PlannedModel own;  // with limits that every rank can meet
   std::vector<RankSummary> ranks;
 };
 
-// Downloads the model if need be, once on each host, and plans this rank's share of it. All ranks
-// call it together. Where a flag leaves a choice, they take the most that all can have. Throws an
-// Error on a rank whose model, flags or arithmetic are not rank 0's.
+// Downloads the model if need be, once on each host, plans this rank's share of it, and tells the
+// back end where its weights go. All ranks call it together. Where a flag leaves a choice, they
+// take the most that all can have. Throws an Error on a rank whose model, flags or arithmetic are
+// not rank 0's.
 JointPlan plan_jointly(const EngineOptions& options);
 
 }  // namespace tacit

@@ -1,6 +1,5 @@
 #include "runtime/startup.h"
 
-#include <numeric>
 #include <utility>
 
 #include "base/fatal.h"
@@ -10,6 +9,7 @@
 #include "engine/speculation/model_drafter.h"
 #include "ranks/mirrored_engine.h"
 #include "ranks/world.h"
+#include "runtime/disk_cache.h"
 #include "runtime/joint_plan.h"
 
 namespace tacit {
@@ -28,66 +28,40 @@ auto as_rank_0(const ranks::World* world, const Work& work) {
   }
 }
 
-std::vector<int64_t> per_rank(const JointPlan& joint, int64_t RankSummary::* field) {
-  std::vector<int64_t> values;
-  values.reserve(joint.ranks.size());
-  for (const RankSummary& rank : joint.ranks) values.push_back(rank.*field);
-  return values;
-}
-
-int64_t total(std::span<const int64_t> values) {
-  return std::reduce(values.begin(), values.end());
-}
-
-// Ranks divide the heads of grouped attention, whereas each holds all of a latent cache.
-std::vector<int64_t> split_slot_bytes(const JointPlan& joint) {
-  const bool split =
-      std::holds_alternative<GroupedAttentionConfig>(joint.checkpoint.config().attention) ||
-      joint.own.drafting.has_grouped_attention;
-  if (!split || joint.ranks.size() == 1) return {};
-  return per_rank(joint, &RankSummary::slot_bytes);
-}
-
-std::unique_ptr<BlockStore> open_store(const EngineOptions& options, const JointPlan& joint) {
-  if (!options.kv_cache_dir) return nullptr;
-  const Drafting& drafting = joint.own.drafting;
-  const Backend& backend = joint.own.runner->backend();
-  std::string identity =
-      fmt::format("{} {}", joint.checkpoint.fingerprint(), backend.cache_signature());
-  if (!drafting.fingerprint.empty()) identity += " draft " + drafting.fingerprint;
-  // How the sums are split decides their last bits.
-  if (const Parallelism& parallelism = backend.parallelism(); parallelism.ranks() > 1) {
-    identity += fmt::format(" on {} ranks{}{}", parallelism.ranks(),
-                            parallelism.places_experts() ? ", whole experts" : "",
-                            options.backend.deterministic ? ", deterministic" : "");
-  }
-  const std::vector<int64_t> parts = split_slot_bytes(joint);
-  auto store =
-      std::make_unique<BlockStore>(*options.kv_cache_dir, options.kv_cache_dir_bytes, identity,
-                                   parts.empty() ? drafting.disk_slot_bytes : total(parts));
-  log::info("disk cache: {} ({} used of {})", options.kv_cache_dir->string(),
-            format_bytes(store->bytes()), format_bytes(options.kv_cache_dir_bytes));
-  return store;
+int64_t total(const JointPlan& joint, int64_t RankSummary::* field) {
+  int64_t sum = 0;
+  for (const RankSummary& rank : joint.ranks) sum += rank.*field;
+  return sum;
 }
 
 void log_plan(const EngineOptions& options, const JointPlan& joint) {
-  const Plan& plan = joint.own;
-  const Backend& backend = plan.runner->backend();
+  const PlannedModel& own = joint.own;
+  const Plan& plan = own.plan;
   const ModelConfig& config = joint.checkpoint.config();
-  const std::vector<int64_t> weights = per_rank(joint, &RankSummary::weight_bytes);
+  const ranks::World* world = options.world;
   log::info("model: {} ({}, {} layers, {} of weights)", options.model, config.architecture,
-            config.layers, format_bytes(total(weights)));
-  log::info("back end: {}", backend.description());
-  for (int rank = 0; options.world != nullptr && rank < options.world->size(); ++rank) {
-    log::info("{}: {} of weights, {}", options.world->name(rank), format_bytes(weights[rank]),
-              options.world->whereabouts(rank));
+            config.layers, format_bytes(total(joint, &RankSummary::weight_bytes)));
+  log::info("back end: {}", own.runner->backend().description());
+  for (int rank = 0; world != nullptr && rank < world->size(); ++rank) {
+    log::info("{}: {} of weights, {}", world->name(rank),
+              format_bytes(joint.ranks[rank].weight_bytes), world->whereabouts(rank));
   }
-  if (!plan.drafting.description.empty()) log::info("speculation: {}", plan.drafting.description);
-  const int64_t slots = plan.limits.scheduler.pages * kPageSlots;
-  log::info("cache: {} tokens ({}{}{}), at most {} for a request", slots,
-            format_bytes(slots * plan.footprint.cache_bytes_per_slot),
-            options.world != nullptr ? " on a rank" : "",
-            backend.device_memory() ? "" : ", taken as it is used", plan.limits.max_model_len);
+  log::info("placement{}: {}", world != nullptr ? " on rank 0" : "", describe_residency(plan));
+  if (!own.drafting.description.empty()) log::info("speculation: {}", own.drafting.description);
+  log::info("cache: {} tokens ({}{}{}), at most {} for a request", plan.cache_tokens(),
+            format_bytes(plan.cache_bytes), world != nullptr ? " on a rank" : "",
+            own.on_gpu() ? "" : ", taken as it is used", plan.limits.max_model_len);
+
+  if (const int64_t bytes = total(joint, &RankSummary::file_bytes); bytes > 0) {
+    log::warning(
+        "the weights exceed the memory, so {} will be read from the files as needed, which is "
+        "slower",
+        format_bytes(bytes));
+  }
+  if (!options.capacity.max_model_len && plan.limits.max_model_len < config.context_length) {
+    log::warning("the cache holds {} tokens, so requests are limited to that, not the model's {}",
+                 plan.limits.max_model_len, config.context_length);
+  }
 }
 
 }  // namespace
@@ -95,22 +69,22 @@ void log_plan(const EngineOptions& options, const JointPlan& joint) {
 PreparedModel prepare_model(const EngineOptions& options) {
   JointPlan joint = as_rank_0(options.world, [&] { return plan_jointly(options); });
   log_plan(options, joint);
-  std::unique_ptr<BlockStore> store = open_store(options, joint);
+  std::unique_ptr<BlockStore> store = open_disk_cache(options, joint);
   std::vector<int64_t> parts = split_slot_bytes(joint);
 
-  Plan& plan = joint.own;
-  Drafting& drafting = plan.drafting;
+  PlannedModel& own = joint.own;
+  Drafting& drafting = own.drafting;
   if (drafting.model) {
     drafting.drafters.push_back(std::make_unique<ModelDrafter>(
         ranks::mirror_draft_model(ranks::Mirror(options.world), std::move(drafting.model)),
-        *plan.runner, plan.limits.vocabulary));
+        *own.runner, own.plan.limits.vocabulary));
   }
   EnginePolicy policy = options.policy;
   policy.speculation.always = drafting.always;
   return {.checkpoint = std::move(joint.checkpoint),
-          .backend_description = plan.runner->backend().description(),
-          .runner = std::move(plan.runner),
-          .limits = plan.limits,
+          .backend_description = own.runner->backend().description(),
+          .runner = std::move(own.runner),
+          .limits = own.plan.limits,
           .policy = policy,
           .store = std::move(store),
           .drafters = std::move(drafting.drafters),

@@ -3,7 +3,9 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <numeric>
 
 #include "backend/cpu/products.h"
 #include "backend/cpu/weight_store.h"
@@ -22,7 +24,7 @@ TEST(Placement, EachNodeKeepsAnEqualShareOfEveryExpertInItsOwnArena) {
                       team.nodes());
   WeightStore store;
   store.add(matrix);
-  ASSERT_EQ(store.load(team, INT64_MAX, {}), 0);
+  store.load(team, std::array{Residence{.in_ram = {0, 3}}}, {});
 
   Buffer unused;
   for (int node = 0; node < 2; ++node) {
@@ -36,6 +38,22 @@ TEST(Placement, EachNodeKeepsAnEqualShareOfEveryExpertInItsOwnArena) {
       }
     }
   }
+}
+
+TEST(Placement, RowsAreReadAlikeFromRamAndFromTheFile) {
+  ThreadTeam team(2, Topology::synthetic("node:2 core:1 pu:1"));
+  std::vector<float> weights(size_t{4} * 70 * 8);
+  std::iota(weights.begin(), weights.end(), 0.0F);
+  PackedMatrix matrix(stack_of({4, 70, 8}, std::as_bytes(std::span(weights))), MatrixUse::kExperts,
+                      team.nodes());
+  WeightStore store;
+  store.add(matrix);
+  store.load(team, std::array{Residence{.in_ram = {1, 3}}}, {});
+  EXPECT_EQ(store.bytes(), 2 * packed_bytes(WeightType::kF32, 70, 8));
+
+  std::vector<float> read(size_t{270} * 8);
+  matrix.read_rows(5, 270, std::as_writable_bytes(std::span(read)).data());
+  EXPECT_TRUE(std::ranges::equal(read, std::span(weights).subspan(size_t{5} * 8, read.size())));
 }
 
 // The narrowest loop of a GLM-5 decode step is the one over attn_q_a and attn_kv_a_mqa.

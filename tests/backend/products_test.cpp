@@ -160,10 +160,11 @@ TEST_P(CpuOpTest, ExpertsGiveTheSameBitsOnAnyThreadsAndFromTheFile) {
   const Scenario scenario = experts(kMlpShapes[0], 20);
   const std::vector<float> expected = run(options(1), scenario);
   EXPECT_EQ(run(options(7), scenario), expected);
-  for (const int64_t bytes : {0, 100'000}) {  // nothing packed; all but the routed experts
+  for (const Range in_ram : {Range{0, 0}, Range{0, 4}, Range{2, 5}}) {
     BackendOptions limited = options();
-    limited.weight_memory_bytes = bytes;
-    EXPECT_EQ(run(limited, scenario), expected) << bytes;
+    limited.residency.experts = {{.in_ram = in_ram}};
+    if (in_ram.size() == 0) limited.residency.others = {kInFile};
+    EXPECT_EQ(run(limited, scenario), expected) << in_ram.begin << " to " << in_ram.end;
   }
 }
 

@@ -70,7 +70,7 @@ TEST_P(OpTest, ScalesApplyToLookupsAndToEachMatrixOfAStack) {
   // A device that rounds weights does so alike under any power of two.
   if (GetParam().weight_rounding > 0) expected = run(options(), lookup_then_experts(false));
   BackendOptions in_files = options();
-  in_files.weight_memory_bytes = 0;
+  in_files.residency = none_in_ram();
   for (const BackendOptions& chosen : {options(), in_files}) {
     EXPECT_LT(relative_errors(run(chosen, lookup_then_experts(true)), expected).typical,
               kFloatError);

@@ -50,21 +50,42 @@ def test_a_config_alone_is_planned_as_its_files_are(tmp_path):
     assert {**whole, "model": ""} == {**alone, "model": ""}
 
 
-def test_it_gives_the_cache_that_serving_gets():
-    flags = ["--device", "cpu", "--max-model-len", "300"]
-    logged = re.search(r"cache: (\d+) tokens", run("bench", TINY, "-p1", "-n0", *flags).stderr)
-    assert plan(TINY, *flags)["cache_tokens"] == int(logged[1])
+def test_plan_doctor_and_a_run_say_the_same():
+    flags = [DATA / "models" / "glm5-tiny" / "split", "--device", "cpu", "--max-model-len", "300"]
+    flags += ["--speculative", "mtp"]
+    log = run("bench", *flags, "-p1", "-n0").stderr
+    placement = re.search(r"placement: (.* in RAM \(\d+ experts\))\n", log)[1]
+    tokens = re.search(r"cache: (\d+) tokens", log)[1]
+    for said in (run("plan", *flags).stdout, run("doctor", *flags, "--port", "0").stdout):
+        assert f" {placement}\n" in said
+        assert f" {tokens} tokens" in said
+
+
+def test_a_little_too_little_memory_leaves_only_a_few_experts_in_the_files():
+    flags = [GLM5, "--device", "cpu", "--expert-type", "Q4_K", "--weight-type", "Q8_0"]
+    result = plan(*flags, "--memory", "460GB")
+    ram, files = (result["placement"][tier] for tier in ("ram", "files"))
+    assert ram["experts"] + files["experts"] == 76 * 256
+    assert 0 < files["experts"] < ram["experts"] / 10
+    assert ram["bytes"] + result["cache_bytes"] + result["working_bytes"] < 460e9
+    assert result["unloaded_bytes"] == files["bytes"] == result["weight_bytes"] - ram["bytes"]
 
 
 def test_experts_that_exceed_the_card_go_to_the_cpu_and_then_to_the_disk():
     flags = [GLM5, "--gpu", "h100", "--expert-type", "Q4_K", "--weight-type", "Q8_0"]
+    expert = 3 * 2048 * 6144 * 144 // 256
     hybrid = plan(*flags, "--memory", "512GB", "--memory-bandwidth", "100GB")
     on_card = hybrid["weight_bytes"] - hybrid["host_expert_bytes"]
-    assert on_card + hybrid["cache_bytes"] + hybrid["working_bytes"] == hybrid["available_bytes"]
+    taken = on_card + hybrid["cache_bytes"] + hybrid["working_bytes"]
+    assert 0 <= hybrid["available_bytes"] - taken < expert
     assert hybrid["estimates"][0]["limit"] == "experts on the CPU"
 
-    short = plan(*flags, "--memory", "128GB")
-    assert short["unloaded_bytes"] == short["host_expert_bytes"] - 128 * 10**9
+    # RAM keeps a margin of a fiftieth, and as much as is missing for the page cache.
+    short = plan(*flags, "--memory", "320GB")
+    room = 320 * 10**9 * 49 // 50
+    in_ram = (room - (short["host_expert_bytes"] - room)) // expert
+    assert short["placement"]["ram"] == {"bytes": in_ram * expert, "experts": in_ram}
+    assert short["unloaded_bytes"] == short["host_expert_bytes"] - in_ram * expert
     assert short["estimates"] == []
 
 

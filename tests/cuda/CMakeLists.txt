@@ -32,3 +32,9 @@ tacit_test(cuda_emulated
   SOURCES counts_test.cpp emulated_variants.cpp sharding_test.cpp start_up_test.cpp
   LIBRARIES tacit_op_tests tacit_cuda_tests tacit_cuda_emulated tacit_emulator
   LABEL cuda-emulated)
+
+# The emulated back end comes first, so that the commands find it and not the real one.
+tacit_test(plan_agreement
+  SOURCES plan_agreement_test.cpp
+  LIBRARIES tacit_cuda_emulated tacit_emulator tacit_cli
+  LABEL cuda-emulated)

@@ -83,13 +83,13 @@ TEST(Counts, ADecodeStepIsOneReplayWhateverItsContext) {
 
 TEST(Counts, SoIsAHybridStepWithOneCallToTheHostForEachLayerOfExperts) {
   BackendOptions hybrid = kOnCard;
-  hybrid.expert_memory_bytes = 0;
+  hybrid.residency.experts = {{.on_card = 0}};
   expect_only_replays(hybrid, 2);
 }
 
 TEST(Counts, OnlyALongPrefillStreamsExpertsThroughTheCard) {
   BackendOptions hybrid = kOnCard;
-  hybrid.expert_memory_bytes = 0;
+  hybrid.residency.experts = {{.on_card = 0}};
   const RandomModel model(small_glm5_config());
   ModelRunner runner(model, create_tested_backend(hybrid), {320, 20});
   runner.load(20);

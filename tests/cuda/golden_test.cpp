@@ -41,9 +41,10 @@ TEST_P(OpTest, TinyModelsGiveTheirGoldensReplayed) {
 
 TEST_P(OpTest, TinyModelsGiveTheirGoldensWithExpertsOnTheCpuOrStreamed) {
   BackendOptions hybrid = options();
-  hybrid.expert_memory_bytes = 0;
+  hybrid.residency.experts = {{.on_card = 0}};
   expect_goldens(kGlm5, hybrid, 5);
-  hybrid.expert_memory_bytes = 150'000;
+  // Some experts of a layer are on the card, some in RAM and some in the file.
+  hybrid.residency.experts = {{.on_card = 3, .in_ram = {3, 5}}, {.on_card = 0}};
   expect_goldens(kGlm52, hybrid, 5);
   expect_goldens(kGlm5, hybrid, 128);
 }

@@ -43,10 +43,7 @@ class Comparison {
   Comparison(const ModelConfig& config, const std::vector<int>& lengths)
       : model_(config),
         sequences_(random_sequences(lengths, config.vocabulary)),
-        exact_(logits({Precision::kFloat32, 0, "reference"}, kChunk)),
-        expert_bytes_(model_.expert_bytes()) {}
-
-  int64_t expert_bytes() const { return expert_bytes_; }
+        exact_(logits({Precision::kFloat32, 0, "reference"}, kChunk)) {}
 
   std::vector<Logits> logits(const BackendOptions& options, int32_t chunk,
                              Launching launching = Launching::kWholeSteps) const {
@@ -75,7 +72,6 @@ class Comparison {
   RandomModel model_;
   std::vector<Tokens> sequences_;
   std::vector<Logits> exact_;
-  int64_t expert_bytes_;
   std::vector<double> rounded_;
 };
 
@@ -92,10 +88,12 @@ TEST_P(OpTest, ADenseModelMatchesTheReference) {
 
 TEST_P(OpTest, AGlm5ModelMatchesTheReferenceWithExpertsOnTheCpu) {
   Comparison comparison(small_glm5_config(), {12, 5});
-  for (const int64_t bytes : {int64_t{0}, comparison.expert_bytes() * 2 / 3}) {
-    SCOPED_TRACE(::testing::Message() << bytes << " bytes for experts");
+  const std::vector<Residence> none{{.on_card = 0}};
+  const std::vector<Residence> a_layer_and_some{{}, {.on_card = 2}};
+  for (const std::vector<Residence>& experts : {none, a_layer_and_some}) {
+    SCOPED_TRACE(::testing::Message() << experts.back().on_card << " of the last layer's experts");
     BackendOptions hybrid = options();
-    hybrid.expert_memory_bytes = bytes;
+    hybrid.residency.experts = experts;
     comparison.expect_agrees(hybrid, 2);
     comparison.expect_agrees(hybrid, 12, Launching::kOpByOp);
   }
@@ -104,7 +102,7 @@ TEST_P(OpTest, AGlm5ModelMatchesTheReferenceWithExpertsOnTheCpu) {
 TEST_P(OpTest, ALongPrefillMatchesTheReferenceWithExpertsStreamed) {
   Comparison comparison(small_glm5_config(), std::vector(13, 24));
   BackendOptions hybrid = options();
-  hybrid.expert_memory_bytes = comparison.expert_bytes() / 3;
+  hybrid.residency.experts = {{.on_card = 5}, {.on_card = 0}};
   comparison.expect_agrees(hybrid, 24);
 }
 
@@ -153,7 +151,7 @@ TEST_P(OpTest, Glm5AtItsRealWidthMatchesTheReference) {
   Comparison comparison(glm5_config(2, 12, 1000), {70, 3});
   for (const int32_t chunk : {1, 6, 70}) comparison.expect_agrees(options(), chunk);
   BackendOptions hybrid = options();
-  hybrid.expert_memory_bytes = comparison.expert_bytes() / 3;
+  hybrid.residency.experts = {{.on_card = 5}, {.on_card = 0}};
   comparison.expect_agrees(hybrid, 2);
 }
 

@@ -54,7 +54,7 @@ TEST(Cards, GiveTheGoldensWithExpertsSplitOrWhole) {
 
 TEST(Cards, GiveTheGoldensWithExpertsOnTheCpu) {
   BackendOptions hybrid = kFloat32;
-  hybrid.expert_memory_bytes = 50'000;
+  hybrid.residency.experts = {{.on_card = 2}, {.on_card = 0}};
   expect_golden(kGlm5, 2, Experts::kSplit, hybrid);
   expect_golden(kGlm5, 2, Experts::kWhole, hybrid);
 }
@@ -95,16 +95,15 @@ TEST(Cards, GiveTheSameDeterministicBitsInAnyChunks) {
   });
 }
 
-// With little memory, the second layer's experts are on the CPU, though some of them would fit.
+// The first layer's experts are on the cards, and the second's on the CPUs.
 TEST(Cards, BalancingChangesNoDeterministicBitOnTheCardOrTheCpu) {
   const Checkpoint checkpoint = Checkpoint::open(data_path(kGlm5));
   const SkewedModel model(checkpoint, {1, 1});
   on_emulated_cards(2, Experts::kBalanced, [&](const Parallelism& balanced) {
     Parallelism idle = balanced;
     idle.balance_interval = 1000;
-    const int64_t all =
-        ModelRunner(model, card_for(idle), {1, 1}).backend().device_memory()->movable_weight_bytes;
-    const BackendOptions options{.deterministic = true, .expert_memory_bytes = all * 3 / 4};
+    const BackendOptions options{.residency = {.experts = {{}, {.on_card = 0}}},
+                                 .deterministic = true};
     const std::vector<float> expected = Traffic(model, card_for(idle, options), 7).run(6);
 
     Traffic traffic(model, card_for(balanced, options), 7);

@@ -89,8 +89,10 @@ TEST(Balancing, ChangesNoBitOfADeterministicModel) {
   for (const char* name : {"models/glm5-tiny/split", "models/deepseek32-nvfp4/hf"}) {
     const Checkpoint checkpoint = Checkpoint::open(data_path(name));
     const SkewedModel model(checkpoint, {1, 0.3F});
-    for (BackendOptions options :
-         {BackendOptions{}, {.weight_memory_bytes = 0}, {.isa = "reference"}}) {
+    for (BackendOptions options : {BackendOptions{},
+                                   {.residency = none_in_ram()},
+                                   {.residency = {.experts = {{.in_ram = {0, 2}}}}},
+                                   {.isa = "reference"}}) {
       options.deterministic = true;
       const auto [logits, load] = serve(model, 3, Experts::kBalanced, options);
       const auto [fixed_logits, fixed_load] = serve(model, 3, Experts::kWhole, options);

@@ -52,7 +52,7 @@ TEST_P(TinyModel, ChunkingBatchingAndThreadsChangeNoBit) {
 }
 
 TEST_P(TinyModel, LeavingTheWeightsInTheirFilesChangesNoBit) {
-  EXPECT_TRUE(run_cases(checkpoint, {.threads = 2, .weight_memory_bytes = 0}, cases, 128) ==
+  EXPECT_TRUE(run_cases(checkpoint, {.threads = 2, .residency = none_in_ram()}, cases, 128) ==
               run_cases(checkpoint, {.threads = 2}, cases, 128));
 }
 

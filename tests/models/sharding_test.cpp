@@ -110,7 +110,7 @@ TEST_P(ShardedModel, DefaultPrecisionStaysCloseAndNoBitDependsOnChunksOrResidenc
     const auto logits = run_on_ranks(checkpoint, {}, 2, experts, tokens_of(cases), 128);
     const std::vector<double> errors = sorted_errors(cases, logits);
     EXPECT_LT(errors[errors.size() / 2], 0.3);
-    EXPECT_TRUE(run_on_ranks(checkpoint, {.weight_memory_bytes = 0}, 2, experts, tokens_of(cases),
+    EXPECT_TRUE(run_on_ranks(checkpoint, {.residency = none_in_ram()}, 2, experts, tokens_of(cases),
                              23) == logits);
   }
 }

@@ -1,1 +1,1 @@
-tacit_test(runtime SOURCES capacity_test.cpp LIBRARIES tacit_runtime)
+tacit_test(planner SOURCES planner_test.cpp LIBRARIES tacit_runtime)

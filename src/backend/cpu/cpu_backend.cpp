@@ -8,16 +8,12 @@
 #include "backend/cpu/ceilings.h"
 #include "backend/dispatch.h"
 #include "backend/fp8.h"
-#include "base/log.h"
-#include "base/progress.h"
-#include "base/system_memory.h"
 
 namespace tacit::cpu {
 
 CpuBackend::CpuBackend(const Kernels& kernels, const BackendOptions& options)
     : ReferenceBackend(options, cache_format_for(options)),
-      context_{kernels, team(), options.precision == Precision::kFloat32},
-      weight_memory_bytes_(options.weight_memory_bytes) {}
+      context_{kernels, team(), options.precision == Precision::kFloat32} {}
 
 std::string CpuBackend::description() const {
   const int nodes = context_.team.nodes();
@@ -44,31 +40,14 @@ void CpuBackend::replace_matrices(const Matrix& stack, const Tensor& tensor,
                                   std::span<const int64_t> changed) {
   ReferenceBackend::replace_matrices(stack, tensor, changed);
   const PackedMatrix& matrix = packed(stack);
-  if (!matrix.is_resident()) return;
   for (const int64_t index : changed) {
-    team().for_node_ranges([&](int node) { return matrix.strips_on(node).size(); },
-                           [&](int node, Range strips, int /*thread*/) {
-                             const int64_t first = index * matrix.strips_on(node).size();
-                             matrix.pack(node, {first + strips.begin, first + strips.end});
-                           });
+    if (matrix.is_resident(index)) matrix.pack(team(), {index, index + 1});
   }
 }
 
 void CpuBackend::load(int64_t cache_slots, const std::function<void(double)>& progress) {
   ReferenceBackend::load(cache_slots, progress);
-  // Packed weights cannot be paged out, so they must leave room for a full cache and the scratch.
-  const int64_t available = available_memory_bytes();
-  const int64_t margin = std::max<int64_t>(available / 50, 256 << 20);
-  const int64_t spare =
-      available - margin - working_bytes(0) - cache_slots * cache_bytes_per_slot();
-  const int64_t budget = weight_memory_bytes_.value_or(std::max<int64_t>(0, spare));
-  if (const int64_t mapped = weights_.load(team(), budget, progress);
-      mapped > 0 && !weight_memory_bytes_) {
-    log::warning(
-        "the weights exceed their {} of memory, so {} will be read from the files as needed, which "
-        "is slower",
-        format_bytes(budget), format_bytes(mapped));
-  }
+  weights_.load(team(), residences(), progress);
 }
 
 bool CpuBackend::implements(const Op& op) const {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "backend/cpu/feed_forward.h"
 #include "backend/cpu/indexer.h"
 #include "backend/cpu/latent_attention.h"
@@ -24,6 +22,7 @@ class CpuBackend final : public ReferenceBackend {
   void replace_matrices(const Matrix& stack, const Tensor& tensor,
                         std::span<const int64_t> changed) override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
+  ResidentBytes resident_bytes() const override { return {.ram = weights_.bytes()}; }
 
   bool implements(const Op& op) const override;
   void enqueue(const Op& op) override;
@@ -48,7 +47,6 @@ class CpuBackend final : public ReferenceBackend {
 
  private:
   Context context_;
-  std::optional<int64_t> weight_memory_bytes_;
   WeightStore weights_;
   PerThread<Buffer> embedding_rows_{context_.team};
   Products products_{context_};

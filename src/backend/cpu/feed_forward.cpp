@@ -60,7 +60,7 @@ void FeedForward::start(Rows in, const GatedMlp& mlp, Routing routing) {
   const PackedMatrix& gate = packed(*mlp.gate);
   const PackedMatrix& up = packed(*mlp.up);
   group_by_expert(in.count, routing);
-  if (gate.use == MatrixUse::kExperts && !gate.is_resident()) prefetch_experts();
+  if (gate.use == MatrixUse::kExperts && gate.resident().size() < gate.count) prefetch_experts();
 
   const InputForm gate_form = context_.input_form(gate);
   const InputForm up_form = context_.input_form(up);

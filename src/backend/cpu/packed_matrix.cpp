@@ -15,8 +15,15 @@ int64_t PackedMatrix::rows_in(int64_t strip) const {
   return std::min(kStripRows, outputs - strip * kStripRows);
 }
 
-void PackedMatrix::assign_memory(std::vector<std::byte*> shares) {
+void PackedMatrix::assign_memory(Range matrices, std::vector<std::byte*> shares) {
+  resident_ = matrices;
   shares_ = std::move(shares);
+}
+
+std::byte* PackedMatrix::resident_strip(int64_t index, int node, int64_t number) const {
+  const Range own = strips_on(node);
+  return shares_[node] +
+         ((index - resident_.begin) * own.size() + number - own.begin) * strip_bytes_;
 }
 
 void PackedMatrix::pack_one(int64_t index, int64_t number, std::byte* out) const {
@@ -27,7 +34,15 @@ void PackedMatrix::pack_one(int64_t index, int64_t number, std::byte* out) const
   pack_strip(type, stored, rows, inputs, out);
 }
 
-void PackedMatrix::pack(int node, Range units) const {
+void PackedMatrix::pack(ThreadTeam& team, Range matrices) const {
+  team.for_node_ranges([&](int node) { return matrices.size() * strips_on(node).size(); },
+                       [&](int node, Range units, int /*thread*/) {
+                         const int64_t first = matrices.begin * strips_on(node).size();
+                         pack_units(node, {first + units.begin, first + units.end});
+                       });
+}
+
+void PackedMatrix::pack_units(int node, Range units) const {
   // The file is read a piece at a time, and each is let go once it is copied, or the weights would
   // be resident twice.
   constexpr int64_t kPieceBytes = 16 << 20;
@@ -41,7 +56,7 @@ void PackedMatrix::pack(int node, Range units) const {
     const int64_t rows = std::min(outputs, end * kStripRows) - first * kStripRows;
     tensor.advise_rows(first_row, rows, PageAdvice::kPrefetch);
     for (int64_t number = first; number < end; ++number, ++unit) {
-      pack_one(index, number, shares_[node] + unit * strip_bytes_);
+      pack_one(index, number, resident_strip(index, node, number));
     }
     tensor.advise_rows(first_row, rows, PageAdvice::kRelease);
   }
@@ -49,29 +64,37 @@ void PackedMatrix::pack(int node, Range units) const {
 
 const std::byte* PackedMatrix::strip(int64_t index, int node, int64_t number,
                                      Buffer& scratch) const {
-  if (is_resident()) {
-    const Range own = strips_on(node);
-    return shares_[node] + (index * own.size() + number - own.begin) * strip_bytes_;
-  }
+  if (is_resident(index)) return resident_strip(index, node, number);
   auto* out = scratch.reserve<std::byte>(strip_bytes_);
   pack_one(index, number, out);
   return out;
 }
 
 void PackedMatrix::read_rows(int64_t first, int64_t rows, std::byte* out) const {
-  if (!is_resident()) return HostMatrix::read_rows(first, rows, out);
-  Buffer unused;
-  for (int64_t row = first; row < first + rows; ++row, out += row_bytes) {
-    const int64_t number = row % outputs / kStripRows;
+  for (int64_t row = first, end = first + rows; row < end;) {
+    const int64_t index = row / outputs;
+    const int64_t run = std::min(end, (index + 1) * outputs) - row;
+    if (is_resident(index)) {
+      unpack_rows(index, {row % outputs, row % outputs + run}, out);
+    } else {
+      HostMatrix::read_rows(row, run, out);
+    }
+    row += run;
+    out += run * row_bytes;
+  }
+}
+
+void PackedMatrix::unpack_rows(int64_t index, Range rows, std::byte* out) const {
+  for (int64_t row = rows.begin; row < rows.end; ++row, out += row_bytes) {
+    const int64_t number = row / kStripRows;
     int node = 0;
     while (number >= strips_on(node).end) ++node;
-    unpack_row(type, strip(row / outputs, node, number, unused), row % outputs % kStripRows, inputs,
-               out);
+    unpack_row(type, resident_strip(index, node, number), row % kStripRows, inputs, out);
   }
 }
 
 void PackedMatrix::decode_row(int64_t output, Buffer& scratch, std::span<float> out) const {
-  if (!is_resident()) return tensor.decode_rows(output, out);
+  if (!is_resident(0)) return tensor.decode_rows(output, out);
   auto* stored = scratch.reserve<std::byte>(row_bytes);
   read_rows(output, 1, stored);
   decode_weights(type, stored, out);
@@ -80,7 +103,7 @@ void PackedMatrix::decode_row(int64_t output, Buffer& scratch, std::span<float> 
 }
 
 void PackedMatrix::prefetch(int64_t index) const {
-  if (!is_resident()) tensor.advise_rows(index * outputs, outputs, PageAdvice::kPrefetch);
+  if (!is_resident(index)) tensor.advise_rows(index * outputs, outputs, PageAdvice::kPrefetch);
 }
 
 }  // namespace tacit::cpu

@@ -14,19 +14,25 @@ class PackedMatrix : public HostMatrix {
   PackedMatrix(Tensor stored, MatrixUse matrix_use, int nodes);
 
   Range strips_on(int node) const { return even_part(strips_, node, nodes_); }
-  int64_t packed_bytes_on(int node) const { return count * strips_on(node).size() * strip_bytes_; }
 
   // The rows of a strip that the matrix has: all 32, except perhaps in the last.
   int64_t rows_in(int64_t strip) const;
 
-  // Until it is given memory, the matrix stays in its file and strips are packed on each use.
-  bool is_resident() const { return !shares_.empty(); }
+  // The matrices of the stack that have been given memory. The others stay in their file, and their
+  // strips are packed on each use.
+  Range resident() const { return resident_; }
+  bool is_resident(int64_t index) const {
+    return index >= resident_.begin && index < resident_.end;
+  }
 
-  // Gives each node packed_bytes_on(node) bytes, which pack() must then fill.
-  void assign_memory(std::vector<std::byte*> shares);
+  // A node's share of one matrix of the stack.
+  int64_t bytes_on(int node) const { return strips_on(node).size() * strip_bytes_; }
 
-  // Fills some of a node's memory. `units` counts its strips through the whole stack.
-  void pack(int node, Range units) const;
+  // Gives each node bytes_on(node) bytes for each of these matrices, which pack() must then fill.
+  void assign_memory(Range matrices, std::vector<std::byte*> shares);
+
+  // Reads some resident matrices from the file.
+  void pack(ThreadTeam& team, Range matrices) const;
 
   // Strip `number`, one of `node`'s, of matrix `index`. It may be written into `scratch`.
   const std::byte* strip(int64_t index, int node, int64_t number, Buffer& scratch) const;
@@ -40,11 +46,17 @@ class PackedMatrix : public HostMatrix {
   void prefetch(int64_t index) const;
 
  private:
+  std::byte* resident_strip(int64_t index, int node, int64_t number) const;
+
+  // `units` counts the node's strips through the whole stack.
+  void pack_units(int node, Range units) const;
   void pack_one(int64_t index, int64_t number, std::byte* out) const;
+  void unpack_rows(int64_t index, Range rows, std::byte* out) const;
 
   int nodes_;
   int64_t strips_;  // in each matrix of the stack
   int64_t strip_bytes_;
+  Range resident_;
   std::vector<std::byte*> shares_;
 };
 

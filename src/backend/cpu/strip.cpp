@@ -96,6 +96,10 @@ int64_t strip_bytes(WeightType type, int64_t inputs) {
   return stored_bytes(type, round_up(inputs, 2)) * kStripRows;
 }
 
+int64_t packed_bytes(WeightType type, int64_t outputs, int64_t inputs) {
+  return divide_up(outputs, kStripRows) * strip_bytes(type, inputs);
+}
+
 void pack_strip(WeightType type, const std::byte* stored, int64_t rows, int64_t inputs,
                 std::byte* strip) {
   if (rows < kStripRows || inputs % 2 != 0) std::memset(strip, 0, strip_bytes(type, inputs));

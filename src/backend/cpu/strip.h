@@ -22,6 +22,9 @@ inline constexpr int64_t kWordStride = 4 * kStripRows;
 // Rows of a float type are padded with zeros to an even number of values.
 int64_t strip_bytes(WeightType type, int64_t inputs);
 
+// Of a whole matrix, whose last strip is padded.
+int64_t packed_bytes(WeightType type, int64_t outputs, int64_t inputs);
+
 // Packs `rows` adjacent stored rows of `inputs` values. Rows beyond those are zero in the strip.
 void pack_strip(WeightType type, const std::byte* stored, int64_t rows, int64_t inputs,
                 std::byte* strip);

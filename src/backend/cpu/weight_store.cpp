@@ -1,54 +1,42 @@
 #include "backend/cpu/weight_store.h"
 
 namespace tacit::cpu {
-namespace {
 
-int64_t stored_size(const std::vector<PackedMatrix*>& matrices) {
+void WeightStore::load(ThreadTeam& team, std::span<const Residence> residences,
+                       const std::function<void(double)>& progress) {
+  assign_memory(team, residences);
+  const auto total = static_cast<double>(bytes());
+  int64_t done = 0;
+  for (const PackedMatrix* matrix : matrices_) {
+    const Range resident = matrix->resident();
+    if (resident.size() == 0) continue;
+    matrix->pack(team, resident);
+    done += resident.size() * packed_bytes(matrix->type, matrix->outputs, matrix->inputs);
+    if (progress) progress(static_cast<double>(done) / total);
+  }
+}
+
+int64_t WeightStore::bytes() const {
   int64_t bytes = 0;
-  for (const PackedMatrix* matrix : matrices) bytes += matrix->tensor.stored_size();
+  for (const Buffer& arena : arenas_) bytes += arena.size();
   return bytes;
 }
 
-std::vector<PackedMatrix*> choose_resident(std::vector<PackedMatrix*> matrices, int64_t budget) {
-  if (stored_size(matrices) <= budget) return matrices;
-  std::erase_if(matrices, [](const PackedMatrix* matrix) {
-    return matrix->use == MatrixUse::kExperts || matrix->use == MatrixUse::kLookup;
-  });
-  if (stored_size(matrices) > budget / 2) matrices.clear();
-  return matrices;
-}
-
-}  // namespace
-
-int64_t WeightStore::load(ThreadTeam& team, int64_t budget_bytes,
-                          const std::function<void(double)>& progress) {
-  const std::vector<PackedMatrix*> resident = choose_resident(matrices_, budget_bytes);
-  assign_memory(team, resident);
-
-  const int64_t total = stored_size(resident);
-  int64_t done = 0;
-  for (const PackedMatrix* matrix : resident) {
-    team.for_node_ranges([&](int node) { return matrix->count * matrix->strips_on(node).size(); },
-                         [&](int node, Range units, int /*thread*/) { matrix->pack(node, units); });
-    done += matrix->tensor.stored_size();
-    if (progress) progress(static_cast<double>(done) / static_cast<double>(total));
-  }
-  return stored_size(matrices_) - total;
-}
-
-void WeightStore::assign_memory(const ThreadTeam& team,
-                                const std::vector<PackedMatrix*>& matrices) {
+void WeightStore::assign_memory(const ThreadTeam& team, std::span<const Residence> residences) {
+  const auto bytes_on = [&](int node, size_t index) {
+    return residences[index].in_ram.size() * matrices_[index]->bytes_on(node);
+  };
   std::vector<std::byte*> next;
   for (int node = 0; node < team.nodes(); ++node) {
     int64_t bytes = 0;
-    for (const PackedMatrix* matrix : matrices) bytes += matrix->packed_bytes_on(node);
+    for (size_t index = 0; index < matrices_.size(); ++index) bytes += bytes_on(node, index);
     const Buffer& arena = arenas_.emplace_back(bytes);
     team.bind_memory({arena.data(), static_cast<size_t>(bytes)}, node);
     next.push_back(arena.data());
   }
-  for (PackedMatrix* matrix : matrices) {
-    matrix->assign_memory(next);
-    for (int node = 0; node < team.nodes(); ++node) next[node] += matrix->packed_bytes_on(node);
+  for (size_t index = 0; index < matrices_.size(); ++index) {
+    matrices_[index]->assign_memory(residences[index].in_ram, next);
+    for (int node = 0; node < team.nodes(); ++node) next[node] += bytes_on(node, index);
   }
 }
 

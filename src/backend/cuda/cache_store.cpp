@@ -9,7 +9,6 @@ namespace tacit::cuda {
 namespace {
 
 constexpr int64_t kCacheAlignment = 256;
-constexpr int64_t kBatchBytes = 32 << 20;
 
 }  // namespace
 

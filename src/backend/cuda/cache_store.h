@@ -18,6 +18,9 @@ inline const CacheRows& on_gpu(const CacheStream& stream) {
 // The cache's memory on the card. Slots are exported in the same bytes as on the host.
 class CacheStore {
  public:
+  // Of the card's memory, for the slots that are being exported or imported.
+  static constexpr int64_t kBatchBytes = 32 << 20;
+
   CacheStore(Context& context, CacheType type);
 
   bool is_fp8() const { return value_bytes_ == 1; }

@@ -15,10 +15,9 @@ constexpr int64_t kMostGatheredValues = 8 << 20;
 }  // namespace
 
 int64_t Collectives::working_bytes(int64_t values) const {
-  constexpr int64_t kNcclBytes = 512 << 20;  // for its kernels and buffers, until it has taken them
+  constexpr int64_t kNcclBytes = 512 << 20;  // for its kernels and buffers
   if (group_.size() == 1) return 0;
-  return (communicator_ ? 0 : kNcclBytes) + 2 * kMostGatheredValues * 4 +
-         (context_.deterministic ? values * 8 : 0);
+  return kNcclBytes + 2 * kMostGatheredValues * 4 + (context_.deterministic ? values * 8 : 0);
 }
 
 void Collectives::connect() {

@@ -3,14 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "backend/cuda/ceilings.h"
 #include "backend/cuda/kernels/routing.h"
 #include "backend/dispatch.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "base/progress.h"
 
 namespace tacit::cuda {
 
@@ -68,14 +66,22 @@ int64_t CudaBackend::weight_bytes() const {
   return weights_.bytes();
 }
 
+std::vector<MatrixSize> CudaBackend::matrix_sizes() const {
+  return weights_.sizes();
+}
+
+ResidentBytes CudaBackend::resident_bytes() const {
+  const HostExperts* host = experts_.host();
+  return {.card = weights_.loaded_bytes(),
+          .ram = host != nullptr ? host->backend().resident_bytes().ram : 0};
+}
+
 int64_t CudaBackend::cache_bytes_per_slot() const {
   return cache_.exported_slot_bytes();
 }
 
 std::optional<DeviceMemory> CudaBackend::device_memory() const {
-  return DeviceMemory{.free_bytes = free_device_bytes(),
-                      .movable_weight_bytes = weights_.expert_bytes(),
-                      .slot_bytes = cache_.slot_bytes()};
+  return DeviceMemory{.free_bytes = free_device_bytes(), .slot_bytes = cache_.slot_bytes()};
 }
 
 // The activations are allocated already, so this is the scratch alone.
@@ -102,45 +108,40 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
   const int64_t staged_bytes = 4 * widest * (context_.float32 ? 4 : 2);
   return rows * (staged_bytes + expert_bytes) +
          2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes) + Uploader::kPieceBytes +
-         Experts::kStreamedBytes + collectives_.working_bytes(rows * hidden) + kDriverBytes;
+         Experts::kStreamedBytes + CacheStore::kBatchBytes +
+         collectives_.working_bytes(rows * hidden) + kDriverBytes;
 }
 
-std::unique_ptr<HostExperts> CudaBackend::place_experts() {
-  const int64_t all = weights_.expert_bytes();
-  const int64_t spare =
-      free_device_bytes() - working_bytes(options_.step_rows) - (weights_.bytes() - all);
-  int64_t budget = std::min(spare, options_.expert_memory_bytes.value_or(spare));
-  // A card and a CPU round differently, so a move between them would change an expert's bits.
-  if (context_.deterministic && parallelism().balances_experts()) {
-    budget = bytes_of_common_layers(budget);
+std::unique_ptr<HostExperts> CudaBackend::offload_experts() {
+  const std::vector<Residence> all = residences();
+  std::unique_ptr<HostExperts> host;
+  Residency on_host;
+  int64_t stacks = 0;
+  for (size_t index = 0; index < all.size(); ++index) {
+    GpuMatrix& matrix = weights_.matrices()[index];
+    const auto [on_card, in_ram] = all[index];
+    matrix.resident = on_card;
+    if (on_card == matrix.count) continue;
+    check(matrix.use == MatrixUse::kExperts, "only routed experts are offloaded");
+    if (!host) host = std::make_unique<HostExperts>(context_, row_ops_, options_);
+    matrix.on_host = host->backend().declare_matrix(matrix.tensor, matrix.use);
+    if (stacks++ % kStacksInExpertLayer == 0) {
+      on_host.experts.push_back(
+          {.in_ram = {std::max(in_ram.begin, on_card), std::max(in_ram.end, on_card)}});
+    }
   }
-  const std::vector<GpuMatrix*> split = weights_.place_experts(budget);
-  if (split.empty()) return nullptr;
-  auto host = std::make_unique<HostExperts>(context_, row_ops_, options_);
-  for (GpuMatrix* stack : split)
-    stack->on_host = host->backend().declare_matrix(stack->tensor, stack->use);
-  log::info("placement: {} of routed experts on the GPU, and {} in {} layers on the {}",
-            format_bytes(weights_.expert_bytes()), format_bytes(all - weights_.expert_bytes()),
-            split.size() / 3, host->backend().description());
+  if (!host) return nullptr;
+  log::info("expert offload: {} layers, on the {}", on_host.experts.size(),
+            host->backend().description());
+  host->backend().place(std::move(on_host));
   return host;
-}
-
-// This rank's experts in those layers that fit in full on every rank's card.
-int64_t CudaBackend::bytes_of_common_layers(int64_t budget_bytes) const {
-  std::vector<int64_t> totals = weights_.expert_layer_bytes();
-  std::partial_sum(totals.begin(), totals.end(), totals.begin());
-  std::vector<int64_t> fitting(parallelism().ranks());
-  fitting[parallelism().rank()] = std::ranges::upper_bound(totals, budget_bytes) - totals.begin();
-  parallelism().group->all_gather(std::as_writable_bytes(std::span(fitting)));
-  const int64_t layers = std::ranges::min(fitting);
-  return layers == 0 ? 0 : totals[layers - 1];
 }
 
 void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& progress) {
   collectives_.connect();
   cache_slots_ = cache_slots;
   cache_.allocate(cache_slots);
-  std::unique_ptr<HostExperts> host = place_experts();
+  std::unique_ptr<HostExperts> host = offload_experts();
 
   const auto on_card = static_cast<double>(weights_.resident_stored_bytes());
   const auto on_host = static_cast<double>(host ? host->backend().weight_bytes() : 0);

@@ -14,7 +14,7 @@ namespace tacit::cuda {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const BackendOptions& options)
-      : Backend(options.parallelism), options_(options) {}
+      : Backend(options.parallelism, options.residency), options_(options) {}
   ~CudaBackend() override;
 
   std::string description() const override;
@@ -25,9 +25,11 @@ class CudaBackend final : public Backend {
   Vector upload(std::span<const float> values) override;
   std::byte* allocate(int64_t bytes) override;
   int64_t weight_bytes() const override;
+  std::vector<MatrixSize> matrix_sizes() const override;
   int64_t cache_bytes_per_slot() const override;
   std::optional<DeviceMemory> device_memory() const override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
+  ResidentBytes resident_bytes() const override;
   void warm_up(StepShape limits, Pass pass) override;
   void run_step(const Step& step, Pass pass) override;
   TokenDrawer* token_drawer() override;
@@ -69,9 +71,8 @@ class CudaBackend final : public Backend {
   AttentionOps& attention() { return attention_; }
 
  private:
-  // Returns the back end for the experts that do not fit, or null if all do.
-  std::unique_ptr<HostExperts> place_experts();
-  int64_t bytes_of_common_layers(int64_t budget_bytes) const;
+  // Returns the back end for the experts that are not on the card, or null if all are.
+  std::unique_ptr<HostExperts> offload_experts();
   void report_host_failure() const;
 
   // Every op goes through here. `next` is null unless the op was held back until one followed.

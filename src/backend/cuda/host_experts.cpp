@@ -9,10 +9,8 @@ namespace tacit::cuda {
 HostExperts::HostExperts(Context& context, RowOps& row_ops, const BackendOptions& options)
     : context_(context),
       row_ops_(row_ops),
-      backend_(tacit::create_backend({.precision = options.precision,
-                                      .threads = options.threads,
-                                      .isa = options.isa,
-                                      .weight_memory_bytes = options.weight_memory_bytes})),
+      backend_(tacit::create_backend(
+          {.precision = options.precision, .threads = options.threads, .isa = options.isa})),
       stream_(context.card()) {}
 
 void HostExperts::start(Rows in, const GatedMlp& experts, Routing routing, bool exact) {

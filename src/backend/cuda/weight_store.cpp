@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "backend/cpu/strip.h"
 #include "base/error.h"
 #include "checkpoint/blocks/codebooks.h"
 
@@ -11,15 +12,21 @@ namespace tacit::cuda {
 namespace {
 
 constexpr int64_t kWeightAlignment = 256;
-constexpr size_t kLayerStacks = 3;  // of experts
+constexpr int64_t kCodebookBytes = round_up(sizeof(Codebooks), kWeightAlignment);
 
 // A table that is also multiplied by is kept in both forms, as only stored rows decode exactly.
 bool needs_both_forms(const GpuMatrix& matrix) {
   return matrix.use == MatrixUse::kProductAndLookup && matrix.weights.form != Form::kStored;
 }
 
-int64_t card_bytes(const GpuMatrix& matrix) {
-  return round_up(matrix.resident * matrix.weights.matrix_bytes, kWeightAlignment) +
+// Of one matrix of the stack, with room to align it.
+int64_t card_bytes_each(const GpuMatrix& matrix) {
+  return round_up(matrix.weights.matrix_bytes, kWeightAlignment);
+}
+
+// With `count` matrices of the stack on the card.
+int64_t card_bytes(const GpuMatrix& matrix, int64_t count) {
+  return count * card_bytes_each(matrix) +
          round_up(needs_both_forms(matrix) ? matrix.rows.matrix_bytes : 0, kWeightAlignment) +
          round_up(std::ssize(matrix.tensor.scales) * int64_t{sizeof(float)}, kWeightAlignment);
 }
@@ -38,45 +45,21 @@ GpuMatrix& WeightStore::declare(const Tensor& tensor, MatrixUse use, bool float3
 }
 
 int64_t WeightStore::bytes() const {
-  int64_t bytes = 0;
-  for (const GpuMatrix& matrix : matrices_) bytes += card_bytes(matrix);
+  int64_t bytes = kCodebookBytes;
+  for (const GpuMatrix& matrix : matrices_) bytes += card_bytes(matrix, matrix.count);
   return bytes;
 }
 
-int64_t WeightStore::expert_bytes() const {
-  int64_t bytes = 0;
+std::vector<MatrixSize> WeightStore::sizes() const {
+  std::vector<MatrixSize> sizes;
+  sizes.reserve(matrices_.size());
   for (const GpuMatrix& matrix : matrices_) {
-    if (matrix.use == MatrixUse::kExperts) bytes += matrix.resident * matrix.weights.matrix_bytes;
+    sizes.push_back({.use = matrix.use,
+                     .count = matrix.count,
+                     .card_bytes = card_bytes_each(matrix),
+                     .ram_bytes = cpu::packed_bytes(matrix.type, matrix.outputs, matrix.inputs)});
   }
-  return bytes;
-}
-
-std::vector<int64_t> WeightStore::expert_layer_bytes() const {
-  std::vector<int64_t> layers;
-  size_t stacks = 0;
-  for (const GpuMatrix& matrix : matrices_) {
-    if (matrix.use != MatrixUse::kExperts) continue;
-    if (stacks++ % kLayerStacks == 0) layers.push_back(0);
-    layers.back() += matrix.count * matrix.weights.matrix_bytes;
-  }
-  return layers;
-}
-
-std::vector<GpuMatrix*> WeightStore::place_experts(int64_t budget_bytes) {
-  std::vector<GpuMatrix*> stacks;
-  for (GpuMatrix& matrix : matrices_) {
-    if (matrix.use == MatrixUse::kExperts) stacks.push_back(&matrix);
-  }
-  for (size_t first = 0; first + kLayerStacks <= stacks.size(); first += kLayerStacks) {
-    const std::span layer = std::span(stacks).subspan(first, kLayerStacks);
-    int64_t bytes_each = 0;
-    for (const GpuMatrix* stack : layer) bytes_each += stack->weights.matrix_bytes;
-    const int64_t resident = std::clamp<int64_t>(budget_bytes / bytes_each, 0, layer[0]->count);
-    for (GpuMatrix* stack : layer) stack->resident = resident;
-    budget_bytes -= resident * bytes_each;
-  }
-  std::erase_if(stacks, [](const GpuMatrix* stack) { return stack->resident == stack->count; });
-  return stacks;
+  return sizes;
 }
 
 int64_t WeightStore::resident_stored_bytes() const {
@@ -86,7 +69,9 @@ int64_t WeightStore::resident_stored_bytes() const {
 }
 
 void WeightStore::load(Stream& stream, Uploader& uploader, FunctionRef<void(int64_t)> done) {
-  arena_ = Memory(round_up(sizeof(Codebooks), kWeightAlignment) + bytes());
+  int64_t arena_bytes = kCodebookBytes;
+  for (const GpuMatrix& matrix : matrices_) arena_bytes += card_bytes(matrix, matrix.resident);
+  arena_ = Memory(arena_bytes);
   std::byte* next = arena_.data();
   const auto take = [&](int64_t bytes) {
     return std::exchange(next, next + round_up(bytes, kWeightAlignment));

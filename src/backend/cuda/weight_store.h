@@ -9,23 +9,19 @@
 
 namespace tacit::cuda {
 
-// The matrices of a model: which of them go on the card, and the memory that holds those.
+// The matrices of a model, and the memory that holds those that are on the card.
 class WeightStore {
  public:
   GpuMatrix& declare(const Tensor& tensor, MatrixUse use, bool float32);
 
   const std::deque<GpuMatrix>& matrices() const { return matrices_; }
+  std::deque<GpuMatrix>& matrices() { return matrices_; }
 
   // On the card, if all were there.
   int64_t bytes() const;
-  int64_t expert_bytes() const;
+  std::vector<MatrixSize> sizes() const;
 
-  // Of the routed experts of each layer that has any.
-  std::vector<int64_t> expert_layer_bytes() const;
-
-  // Keeps as many routed experts as fit, filling layer after layer, since a layer that is all on
-  // the card never waits for the host. Returns the stacks that are not all kept.
-  std::vector<GpuMatrix*> place_experts(int64_t budget_bytes);
+  int64_t loaded_bytes() const { return arena_.size(); }
 
   // Of the matrices that stay on the card.
   int64_t resident_stored_bytes() const;

@@ -1,11 +1,10 @@
 #include "base/error.h"
 #include "base/progress.h"
-#include "base/system_memory.h"
 #include "chat/chat_template.h"
 #include "checkpoint/hub/hub.h"
 #include "cli/doctor/checks.h"
 #include "cli/inventory.h"
-#include "runtime/planning.h"
+#include "runtime/planned_model.h"
 #include "tokenizer/tokenizer.h"
 
 namespace tacit::doctor {
@@ -21,25 +20,22 @@ Finding check_template(const ChatFormat& format) {
   }
 }
 
-// Of rank 0, whose share is the largest.
-Finding check_fit(const Checkpoint& checkpoint, EngineOptions options) {
-  options.backend.parallelism.group = make_detached_rank(0, options.tensor_parallel_size);
-  options.supposed.host_bytes = available_memory_bytes() / options.tensor_parallel_size;
+Finding check_fit(const Checkpoint& checkpoint, const EngineOptions& options) {
   try {
-    const Plan plan =
-        plan_model(checkpoint, options, choose_device(options.device, options.backend));
-    const Backend& backend = plan.runner->backend();
-    Finding finding{.topic = "fit",
-                    .text = fmt::format("{} of weights and a cache of {} tokens, with {} free ({})",
-                                        format_bytes(plan.footprint.weight_bytes),
-                                        plan.limits.scheduler.pages * kPageSlots,
-                                        format_bytes(plan.available_bytes), backend.description())};
+    const PlannedModel model = preview_plan(checkpoint, options);
+    Finding finding{
+        .topic = "fit",
+        .text = fmt::format("{} of weights and a cache of {} tokens, with {} free ({}): {}",
+                            format_bytes(model.manifest.weight_bytes), model.plan.cache_tokens(),
+                            format_bytes(model.memory.device_bytes()),
+                            model.runner->backend().description(), describe_residency(model.plan))};
     if (options.tensor_parallel_size > 1) finding.text = "on rank 0, " + finding.text;
-    if (!backend.device_memory() && plan.footprint.weight_bytes > plan.available_bytes) {
+    if (model.plan.files.bytes > 0) {
       finding.verdict = Verdict::kWarning;
       finding.advice =
-          "the rest will be read from the disk at each step: free some memory, or take a smaller "
-          "quantisation";
+          "what is left in the files is read as steps need it, which is slower: free some memory, "
+          "or "
+          "take a smaller quantisation";
     }
     return finding;
   } catch (const Error& error) {

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/arithmetic.h"
+
+// How large a back end's matrices are, and where it is told to keep them.
+namespace tacit {
+
+// What a model does with a matrix, which decides how a back end may store it.
+enum class MatrixUse {
+  kProduct,       // every step multiplies by all of it
+  kExperts,       // a step multiplies by some of the stack; declared as gate, up, down
+  kFloatProduct,  // a small matrix whose product must be in float32, whatever its stored type
+  kLookup,        // a step reads a few rows
+  kProductAndLookup,
+};
+
+inline constexpr int64_t kStacksInExpertLayer = 3;
+
+// A declared stack of `count` matrices, and the memory that each takes once it is packed.
+struct MatrixSize {
+  MatrixUse use = MatrixUse::kProduct;
+  int64_t count = 1;
+  int64_t card_bytes = 0;
+  int64_t ram_bytes = 0;
+};
+
+// Where the matrices of a stack live. Those that are in neither memory stay in their file, and are
+// packed on each use. That gives the same bits as from RAM.
+struct Residence {
+  int64_t on_card = INT64_MAX;  // the first so many. A card must hold all but routed experts
+  Range in_ram{0, INT64_MAX};   // of the others
+};
+
+inline constexpr Residence kInFile{.on_card = 0, .in_ram = {}};
+
+// Both lists are in the order of declaration. A list's last entry also holds for whatever comes
+// after it, and an empty list keeps everything on the device.
+struct Residency {
+  // The residence of each of these stacks, within its count.
+  std::vector<Residence> of(std::span<const MatrixSize> stacks) const;
+
+  std::vector<Residence> experts;  // one for each layer of routed experts
+  std::vector<Residence> others;   // one for each other stack or matrix
+};
+
+inline Residency none_in_ram() {
+  return {.experts = {{.in_ram = {}}}, .others = {{.in_ram = {}}}};
+}
+
+// The memory that loaded weights take.
+struct ResidentBytes {
+  bool operator==(const ResidentBytes&) const = default;
+
+  int64_t card = 0;
+  int64_t ram = 0;
+};
+
+}  // namespace tacit

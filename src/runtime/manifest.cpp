@@ -1,0 +1,55 @@
+#include "runtime/manifest.h"
+
+#include <algorithm>
+
+#include "backend/backend.h"
+
+namespace tacit {
+
+int64_t Manifest::experts() const {
+  int64_t count = 0;
+  for (const MatrixSize& layer : expert_layers) count += layer.count;
+  return count;
+}
+
+int64_t Manifest::expert_card_bytes() const {
+  int64_t bytes = 0;
+  for (const MatrixSize& layer : expert_layers) bytes += layer.count * layer.card_bytes;
+  return bytes;
+}
+
+Manifest take_manifest(const ModelRunner& runner, const ModelConfig& config, bool deterministic,
+                       int64_t buffer_bytes) {
+  const Backend& backend = runner.backend();
+  Manifest manifest{.context_length = config.context_length,
+                    .vocabulary = config.vocabulary,
+                    .ranks = backend.parallelism().ranks(),
+                    .whole_layers = deterministic && backend.parallelism().balances_experts(),
+                    .slot_bytes = backend.cache_bytes_per_slot(),
+                    .step = runner.limits(),
+                    .working_bytes = backend.working_bytes(runner.limits().rows)};
+  int64_t expert_stacks = 0;
+  for (const MatrixSize& size : backend.matrix_sizes()) {
+    manifest.weight_bytes += size.count * size.ram_bytes;
+    if (size.use != MatrixUse::kExperts) {
+      manifest.others.push_back(size);
+    } else if (expert_stacks++ % kStacksInExpertLayer == 0) {
+      manifest.expert_layers.push_back(size);
+    } else {
+      manifest.expert_layers.back().card_bytes += size.card_bytes;
+      manifest.expert_layers.back().ram_bytes += size.ram_bytes;
+    }
+  }
+  if (const std::optional card = backend.device_memory()) {
+    manifest.weight_bytes = backend.weight_bytes();
+    manifest.slot_bytes = card->slot_bytes;
+    manifest.host_buffer_bytes = buffer_bytes;
+  } else {
+    manifest.working_bytes += buffer_bytes;
+  }
+  // A rank may have no key heads, and so no cache.
+  manifest.slot_bytes = std::max<int64_t>(manifest.slot_bytes, 1);
+  return manifest;
+}
+
+}  // namespace tacit

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backend/residency.h"
+#include "checkpoint/model_config.h"
+#include "models/runner.h"
+
+namespace tacit {
+
+// What one rank's share of a model asks of the memory, with that of any draft model.
+struct Manifest {
+  int64_t context_length = 0;
+  int64_t vocabulary = 0;
+  int64_t ranks = 1;
+
+  // In the form that the device keeps, if all were there.
+  int64_t weight_bytes = 0;
+
+  // In the order of a Residency's lists. An expert is its gate, up and down matrices together.
+  std::vector<MatrixSize> expert_layers;
+  std::vector<MatrixSize> others;
+
+  // A card and a CPU round differently. So where experts move between ranks and must keep their
+  // bits, a layer's experts are all on the cards or none is.
+  bool whole_layers = false;
+
+  int64_t slot_bytes = 0;  // of one token in the KV cache, with any padding
+
+  StepLimits step;
+  int64_t working_bytes = 0;      // on the device: activations and scratch for such a step
+  int64_t host_buffer_bytes = 0;  // in RAM, beside a GPU
+
+  int64_t experts() const;
+  int64_t expert_card_bytes() const;
+};
+
+// Of all that has been declared on the runner's back end. `buffer_bytes` is the RAM that the engine
+// takes, whatever the device.
+Manifest take_manifest(const ModelRunner& runner, const ModelConfig& config, bool deterministic,
+                       int64_t buffer_bytes);
+
+}  // namespace tacit

@@ -1,0 +1,101 @@
+#include "runtime/planned_model.h"
+
+#include <utility>
+
+#include "backend/cuda/create.h"
+#include "backend/dry_backend.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/system_memory.h"
+
+namespace tacit {
+namespace {
+
+// All but the plan.
+PlannedModel declare_model(const Checkpoint& checkpoint, const EngineOptions& options,
+                           Device device, const CapacityOptions& capacity,
+                           OptionalMtp optional_mtp) {
+  const ModelConfig& config = checkpoint.config();
+  BackendOptions backend = options.backend;
+  backend.longest_context = capacity.max_model_len.value_or(config.context_length);
+  const SupposedMemory& supposed = options.supposed;
+
+  PlannedModel model;
+  model.runner = std::make_unique<ModelRunner>(checkpoint,
+                                               supposed.gpu_bytes
+                                                   ? create_dry_backend(backend, supposed.gpu_bytes)
+                                                   : create_backend(device, backend),
+                                               plan_step_limits(capacity));
+  model.drafting = prepare_drafting(options.speculative, optional_mtp, checkpoint, *model.runner);
+  model.manifest = take_manifest(*model.runner, config, backend.deterministic,
+                                 options.kv_cache_dir ? FileWriter::kBufferBytes : 0);
+  model.memory.ram_bytes = supposed.host_bytes.value_or(available_memory_bytes());
+  if (const std::optional card = model.runner->backend().device_memory()) {
+    model.memory.card_bytes = card->free_bytes;
+  }
+  return model;
+}
+
+PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint& checkpoint,
+                       const EngineOptions& options) {
+  CapacityOptions capacity = options.capacity;
+  if (device == Device::kCuda && !capacity.max_num_batched_tokens) {
+    const PlannedModel trial = declare_model(checkpoint, options, device, {}, optional_mtp);
+    capacity.max_num_batched_tokens = plan_gpu_step_rows(trial.manifest, trial.memory);
+  }
+  PlannedModel model = declare_model(checkpoint, options, device, capacity, optional_mtp);
+  model.plan = make_plan(model.manifest, capacity, model.memory);
+  return model;
+}
+
+// A model must not be refused, or sent to the CPU, for the sake of a layer that nobody asked for.
+PlannedModel plan_on(Device device, const Checkpoint& checkpoint, const EngineOptions& options,
+                     OptionalMtp optional_mtp) {
+  try {
+    return plan_with(optional_mtp, device, checkpoint, options);
+  } catch (const Error& error) {
+    if (options.speculative != "auto") throw;
+    PlannedModel model = plan_with(OptionalMtp::kLeave, device, checkpoint, options);
+    log::warning("leaving out the MTP layer, since with it: {}", error.what());
+    return model;
+  }
+}
+
+Device device_of_all_ranks(const EngineOptions& options) {
+  const Device device = choose_device(options.device, options.backend);
+  if (device == Device::kCpu || cuda::device_count() >= options.tensor_parallel_size) return device;
+  if (options.device == Device::kCuda) {
+    fail(
+        "--device cuda needs a GPU for each rank: tacit plan --gpu plans for cards that are not "
+        "here");
+  }
+  return Device::kCpu;
+}
+
+}  // namespace
+
+PlannedModel plan_model(const Checkpoint& checkpoint, const EngineOptions& options, Device device,
+                        OptionalMtp optional_mtp) {
+  if (device == Device::kCuda && options.device == Device::kAuto) {
+    try {
+      return plan_on(device, checkpoint, options, optional_mtp);
+    } catch (const Error& error) {
+      log::warning("running on the CPU, as the GPU cannot be used: {}", error.what());
+    }
+    device = Device::kCpu;
+  }
+  return plan_on(device, checkpoint, options, optional_mtp);
+}
+
+PlannedModel preview_plan(const Checkpoint& checkpoint, EngineOptions options) {
+  SupposedMemory& supposed = options.supposed;
+  if (supposed.gpu_bytes) options.device = Device::kCuda;
+  const Device device = supposed.gpu_bytes ? Device::kCuda : device_of_all_ranks(options);
+  const int ranks = options.tensor_parallel_size;
+  supposed.host_bytes = supposed.host_bytes.value_or(available_memory_bytes() / ranks);
+  options.backend.parallelism.group = make_detached_rank(0, ranks);
+  options.speculative = without_download(options.speculative);
+  return plan_model(checkpoint, options, device);
+}
+
+}  // namespace tacit

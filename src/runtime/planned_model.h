@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/drafting.h"
+#include "runtime/engine_options.h"
+#include "runtime/planner.h"
+
+namespace tacit {
+
+// A model that is declared on a back end but not loaded, with the planner's inputs and its plan.
+struct PlannedModel {
+  bool on_gpu() const { return memory.card_bytes.has_value(); }
+
+  std::unique_ptr<ModelRunner> runner;
+  Drafting drafting;
+  Manifest manifest;
+  FreeMemory memory;
+  Plan plan;
+};
+
+// `device` is what choose_device() gave. Under --device auto, the plan falls back to the CPU.
+// Throws an Error that says which flag to change if the model does not fit. Reads no matrix.
+PlannedModel plan_model(const Checkpoint& checkpoint, const EngineOptions& options, Device device,
+                        OptionalMtp optional_mtp = OptionalMtp::kTake);
+
+// What a server's rank 0 would plan, whose share is never the smaller. It starts no other rank and
+// downloads nothing.
+PlannedModel preview_plan(const Checkpoint& checkpoint, EngineOptions options);
+
+}  // namespace tacit

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/engine.h"
+#include "runtime/manifest.h"
+
+// The one place where memory is shared out. These functions look at nothing but their arguments.
+namespace tacit {
+
+// Slots are numbered in 32 bits.
+inline constexpr int64_t kMaxCacheTokens = int64_t{1} << 30;
+
+// The names and meanings are those of the flags.
+struct CapacityOptions {
+  std::optional<int64_t> kv_cache_tokens;
+  std::optional<int64_t> max_model_len;
+  int64_t max_num_seqs = 128;
+  std::optional<int64_t> max_num_batched_tokens;
+};
+
+// What one rank may take.
+struct FreeMemory {
+  int64_t device_bytes() const { return card_bytes.value_or(ram_bytes); }
+
+  int64_t ram_bytes = 0;
+  std::optional<int64_t> card_bytes;  // empty: the model runs on the CPU
+};
+
+// The most that every rank can have.
+struct CommonLimits {
+  int64_t pages = INT64_MAX;
+  int64_t card_layers = INT64_MAX;  // counts only for Manifest::whole_layers
+};
+
+// The weights that one kind of memory holds.
+struct Tier {
+  bool operator==(const Tier&) const = default;
+
+  int64_t bytes = 0;
+  int64_t experts = 0;  // routed, over all layers
+};
+
+struct Plan {
+  int64_t cache_tokens() const { return limits.scheduler.pages * kPageSlots; }
+
+  EngineLimits limits;  // the KV pool and the step
+  Residency residency;  // for the back end to carry out
+
+  // What those two come to.
+  int64_t cache_bytes = 0;
+  Tier card;
+  Tier ram;
+  Tier files;               // read again whenever a step needs them
+  int64_t card_layers = 0;  // whose experts are all on the card
+};
+
+StepLimits plan_step_limits(const CapacityOptions& options);
+
+// The default of --max-num-batched-tokens on a GPU. The manifest may be that of any step.
+int64_t plan_gpu_step_rows(const Manifest& manifest, const FreeMemory& memory);
+
+// Fills in what the options leave open. Throws an Error that says which flag to change if what they
+// ask for cannot be had.
+Plan make_plan(const Manifest& manifest, const CapacityOptions& options, const FreeMemory& memory,
+               const CommonLimits& common = {});
+
+// As in "20.1 GB on the GPU (310 experts), 402 GB in RAM (18890 experts)".
+std::string describe_residency(const Plan& plan);
+
+}  // namespace tacit
