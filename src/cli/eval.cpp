@@ -103,7 +103,7 @@ void run_eval(const EvalOptions& options) {
   const PreparedModel model = prepare_model(options.engine);
   const Windows windows = cut_windows(options, text, model);
   ModelRunner baseline(model.checkpoint, create_backend(baseline_options(options.engine.backend)),
-                       plan_step_limits(options.engine.capacity));
+                       model.runner->limits());
   const int64_t pages = divide_up(windows.size, kPageSlots);
   load_weights(model, pages);
   baseline.load(pages);
