@@ -94,15 +94,16 @@ constexpr std::string_view kTemplate =
     "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}{% endfor %}<|assistant|>";
 
 // Each is what a template of one family contains.
-constexpr std::array<std::string_view, 9> kFamilies = {"<arg_key>",
-                                                       "</arg_key>\n<arg_value>",
-                                                       "｜DSML｜",
-                                                       "<｜tool▁call▁begin｜>",
-                                                       "'```' + '<｜tool▁call▁end｜>'",
-                                                       "<|tool_call_begin|>",
-                                                       "<parameter=",
-                                                       "<tool_call>",
-                                                       R"("parameters": )"};
+constexpr std::array<std::string_view, 10> kFamilies = {"<arg_key>",
+                                                        "</arg_key>\n<arg_value>",
+                                                        "｜DSML｜",
+                                                        "<｜tool▁call▁begin｜>",
+                                                        "'```' + '<｜tool▁call▁end｜>'",
+                                                        "<|tool_call_begin|>",
+                                                        "<parameter=",
+                                                        "<tool_call>",
+                                                        R"("parameters": )",
+                                                        "<|tool_call|>"};
 
 enum ReplyFlag { kMarkersAsText = 1, kThinking = 2, kSingleCall = 4, kVerbatim = 8 };
 
