@@ -118,12 +118,13 @@ constexpr CallSyntax kQwenCoder = {
     .padded_values = true,
 };
 
-// Granite 3.1's template asks for the token, but the model writes "<tool_call>" in ordinary ones.
+// The templates ask for the token "<|tool_call|>", but Granite 3.1 writes "<tool_call>" in ordinary
+// ones. Shown the token in its history, it writes its next list with no marker at all.
 constexpr CallSyntax kGranite = {
     .evidence = "<|tool_call|>",
     .shape = Shape::kJsonList,
-    .markers = {.open_call = "<|tool_call|>", .other_open_call = "<tool_call>"},
-    .layout = {.before_calls = "<|tool_call|>[",
+    .markers = {.open_call = "<tool_call>", .other_open_call = "<|tool_call|>"},
+    .layout = {.before_calls = "<tool_call>[",
                .after_calls = "]",
                .separator = ", ",
                .before_name = R"({"name": ")",

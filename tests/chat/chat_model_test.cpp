@@ -200,15 +200,15 @@ TEST_F(ChatModelTest, ATemplateThatKnowsNoToolsGetsThemAsText) {
 }
 
 TEST_F(ChatModelTest, ATemplateThatPrintsNoCallsGetsThemInItsOwnSyntax) {
-  conversation.messages = {{.content = "<|tool_call|>[]"},
-                           calling({{"1", "f", R"({"a": "<|tool_call|>"})"}, {"2", "f", ""}}),
+  conversation.messages = {{.content = "<tool_call>[]"},
+                           calling({{"1", "f", R"({"a": "<tool_call>"})"}, {"2", "f", ""}}),
                            result("15C")};
-  conversation.messages[1].content = " Sí, <|tool_call|>.";
+  conversation.messages[1].content = " Sí, <tool_call>.";
   const std::vector<TokenId> tokens = prompt(model_with(kNoCalls));
-  const TokenId marker = *tokenizer.find_special("<|tool_call|>");
+  const TokenId marker = *tokenizer.find_special("<tool_call>");
   ASSERT_EQ(std::ranges::count(tokens, marker), 1);
   EXPECT_EQ(tokenizer.decode({std::ranges::find(tokens, marker), tokens.end()}),
-            R"(<|tool_call|>[{"name": "f", "arguments": {"a": "<|tool_call|>"}}, )"
+            R"(<tool_call>[{"name": "f", "arguments": {"a": "<tool_call>"}}, )"
             R"({"name": "f", "arguments": {}}]<|im_end|>)"
             "<|im_start|>tool:15C<|im_end|><|im_start|>assistant:");
 }
