@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "checkpoint/config_readers.h"
 #include "checkpoint/families/family.h"
 #include "checkpoint/fingerprint.h"
 #include "checkpoint/gguf/shards.h"
@@ -47,8 +46,8 @@ void warn_of_extra_layers(const TensorTable& tensors, const std::string& prefix,
 
 }  // namespace
 
-Checkpoint::Checkpoint(Format format, TensorTable tensors)
-    : format_(format), tensors_(std::move(tensors)) {}
+Checkpoint::Checkpoint(TensorLayout layout, TensorTable tensors)
+    : layout_(std::move(layout)), tensors_(std::move(tensors)) {}
 
 Checkpoint Checkpoint::open(const fs::path& path) {
   const fs::path model = locate_model(path);
@@ -58,9 +57,10 @@ Checkpoint Checkpoint::open(const fs::path& path) {
 
 Checkpoint Checkpoint::open_gguf(const fs::path& any_shard) {
   const GgufFile file = open_first_shard(any_shard);
-  const Family& family = read_family(file, "general.architecture", &Family::architecture);
-  Checkpoint model(Format::kGguf, read_gguf_tensors(file));
-  model.config_ = read_gguf_config(family, file, model.tensors_);
+  const Family& family = family_of(file);
+  Checkpoint model({.format = FileFormat::kGguf, .names = family.tensor_names},
+                   read_gguf_tensors(file));
+  model.config_ = read_gguf_config(file, model.tensors_);
   model.vocabulary_ = read_gguf_vocabulary(file);
   model.fit_vocabulary();
   model.generation_defaults_ =
@@ -76,14 +76,18 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
   // The config comes first, since it gives the better reason for refusing a model.
   const JsonObject json = JsonObject::read(folder / "config.json");
   ModelConfig config = read_json_config(json);
-  Checkpoint model(Format::kSafetensors, read_safetensors_folder(folder));
-  const bool nested = model.tensors_.has("language_model.model.embed_tokens.weight");
-  model.layout_ = {.prefix = nested ? "language_model." : "",
-                   .quantisation = read_quantisation(json)};
+  Checkpoint model({.format = FileFormat::kSafetensors,
+                    .names = family_of(json).tensor_names,
+                    .quantisation = read_quantisation(json)},
+                   read_safetensors_folder(folder));
+  if (model.tensors_.has("language_model.model.embed_tokens.weight")) {
+    model.layout_.prefix = "language_model.";
+  }
   for (const char* output : {"lm_head.weight", "lm_head.weight_packed"}) {
     if (model.tensors_.has(model.layout_.prefix + output)) config.tied_embeddings = false;
   }
-  warn_of_extra_layers(model.tensors_, model.layout_.prefix, config.layers, json.path());
+  warn_of_extra_layers(model.tensors_, model.layout_.prefix, std::ssize(config.layers),
+                       json.path());
   model.config_ = std::move(config);
   model.vocabulary_ = read_hf_vocabulary(folder);
   model.fit_vocabulary();
@@ -95,16 +99,19 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
 
 Checkpoint Checkpoint::open_outline(const fs::path& config, const AssumedTypes& types) {
   const JsonObject json = JsonObject::read(config);
-  Checkpoint model(Format::kSafetensors, TensorTable(config));
+  Checkpoint model({.format = FileFormat::kSafetensors}, TensorTable(config));
   model.config_ = read_json_config(json);
-  model.outline_.emplace(json, model.config_.layers, types);
+  model.outline_.emplace(json, std::ssize(model.config_.layers), types);
   return model;
 }
 
 Tensor Checkpoint::tensor(std::string_view name, const Shape& shape) const {
   if (outline_) return outline_->tensor(name, shape);
-  if (format_ == Format::kGguf) return assemble_from_gguf(tensors_, config_, name, shape);
-  return assemble_from_safetensors(tensors_, layout_, config_, name, shape);
+  return assemble_tensor(tensors_, layout_, config_, name, shape);
+}
+
+std::string_view Checkpoint::role_of(std::string_view stored_name) const {
+  return stored_tensor_role(layout_, std::ssize(config_.layers), stored_name);
 }
 
 std::string Checkpoint::fingerprint() const {

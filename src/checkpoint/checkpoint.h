@@ -54,24 +54,24 @@ class Checkpoint final : public ModelSource {
 
   // Every tensor of the files, by the names that they use.
   TensorTable& stored_tensors() { return tensors_; }
-  bool is_gguf() const { return format_ == Format::kGguf; }
+  bool is_gguf() const { return layout_.format == FileFormat::kGguf; }
+
+  // The part of the model that one of those belongs to, such as "router".
+  std::string_view role_of(std::string_view stored_name) const;
 
   // Tells this model from others, wherever its files are. It reads a sample of the weights.
   std::string fingerprint() const;
 
  private:
-  enum class Format { kGguf, kSafetensors };
-
-  Checkpoint(Format format, TensorTable tensors);
+  Checkpoint(TensorLayout layout, TensorTable tensors);
 
   static Checkpoint open_gguf(const std::filesystem::path& any_shard);
   static Checkpoint open_safetensors(const std::filesystem::path& folder);
 
   void fit_vocabulary();
 
-  Format format_;
+  TensorLayout layout_;
   TensorTable tensors_;
-  SafetensorsLayout layout_;
   std::optional<Outline> outline_;
   ModelConfig config_;
   Vocabulary vocabulary_;

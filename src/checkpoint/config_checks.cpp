@@ -1,16 +1,15 @@
+#include "checkpoint/config_checks.h"
+
 #include <algorithm>
 #include <cmath>
 #include <string_view>
-#include <variant>
 
 #include "base/error.h"
-#include "checkpoint/config_readers.h"
 
 namespace tacit {
 namespace {
 
-void check_rope(const RopeConfig& rope, int64_t dims, std::string_view file) {
-  if (dims % 2 != 0) fail("{}: rope needs an even number of dimensions, not {}", file, dims);
+void check_rope(const RopeConfig& rope, std::string_view file) {
   if (!std::ranges::all_of(rope.frequencies, [](float f) { return std::isfinite(f); })) {
     fail("{}: the rope settings give a frequency that is not finite", file);
   }
@@ -19,16 +18,17 @@ void check_rope(const RopeConfig& rope, int64_t dims, std::string_view file) {
 
 void check_attention(const GroupedAttentionConfig& attention, const ModelConfig& config,
                      std::string_view file) {
-  check_rope(config.rope, attention.head_dim, file);
+  // The kernels take cached keys two values at a time.
+  if (attention.head_dim % 2 != 0) {
+    fail("{}: a head needs an even number of dimensions, not {}", file, attention.head_dim);
+  }
   if (config.heads % attention.kv_heads != 0) {
     fail("{}: {} attention heads cannot share {} key-value heads equally", file, config.heads,
          attention.kv_heads);
   }
 }
 
-void check_attention(const LatentAttentionConfig& attention, const ModelConfig& config,
-                     std::string_view file) {
-  check_rope(config.rope, attention.rope_dim, file);
+void check_attention(const LatentAttentionConfig& attention, std::string_view file) {
   if (attention.nope_dim <= 0) {
     fail("{}: a query head of {} dimensions must be wider than its {} rope dimensions", file,
          attention.nope_dim + attention.rope_dim, attention.rope_dim);
@@ -71,14 +71,28 @@ void check_experts(const ExpertsConfig& experts, std::string_view file) {
 
 }  // namespace
 
+void check_rope_dims(int64_t dims, int64_t head_dim, const std::filesystem::path& source) {
+  if (dims == 0 || dims % 2 != 0) {
+    fail("{}: rope needs an even number of dimensions, not {}", source.native(), dims);
+  }
+  if (dims > head_dim) {
+    fail("{}: a head of {} dimensions cannot hold {} rope dimensions", source.native(), head_dim,
+         dims);
+  }
+}
+
 void check_consistency(const ModelConfig& config, const std::filesystem::path& source) {
   const std::string_view file = source.native();
-  std::visit([&](const auto& attention) { check_attention(attention, config, file); },
-             config.attention);
+  check_rope(config.rope, file);
+  if (config.grouped_attention) check_attention(*config.grouped_attention, config, file);
+  if (config.latent_attention) check_attention(*config.latent_attention, file);
   if (!std::isnormal(config.attention_scale)) {
     fail("{}: the rope settings give no usable attention scale", file);
   }
   if (config.experts) check_experts(*config.experts, file);
+  for (const auto& [module, factor] : config.factors) {
+    if (!std::isnormal(factor)) fail("{}: the settings give {} no usable factor", file, module);
+  }
 }
 
 }  // namespace tacit

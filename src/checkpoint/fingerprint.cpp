@@ -37,9 +37,9 @@ std::string describe(const GroupedAttentionConfig& config) {
   return fmt::format("grouped {} {} {} {} {}", kv_heads, head_dim, qkv_bias, output_bias, qk_norm);
 }
 
-std::string describe(const ExpertsConfig& config) {
-  const auto& [dense, count, used, width, shared, groups, groups_used, normalise, scale, gating,
-               biased] = config;
+std::string describe(const ExpertsConfig& config, int64_t dense) {
+  const auto& [count, used, width, shared, groups, groups_used, normalise, scale, gating, biased] =
+      config;
   return fmt::format("experts {} {} {} {} {} {} {} {} {}{}{}", dense, count, used, width, shared,
                      groups, groups_used, normalise, scale,
                      gating == ExpertsConfig::Gating::kSoftmax ? " softmax" : "",
@@ -52,14 +52,39 @@ std::string describe(const RopeConfig& config) {
                      magnitude == 1 ? "" : fmt::format(" times {}", magnitude));
 }
 
+int64_t count_leading_dense(const std::vector<LayerConfig>& layers) {
+  return std::ranges::find(layers, FeedForwardKind::kExperts, &LayerConfig::feed_forward) -
+         layers.begin();
+}
+
+// Nothing for a plain stack, which the rest of the text determines.
+std::string describe(const std::vector<LayerConfig>& layers) {
+  std::string text;
+  if (layers != stack_layers(std::ssize(layers), layers[0].mixer, count_leading_dense(layers))) {
+    for (const auto& [mixer, feed_forward] : layers) {
+      text += fmt::format(" {}+{}", static_cast<int>(mixer), static_cast<int>(feed_forward));
+    }
+  }
+  return text;
+}
+
+std::string describe(const decltype(ModelConfig::factors)& factors) {
+  std::string text;
+  for (const auto& [module, factor] : factors) text += fmt::format(" {} times {}", module, factor);
+  return text;
+}
+
+// The MTP layer counts only where it drafts, and is then a part of the drafter's fingerprint.
 std::string describe(const ModelConfig& config) {
-  const auto& [architecture, layers, hidden, heads, dense_width, vocabulary, context_length,
-               epsilon, scale, tied, rope, attention, experts] = config;
-  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {} {}\n", architecture, layers, hidden,
-                     heads, dense_width, vocabulary, context_length, epsilon, scale, tied,
-                     describe(rope),
-                     std::visit([](const auto& kind) { return describe(kind); }, attention),
-                     experts ? describe(*experts) : "");
+  const auto& [architecture, layers, mtp_layer, hidden, heads, dense_width, vocabulary,
+               context_length, epsilon, scale, tied, rope, grouped, latent, experts, factors] =
+      config;
+  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}{} {}{}{}\n", architecture, layers.size(),
+                     hidden, heads, dense_width, vocabulary, context_length, epsilon, scale, tied,
+                     describe(rope), grouped ? describe(*grouped) : "",
+                     latent ? describe(*latent) : "",
+                     experts ? describe(*experts, count_leading_dense(layers)) : "",
+                     describe(layers), describe(factors));
 }
 
 // Hashes one part in `stride` of the tensor's bytes.

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 namespace tacit {
@@ -11,6 +12,7 @@ namespace tacit {
 // Which two dimensions rotate together: (2i, 2i + 1), or (i, i + width / 2).
 enum class RopeStyle { kPairs, kHalves };
 
+// Grouped attention rotates the first 2 * frequencies.size() values of each head.
 struct RopeConfig {
   RopeStyle style = RopeStyle::kPairs;
   std::vector<float> frequencies;  // radians per position for each couple, with any scaling applied
@@ -56,7 +58,6 @@ struct ExpertsConfig {
   // How the router's logits become scores: each by itself, or over all the experts.
   enum class Gating { kSigmoid, kSoftmax };
 
-  int64_t leading_dense_layers = 0;
   int64_t count = 0;
   int64_t used = 0;  // per token
   int64_t width = 0;
@@ -71,11 +72,35 @@ struct ExpertsConfig {
   bool operator==(const ExpertsConfig&) const = default;
 };
 
+// What carries information between a layer's tokens.
+enum class MixerKind { kGroupedAttention, kLatentAttention };
+
+enum class FeedForwardKind { kDense, kExperts };
+
+// The two halves of a decoder layer. The settings of each kind are the model's.
+struct LayerConfig {
+  MixerKind mixer = MixerKind::kGroupedAttention;
+  FeedForwardKind feed_forward = FeedForwardKind::kDense;
+
+  bool operator==(const LayerConfig&) const = default;
+};
+
+// `count` layers with one kind of mixer, which have experts from layer `first_with_experts` on.
+inline std::vector<LayerConfig> stack_layers(int64_t count, MixerKind mixer,
+                                             std::optional<int64_t> first_with_experts = {}) {
+  std::vector<LayerConfig> layers(count, {.mixer = mixer});
+  for (int64_t layer = first_with_experts.value_or(count); layer < count; ++layer) {
+    layers[layer].feed_forward = FeedForwardKind::kExperts;
+  }
+  return layers;
+}
+
 // A model's sizes and settings, the same whichever file format they came from. They have been
 // checked against each other.
 struct ModelConfig {
   std::string architecture;  // GGUF's name for it
-  int64_t layers = 0;        // without any multi-token-prediction layer
+  std::vector<LayerConfig> layers;
+  std::optional<LayerConfig> mtp_layer;  // the family's, which its files may have after the others
   int64_t hidden = 0;
   int64_t heads = 0;
   int64_t dense_width = 0;  // of a feed-forward layer without experts
@@ -85,8 +110,12 @@ struct ModelConfig {
   float attention_scale = 0;
   bool tied_embeddings = false;
   RopeConfig rope;
-  std::variant<GroupedAttentionConfig, LatentAttentionConfig> attention;
+  std::optional<GroupedAttentionConfig> grouped_attention;
+  std::optional<LatentAttentionConfig> latent_attention;
   std::optional<ExpertsConfig> experts;
+
+  // What a module's tensors are multiplied by, in every layer. They keep their stored values.
+  std::map<std::string, float, std::less<>> factors;
 
   bool operator==(const ModelConfig&) const = default;
 };

@@ -4,9 +4,23 @@
 #include <span>
 #include <vector>
 
+#include "checkpoint/model_config.h"
+
 // Rope frequencies, in float32 and in transformers' order of operations: at position 100,000 the
 // last bit of a frequency is worth several thousandths of a radian.
 namespace tacit {
+
+// Rope turns `dims` of the `head_dim` values of a query head.
+struct RopeLayout {
+  RopeStyle style = RopeStyle::kPairs;
+  int64_t dims = 0;
+  int64_t head_dim = 0;
+};
+
+// For grouped attention that rotates all of each head.
+inline RopeLayout whole_heads(const ModelConfig& config, RopeStyle style) {
+  return {style, config.grouped_attention->head_dim, config.grouped_attention->head_dim};
+}
 
 // One for each couple of the `dims` rotated dimensions.
 std::vector<float> rope_frequencies(float theta, int64_t dims);

@@ -6,10 +6,11 @@
 #include <cstdio>
 #include <functional>
 #include <utility>
-#include <variant>
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "checkpoint/assembly/tensor_names.h"
+#include "checkpoint/config_summary.h"
 #include "checkpoint/hub/hub.h"
 #include "cli/commands.h"
 #include "cli/inventory.h"
@@ -36,7 +37,7 @@ void print_json(const std::string& model, const Inventory& inventory) {
   Json json{{"model", model},
             {"format", inventory.format},
             {"architecture", config.architecture},
-            {"layers", config.layers},
+            {"layers", config.layers.size()},
             {"hidden_size", config.hidden},
             {"attention_heads", config.heads},
             {"experts", config.experts ? config.experts->count : 0},
@@ -68,21 +69,6 @@ std::string format_count(int64_t count) {
   return count >= 1'000'000 ? fmt::format("{:.1f} M", count / 1e6) : std::to_string(count);
 }
 
-std::string describe_attention(const ModelConfig& config) {
-  if (const auto* grouped = std::get_if<GroupedAttentionConfig>(&config.attention)) {
-    return fmt::format("{} heads of {}, over {} key-value heads", config.heads, grouped->head_dim,
-                       grouped->kv_heads);
-  }
-  const auto& latent = std::get<LatentAttentionConfig>(config.attention);
-  std::string text = fmt::format("{} heads over a latent of {}", config.heads, latent.kv_rank);
-  if (latent.indexer) {
-    text +=
-        fmt::format("; {} layers have an indexer that picks {} positions",
-                    std::ranges::count(latent.indexer->layer_selects, true), latent.indexer->top_k);
-  }
-  return text;
-}
-
 void print_summary(const Inventory& inventory) {
   const auto row = [](std::string_view label, const std::string& value) {
     fmt::print("{:<15}{}\n", label, value);
@@ -90,8 +76,8 @@ void print_summary(const Inventory& inventory) {
   const ModelConfig& config = inventory.config;
   const TensorTotals& total = inventory.total;
   row("architecture", fmt::format("{} ({})", config.architecture, inventory.format));
-  row("layers", fmt::format("{}, each {} wide", config.layers, config.hidden));
-  row("attention", describe_attention(config));
+  row("layers", fmt::format("{}, each {} wide", config.layers.size(), config.hidden));
+  row("attention", summarise_mixers(config));
   if (config.experts) {
     row("experts",
         fmt::format("{} of {} for a token", config.experts->used, config.experts->count));
@@ -144,7 +130,7 @@ std::string without_numbers(std::string_view name) {
 std::vector<std::string> summarise_unused(const std::vector<Inventory::Unused>& unused) {
   std::map<std::string, std::vector<const Inventory::Unused*>> groups;
   for (const Inventory::Unused& tensor : unused) {
-    const bool predicts = tensor.role == kPredictionRole;
+    const bool predicts = tensor.role == roles::kPrediction;
     groups[predicts ? tensor.role : without_numbers(tensor.name)].push_back(&tensor);
   }
   std::vector<std::string> lines;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -26,33 +25,6 @@ namespace fs = std::filesystem;
 constexpr size_t kMaxMissing = 4096;
 constexpr int64_t kMaxMissingVector = 1 << 15;
 
-// A part of a name, in GGUF or in transformers, and the role that it marks. The first match wins.
-constexpr auto kRoles = std::to_array<std::pair<std::string_view, const char*>>({
-    {"vision_tower", "vision"},     {"mm_projector", "vision"},
-    {"indexer", "indexer"},         {"norm", "norms"},
-    {"token_embd", "embedding"},    {"embed_tokens", "embedding"},
-    {"attn", "attention"},          {"rope_freqs", "attention"},
-    {"_shexp", "shared experts"},   {"shared_expert", "shared experts"},
-    {"_exps", "routed experts"},    {".experts.", "routed experts"},
-    {"ffn_gate_inp", "router"},     {"exp_probs_b", "router"},
-    {"mlp.gate.", "router"},        {"ffn_", "dense feed-forward"},
-    {"mlp.", "dense feed-forward"}, {"output", "output"},
-    {"lm_head", "output"},
-});
-
-std::string role_of(std::string_view name, int64_t layers) {
-  for (const std::string_view prefix : {"blk.", "model.layers.", "language_model.model.layers."}) {
-    if (!name.starts_with(prefix)) continue;
-    int64_t layer = 0;
-    std::from_chars(name.data() + prefix.size(), name.data() + name.size(), layer);
-    if (layer >= layers) return kPredictionRole;
-  }
-  for (const auto& [part, role] : kRoles) {
-    if (name.find(part) != std::string_view::npos) return role;
-  }
-  return "other";
-}
-
 // How safetensors stores a quantised matrix: its values, packed into elements of an ordinary type,
 // beside other tensors of the same module that hold its scales.
 struct Packing {
@@ -74,7 +46,8 @@ const Tensor* scaled_matrix(const Tensor& tensor, const TensorTable& tensors) {
   return nullptr;
 }
 
-void count_tensor(const Tensor& tensor, const TensorTable& tensors, Inventory& inventory) {
+void count_tensor(const Tensor& tensor, const TensorTable& tensors, std::string_view role,
+                  Inventory& inventory) {
   const Tensor* matrix = scaled_matrix(tensor, tensors);
   const std::string_view type = type_name(matrix != nullptr ? *matrix : tensor);
   Packing packing{.name = type};
@@ -86,7 +59,7 @@ void count_tensor(const Tensor& tensor, const TensorTable& tensors, Inventory& i
   // Nothing vouches for the shape of a type that is not known.
   if (weights > 8 * std::ssize(tensor.data)) weights = 0;
   for (TensorTotals* totals : {&inventory.total, &inventory.by_type[std::string(packing.name)],
-                               &inventory.by_role[role_of(tensor.name, inventory.config.layers)]}) {
+                               &inventory.by_role[std::string(role)]}) {
     ++totals->tensors;
     totals->weights += weights;
     totals->bytes += std::ssize(tensor.data);
@@ -154,7 +127,9 @@ Inventory take_inventory(const fs::path& path) {
                       .config = checkpoint.config(),
                       .has_chat_template = checkpoint.chat_format().template_source.has_value(),
                       .shards = list_shards(tensors)};
-  for (const auto& [name, tensor] : tensors) count_tensor(tensor, tensors, inventory);
+  for (const auto& [name, tensor] : tensors) {
+    count_tensor(tensor, tensors, checkpoint.role_of(name), inventory);
+  }
 
   std::unordered_set<const Tensor*> used;
   tensors.watch([&](const Tensor& tensor) { used.insert(&tensor); });
@@ -165,7 +140,7 @@ Inventory take_inventory(const fs::path& path) {
     // The config has taken in rope's divisors.
     if (used.contains(&tensor) || name == "rope_freqs.weight") continue;
     inventory.unused.push_back(
-        {name, role_of(name, inventory.config.layers), std::ssize(tensor.data)});
+        {name, std::string(checkpoint.role_of(name)), std::ssize(tensor.data)});
   }
   return inventory;
 }

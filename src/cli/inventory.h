@@ -56,9 +56,6 @@ struct Inventory {
   std::vector<Unused> unused;
 };
 
-// The role of every tensor in a layer past the model's last.
-inline constexpr const char* kPredictionRole = "multi-token prediction";
-
 // `path` is as for Checkpoint::open(), and fails as it does. Reads no weights.
 Inventory take_inventory(const std::filesystem::path& path);
 

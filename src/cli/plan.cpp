@@ -106,8 +106,8 @@ void run_plan(const PlanOptions& options) {
     return;
   }
   const ModelConfig& config = forecast.checkpoint.config();
-  fmt::print("{}: {}, {} layers. {}\n", options.engine.model, config.architecture, config.layers,
-             verdict(model));
+  fmt::print("{}: {}, {} layers. {}\n", options.engine.model, config.architecture,
+             config.layers.size(), verdict(model));
   if (const std::optional<Outline>& outline = forecast.checkpoint.outline()) {
     const std::string_view experts = block_layout(outline->expert_type()).name;
     fmt::print("From the config alone, with {}the weights in {}.\n",

@@ -1,10 +1,15 @@
-#include "models/feed_forward.h"
+// The feed-forward half of a layer: an MLP, or routed experts beside a shared one.
 
+#include <optional>
 #include <string>
+#include <vector>
+
+#include "models/sublayers.h"
 
 namespace tacit {
 namespace {
 
+// Its matrices are null if this rank has no part of them.
 GatedMlp declare_mlp(const Weights& weights, const std::string& suffix, int64_t hidden,
                      int64_t whole_width) {
   const Share width = weights.share_of_width("ffn_down" + suffix, {hidden, whole_width});
@@ -13,56 +18,96 @@ GatedMlp declare_mlp(const Weights& weights, const std::string& suffix, int64_t 
           .down = weights.matrix("ffn_down" + suffix, {hidden, width})};
 }
 
+class DenseLayers final : public FeedForwards {
+ public:
+  explicit DenseLayers(const SublayerSetup& setup) {
+    const auto& [config, weights, numbers, most_rows] = setup;
+    for (const int64_t number : numbers) {
+      layers_.push_back(declare_mlp(weights.layer(number), "", config.hidden, config.dense_width));
+    }
+  }
+
+  void forward(Ops& ops, int64_t index, Rows in, Rows residual) const override {
+    ops.enqueue(op::BeginSum{residual});
+    if (layers_[index].gate != nullptr) ops.enqueue(op::FeedForward{in, layers_[index], residual});
+    ops.enqueue(op::AllReduce{residual});
+  }
+
+ private:
+  std::vector<GatedMlp> layers_;
+};
+
+class ExpertLayers final : public FeedForwards {
+ public:
+  ExpertLayers(const SublayerSetup& setup, ExpertTracking tracking)
+      : config_(*setup.config.experts),
+        routed_(setup.config, setup.weights, setup.numbers, tracking) {
+    const int64_t hidden = setup.config.hidden;
+    for (const RoutedExperts::Layer& routed : routed_.layers()) {
+      const Weights own = setup.weights.layer(routed.number);
+      Layer& layer = layers_.emplace_back();
+      if (config_.shared_width > 0) {
+        layer.shared = declare_mlp(own, "_shexp", hidden, config_.shared_width);
+      }
+      if (routed.stacks.gate == nullptr) continue;
+      layer.router = own.matrix("ffn_gate_inp", {config_.count, hidden}, MatrixUse::kFloatProduct);
+      if (config_.biased) layer.router_bias = own.bias("exp_probs_b", config_.count);
+    }
+    Backend& backend = setup.weights.backend();
+    router_logits_ = backend.allocate_rows(setup.most_rows, config_.count);
+    routing_ = {.experts = backend.allocate_array<int32_t>(setup.most_rows * config_.used),
+                .weights = backend.allocate_array<float>(setup.most_rows * config_.used),
+                .used = config_.used};
+  }
+
+  void forward(Ops& ops, int64_t index, Rows in, Rows residual) const override {
+    const Layer& own = layers_[index];
+    ops.enqueue(op::BeginSum{residual});
+    std::optional<op::StartExperts> started;
+    if (own.router != nullptr) started = start_experts(ops, index, in);
+    if (own.shared.gate != nullptr) ops.enqueue(op::FeedForward{in, own.shared, residual});
+    if (started) ops.enqueue(op::JoinExperts{*started, residual});
+    ops.enqueue(op::AllReduce{residual});
+  }
+
+  RoutedExperts* routed_experts() override { return &routed_; }
+
+ private:
+  // Matrices are null where the layer has none, or this rank has no part of them.
+  struct Layer {
+    GatedMlp shared;  // the MLP that every row uses
+    const Matrix* router = nullptr;
+    Vector router_bias;
+  };
+
+  op::StartExperts start_experts(Ops& ops, int64_t index, Rows in) const {
+    const RoutedExperts::Layer& experts = routed_.layers()[index];
+    const Rows logits = router_logits_.first(in.count);
+    Routing routing = routing_;
+    routing.places = experts.places;
+    ops.project(in, {layers_[index].router, logits});
+    ops.enqueue(op::Route{logits, layers_[index].router_bias, config_, routing});
+    const op::StartExperts started{in, experts.stacks, routing};
+    ops.enqueue(started);
+    return started;
+  }
+
+  ExpertsConfig config_;
+  RoutedExperts routed_;
+  std::vector<Layer> layers_;
+  Rows router_logits_;
+  Routing routing_;
+};
+
 }  // namespace
 
-FeedForwardLayers::FeedForwardLayers(const ModelConfig& config, const Weights& weights,
-                                     int64_t most_rows, ExpertTracking tracking)
-    : config_(config.experts), layers_(config.layers) {
-  const int64_t hidden = config.hidden;
-  const int64_t dense_layers = config_ ? config_->leading_dense_layers : config.layers;
-  if (dense_layers < config.layers) routed_.emplace(config, weights, tracking);
-  for (int64_t index = 0; index < config.layers; ++index) {
-    const Weights own = weights.layer(index);
-    Layer& layer = layers_[index];
-    if (index < dense_layers) {
-      layer.shared = declare_mlp(own, "", hidden, config.dense_width);
-      continue;
-    }
-    if (config_->shared_width > 0) {
-      layer.shared = declare_mlp(own, "_shexp", hidden, config_->shared_width);
-    }
-    if (routed_->layers()[index - dense_layers].stacks.gate == nullptr) continue;
-    layer.router = own.matrix("ffn_gate_inp", {config_->count, hidden}, MatrixUse::kFloatProduct);
-    if (config_->biased) layer.router_bias = own.bias("exp_probs_b", config_->count);
-  }
-  if (!routed_) return;
-  Backend& backend = weights.backend();
-  router_logits_ = backend.allocate_rows(most_rows, config_->count);
-  routing_ = {.experts = backend.allocate_array<int32_t>(most_rows * config_->used),
-              .weights = backend.allocate_array<float>(most_rows * config_->used),
-              .used = config_->used};
+std::unique_ptr<FeedForwards> make_dense_feed_forward(const SublayerSetup& setup) {
+  return std::make_unique<DenseLayers>(setup);
 }
 
-void FeedForwardLayers::forward(Ops& ops, int64_t layer, Rows in, Rows residual) const {
-  const Layer& own = layers_[layer];
-  ops.enqueue(op::BeginSum{residual});
-  std::optional<op::StartExperts> started;
-  if (own.router != nullptr) started = start_experts(ops, layer, in);
-  if (own.shared.gate != nullptr) ops.enqueue(op::FeedForward{in, own.shared, residual});
-  if (started) ops.enqueue(op::JoinExperts{*started, residual});
-  ops.enqueue(op::AllReduce{residual});
-}
-
-op::StartExperts FeedForwardLayers::start_experts(Ops& ops, int64_t layer, Rows in) const {
-  const RoutedExperts::Layer& experts = routed_->layers()[layer - config_->leading_dense_layers];
-  const Rows logits = router_logits_.first(in.count);
-  Routing routing = routing_;
-  routing.places = experts.places;
-  ops.project(in, {layers_[layer].router, logits});
-  ops.enqueue(op::Route{logits, layers_[layer].router_bias, *config_, routing});
-  const op::StartExperts started{in, experts.stacks, routing};
-  ops.enqueue(started);
-  return started;
+std::unique_ptr<FeedForwards> make_expert_feed_forward(const SublayerSetup& setup,
+                                                       ExpertTracking tracking) {
+  return std::make_unique<ExpertLayers>(setup, tracking);
 }
 
 }  // namespace tacit

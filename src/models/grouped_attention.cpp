@@ -3,24 +3,24 @@
 #include <array>
 #include <vector>
 
-#include "models/attention.h"
+#include "models/sublayers.h"
 
 namespace tacit {
 namespace {
 
-class GroupedAttentionLayers final : public AttentionLayers {
+class GroupedAttentionLayers final : public Mixers {
  public:
-  GroupedAttentionLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows)
-      : config_(std::get<GroupedAttentionConfig>(config.attention)),
-        epsilon_(config.norm_epsilon),
-        heads_(weights.share_of_heads(config, config_.head_dim, config.heads / config_.kv_heads)),
-        kv_heads_(heads_.groups_of(config.heads / config_.kv_heads)),
+  explicit GroupedAttentionLayers(const SublayerSetup& setup)
+      : config_(*setup.config.grouped_attention),
+        epsilon_(setup.config.norm_epsilon),
+        heads_(setup.weights.share_of_heads(setup.config, setup.numbers, config_.head_dim,
+                                            setup.config.heads / config_.kv_heads)),
+        kv_heads_(heads_.groups_of(setup.config.heads / config_.kv_heads)),
         query_width_(heads_.size() * config_.head_dim),
         kv_width_(kv_heads_.size() * config_.head_dim) {
     if (heads_.empty()) return;
-    for (int64_t layer = 0; layer < config.layers; ++layer) {
-      layers_.push_back(declare(config, weights.layer(layer)));
-    }
+    const auto& [config, weights, numbers, most_rows] = setup;
+    for (const int64_t number : numbers) layers_.push_back(declare(config, weights.layer(number)));
     Backend& backend = weights.backend();
     rotation_ = {backend.upload(config.rope.frequencies), config.rope.style, config_.head_dim,
                  /*offset=*/0, config.rope.magnitude};
@@ -28,10 +28,20 @@ class GroupedAttentionLayers final : public AttentionLayers {
     attended_ = backend.allocate_rows(most_rows, query_width_);
   }
 
-  void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const override {
+  void forward(Ops& ops, int64_t index, Rows in, Rows residual) const override {
     ops.enqueue(op::BeginSum{residual});
-    if (!heads_.empty()) attend(ops, layers_[layer], in, residual);
+    if (!heads_.empty()) attend(ops, layers_[index], in, residual);
     ops.enqueue(op::AllReduce{residual});
+  }
+
+  void write_cache(Ops& ops, int64_t index, Rows in) const override {
+    if (heads_.empty()) return;
+    const Layer& own = layers_[index];
+    const Rows keys = keys_of(in.count);
+    ops.enqueue(
+        op::Linear{in, std::array{Projection{own.key, keys, own.key_bias},
+                                  Projection{own.value, values_of(in.count), own.value_bias}}});
+    store(ops, own, keys);
   }
 
  private:
@@ -45,23 +55,33 @@ class GroupedAttentionLayers final : public AttentionLayers {
     Vector query_norm, key_norm;
   };
 
+  Rows keys_of(int64_t rows) const {
+    return projected_.first(rows).columns(query_width_, kv_width_);
+  }
+  Rows values_of(int64_t rows) const {
+    return projected_.first(rows).columns(query_width_ + kv_width_, kv_width_);
+  }
+
+  // Caches the projected keys and values. `rotated` ends with the keys, and may start with queries.
+  void store(Ops& ops, const Layer& own, Rows rotated) const {
+    const Rows keys = keys_of(rotated.count);
+    if (config_.qk_norm) ops.enqueue(op::RmsNorm{keys, own.key_norm, epsilon_, keys});
+    ops.enqueue(op::Rope{rotated, rotation_});
+    ops.enqueue(op::CacheWrite{keys, own.attention.keys});
+    ops.enqueue(op::CacheWrite{values_of(rotated.count), own.attention.values});
+  }
+
   void attend(Ops& ops, const Layer& own, Rows in, Rows residual) const {
     const Rows projected = projected_.first(in.count);
     const Rows queries = projected.columns(0, query_width_);
-    const Rows keys = projected.columns(query_width_, kv_width_);
-    const Rows values = projected.columns(query_width_ + kv_width_, kv_width_);
     const Rows attended = attended_.first(in.count);
 
-    ops.enqueue(op::Linear{in, std::array{Projection{own.query, queries, own.query_bias},
-                                          Projection{own.key, keys, own.key_bias},
-                                          Projection{own.value, values, own.value_bias}}});
-    if (config_.qk_norm) {
-      ops.enqueue(op::RmsNorm{queries, own.query_norm, epsilon_, queries});
-      ops.enqueue(op::RmsNorm{keys, own.key_norm, epsilon_, keys});
-    }
-    ops.enqueue(op::Rope{projected.columns(0, query_width_ + kv_width_), rotation_});
-    ops.enqueue(op::CacheWrite{keys, own.attention.keys});
-    ops.enqueue(op::CacheWrite{values, own.attention.values});
+    ops.enqueue(
+        op::Linear{in, std::array{Projection{own.query, queries, own.query_bias},
+                                  Projection{own.key, keys_of(in.count), own.key_bias},
+                                  Projection{own.value, values_of(in.count), own.value_bias}}});
+    if (config_.qk_norm) ops.enqueue(op::RmsNorm{queries, own.query_norm, epsilon_, queries});
+    store(ops, own, projected.columns(0, query_width_ + kv_width_));
     ops.enqueue(op::Gqa{queries, own.attention, attended});
     ops.project(attended, {own.output, residual, own.output_bias, /*accumulate=*/true});
   }
@@ -107,9 +127,8 @@ class GroupedAttentionLayers final : public AttentionLayers {
 
 }  // namespace
 
-std::unique_ptr<AttentionLayers> make_grouped_attention(const ModelConfig& config,
-                                                        const Weights& weights, int64_t most_rows) {
-  return std::make_unique<GroupedAttentionLayers>(config, weights, most_rows);
+std::unique_ptr<Mixers> make_grouped_attention(const SublayerSetup& setup) {
+  return std::make_unique<GroupedAttentionLayers>(setup);
 }
 
 }  // namespace tacit

@@ -8,21 +8,23 @@ constexpr float kKeyNormEpsilon = 1e-6F;
 
 }  // namespace
 
-IndexerLayers::IndexerLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows) {
-  const auto& attention = std::get<LatentAttentionConfig>(config.attention);
+IndexerLayers::IndexerLayers(const SublayerSetup& setup) {
+  const auto& [config, weights, numbers, most_rows] = setup;
+  const LatentAttentionConfig& attention = *config.latent_attention;
   const auto& [heads, dim, top_k, rope_style, layer_selects] = *attention.indexer;
   Backend& backend = weights.backend();
-  layers_.resize(config.layers);
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    if (!layer_selects[layer]) continue;
-    const Weights own = weights.layer(layer);
-    layers_[layer] = Layer{.query = own.matrix("indexer.attn_q_b", {heads * dim, attention.q_rank}),
-                           .key = own.matrix("indexer.attn_k", {dim, config.hidden}),
-                           .head_weights = own.matrix("indexer.proj", {heads, config.hidden},
-                                                      MatrixUse::kFloatProduct),
-                           .key_norm = own.vector("indexer.k_norm", dim),
-                           .key_norm_bias = own.bias("indexer.k_norm", dim),
-                           .keys = backend.declare_cache_stream(1, dim)};
+  for (const int64_t number : numbers) {
+    std::optional<Layer>& layer = layers_.emplace_back();
+    // An MTP layer, which lies past the list, has an indexer of its own.
+    if (number < std::ssize(layer_selects) && !layer_selects[number]) continue;
+    const Weights own = weights.layer(number);
+    layer = Layer{.query = own.matrix("indexer.attn_q_b", {heads * dim, attention.q_rank}),
+                  .key = own.matrix("indexer.attn_k", {dim, config.hidden}),
+                  .head_weights =
+                      own.matrix("indexer.proj", {heads, config.hidden}, MatrixUse::kFloatProduct),
+                  .key_norm = own.vector("indexer.k_norm", dim),
+                  .key_norm_bias = own.bias("indexer.k_norm", dim),
+                  .keys = backend.declare_cache_stream(1, dim)};
   }
   // Attention rotates the end of each head, but the indexer its start.
   rotation_ = {backend.upload(config.rope.frequencies), rope_style, dim, /*offset=*/0,
@@ -33,19 +35,19 @@ IndexerLayers::IndexerLayers(const ModelConfig& config, const Weights& weights, 
   selection_ = {backend.allocate_array<int32_t>(most_rows * top_k), top_k};
 }
 
-void IndexerLayers::add_projections(const Ops& ops, int64_t layer, int64_t rows,
+void IndexerLayers::add_projections(const Ops& ops, int64_t index, int64_t rows,
                                     Projections& projections) const {
-  if (!layers_[layer]) return;
-  const Layer& own = *layers_[layer];
+  if (!layers_[index]) return;
+  const Layer& own = *layers_[index];
   projections.of_input.push_back({own.key, keys_.first(rows)});
   if (!ops.context_may_exceed(selection_.top_k)) return;
   projections.of_input.push_back({own.head_weights, head_weights_.first(rows)});
   projections.of_query_latent.push_back({own.query, queries_.first(rows)});
 }
 
-Selection IndexerLayers::select(Ops& ops, int64_t layer, int64_t rows) const {
-  if (!layers_[layer]) return selection_;
-  const Layer& own = *layers_[layer];
+Selection IndexerLayers::select(Ops& ops, int64_t index, int64_t rows) const {
+  if (!layers_[index]) return selection_;
+  const Layer& own = *layers_[index];
 
   store_keys(ops, own, keys_.first(rows));
   if (!ops.context_may_exceed(selection_.top_k)) return selection_;
@@ -56,10 +58,10 @@ Selection IndexerLayers::select(Ops& ops, int64_t layer, int64_t rows) const {
   return selection_;
 }
 
-void IndexerLayers::write_cache(Ops& ops, int64_t layer, Rows in) const {
-  if (!layers_[layer]) return;
-  ops.project(in, {layers_[layer]->key, keys_.first(in.count)});
-  store_keys(ops, *layers_[layer], keys_.first(in.count));
+void IndexerLayers::write_cache(Ops& ops, int64_t index, Rows in) const {
+  if (!layers_[index]) return;
+  ops.project(in, {layers_[index]->key, keys_.first(in.count)});
+  store_keys(ops, *layers_[index], keys_.first(in.count));
 }
 
 void IndexerLayers::store_keys(Ops& ops, const Layer& own, Rows keys) const {

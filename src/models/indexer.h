@@ -3,28 +3,28 @@
 #include <optional>
 #include <vector>
 
-#include "models/weights.h"
+#include "models/sublayers.h"
 
 namespace tacit {
 
-// The sparse-attention indexer of all layers: a small attention whose scores only choose the
-// positions that the real one sees.
+// The sparse-attention indexer of latent attention's layers: a small attention whose scores only
+// choose the positions that the real one sees.
 class IndexerLayers {
  public:
-  IndexerLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows);
+  explicit IndexerLayers(const SublayerSetup& setup);
 
   // What to compute along with attention's own projections of the same two inputs.
   struct Projections {
     std::vector<Projection> of_input;
     std::vector<Projection> of_query_latent;
   };
-  void add_projections(const Ops& ops, int64_t layer, int64_t rows, Projections& projections) const;
+  void add_projections(const Ops& ops, int64_t index, int64_t rows, Projections& projections) const;
 
   // Follows those. A layer without an indexer of its own keeps the selection of the one before it.
-  Selection select(Ops& ops, int64_t layer, int64_t rows) const;
+  Selection select(Ops& ops, int64_t index, int64_t rows) const;
 
   // In place of those two, where only later steps need the layer. `in` is its normed input.
-  void write_cache(Ops& ops, int64_t layer, Rows in) const;
+  void write_cache(Ops& ops, int64_t index, Rows in) const;
 
  private:
   struct Layer {

@@ -4,22 +4,21 @@
 #include <optional>
 #include <vector>
 
-#include "models/attention.h"
 #include "models/indexer.h"
+#include "models/sublayers.h"
 
 namespace tacit {
 namespace {
 
-class LatentAttentionLayers final : public AttentionLayers {
+class LatentAttentionLayers final : public Mixers {
  public:
-  LatentAttentionLayers(const ModelConfig& config, const Weights& weights, int64_t most_rows)
-      : config_(std::get<LatentAttentionConfig>(config.attention)),
-        epsilon_(config.norm_epsilon),
-        heads_(weights.share_of_heads(config, config_.value_dim)) {
-    for (int64_t layer = 0; layer < config.layers; ++layer) {
-      layers_.push_back(declare(config, weights.layer(layer)));
-    }
-    if (config_.indexer) indexer_.emplace(config, weights, most_rows);
+  explicit LatentAttentionLayers(const SublayerSetup& setup)
+      : config_(*setup.config.latent_attention),
+        epsilon_(setup.config.norm_epsilon),
+        heads_(setup.weights.share_of_heads(setup.config, setup.numbers, config_.value_dim)) {
+    const auto& [config, weights, numbers, most_rows] = setup;
+    for (const int64_t number : numbers) layers_.push_back(declare(config, weights.layer(number)));
+    if (config_.indexer) indexer_.emplace(setup);
 
     Backend& backend = weights.backend();
     const Vector frequencies = backend.upload(config.rope.frequencies);
@@ -33,21 +32,21 @@ class LatentAttentionLayers final : public AttentionLayers {
     attended_ = backend.allocate_rows(most_rows, heads_.size() * config_.value_dim);
   }
 
-  void forward(Ops& ops, int64_t layer, Rows in, Rows residual) const override {
+  void forward(Ops& ops, int64_t index, Rows in, Rows residual) const override {
     ops.enqueue(op::BeginSum{residual});
     if (heads_.empty()) {
-      write_cache(ops, layer, in, residual);
+      write_cache(ops, index, in);
     } else {
-      attend(ops, layer, in, residual);
+      attend(ops, index, in, residual);
     }
     ops.enqueue(op::AllReduce{residual});
   }
 
-  void write_cache(Ops& ops, int64_t layer, Rows in, Rows /*residual*/) const override {
-    const Layer& own = layers_[layer];
+  void write_cache(Ops& ops, int64_t index, Rows in) const override {
+    const Layer& own = layers_[index];
     ops.project(in, {own.latent_down, latent_.first(in.count)});
     store_latent(ops, own, latent_.first(in.count));
-    if (indexer_) indexer_->write_cache(ops, layer, in);
+    if (indexer_) indexer_->write_cache(ops, index, in);
   }
 
  private:
@@ -64,8 +63,8 @@ class LatentAttentionLayers final : public AttentionLayers {
   int64_t head_dim() const { return config_.nope_dim + config_.rope_dim; }
   int64_t latent_dim() const { return config_.kv_rank + config_.rope_dim; }
 
-  void attend(Ops& ops, int64_t layer, Rows in, Rows residual) const {
-    const Layer& own = layers_[layer];
+  void attend(Ops& ops, int64_t index, Rows in, Rows residual) const {
+    const Layer& own = layers_[index];
     const Rows query_latent = query_latent_.first(in.count);
     const Rows latent = latent_.first(in.count);
     const Rows queries = queries_.first(in.count);
@@ -76,7 +75,7 @@ class LatentAttentionLayers final : public AttentionLayers {
         .of_input = {{own.query_down, low_rank ? query_latent : queries},
                      {own.latent_down, latent}},
         .of_query_latent = {{own.query_up, queries}}};
-    if (indexer_) indexer_->add_projections(ops, layer, in.count, projections);
+    if (indexer_) indexer_->add_projections(ops, index, in.count, projections);
     ops.enqueue(op::Linear{in, projections.of_input});
     if (low_rank) {
       ops.enqueue(op::RmsNorm{query_latent, own.query_norm, epsilon_, query_latent});
@@ -87,7 +86,7 @@ class LatentAttentionLayers final : public AttentionLayers {
     store_latent(ops, own, latent);
 
     LatentAttention attention = own.attention;
-    if (indexer_) attention.selection = indexer_->select(ops, layer, in.count);
+    if (indexer_) attention.selection = indexer_->select(ops, index, in.count);
     ops.enqueue(op::Mla{queries, attention, attended});
     ops.project(attended, {.weights = own.output, .out = residual, .accumulate = true});
   }
@@ -131,9 +130,8 @@ class LatentAttentionLayers final : public AttentionLayers {
 
 }  // namespace
 
-std::unique_ptr<AttentionLayers> make_latent_attention(const ModelConfig& config,
-                                                       const Weights& weights, int64_t most_rows) {
-  return std::make_unique<LatentAttentionLayers>(config, weights, most_rows);
+std::unique_ptr<Mixers> make_latent_attention(const SublayerSetup& setup) {
+  return std::make_unique<LatentAttentionLayers>(setup);
 }
 
 }  // namespace tacit

@@ -1,8 +1,7 @@
 // Multi-token prediction: one more decoder layer, whose row i takes the target's final state at
 // position i and the token at i + 1, and guesses the token at i + 2.
 
-#include <utility>
-
+#include "backend/dispatch.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
 #include "checkpoint/model_source.h"
@@ -12,37 +11,28 @@
 namespace tacit {
 namespace {
 
-// It has experts and an indexer of its own, wherever the target has any.
-ModelConfig config_of_one_layer(ModelConfig config) {
-  auto* attention = std::get_if<LatentAttentionConfig>(&config.attention);
-  if (attention == nullptr) fail("{} models have none", config.architecture);
-  if (attention->indexer) attention->indexer->layer_selects = {true};
-  if (config.experts) config.experts->leading_dense_layers = 0;
-  config.layers = 1;
-  return config;
-}
-
 class MtpLayer final : public DraftModel {
  public:
-  // `weights` count their layers from this one.
-  MtpLayer(const ModelConfig& config, const Weights& weights, StepLimits limits,
+  // `own` are the weights of the layer after the target's last.
+  MtpLayer(const ModelConfig& config, const Weights& weights, const Weights& own, StepLimits limits,
            Transformer::Ends target)
       : backend_(weights.backend()),
         target_(target),
         epsilon_(config.norm_epsilon),
-        mix_(weights.layer(0).matrix("nextn.eh_proj", {config.hidden, 2 * config.hidden})),
-        token_norm_(weights.layer(0).vector("nextn.enorm", config.hidden)),
-        state_norm_(weights.layer(0).vector("nextn.hnorm", config.hidden)),
-        attention_norm_(weights.layer(0).vector("attn_norm", config.hidden)),
-        feed_forward_norm_(weights.layer(0).vector("ffn_norm", config.hidden)),
-        output_norm_(weights.layer(0).vector("nextn.shared_head_norm", config.hidden)),
-        attention_(make_latent_attention(config, weights, limits.rows)),
-        feed_forward_(config, weights, limits.output_rows),
+        mix_(own.matrix("nextn.eh_proj", {config.hidden, 2 * config.hidden})),
+        token_norm_(own.vector("nextn.enorm", config.hidden)),
+        state_norm_(own.vector("nextn.hnorm", config.hidden)),
+        output_norm_(own.vector("nextn.shared_head_norm", config.hidden)),
+        decoder_(config, weights, {&*config.mtp_layer, 1},
+                 {.first_number = std::ssize(config.layers),
+                  .normed = backend_.allocate_rows(limits.rows, config.hidden),
+                  .feed_forward_rows = limits.output_rows}),
         inputs_(backend_.allocate_rows(limits.rows, 2 * config.hidden)),
         residual_(backend_.allocate_rows(limits.rows, config.hidden)),
-        normed_(backend_.allocate_rows(limits.rows, config.hidden)),
         guessed_(backend_.allocate_rows(limits.rows, config.hidden)),
-        logits_(backend_.allocate_rows(limits.output_rows, config.vocabulary)) {}
+        logits_(backend_.allocate_rows(limits.output_rows, config.vocabulary)) {
+    require_ops(backend_, [&](Ops& ops) { run_layer(ops, residual_.first(limits.output_rows)); });
+  }
 
   int32_t lag() const override { return 1; }
 
@@ -52,8 +42,7 @@ class MtpLayer final : public DraftModel {
     followed_.output_rows.clear();
     backend_.begin_step(followed_);
     take_states(target_.states.first(step.rows()), 0);
-    const Rows x = mix_inputs(step.rows());
-    attention_->write_cache(backend_, 0, normed(x, attention_norm_), x);
+    decoder_.write_cache(backend_, 0, mix_inputs(step.rows()));
   }
 
   Rows guess(const Step& step, std::span<const int64_t> sources, bool chained) override {
@@ -64,8 +53,7 @@ class MtpLayer final : public DraftModel {
       take_states(states.slice(sources[first], end - first), first);
     }
     const Rows x = mix_inputs(step.rows());
-    attention_->forward(backend_, 0, normed(x, attention_norm_), x);
-    feed_forward_.forward(backend_, 0, normed(x, feed_forward_norm_), x);
+    run_layer(backend_, x);
     if (!chained) guessed_rows_ = 0;
     const Rows final_states = guessed_.slice(guessed_rows_, x.count);
     guessed_rows_ += x.count;
@@ -75,6 +63,11 @@ class MtpLayer final : public DraftModel {
   }
 
  private:
+  void run_layer(Ops& ops, Rows x) const {
+    decoder_.mix(ops, 0, x);
+    decoder_.feed_forward(ops, 0, x);
+  }
+
   void take_states(Rows states, int64_t first_row) {
     const Rows out = inputs_.slice(first_row, states.count).columns(states.width, states.width);
     backend_.enqueue(op::RmsNorm{states, state_norm_, epsilon_, out});
@@ -89,26 +82,17 @@ class MtpLayer final : public DraftModel {
     return x;
   }
 
-  Rows normed(Rows x, Vector weight) {
-    backend_.enqueue(op::RmsNorm{x, weight, epsilon_, normed_.first(x.count)});
-    return normed_.first(x.count);
-  }
-
   Backend& backend_;
   Transformer::Ends target_;
   float epsilon_;
   const Matrix* mix_;
   Vector token_norm_;
   Vector state_norm_;
-  Vector attention_norm_;
-  Vector feed_forward_norm_;
   Vector output_norm_;
-  std::unique_ptr<AttentionLayers> attention_;
-  FeedForwardLayers feed_forward_;
+  Decoder decoder_;
 
   Rows inputs_;  // the token's embedding, then the state
   Rows residual_;
-  Rows normed_;
   Rows guessed_;  // the final states of its own guesses
   int64_t guessed_rows_ = 0;
   Rows logits_;
@@ -118,9 +102,10 @@ class MtpLayer final : public DraftModel {
 std::unique_ptr<DraftModel> declare(const ModelSource& source, Backend& backend, StepLimits limits,
                                     Transformer::Ends target) {
   const ModelConfig& config = source.config();
-  return std::make_unique<MtpLayer>(config_of_one_layer(config),
-                                    Weights(source, backend).from_layer(config.layers), limits,
-                                    target);
+  if (!config.mtp_layer) fail("{} models have none", config.architecture);
+  const Weights weights(source, backend);
+  return std::make_unique<MtpLayer>(config, weights, weights.layer(std::ssize(config.layers)),
+                                    limits, target);
 }
 
 }  // namespace

@@ -29,11 +29,11 @@ GatedMlp declare_parts(const Weights& weights, const ModelConfig& config) {
 }  // namespace
 
 RoutedExperts::RoutedExperts(const ModelConfig& config, const Weights& weights,
-                             ExpertTracking tracking)
+                             LayerNumbers numbers, ExpertTracking tracking)
     : backend_(weights.backend()) {
   const ExpertPlacement placement =
       first_placement(config.experts->count, backend_.parallelism(), tracking);
-  for (int64_t number = config.experts->leading_dense_layers; number < config.layers; ++number) {
+  for (const int64_t number : numbers) {
     Layer& layer = layers_.emplace_back(Layer{.number = number, .placement = placement});
     if (backend_.parallelism().places_experts()) {
       declare_whole(layer, weights.layer(number), config);

@@ -12,7 +12,7 @@ namespace tacit {
 // Whether a model's use of its experts is counted, and balanced if the back end asks for that.
 enum class ExpertTracking { kOff, kOn };
 
-// The routed experts of all layers of a model, as far as this rank holds them: some whole experts,
+// The routed experts of some layers of a model, as far as this rank holds them: some whole experts,
 // or else the same part of every one's width.
 class RoutedExperts {
  public:
@@ -28,7 +28,8 @@ class RoutedExperts {
   };
 
   // `config` has experts.
-  RoutedExperts(const ModelConfig& config, const Weights& weights, ExpertTracking tracking);
+  RoutedExperts(const ModelConfig& config, const Weights& weights, LayerNumbers numbers,
+                ExpertTracking tracking);
 
   const std::vector<Layer>& layers() const { return layers_; }
   Backend& backend() const { return backend_; }

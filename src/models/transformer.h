@@ -1,16 +1,12 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
-#include "models/attention.h"
-#include "models/feed_forward.h"
+#include "models/decoder.h"
 #include "models/runner.h"
 #include "models/token_tables.h"
 
 namespace tacit {
 
-// The decoder that every family shares. They differ in their attention and feed-forward layers.
+// What every family shares: an embedding, its list of layers, a norm and an output matrix.
 class Transformer {
  public:
   // What a multi-token-prediction layer shares with it.
@@ -32,25 +28,18 @@ class Transformer {
   Ends share_ends();
 
   // Null if it has none.
-  RoutedExperts* routed_experts() { return feed_forward_.routed_experts(); }
+  RoutedExperts* routed_experts() { return decoder_.routed_experts(); }
 
  private:
-  struct Norms {
-    Vector attention;
-    Vector feed_forward;
-  };
-
   float epsilon_;
   TokenTables tables_;
-  std::unique_ptr<AttentionLayers> attention_;
-  FeedForwardLayers feed_forward_;
-  std::vector<Norms> norms_;
+  Rows normed_;
+  Decoder decoder_;
   Vector output_norm_;
   bool keeps_states_ = false;
 
   Rows residual_;
   Rows output_residual_;
-  Rows normed_;
   Rows logits_;
 };
 

@@ -12,14 +12,8 @@ namespace tacit {
 Weights::Weights(const ModelSource& source, Backend& backend, std::string prefix)
     : source_(source), backend_(backend), prefix_(std::move(prefix)) {}
 
-Weights Weights::layer(int64_t index) const {
-  return {source_, backend_, "blk." + std::to_string(first_layer_ + index) + "."};
-}
-
-Weights Weights::from_layer(int64_t first) const {
-  Weights later = *this;
-  later.first_layer_ += first;
-  return later;
+Weights Weights::layer(int64_t number) const {
+  return {source_, backend_, "blk." + std::to_string(number) + "."};
 }
 
 Share Weights::share_of_width(std::string_view name, const Shape& shape) const {
@@ -31,13 +25,14 @@ Share Weights::share_of_width(std::string_view name, const Shape& shape) const {
   return split_evenly(shape.back(), unit, parallelism.rank(), parallelism.ranks());
 }
 
-Share Weights::share_of_heads(const ModelConfig& config, int64_t value_dim, int64_t group) const {
+Share Weights::share_of_heads(const ModelConfig& config, LayerNumbers numbers, int64_t value_dim,
+                              int64_t group) const {
   const Parallelism& parallelism = backend_.parallelism();
   if (parallelism.ranks() == 1) return config.heads;
   int64_t values = value_dim;  // the fewest that are both whole heads and whole blocks
-  for (int64_t index = 0; index < config.layers; ++index) {
+  for (const int64_t number : numbers) {
     const Tensor output =
-        layer(index).tensor("attn_output", {config.hidden, config.heads * value_dim});
+        layer(number).tensor("attn_output", {config.hidden, config.heads * value_dim});
     values = std::lcm(values, block_layout(output.type).values);
   }
   return split_groups(config.heads, group, values / value_dim, parallelism.rank(),

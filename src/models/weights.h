@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,9 @@ namespace tacit {
 
 class ModelSource;
 
+// Some layers, as the model's files number them, in ascending order.
+using LayerNumbers = std::span<const int64_t>;
+
 // How a model declares its weights: by GGUF name, without ".weight", and by shape. A tensor that is
 // missing or has another shape throws an Error. Where a shape has a Share in place of a size, each
 // rank gets only its own part of that axis.
@@ -19,17 +23,15 @@ class Weights {
   Weights(const ModelSource& source, Backend& backend, std::string prefix = "");
 
   // The weights of one layer.
-  Weights layer(int64_t index) const;
-
-  // The same weights, with layer `first` as layer 0.
-  Weights from_layer(int64_t first) const;
+  Weights layer(int64_t number) const;
 
   // This rank's part of the width of an MLP whose down projection is `name`, of `shape`.
   Share share_of_width(std::string_view name, const Shape& shape) const;
 
-  // This rank's attention heads in each of config.layers layers, where each gives `value_dim`
+  // This rank's attention heads in each of the layers `numbers`, where each gives `value_dim`
   // inputs to attn_output, and `group` of them share their keys.
-  Share share_of_heads(const ModelConfig& config, int64_t value_dim, int64_t group = 1) const;
+  Share share_of_heads(const ModelConfig& config, LayerNumbers numbers, int64_t value_dim,
+                       int64_t group = 1) const;
 
   // Null if this rank has none of it.
   const Matrix* matrix(std::string_view name, const std::vector<Share>& shape,
@@ -48,7 +50,6 @@ class Weights {
   const ModelSource& source_;
   Backend& backend_;
   std::string prefix_;
-  int64_t first_layer_ = 0;
 };
 
 }  // namespace tacit

@@ -40,7 +40,7 @@ void log_plan(const EngineOptions& options, const JointPlan& joint) {
   const ModelConfig& config = joint.checkpoint.config();
   const ranks::World* world = options.world;
   log::info("model: {} ({}, {} layers, {} of weights)", options.model, config.architecture,
-            config.layers, format_bytes(total(joint, &RankSummary::weight_bytes)));
+            config.layers.size(), format_bytes(total(joint, &RankSummary::weight_bytes)));
   log::info("back end: {}", own.runner->backend().description());
   for (int rank = 0; world != nullptr && rank < world->size(); ++rank) {
     log::info("{}: {} of weights, {}", world->name(rank),

@@ -61,11 +61,13 @@ class Assembly : public ::testing::Test {
   }
 
   Tensor gguf(std::string_view name, const Shape& shape) const {
-    return assemble_from_gguf(tensors, config_, name, shape);
+    return assemble_tensor(tensors, {}, config_, name, shape);
   }
 
   Tensor safetensors(std::string_view name, const Shape& shape) const {
-    return assemble_from_safetensors(tensors, {.quantisation = quantisation}, config_, name, shape);
+    return assemble_tensor(tensors,
+                           {.format = FileFormat::kSafetensors, .quantisation = quantisation},
+                           config_, name, shape);
   }
 
   void clear() { tensors = TensorTable("model"); }
@@ -77,7 +79,7 @@ class Assembly : public ::testing::Test {
   std::shared_ptr<const MappedFile> file_ =
       std::make_shared<MappedFile>(TempDir().write("weights", "x"));
   ModelConfig config_{.heads = kHeads,
-                      .attention = LatentAttentionConfig{
+                      .latent_attention = LatentAttentionConfig{
                           .kv_rank = kRank, .nope_dim = kNope, .value_dim = kValueDim}};
   std::deque<std::vector<std::byte>> storage_;
   std::mt19937 random_{1};

@@ -5,9 +5,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <string>
-#include <variant>
 
-#include "checkpoint/config_readers.h"
+#include "checkpoint/families/family.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/safetensors/quantisation.h"
 #include "support/errors.h"
@@ -48,7 +47,7 @@ class JsonConfig : public ::testing::Test {
 
   IndexerConfig indexer(std::string_view members) const {
     const ModelConfig config = read(fmt::format("{{{}}}", members));
-    return *std::get<LatentAttentionConfig>(config.attention).indexer;
+    return *config.latent_attention->indexer;
   }
 
   TempDir folder;
@@ -56,10 +55,10 @@ class JsonConfig : public ::testing::Test {
 
 TEST_F(JsonConfig, ReadsDeepSeekWithYarnInEitherSpelling) {
   const ModelConfig config = read();
-  EXPECT_THAT(std::get<LatentAttentionConfig>(config.attention),
-              FieldsAre(1536, 512, 128, 64, 128, std::nullopt));
+  EXPECT_THAT(*config.latent_attention, FieldsAre(1536, 512, 128, 64, 128, std::nullopt));
   EXPECT_THAT(*config.experts,
-              FieldsAre(3, 256, 8, 2048, 2048, 8, 4, true, 2.5, Gating::kSigmoid, true));
+              FieldsAre(256, 8, 2048, 2048, 8, 4, true, 2.5, Gating::kSigmoid, true));
+  EXPECT_EQ(config.layers, stack_layers(8, MixerKind::kLatentAttention, 3));
   EXPECT_FALSE(config.tied_embeddings);
   EXPECT_NEAR(config.attention_scale * std::sqrt(192.0F), 1.8739, 1e-4);
   EXPECT_EQ(config.rope.magnitude, 1);
@@ -88,6 +87,21 @@ TEST_F(JsonConfig, FindsTheLayersThatShareAnIndexerInEverySpelling) {
   EXPECT_THAT(indexer(glm), FieldsAre(64, 128, 2048, RopeStyle::kPairs, std::vector(8, true)));
   EXPECT_EQ(indexer(R"("model_type": "deepseek_v32")").rope_style, RopeStyle::kHalves);
   EXPECT_EQ(indexer(glm + R"(, "indexer_rope_interleave": false)").rope_style, RopeStyle::kHalves);
+}
+
+TEST_F(JsonConfig, TakesDenseLayersAnywhere) {
+  const auto pattern = [&](std::string_view patch) {
+    std::string kinds;
+    for (const LayerConfig& layer : read(patch).layers) {
+      kinds += layer.feed_forward == FeedForwardKind::kDense ? 'D' : 'E';
+    }
+    return kinds;
+  };
+  EXPECT_EQ(pattern(R"({"num_hidden_layers": 2, "mlp_layer_types": ["sparse", "dense"]})"), "ED");
+  EXPECT_EQ(pattern(R"({"model_type": "qwen3_moe", "mlp_only_layers": [1]})"), "EDEEEEEE");
+  EXPECT_EQ(
+      pattern(R"({"model_type": "qwen3_moe", "decoder_sparse_step": 2, "mlp_only_layers": [3]})"),
+      "DEDDDEDE");
 }
 
 TEST_F(JsonConfig, ReadsTheQuantisation) {
@@ -146,13 +160,13 @@ TEST_F(JsonConfig, RefusesBadSettingsByName) {
       {R"({"topk_method": "greedy"})", "topk_method is greedy"},
       {R"({"moe_layer_freq": 2})", "moe_layer_freq is 2"},
       {R"({"attention_bias": true})", "attention_bias is true"},
-      {R"({"num_hidden_layers": 2, "mlp_layer_types": ["sparse", "dense"]})", "dense layer after"},
+      {R"({"num_hidden_layers": 2, "mlp_layer_types": ["sparse", "none"]})", "neither dense nor"},
+      {R"({"model_type": "kimi_k25", "text_config": {"model_type": "llama"}})", "does not match"},
       {R"({"rope_scaling": {"mscale_all_dim": 1e38}})", "no usable"},
       {R"({"model_type": "deepseek_v32", "q_lora_rank": null})", "needs a q_lora_rank"},
       {R"({"model_type": "glm_moe_dsa", "index_topk_pattern": "FS"})", "2 entries for 8 layers"},
       {R"({"model_type": "glm_moe_dsa", "index_topk_pattern": "FFFFFFFx"})", "neither F nor S"},
-      {R"({"model_type": "qwen3_moe", "decoder_sparse_step": 2})", "decoder_sparse_step is 2"},
-      {R"({"model_type": "qwen3_moe", "mlp_only_layers": [1]})", "dense layer after"},
+      {R"({"model_type": "qwen3_moe", "decoder_sparse_step": 0})", "decoder_sparse_step is 0"},
       {R"({"model_type": "qwen3_moe", "use_sliding_window": true, "sliding_window": 64})",
        "sliding windows"},
   };

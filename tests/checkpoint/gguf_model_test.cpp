@@ -1,7 +1,6 @@
 #include <cmath>
 #include <map>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
@@ -71,7 +70,7 @@ Checkpoint open(const GgufWriter& writer) {
 
 // F for a layer that selects, S for one that shares.
 std::string selecting_layers(const Checkpoint& checkpoint) {
-  const auto& attention = std::get<LatentAttentionConfig>(checkpoint.config().attention);
+  const auto& attention = *checkpoint.config().latent_attention;
   std::string pattern;
   for (const bool selects : attention.indexer->layer_selects) pattern += selects ? 'F' : 'S';
   return pattern;
@@ -80,18 +79,18 @@ std::string selecting_layers(const Checkpoint& checkpoint) {
 TEST(GgufModel, ReadsGlm5FromItsShards) {
   const Checkpoint glm = Checkpoint::open(data_path("models/glm5-tiny"));
   const ModelConfig& config = glm.config();
-  EXPECT_EQ(config.layers, 3);
+  EXPECT_EQ(config.layers, stack_layers(3, MixerKind::kLatentAttention, 1));
   EXPECT_EQ(config.vocabulary, 640);
   EXPECT_FALSE(config.tied_embeddings);
   EXPECT_FLOAT_EQ(config.attention_scale, 1 / std::sqrt(96.0F));
   EXPECT_EQ(config.rope.style, RopeStyle::kPairs);
   EXPECT_EQ(config.rope.frequencies.size(), 16);
   EXPECT_THAT(
-      std::get<LatentAttentionConfig>(config.attention),
+      *config.latent_attention,
       ::testing::FieldsAre(64, 96, 64, 32, 128,
                            ::testing::Optional(::testing::FieldsAre(
                                16, 64, 16, RopeStyle::kPairs, ElementsAre(true, true, true)))));
-  EXPECT_THAT(*config.experts, ::testing::FieldsAre(1, 8, 2, 64, 64, 1, 1, true, 2.5,
+  EXPECT_THAT(*config.experts, ::testing::FieldsAre(8, 2, 64, 64, 1, 1, true, 2.5,
                                                     ExpertsConfig::Gating::kSigmoid, true));
   EXPECT_THAT(glm.generation_defaults().stop_tokens, ElementsAre(612, 619, 621));
   EXPECT_THAT(*glm.chat_format().template_source, ::testing::StartsWith("[gMASK]<sop>"));
@@ -125,7 +124,7 @@ TEST(GgufModel, FindsTheLayersThatShareAnIndexer) {
 
 TEST(GgufModel, TellsDenseFamiliesApart) {
   const auto attention = [](const GgufWriter& writer) {
-    return std::get<GroupedAttentionConfig>(open(writer).config().attention);
+    return *open(writer).config().grouped_attention;
   };
   using ::testing::FieldsAre;
   GgufWriter llama = model("llama");

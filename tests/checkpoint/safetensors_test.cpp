@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
@@ -128,11 +127,11 @@ TEST_F(HfModel, AgreesWithItsGguf) {
   EXPECT_EQ(hf.config().rope.style, RopeStyle::kHalves);
   for (const Checkpoint* model : {&hf, &gguf}) {
     EXPECT_THAT(model->config(),
-                FieldsAre("llama", 2, 96, 8, 128, 640, 4096, 1e-5F, FloatEq(0.17677669), false,
+                FieldsAre("llama", stack_layers(2, MixerKind::kGroupedAttention), std::nullopt, 96,
+                          8, 128, 640, 4096, 1e-5F, FloatEq(0.17677669), false,
                           FieldsAre(::testing::_, Pointwise(FloatEq(), frequencies), 1),
-                          ::testing::VariantWith<GroupedAttentionConfig>(
-                              FieldsAre(4, 32, false, false, false)),
-                          ::testing::IsFalse()));
+                          ::testing::Optional(FieldsAre(4, 32, false, false, false)), std::nullopt,
+                          std::nullopt, ::testing::IsEmpty()));
     EXPECT_THAT(model->generation_defaults().stop_tokens, ElementsAre(612, 619, 621));
   }
   EXPECT_EQ(hf.chat_format().template_source, gguf.chat_format().template_source);
@@ -150,7 +149,7 @@ TEST_F(HfModel, AgreesWithItsGguf) {
 
 TEST_F(HfModel, OpensFromAFileInItsFolder) {
   for (const char* name : {"model.safetensors", "config.json", "tokenizer.json"}) {
-    EXPECT_EQ(Checkpoint::open(original / name).config().layers, 2);
+    EXPECT_EQ(Checkpoint::open(original / name).config().layers.size(), 2);
     EXPECT_EQ(read_vocabulary(original / name).tokens.at(619), "<|user|>");
   }
 }
@@ -172,7 +171,7 @@ TEST_F(HfModel, ReadsBothSpellingsOfRope) {
 
 TEST_F(HfModel, AppliesEachFamilysRules) {
   const auto attention = [&](std::string_view patch) {
-    return std::get<GroupedAttentionConfig>(open(patch).config().attention);
+    return *open(patch).config().grouped_attention;
   };
   EXPECT_THAT(
       attention(R"({"attention_bias": true, "head_dim": null, "num_key_value_heads": null})"),

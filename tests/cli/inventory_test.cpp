@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "checkpoint/assembly/tensor_names.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/gguf_writer.h"
 #include "support/errors.h"
@@ -179,7 +180,7 @@ TEST_F(WholeGlm5, IsCountedFromItsHeaders) {
   EXPECT_EQ(inventory.shards[0].tensors, 0);
   EXPECT_EQ(inventory.total.tensors, 1809);
   EXPECT_NEAR(inventory.total.weights, 753.86e9, 0.005e9);
-  EXPECT_NEAR(inventory.total.weights - inventory.by_role.at(kPredictionRole).weights, 744e9,
+  EXPECT_NEAR(inventory.total.weights - inventory.by_role.at(roles::kPrediction).weights, 744e9,
               0.5e9);
   int64_t bytes = 0;
   for (const Entry& tensor : tensors) bytes += tensor.bytes();
@@ -189,7 +190,7 @@ TEST_F(WholeGlm5, IsCountedFromItsHeaders) {
   EXPECT_EQ(inventory.cache_bytes_per_token, 78 * (576 + 128) * 2);
   EXPECT_THAT(inventory.missing, IsEmpty());
   EXPECT_THAT(inventory.unused, SizeIs(27));
-  EXPECT_THAT(inventory.unused, Each(Field(&Inventory::Unused::role, kPredictionRole)));
+  EXPECT_THAT(inventory.unused, Each(Field(&Inventory::Unused::role, roles::kPrediction)));
 }
 
 TEST_F(WholeGlm5, HasTensorsThatNeed64BitOffsets) {
@@ -255,7 +256,9 @@ TEST(Inventory, CountsScalesWithTheirMatrix) {
     const Inventory inventory = take_inventory(data_path("models") / model / "hf");
     const ModelConfig& config = inventory.config;
     const ExpertsConfig& experts = *config.experts;
-    const int64_t matrices = (config.layers - experts.leading_dense_layers) * 3 * experts.count;
+    const int64_t matrices =
+        std::ranges::count(config.layers, FeedForwardKind::kExperts, &LayerConfig::feed_forward) *
+        3 * experts.count;
     EXPECT_EQ(inventory.by_role.at("routed experts").weights,
               matrices * experts.width * config.hidden);
     EXPECT_GE(inventory.by_type.at(type).bits_per_weight(), least_bits);

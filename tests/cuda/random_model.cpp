@@ -101,7 +101,8 @@ ModelConfig glm5_config(int64_t layers, int64_t experts, int64_t vocabulary) {
   const IndexerConfig indexer{
       .heads = 32, .head_dim = 128, .top_k = 2048, .layer_selects = std::vector(layers, true)};
   return {.architecture = "glm-dsa",
-          .layers = layers,
+          .layers = stack_layers(layers, MixerKind::kLatentAttention, 0),
+          .mtp_layer = LayerConfig{MixerKind::kLatentAttention, FeedForwardKind::kExperts},
           .hidden = 6144,
           .heads = 64,
           .dense_width = 12288,
@@ -110,12 +111,12 @@ ModelConfig glm5_config(int64_t layers, int64_t experts, int64_t vocabulary) {
           .norm_epsilon = 1e-5F,
           .attention_scale = 1 / 16.0F,
           .rope = plain_rope(RopeStyle::kPairs, 64),
-          .attention = LatentAttentionConfig{.q_rank = 2048,
-                                             .kv_rank = 512,
-                                             .nope_dim = 192,
-                                             .rope_dim = 64,
-                                             .value_dim = 256,
-                                             .indexer = indexer},
+          .latent_attention = LatentAttentionConfig{.q_rank = 2048,
+                                                    .kv_rank = 512,
+                                                    .nope_dim = 192,
+                                                    .rope_dim = 64,
+                                                    .value_dim = 256,
+                                                    .indexer = indexer},
           .experts = ExpertsConfig{.count = experts,
                                    .used = 8,
                                    .width = 2048,
@@ -131,7 +132,7 @@ ModelConfig small_glm5_config() {
   config.dense_width = 160;
   config.attention_scale = 1 / 7.0F;
   config.rope = plain_rope(RopeStyle::kPairs, 16);
-  config.attention = LatentAttentionConfig{
+  config.latent_attention = LatentAttentionConfig{
       .q_rank = 96,
       .kv_rank = 64,
       .nope_dim = 32,
@@ -139,7 +140,7 @@ ModelConfig small_glm5_config() {
       .value_dim = 32,
       .indexer = IndexerConfig{
           .heads = 16, .head_dim = 32, .top_k = 24, .layer_selects = {true, false, true}}};
-  config.experts->leading_dense_layers = 1;
+  config.layers[0].feed_forward = FeedForwardKind::kDense;
   config.experts->used = 2;
   config.experts->width = 256;
   config.experts->shared_width = 64;
@@ -148,7 +149,7 @@ ModelConfig small_glm5_config() {
 
 ModelConfig small_dense_config() {
   return {.architecture = "qwen3",
-          .layers = 2,
+          .layers = stack_layers(2, MixerKind::kGroupedAttention),
           .hidden = 192,
           .heads = 6,
           .dense_width = 224,
@@ -158,7 +159,7 @@ ModelConfig small_dense_config() {
           .attention_scale = 1 / 8.0F,
           .tied_embeddings = true,
           .rope = plain_rope(RopeStyle::kHalves, 64),
-          .attention = GroupedAttentionConfig{
+          .grouped_attention = GroupedAttentionConfig{
               .kv_heads = 2, .head_dim = 64, .qkv_bias = true, .qk_norm = true}};
 }
 

@@ -185,7 +185,7 @@ TEST(Cards, ADecodeStepIsOneReplayWithTwoAllReducesALayer) {
     const std::vector<NcclCall> calls = take_nccl_calls();
     // The embedding takes one more.
     EXPECT_EQ(std::ranges::count(calls, true, &NcclCall::reduces),
-              2 * checkpoint.config().layers + 1);
+              2 * std::ssize(checkpoint.config().layers) + 1);
     EXPECT_EQ(std::ranges::count(calls, false, &NcclCall::reduces), 1);
     EXPECT_THAT(calls, ::testing::Each(::testing::Field(&NcclCall::protocol, "LL")));
   });

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <utility>
-#include <variant>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -70,7 +69,7 @@ void read_weights(Checkpoint& checkpoint) {
   const ModelConfig& config = checkpoint.config();
   std::vector<std::pair<const char*, Shape>> wanted = {
       {"token_embd.weight", {config.vocabulary, config.hidden}}};
-  if (const auto* latent = std::get_if<LatentAttentionConfig>(&config.attention)) {
+  if (const auto& latent = config.latent_attention) {
     wanted.push_back({"blk.0.attn_k_b.weight", {config.heads, latent->kv_rank, latent->nope_dim}});
     wanted.push_back({"blk.0.attn_v_b.weight", {config.heads, latent->value_dim, latent->kv_rank}});
   }

@@ -29,7 +29,7 @@ std::unique_ptr<Backend> backend_for(const Parallelism& parallelism, BackendOpti
 // A tiny GLM-5 with only its first layer of experts, so that the ranks' totals are that layer's.
 class FirstLayers final : public ModelSource {
  public:
-  FirstLayers() { config_.layers = config_.experts->leading_dense_layers + 1; }
+  FirstLayers() { config_.layers.resize(2); }
 
   const ModelConfig& config() const override { return config_; }
   Tensor tensor(std::string_view name, const Shape& shape) const override {

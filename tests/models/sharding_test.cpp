@@ -192,7 +192,7 @@ TEST(Sharding, EveryRankCachesTheSameLatentsEvenWithoutHeads) {
 
 TEST(Sharding, GroupedAttentionWithBiasesMatchesOneRankOnAnyNumber) {
   ModelConfig config = small_dense_config();
-  std::get<GroupedAttentionConfig>(config.attention).output_bias = true;
+  config.grouped_attention->output_bias = true;
   const WatchedModel model(config);
   for (const int ranks : {2, 3, 8}) expect_matches_one_rank(model, ranks);
 }
@@ -202,7 +202,7 @@ ModelConfig narrow_glm5_layer() {
   ModelConfig config = glm5_config(1, 8, 300);
   config.hidden = 256;
   config.experts->used = 3;
-  std::get<LatentAttentionConfig>(config.attention).q_rank = 64;
+  config.latent_attention->q_rank = 64;
   return config;
 }
 

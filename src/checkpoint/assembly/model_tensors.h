@@ -1,27 +1,28 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
-#include "checkpoint/model_config.h"
-#include "checkpoint/safetensors/quantisation.h"
-#include "checkpoint/tensor_table.h"
+#include "checkpoint/assembly/tensor_names.h"
 
-// The tensor that a model asks for, by GGUF's name and in `shape`, out of those that its files
-// have.
+// From the tensors that a model asks for to those that its files have, and back.
 namespace tacit {
 
-Tensor assemble_from_gguf(const TensorTable& tensors, const ModelConfig& config,
-                          std::string_view name, const Shape& shape);
-
-// How the tensors of a safetensors model are stored.
-struct SafetensorsLayout {
+struct TensorLayout {
+  FileFormat format = FileFormat::kGguf;
+  std::span<const ModuleName> names;  // the family's own, which go before the usual ones
   std::string prefix;  // of every name, where the language model is a part of a larger one
   Quantisation quantisation;
 };
 
-Tensor assemble_from_safetensors(const TensorTable& tensors, const SafetensorsLayout& layout,
-                                 const ModelConfig& config, std::string_view name,
-                                 const Shape& shape);
+// `name` is as a model gives it, such as "blk.0.attn_q.weight".
+Tensor assemble_tensor(const TensorTable& tensors, const TensorLayout& layout,
+                       const ModelConfig& config, std::string_view name, const Shape& shape);
+
+// One of `roles`, for a tensor as its file names it, in a model of so many `layers`.
+std::string_view stored_tensor_role(const TensorLayout& layout, int64_t layers,
+                                    std::string_view name);
 
 }  // namespace tacit

@@ -1,84 +1,91 @@
 #include "checkpoint/families/family.h"
 
-#include <array>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+
+#include "checkpoint/config_checks.h"
+#include "checkpoint/safetensors/quantisation.h"
+
+// Each name is a file in this folder, which defines family() in a namespace of that name.
+#define TACIT_FAMILIES(FAMILY) \
+  FAMILY(deepseek_v3)          \
+  FAMILY(deepseek_v32)         \
+  FAMILY(glm4_moe_lite)        \
+  FAMILY(glm5)                 \
+  FAMILY(kimi_k2)              \
+  FAMILY(llama)                \
+  FAMILY(qwen2)                \
+  FAMILY(qwen3)                \
+  FAMILY(qwen3_moe)
+
+#define TACIT_DECLARE_FAMILY(name) \
+  namespace name {                 \
+  Family family();                 \
+  }
+#define TACIT_MAKE_FAMILY(name) name::family(),
 
 namespace tacit {
+
+TACIT_FAMILIES(TACIT_DECLARE_FAMILY)
+
 namespace {
 
-constexpr auto kGlmTurnEnders =
-    std::to_array<std::string_view>({"<|endoftext|>", "<|user|>", "<|observation|>"});
-constexpr auto kQwenTurnEnders = std::to_array<std::string_view>({"<|im_end|>", "<|endoftext|>"});
-// Many models with Llama's architecture, such as SmolLM2, use Qwen's markers.
-constexpr auto kLlamaTurnEnders = std::to_array<std::string_view>(
-    {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>"});
-
-// Kimi and GLM-4.7-Flash have DeepSeek's architecture, and their own markers.
-constexpr auto kDeepSeekTurnEnders = std::to_array<std::string_view>(
-    {"<｜end▁of▁sentence｜>", "<|im_end|>", "<|endoftext|>", "<|user|>", "<|observation|>"});
-
-constexpr Family deepseek2(std::string_view model_type, float default_norm_epsilon,
-                           std::optional<int64_t> default_groups) {
-  return {.architecture = "deepseek2",
-          .model_type = model_type,
-          .gguf_rope_style = RopeStyle::kPairs,
-          .default_norm_epsilon = default_norm_epsilon,
-          .default_groups = default_groups,
-          .latent_attention = true,
-          .gating = ExpertsConfig::Gating::kSigmoid,
-          .turn_enders = kDeepSeekTurnEnders};
+const std::vector<Family>& all_families() {
+  static const std::vector<Family> families{TACIT_FAMILIES(TACIT_MAKE_FAMILY)};
+  return families;
 }
 
-// Those of one architecture are adjacent.
-constexpr std::array kFamilies = {
-    Family{.architecture = "glm-dsa",
-           .model_type = "glm_moe_dsa",
-           .gguf_rope_style = RopeStyle::kPairs,
-           .default_norm_epsilon = 1e-5F,
-           .default_groups = 1,
-           .latent_attention = true,
-           .indexer_rope_style = RopeStyle::kPairs,
-           .gating = ExpertsConfig::Gating::kSigmoid,
-           .turn_enders = kGlmTurnEnders},
-    deepseek2("deepseek_v3", 1e-6F, std::nullopt),
-    deepseek2("kimi_k2", 1e-6F, std::nullopt),
-    deepseek2("glm4_moe_lite", 1e-5F, 1),
-    Family{.architecture = "deepseek32",
-           .model_type = "deepseek_v32",
-           .gguf_rope_style = RopeStyle::kPairs,
-           .latent_attention = true,
-           .indexer_rope_style = RopeStyle::kHalves,
-           .gating = ExpertsConfig::Gating::kSigmoid,
-           .turn_enders = kDeepSeekTurnEnders},
-    // The converter permutes Llama's query and key rows, which turns halves into pairs.
-    Family{.architecture = "llama",
-           .model_type = "llama",
-           .gguf_rope_style = RopeStyle::kPairs,
-           .gguf_rope_theta = 10000.0F,
-           .default_context = 2048,
-           .turn_enders = kLlamaTurnEnders},
-    Family{.architecture = "qwen2",
-           .model_type = "qwen2",
-           .default_context = 32768,
-           .qkv_bias = true,
-           .turn_enders = kQwenTurnEnders},
-    Family{.architecture = "qwen3",
-           .model_type = "qwen3",
-           .default_head_dim = 128,
-           .default_context = 32768,
-           .qk_norm = true,
-           .turn_enders = kQwenTurnEnders},
-    Family{.architecture = "qwen3moe",
-           .model_type = "qwen3_moe",
-           .default_context = 32768,
-           .gating = ExpertsConfig::Gating::kSoftmax,
-           .qk_norm = true,
-           .turn_enders = kQwenTurnEnders},
-};
+// The first family that has the value of `key` among the names that `names_of` gives it.
+template <class Settings, class Names>
+const Family& find_family(const Settings& settings, std::string_view key, const Names& names_of) {
+  const auto value = settings.template get<std::string>(key);
+  std::set<std::string_view> supported;
+  for (const Family& family : all_families()) {
+    const std::span<const std::string_view> names = names_of(family);
+    if (std::ranges::count(names, value) > 0) return family;
+    supported.insert(names.begin(), names.end());
+  }
+  settings.reject(key, fmt::format("is {}, which is not a supported architecture (supported: {})",
+                                   value, fmt::join(supported, ", ")));
+}
+
+ModelConfig finish_config(ModelConfig config, const Family& family,
+                          const std::filesystem::path& source) {
+  config.architecture = family.architecture;
+  check_consistency(config, source);
+  return config;
+}
 
 }  // namespace
 
-std::span<const Family> all_families() {
-  return kFamilies;
+const Family& family_of(const GgufFile& file) {
+  return find_family(file, "general.architecture", [](const Family& family) {
+    return std::span(&family.architecture, family.read_gguf != nullptr ? 1 : 0);
+  });
+}
+
+const Family& family_of(const JsonObject& config) {
+  const auto model_types = [](const Family& family) { return std::span(family.model_types); };
+  const Family& family = find_family(config, "model_type", model_types);
+  const JsonObject nested = language_config(config);
+  if (find_family(nested, "model_type", model_types).architecture != family.architecture) {
+    nested.reject("model_type", "does not match that of the whole model");
+  }
+  return family;
+}
+
+ModelConfig read_gguf_config(const GgufFile& file, const TensorTable& tensors) {
+  const Family& family = family_of(file);
+  return finish_config(family.read_gguf({file, family.architecture, tensors}), family, file.path());
+}
+
+ModelConfig read_json_config(const JsonObject& config) {
+  const Family& family = family_of(config);
+  read_quantisation(config);  // so that a scheme is refused as early as any other setting
+  return finish_config(family.read_json(language_config(config)), family, config.path());
 }
 
 }  // namespace tacit

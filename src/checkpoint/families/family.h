@@ -1,49 +1,35 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <span>
-#include <string>
 #include <string_view>
+#include <vector>
 
-#include "checkpoint/model_config.h"
+#include "checkpoint/assembly/tensor_names.h"
+#include "checkpoint/gguf/config.h"
+#include "checkpoint/safetensors/config.h"
+#include "checkpoint/settings.h"
 
+// Every failure here is an Error that names the file.
 namespace tacit {
 
-// What an architecture's name implies, and its files therefore do not say.
+// All that is particular to a family of models. Each has a file in this folder.
 struct Family {
-  std::string_view architecture;  // in GGUF
-  std::string_view model_type;    // in config.json; several may share an architecture
-  RopeStyle gguf_rope_style = RopeStyle::kHalves;
-  std::optional<float> gguf_rope_theta;     // for files from before the key existed
-  std::optional<int64_t> default_head_dim;  // in config.json, in place of hidden / heads
-  std::optional<int64_t> default_context;   // in config.json
-  float default_norm_epsilon = 1e-6F;       // in config.json
-  std::optional<int64_t> default_groups;    // of experts, in config.json
-  bool latent_attention = false;
-  std::optional<RopeStyle> indexer_rope_style;  // empty without an indexer
-  std::optional<ExpertsConfig::Gating> gating;  // empty without experts
-  bool qkv_bias = false;                        // even if the files do not ask for it
-  bool qk_norm = false;
-  std::span<const std::string_view> turn_enders;  // control tokens that end a reply
+  std::string_view architecture;              // in GGUF
+  std::vector<std::string_view> model_types;  // in config.json
+
+  // Its settings and its layers.
+  ModelConfig (*read_json)(const JsonObject& json) = nullptr;
+  ModelConfig (*read_gguf)(const GgufSettings& gguf) = nullptr;  // null: its GGUFs are another's
+
+  std::span<const ModuleName> tensor_names;   // where they are not the usual ones
+  std::vector<std::string_view> turn_enders;  // control tokens that end a reply
 };
 
-std::span<const Family> all_families();
+const Family& family_of(const GgufFile& file);
+const Family& family_of(const JsonObject& config);
 
-// The first family whose `name`, a pointer to either of the two, is the value of `key` in
-// `settings`.
-template <class Settings>
-const Family& read_family(const Settings& settings, std::string_view key,
-                          std::string_view Family::* name) {
-  const auto value = settings.template get<std::string>(key);
-  std::string supported;
-  for (const Family& family : all_families()) {
-    if (family.*name == value) return family;
-    if (supported.ends_with(family.*name)) continue;
-    supported.append(supported.empty() ? "" : ", ").append(family.*name);
-  }
-  settings.reject(key, "is " + value + ", which is not a supported architecture (supported: " +
-                           supported + ")");
-}
+// The settings as their family reads them, checked against each other.
+ModelConfig read_gguf_config(const GgufFile& file, const TensorTable& tensors);
+ModelConfig read_json_config(const JsonObject& config);
 
 }  // namespace tacit

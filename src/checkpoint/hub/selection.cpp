@@ -8,7 +8,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "checkpoint/config_readers.h"
+#include "checkpoint/families/family.h"
 #include "checkpoint/gguf/shards.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "base/error.h"
-#include "checkpoint/config_readers.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
+#include "checkpoint/safetensors/config.h"
 #include "checkpoint/safetensors/quantisation.h"
 
 namespace tacit {

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "checkpoint/config_readers.h"
 #include "checkpoint/json_file.h"
+#include "checkpoint/safetensors/config.h"
 #include "checkpoint/settings.h"
 
 namespace tacit {

@@ -1,12 +1,13 @@
+#include <array>
 #include <cmath>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <variant>
 
-#include "checkpoint/config_readers.h"
+#include "checkpoint/config_checks.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/rope.h"
+#include "checkpoint/safetensors/config.h"
 #include "checkpoint/settings.h"
 
 namespace tacit {
@@ -35,9 +36,7 @@ void read_yarn(const JsonObject& json, float theta, int64_t dims, ModelConfig& c
   const bool both = slope != 0 && whole_slope != 0;
   config.rope.magnitude = read_positive(
       json, "attention_factor", both ? yarn_gain(factor, slope) / whole_gain : yarn_gain(factor));
-  if (std::holds_alternative<LatentAttentionConfig>(config.attention)) {
-    config.attention_scale *= whole_gain * whole_gain;
-  }
+  if (config.latent_attention) config.attention_scale *= whole_gain * whole_gain;
 }
 
 void scale_rope(const JsonObject& scaling, float theta, int64_t dims, ModelConfig& config) {
@@ -61,32 +60,50 @@ void scale_rope(const JsonObject& scaling, float theta, int64_t dims, ModelConfi
   }
 }
 
-}  // namespace
-
 // transformers 5 keeps every setting in rope_parameters. Before it, rope_theta stood at the top
 // level, beside rope_scaling.
-void read_json_rope(const JsonObject& json, ModelConfig& config) {
-  require_setting<float>(json, "partial_rotary_factor", 1);
-  require_setting(json, "rope_interleaved", false);
-  JsonObject theta_source = json;
-  std::optional<JsonObject> scaling;
-  for (const std::string_view key : {"rope_parameters", "rope_scaling"}) {
-    if (!json.has(key)) continue;
-    scaling = json.get<JsonObject>(key);
-    require_setting<float>(*scaling, "partial_rotary_factor", 1);
-    if (scaling->has("rope_theta")) theta_source = *scaling;
-  }
-  const float theta = read_positive(theta_source, "rope_theta", kDefaultRopeTheta);
+constexpr std::array kRopeObjects{"rope_parameters", "rope_scaling"};
 
-  const auto* latent = std::get_if<LatentAttentionConfig>(&config.attention);
-  const bool pairs = latent != nullptr && json.find<bool>("rope_interleave").value_or(true);
-  const int64_t dims = latent != nullptr
-                           ? latent->rope_dim
-                           : std::get<GroupedAttentionConfig>(config.attention).head_dim;
-  config.attention_scale = 1 / std::sqrt(latent != nullptr ? latent->nope_dim + dims : dims);
-  config.rope = {.style = pairs ? RopeStyle::kPairs : RopeStyle::kHalves,
-                 .frequencies = rope_frequencies(theta, dims)};
-  if (scaling) scale_rope(*scaling, theta, dims, config);
+JsonObject owner_of(const JsonObject& json, std::string_view key) {
+  JsonObject owner = json;
+  for (const std::string_view name : kRopeObjects) {
+    const auto nested = json.find<JsonObject>(name);
+    if (nested && nested->has(key)) owner = *nested;
+  }
+  return owner;
+}
+
+constexpr std::string_view kRotaryFraction = "partial_rotary_factor";
+
+void read_frequencies(const JsonObject& json, const RopeLayout& layout, ModelConfig& config) {
+  require_setting(json, "rope_interleaved", false);
+  check_rope_dims(layout.dims, layout.head_dim, json.path());
+  const float theta = read_positive(owner_of(json, "rope_theta"), "rope_theta", kDefaultRopeTheta);
+  config.attention_scale = 1 / std::sqrt(layout.head_dim);
+  config.rope = {.style = layout.style, .frequencies = rope_frequencies(theta, layout.dims)};
+  std::optional<JsonObject> scaling;
+  for (const std::string_view name : kRopeObjects) {
+    if (json.has(name)) scaling = json.get<JsonObject>(name);
+  }
+  if (scaling) scale_rope(*scaling, theta, layout.dims, config);
+}
+
+}  // namespace
+
+void read_rope(const JsonObject& json, const RopeLayout& layout, ModelConfig& config) {
+  require_setting<float>(json, kRotaryFraction, 1);
+  require_setting<float>(owner_of(json, kRotaryFraction), kRotaryFraction, 1);
+  read_frequencies(json, layout, config);
+}
+
+void read_partial_rope(const JsonObject& json, float default_fraction, ModelConfig& config) {
+  const JsonObject owner = owner_of(json, kRotaryFraction);
+  const float fraction = read_positive(owner, kRotaryFraction, default_fraction);
+  if (fraction > 1)
+    owner.reject(kRotaryFraction, fmt::format("is {}, but must be at most 1", fraction));
+  const int64_t head_dim = config.grouped_attention->head_dim;
+  read_frequencies(json, {RopeStyle::kHalves, static_cast<int64_t>(head_dim * fraction), head_dim},
+                   config);
 }
 
 }  // namespace tacit

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "base/error.h"
-#include "checkpoint/config_readers.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/json_file.h"
+#include "checkpoint/safetensors/config.h"
 #include "checkpoint/vocabulary/generation_readers.h"
 #include "checkpoint/vocabulary/readers.h"
 

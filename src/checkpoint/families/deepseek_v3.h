@@ -1,0 +1,32 @@
+#pragma once
+
+#include "checkpoint/families/family.h"
+
+// What other families take from DeepSeek-V3.
+namespace tacit::deepseek_v3 {
+
+// What an absent key of config.json means. Without `groups`, the experts' groups are required.
+struct Defaults {
+  float norm_epsilon = 1e-6F;
+  std::optional<int64_t> groups;
+};
+
+// Some dense layers, then sigmoid-routed experts beside a shared one, and an MTP layer with
+// experts.
+void read_layers(const JsonObject& json, MixerKind mixer, std::optional<int64_t> default_groups,
+                 ModelConfig& config);
+void read_layers(const GgufSettings& gguf, MixerKind mixer, ModelConfig& config,
+                 ExpertsConfig::Gating default_gating = ExpertsConfig::Gating::kSigmoid);
+
+// Those layers, with latent attention. layer_types may call it any of `attention_types`.
+ModelConfig read_model(const JsonObject& json, const Defaults& unstated,
+                       std::span<const std::string_view> attention_types = {});
+ModelConfig read_model(const GgufSettings& gguf,
+                       ExpertsConfig::Gating default_gating = ExpertsConfig::Gating::kSigmoid);
+
+// Early converters left the groups of experts out.
+void warn_of_lost_groups(const GgufSettings& gguf, const ExpertsConfig& experts);
+
+std::vector<std::string_view> turn_enders();
+
+}  // namespace tacit::deepseek_v3

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/gguf/file.h"
+#include "checkpoint/model_config.h"
+#include "checkpoint/rope.h"
+#include "checkpoint/tensor_table.h"
+
+// The settings that families spell alike in GGUF. One that changes the maths and is not implemented
+// is refused by name.
+namespace tacit {
+
+// A file's keys that start with the architecture's name, and the tensors of all the shards, since
+// GGUF leaves some settings to be told from those.
+class GgufSettings {
+ public:
+  GgufSettings(const GgufFile& file, std::string_view architecture, const TensorTable& tensors)
+      : file_(file), architecture_(architecture), tensors_(tensors) {}
+
+  const std::filesystem::path& path() const { return file_.path(); }
+  std::string_view architecture() const { return architecture_; }
+  const TensorTable& tensors() const { return tensors_; }
+
+  template <class T>
+  std::optional<T> find(std::string_view key) const {
+    return file_.find<T>(full(key));
+  }
+  template <class T>
+  T get(std::string_view key) const {
+    return file_.get<T>(full(key));
+  }
+  [[noreturn]] void reject(std::string_view key, std::string_view problem) const {
+    file_.reject(full(key), problem);
+  }
+
+ private:
+  std::string full(std::string_view key) const { return fmt::format("{}.{}", architecture_, key); }
+
+  const GgufFile& file_;
+  std::string_view architecture_;
+  const TensorTable& tensors_;
+};
+
+// What every model has, apart from its layers and its rope.
+ModelConfig read_sizes(const GgufSettings& gguf);
+
+// Without any multi-token-prediction layer.
+int64_t read_layer_count(const GgufSettings& gguf);
+
+// Grouped attention and an MLP in every layer.
+std::vector<LayerConfig> read_dense_layers(const GgufSettings& gguf);
+
+// Experts in all but the leading dense layers.
+std::vector<LayerConfig> read_moe_layers(const GgufSettings& gguf, MixerKind mixer);
+
+// It has the biases that the file has, and no norms.
+GroupedAttentionConfig read_grouped_attention(const GgufSettings& gguf, const ModelConfig& config);
+
+// Sets the rope of `config`, and its attention scale. Without a default, theta is required.
+void read_rope(const GgufSettings& gguf, const RopeLayout& layout, ModelConfig& config,
+               std::optional<float> default_theta = std::nullopt);
+
+// What an absent key means in a family's files. An empty field makes its key required.
+struct GgufExpertDefaults {
+  ExpertsConfig::Gating gating = ExpertsConfig::Gating::kSigmoid;
+  bool normalise = false;
+  std::optional<int64_t> shared_experts;
+  std::optional<int64_t> width;
+};
+
+ExpertsConfig read_experts(const GgufSettings& gguf, const GgufExpertDefaults& unstated);
+
+bool has_router_bias(const GgufSettings& gguf);
+
+}  // namespace tacit

@@ -1,0 +1,88 @@
+#include "models/decoder.h"
+
+#include "base/error.h"
+
+namespace tacit {
+namespace {
+
+std::unique_ptr<Mixers> make_mixers(MixerKind kind, const SublayerSetup& setup) {
+  switch (kind) {
+    case MixerKind::kGroupedAttention:
+      return make_grouped_attention(setup);
+    case MixerKind::kLatentAttention:
+      return make_latent_attention(setup);
+  }
+  fail("there is no such kind of mixer");
+}
+
+std::unique_ptr<FeedForwards> make_feed_forwards(FeedForwardKind kind, const SublayerSetup& setup,
+                                                 ExpertTracking tracking) {
+  switch (kind) {
+    case FeedForwardKind::kDense:
+      return make_dense_feed_forward(setup);
+    case FeedForwardKind::kExperts:
+      return make_expert_feed_forward(setup, tracking);
+  }
+  fail("there is no such kind of feed-forward");
+}
+
+}  // namespace
+
+Decoder::Decoder(const ModelConfig& config, const Weights& weights,
+                 std::span<const LayerConfig> layers, const Setup& setup)
+    : epsilon_(config.norm_epsilon), normed_(setup.normed) {
+  std::map<MixerKind, std::vector<int64_t>> mixer_numbers;
+  std::map<FeedForwardKind, std::vector<int64_t>> feed_forward_numbers;
+  for (int64_t number = setup.first_number; const auto& [mixer, feed_forward] : layers) {
+    layers_.push_back({{.index = std::ssize(mixer_numbers[mixer])},
+                       {.index = std::ssize(feed_forward_numbers[feed_forward])}});
+    mixer_numbers[mixer].push_back(number);
+    feed_forward_numbers[feed_forward].push_back(number++);
+  }
+  // A slot of the disk cache lists the KV tensors in the order that they are declared in here.
+  for (const auto& [kind, numbers] : mixer_numbers) {
+    mixers_[kind] = make_mixers(kind, {config, weights, numbers, normed_.count});
+  }
+  for (const auto& [kind, numbers] : feed_forward_numbers) {
+    feed_forwards_[kind] = make_feed_forwards(
+        kind, {config, weights, numbers, setup.feed_forward_rows}, setup.tracking);
+  }
+  for (int64_t index = 0; index < size(); ++index) {
+    const Weights own = weights.layer(setup.first_number + index);
+    auto& [mixer, feed_forward] = layers_[index];
+    mixer.sublayers = mixers_[layers[index].mixer].get();
+    mixer.norm = own.vector("attn_norm", config.hidden);
+    feed_forward.sublayers = feed_forwards_[layers[index].feed_forward].get();
+    feed_forward.norm = own.vector("ffn_norm", config.hidden);
+  }
+}
+
+void Decoder::mix(Ops& ops, int64_t layer, Rows residual) const {
+  const auto& [sublayers, index, norm] = layers_[layer].mixer;
+  sublayers->forward(ops, index, normalise(ops, residual, norm), residual);
+}
+
+void Decoder::feed_forward(Ops& ops, int64_t layer, Rows residual) const {
+  const auto& [sublayers, index, norm] = layers_[layer].feed_forward;
+  sublayers->forward(ops, index, normalise(ops, residual, norm), residual);
+}
+
+void Decoder::write_cache(Ops& ops, int64_t layer, Rows residual) const {
+  const auto& [sublayers, index, norm] = layers_[layer].mixer;
+  sublayers->write_cache(ops, index, normalise(ops, residual, norm));
+}
+
+RoutedExperts* Decoder::routed_experts() {
+  for (const auto& [kind, sublayers] : feed_forwards_) {
+    if (RoutedExperts* experts = sublayers->routed_experts()) return experts;
+  }
+  return nullptr;
+}
+
+Rows Decoder::normalise(Ops& ops, Rows residual, Vector weight) const {
+  const Rows normed = normed_.first(residual.count);
+  ops.enqueue(op::RmsNorm{residual, weight, epsilon_, normed});
+  return normed;
+}
+
+}  // namespace tacit

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "models/sublayers.h"
+
+namespace tacit {
+
+// A run of decoder layers. Each is a mixer and a feed-forward, which take the normed residual and
+// add their results to it.
+class Decoder {
+ public:
+  struct Setup {
+    int64_t first_number = 0;  // of the layers in the model's files
+    Rows normed;               // scratch, with as many rows as a mixer will take
+    int64_t feed_forward_rows = 0;
+    ExpertTracking tracking = ExpertTracking::kOff;
+  };
+
+  Decoder(const ModelConfig& config, const Weights& weights, std::span<const LayerConfig> layers,
+          const Setup& setup);
+
+  int64_t size() const { return std::ssize(layers_); }
+
+  // `layer` counts from 0.
+  void mix(Ops& ops, int64_t layer, Rows residual) const;
+  void feed_forward(Ops& ops, int64_t layer, Rows residual) const;
+
+  // In place of those two, where only later steps need the layer.
+  void write_cache(Ops& ops, int64_t layer, Rows residual) const;
+
+  // Null if no layer has any.
+  RoutedExperts* routed_experts();
+
+ private:
+  template <class Kind>
+  struct Half {
+    const Kind* sublayers = nullptr;
+    int64_t index = 0;
+    Vector norm;
+  };
+
+  struct Layer {
+    Half<Mixers> mixer;
+    Half<FeedForwards> feed_forward;
+  };
+
+  Rows normalise(Ops& ops, Rows residual, Vector weight) const;
+
+  float epsilon_;
+  Rows normed_;
+  std::map<MixerKind, std::unique_ptr<Mixers>> mixers_;
+  std::map<FeedForwardKind, std::unique_ptr<FeedForwards>> feed_forwards_;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace tacit

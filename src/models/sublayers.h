@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+
+#include "models/routed_experts.h"
+#include "models/weights.h"
+
+// The kinds of mixer and of feed-forward. One object serves all of a decoder's layers of its kind,
+// with their weights and KV tensors and the activations that they share.
+namespace tacit {
+
+class Sublayers {
+ public:
+  virtual ~Sublayers() = default;
+
+  // Adds the result for `in`, the step's normed rows, to `residual`. `index` counts among the
+  // layers that it was made for, and they run in order.
+  virtual void forward(Ops& ops, int64_t index, Rows in, Rows residual) const = 0;
+};
+
+// Ranks share them by heads.
+class Mixers : public Sublayers {
+ public:
+  // In place of forward(), where only later steps need the layer.
+  virtual void write_cache(Ops& ops, int64_t index, Rows in) const = 0;
+};
+
+class FeedForwards : public Sublayers {
+ public:
+  // Null if this kind has none.
+  virtual RoutedExperts* routed_experts() { return nullptr; }
+};
+
+// What one of those is made from.
+struct SublayerSetup {
+  const ModelConfig& config;
+  const Weights& weights;
+  LayerNumbers numbers;
+  int64_t most_rows = 0;
+};
+
+std::unique_ptr<Mixers> make_grouped_attention(const SublayerSetup& setup);
+std::unique_ptr<Mixers> make_latent_attention(const SublayerSetup& setup);
+
+std::unique_ptr<FeedForwards> make_dense_feed_forward(const SublayerSetup& setup);
+std::unique_ptr<FeedForwards> make_expert_feed_forward(const SublayerSetup& setup,
+                                                       ExpertTracking tracking);
+
+}  // namespace tacit
