@@ -98,10 +98,11 @@ TEST_F(JsonConfig, TakesDenseLayersAnywhere) {
     return kinds;
   };
   EXPECT_EQ(pattern(R"({"num_hidden_layers": 2, "mlp_layer_types": ["sparse", "dense"]})"), "ED");
-  EXPECT_EQ(pattern(R"({"model_type": "qwen3_moe", "mlp_only_layers": [1]})"), "EDEEEEEE");
-  EXPECT_EQ(
-      pattern(R"({"model_type": "qwen3_moe", "decoder_sparse_step": 2, "mlp_only_layers": [3]})"),
-      "DEDDDEDE");
+  EXPECT_EQ(pattern(R"({"model_type": "qwen3_moe", "num_experts": 8, "mlp_only_layers": [1]})"),
+            "EDEEEEEE");
+  EXPECT_EQ(pattern(R"({"model_type": "qwen3_moe", "num_experts": 8,
+                        "decoder_sparse_step": 2, "mlp_only_layers": [3]})"),
+            "DEDDDEDE");
 }
 
 TEST_F(JsonConfig, ReadsTheQuantisation) {

@@ -180,8 +180,8 @@ TEST_F(WholeGlm5, IsCountedFromItsHeaders) {
   EXPECT_EQ(inventory.shards[0].tensors, 0);
   EXPECT_EQ(inventory.total.tensors, 1809);
   EXPECT_NEAR(inventory.total.weights, 753.86e9, 0.005e9);
-  EXPECT_NEAR(inventory.total.weights - inventory.by_role.at(roles::kPrediction).weights, 744e9,
-              0.5e9);
+  EXPECT_NEAR(inventory.total.weights - inventory.by_role.at("multi-token prediction").weights,
+              744e9, 0.5e9);
   int64_t bytes = 0;
   for (const Entry& tensor : tensors) bytes += tensor.bytes();
   EXPECT_EQ(inventory.total.bytes, bytes);

@@ -13,10 +13,10 @@ constexpr const char* kGlm52 = "glm52-tiny/model-bf16.gguf";
 
 // The bounds are those of the CPU. Rounding flips a few top-k choices in a random model, so with it
 // only the typical error is bounded.
-void expect_goldens(const char* model, const BackendOptions& options, int32_t chunk,
-                    Launching launching = Launching::kWholeSteps) {
+void expect_goldens(const std::filesystem::path& model, const BackendOptions& options,
+                    int32_t chunk, Launching launching = Launching::kWholeSteps) {
   SCOPED_TRACE(::testing::Message() << model << ", chunks of " << chunk);
-  const std::filesystem::path path = data_path("models") / model;
+  const std::filesystem::path path = data_path("models") / model;  // or `model`, if absolute
   const std::vector<Case> cases = read_cases(path);
   const std::vector<double> errors =
       sorted_errors(cases, run_in_chunks(Checkpoint::open(path), create_tested_backend(options),
@@ -37,6 +37,17 @@ TEST_P(OpTest, TinyModelsGiveTheirGoldensOpByOp) {
 TEST_P(OpTest, TinyModelsGiveTheirGoldensReplayed) {
   expect_goldens(kGlm5, options(), 3);
   expect_goldens(kGlm52, options(), 5);
+}
+
+TEST_P(OpTest, GraniteAndGlm45GiveTheirGoldens) {
+  for (const char* model : {"granite/model-bf16.gguf", "granite-untied/hf", "glm45/hf"}) {
+    expect_goldens(model, options(), 7);
+  }
+}
+
+TEST_P(OpTest, TheGraniteFixtureGivesItsGoldens) {
+  SKIP_WITHOUT_FIXTURES();
+  expect_goldens(fixture_path("next-models/granitemoe-tiny/hf"), options(), 50);
 }
 
 TEST_P(OpTest, TinyModelsGiveTheirGoldensWithExpertsOnTheCpuOrStreamed) {

@@ -75,11 +75,7 @@ struct Fixture {
   bool has_chains = false;
 };
 
-class MtpGoldens : public ::testing::TestWithParam<Fixture> {};
-
-TEST_P(MtpGoldens, GiveTheLogitsOfFirstAndChainedGuesses) {
-  SKIP_WITHOUT_FIXTURES();
-  const std::filesystem::path folder = fixture_path("models") / GetParam().folder;
+void expect_golden_guesses(const std::filesystem::path& folder, bool has_chains) {
   const nlohmann::json expected = read_expected(folder);
   TensorTable goldens(folder);
   goldens.add(read_safetensors_file(folder / "logits.safetensors"));
@@ -98,7 +94,7 @@ TEST_P(MtpGoldens, GiveTheLogitsOfFirstAndChainedGuesses) {
       for (int32_t row = 0; row + 1 < std::ssize(tokens); ++row) {
         ASSERT_LT(run.error(tokens[row + 1], row, false, first, row), 1e-3) << "row " << row;
       }
-      if (!GetParam().has_chains) continue;
+      if (!has_chains) continue;
       const Tensor& chained = goldens.get("mtp_chain_logits." + std::to_string(number));
       const Tokens chain = entry.at("mtp_chain");
       for (int32_t link = 0; link < std::ssize(chain); ++link) {
@@ -107,6 +103,17 @@ TEST_P(MtpGoldens, GiveTheLogitsOfFirstAndChainedGuesses) {
       }
     }
   }
+}
+
+TEST(MtpWithGroupedAttention, GivesTheLogitsOfTransformers) {
+  expect_golden_guesses(data_path("models/glm45"), /*has_chains=*/false);
+}
+
+class MtpGoldens : public ::testing::TestWithParam<Fixture> {};
+
+TEST_P(MtpGoldens, GiveTheLogitsOfFirstAndChainedGuesses) {
+  SKIP_WITHOUT_FIXTURES();
+  expect_golden_guesses(fixture_path("models") / GetParam().folder, GetParam().has_chains);
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, MtpGoldens,

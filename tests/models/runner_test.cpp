@@ -62,7 +62,10 @@ INSTANTIATE_TEST_SUITE_P(Files, TinyModel,
                                            "llama-tiny/model-bf16.gguf",
                                            "qwen3-tiny/model-bf16.gguf", "deepseek3-fp8/hf",
                                            "deepseek32-nvfp4/hf", "glm47-flash/hf", "kimi-int4/hf",
-                                           "qwen3moe-int4/hf"));
+                                           "qwen3moe-int4/hf", "qwen3moe-mixed/hf", "glm45/hf",
+                                           "glm45/model-bf16.gguf", "glm45-air/hf",
+                                           "glm45-air/model-bf16.gguf", "granite/hf",
+                                           "granite/model-bf16.gguf", "granite-untied/hf"));
 
 // A back end that has no overload of run() for one op.
 template <class Missing>

@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 """Write tiny random safetensors models, and record what transformers computes for them.
 
-Usage: tests/tools/record_tiny_models.py tests/data/models
+Usage: tests/tools/record_tiny_models.py tests/data/models [NAME...]
 
 transformers runs the dequantised weights, and compressed-tensors packs the 4-bit codes.
 """
 
 import base64
 import json
+import re
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +21,7 @@ import torch
 import transformers
 from compressed_tensors.compressors.nvfp4.helpers import pack_fp4_to_uint8
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
+from transformers.modeling_layers import MtpLayer
 
 Tensors = dict[str, torch.Tensor]
 # From a matrix to the values that it is rounded to, and the tensors that store them.
@@ -52,6 +55,21 @@ LATENT = COMMON | {
     "n_group": 1,
     "topk_group": 1,
     "first_k_dense_replace": 1,
+}
+GLM4 = COMMON | {
+    "num_attention_heads": 6,
+    "head_dim": 32,
+    "attention_bias": True,
+    "n_routed_experts": 4,
+    "routed_scaling_factor": 2.5,
+}
+GRANITE = {key: value for key, value in COMMON.items() if key != "moe_intermediate_size"} | {
+    "num_attention_heads": 4,
+    "intermediate_size": 32,
+    "num_local_experts": 4,
+    "embedding_multiplier": 0.75,
+    "attention_multiplier": 0.125,
+    "residual_multiplier": 0.4,
 }
 INDEXER = {"index_n_heads": 16, "index_head_dim": 16, "index_topk": 16}
 
@@ -117,6 +135,8 @@ class Variant:
     quantiser: Quantiser | None = None
     quantization_config: dict[str, Any] = field(default_factory=dict)
     as_kimi: bool = False  # nested beside a vision tower, as Kimi-K2.5 is
+    as_published: bool = False  # as save_pretrained() arranges it, and not as it is in memory
+    with_mtp: bool = False
 
 
 VARIANTS = {
@@ -148,6 +168,19 @@ VARIANTS = {
         COMMON | {"num_experts": 4, "mlp_only_layers": [0]} | yarn(),
         int4(64, torch.float16),
         compressed("pack-quantized", "int", 64),
+    ),
+    "qwen3moe-mixed": Variant(
+        "qwen3_moe", COMMON | {"num_hidden_layers": 3, "num_experts": 4, "decoder_sparse_step": 2}
+    ),
+    "glm45": Variant("glm4_moe", GLM4 | {"use_qk_norm": True}, as_published=True, with_mtp=True),
+    "glm45-air": Variant("glm4_moe", GLM4 | {"num_mtp_layers": 0}, as_published=True),
+    "granite": Variant(
+        "granitemoe",
+        GRANITE | {"tie_word_embeddings": True, "logits_scaling": 6.0},
+        as_published=True,
+    ),
+    "granite-untied": Variant(
+        "granitemoe", GRANITE | {"attention_bias": True, "logits_scaling": 0.5}, as_published=True
     ),
 }
 
@@ -191,6 +224,42 @@ def store(model: Any, quantiser: Quantiser | None) -> Tensors:
     return stored
 
 
+def as_published(model: Any) -> Tensors:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        tensors = safetensors.torch.load_file(Path(folder) / "model.safetensors")
+    return {name: tensor.bfloat16() for name, tensor in tensors.items()}
+
+
+def make_mtp_layer(model: Any) -> Any:
+    last = model.model.layers[-1]
+    number = model.config.num_hidden_layers
+    layer = MtpLayer(model.config, type(last), type(last.input_layernorm), number)
+    randomise(layer.eval())
+    return layer
+
+
+def store_mtp_layer(layer: Any, number: int) -> Tensors:
+    """As GLM's files hold it: after the last layer, with a tensor for each expert."""
+    stored = {}
+    for name, tensor in layer.state_dict().items():
+        name = re.sub(r"^post_norm", "shared_head.norm", name.removeprefix("mtp_block."))
+        name = f"model.layers.{number}.{name}"
+        matrices = {f"{module}.weight": rows for module, rows in modules_of(name, tensor).items()}
+        stored |= matrices or {name: tensor}
+    return {name: tensor.bfloat16() for name, tensor in stored.items()}
+
+
+def mtp_logits(model: Any, layer: Any, tokens: list[int]) -> Any:
+    """Row i guesses tokens[i + 2], from the final state at i and tokens[i + 1]."""
+    states = model.model(torch.tensor([tokens[:-1]])).last_hidden_state
+    embeddings = model.model.embed_tokens(torch.tensor([tokens[1:]]))
+    positions = torch.arange(len(tokens) - 1)[None]
+    causal = torch.full((len(tokens) - 1,) * 2, -torch.inf).triu(1)[None, None]
+    rope = model.model.rotary_emb(states, positions)
+    return model.lm_head(layer(embeddings, states, rope, causal, positions, None))[0]
+
+
 def record_case(model: Any, length: int) -> dict[str, Any]:
     prompt = torch.randint(len(TOKENS), (length,)).tolist()
     tokens = list(prompt)
@@ -227,7 +296,10 @@ def write_variant(variant: Variant, folder: Path) -> None:
     config = transformers.AutoConfig.for_model(variant.model_type, **variant.settings)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     randomise(model.eval())
-    tensors = store(model, variant.quantiser)
+    tensors = as_published(model) if variant.as_published else store(model, variant.quantiser)
+    mtp_layer = make_mtp_layer(model) if variant.with_mtp else None
+    if mtp_layer:
+        tensors |= store_mtp_layer(mtp_layer, config.num_hidden_layers)
     settings = json.loads(config.to_json_string())
     if variant.quantization_config:
         settings["quantization_config"] = variant.quantization_config
@@ -240,13 +312,20 @@ def write_variant(variant: Variant, folder: Path) -> None:
     write_json(folder / "hf/config.json", settings)
     write_vocabulary(folder / "hf")
     cases = [record_case(model, length) for length in PROMPT_LENGTHS]
-    write_json(folder / "expected.json", {"files": ["hf"], "cases": cases})
+    files = ["hf", *(path.name for path in folder.glob("*.gguf"))]
+    write_json(folder / "expected.json", {"files": files, "cases": cases})
+    if mtp_layer:
+        logits = {
+            f"mtp_logits.{number}": mtp_logits(model, mtp_layer, case["prompt"] + case["greedy"])
+            for number, case in enumerate(cases)
+        }
+        safetensors.torch.save_file(logits, folder / "logits.safetensors")
 
 
 def main() -> None:
     torch.set_grad_enabled(False)
-    for name, variant in VARIANTS.items():
-        write_variant(variant, Path(sys.argv[1]) / name)
+    for name in sys.argv[2:] or VARIANTS:
+        write_variant(VARIANTS[name], Path(sys.argv[1]) / name)
 
 
 if __name__ == "__main__":

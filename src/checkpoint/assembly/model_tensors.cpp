@@ -26,18 +26,19 @@ std::optional<int64_t> take_layer(std::string_view& name, FileFormat format) {
 }
 
 StoredModule stored_as(const ModuleName& entry, FileFormat format) {
-  const StoredModule& stored = format == FileFormat::kGguf ? entry.gguf : entry.safetensors;
+  const StoredModule& stored = entry.in(format);
   return {stored.name.empty() ? entry.module : stored.name,
           stored.read != nullptr ? stored.read : read_as_stored};
 }
 
+// A family's entry counts only for the formats that it gives a name in.
 template <class Predicate>
 const ModuleName* find_module(const TensorLayout& layout, const Predicate& matches) {
-  for (const std::span<const ModuleName> names : {layout.names, usual_module_names()}) {
-    const auto entry = std::ranges::find_if(names, matches);
-    if (entry != names.end()) return &*entry;
+  for (const ModuleName& entry : layout.names) {
+    if (!entry.in(layout.format).name.empty() && matches(entry)) return &entry;
   }
-  return nullptr;
+  const auto usual = std::ranges::find_if(usual_module_names(), matches);
+  return usual != usual_module_names().end() ? &*usual : nullptr;
 }
 
 void multiply(Tensor& tensor, float factor) {

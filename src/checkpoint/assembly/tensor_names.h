@@ -52,6 +52,10 @@ struct StoredModule {
 };
 
 struct ModuleName {
+  const StoredModule& in(FileFormat format) const {
+    return format == FileFormat::kGguf ? gguf : safetensors;
+  }
+
   std::string_view module;  // as a model calls it, which is GGUF's usual name
   std::string_view role;
   StoredModule safetensors;

@@ -13,8 +13,10 @@
 #define TACIT_FAMILIES(FAMILY) \
   FAMILY(deepseek_v3)          \
   FAMILY(deepseek_v32)         \
+  FAMILY(glm4_moe)             \
   FAMILY(glm4_moe_lite)        \
   FAMILY(glm5)                 \
+  FAMILY(granite_moe)          \
   FAMILY(kimi_k2)              \
   FAMILY(llama)                \
   FAMILY(qwen2)                \

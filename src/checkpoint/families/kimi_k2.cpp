@@ -8,8 +8,8 @@ namespace tacit::kimi_k2 {
 namespace {
 
 constexpr auto kTensorNames = std::to_array<ModuleName>({
-    {"vision_tower", roles::kVision},
-    {"mm_projector", roles::kVision},
+    {.role = roles::kVision, .safetensors = {"vision_tower"}},
+    {.role = roles::kVision, .safetensors = {"mm_projector"}},
 });
 
 ModelConfig read_json(const JsonObject& json) {
