@@ -9,6 +9,7 @@ import re
 import subprocess
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -123,6 +124,26 @@ def serve(
         finally:
             process.kill()
             process.wait()
+
+
+def hub_has(model: str) -> bool:
+    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    try:
+        urllib.request.urlopen(f"{endpoint}/{model}/resolve/main/config.json", timeout=30).close()
+    except OSError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def serve_from_hub(model: str, *flags: str) -> Iterator[Server]:
+    try:
+        with serve(model, *flags) as server:
+            yield server
+    except StartError:
+        if hub_has(model):
+            raise
+        pytest.skip(f"{model} is not in the cache, and the hub cannot be reached")
 
 
 def complete_greedily(server: Server, prompt: list[int], count: int, **fields: Any) -> Any:

@@ -1,13 +1,10 @@
 """SmolLM2, by its hub name. tests/tools/record_real_golden.py wrote the expected results."""
 
-import contextlib
 import json
-import os
-import urllib.request
 
 import pytest
 from schemas import SCHEMAS, ask, assert_valid
-from serving import DATA, StartError, assert_matches_golden, serve
+from serving import DATA, assert_matches_golden, serve_from_hub
 
 pytestmark = pytest.mark.real_model
 
@@ -15,34 +12,14 @@ GOLDEN = json.loads((DATA / "smollm2-golden.json").read_text(encoding="utf-8"))
 MODEL = GOLDEN["source"]["model"]
 
 
-def hub_has_the_model():
-    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    try:
-        urllib.request.urlopen(f"{endpoint}/{MODEL}/resolve/main/config.json", timeout=30).close()
-    except OSError:
-        return False
-    return True
-
-
-@contextlib.contextmanager
-def serve_from_hub(*flags):
-    try:
-        with serve(MODEL, *flags) as server:
-            yield server
-    except StartError:
-        if hub_has_the_model():
-            raise
-        pytest.skip(f"{MODEL} is not in the cache, and the hub cannot be reached")
-
-
 @pytest.fixture(scope="module")
 def float32():
-    with serve_from_hub("--dtype", "float32") as server:
+    with serve_from_hub(MODEL, "--dtype", "float32") as server:
         yield server
 
 
 def test_streams_a_sensible_answer():
-    with serve_from_hub() as server:
+    with serve_from_hub(MODEL) as server:
         stream = server.client.chat.completions.create(
             model=MODEL,
             messages=[{"role": "user", "content": "What is the capital of France?"}],
