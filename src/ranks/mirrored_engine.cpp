@@ -1,7 +1,6 @@
 #include "ranks/mirrored_engine.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "engine/sampler.h"
@@ -9,14 +8,34 @@
 namespace tacit::ranks {
 namespace {
 
+// Some bytes of a rank's part of a slot.
+struct SlotPiece {
+  size_t rank = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+// The disk cache keeps the start of a slot. So a slot of a split cache has what it keeps of each
+// rank's part, and only then the rest of each.
+std::vector<SlotPiece> arrange_slot(std::span<const SlotPart> parts) {
+  std::vector<SlotPiece> pieces(2 * parts.size());
+  for (size_t rank = 0; rank < parts.size(); ++rank) {
+    const auto [bytes, disk_bytes] = parts[rank];
+    pieces[rank] = {rank, 0, disk_bytes};
+    pieces[parts.size() + rank] = {rank, disk_bytes, bytes - disk_bytes};
+  }
+  return pieces;
+}
+
 class MirroredExecutor final : public Executor {
  public:
   MirroredExecutor(Mirror mirror, std::unique_ptr<Executor> own, int64_t vocabulary,
-                   std::vector<int64_t> split_slot_bytes)
+                   std::vector<SlotPart> slot_parts)
       : mirror_(mirror),
         own_(std::move(own)),
         vocabulary_(vocabulary),
-        parts_(std::move(split_slot_bytes)) {}
+        parts_(std::move(slot_parts)),
+        pieces_(arrange_slot(parts_)) {}
 
   bool overlaps() const override { return own_->overlaps(); }
 
@@ -29,9 +48,10 @@ class MirroredExecutor final : public Executor {
   void discard() override { own_->discard(); }
   std::shared_ptr<const ExpertLoad> expert_load() override { return own_->expert_load(); }
 
-  // A slot of a split cache is the ranks' parts, one after another.
   int64_t slot_bytes() const override {
-    return parts_.empty() ? own_->slot_bytes() : std::reduce(parts_.begin(), parts_.end());
+    int64_t bytes = 0;
+    for (const SlotPart& part : parts_) bytes += part.bytes;
+    return parts_.empty() ? own_->slot_bytes() : bytes;
   }
 
   void copy_slots(int64_t from, int64_t to, int64_t count) override {
@@ -43,15 +63,15 @@ class MirroredExecutor final : public Executor {
     if (parts_.empty()) return own_->export_slots(first, out);
     const int64_t count = std::ssize(out) / slot_bytes();
     mirror_.tell_all(encode(Command::kExportSlots, first, count));
-    Message own(count * parts_[0]);
+    Message own(count * parts_[0].bytes);
     if (!own.empty()) own_->export_slots(first, own);
     std::vector<Message> parts = mirror_.answers();
     parts.insert(parts.begin(), std::move(own));
 
     auto next = out.begin();
     for (int64_t slot = 0; slot < count; ++slot) {
-      for (size_t rank = 0; rank < parts.size(); ++rank) {
-        next = std::copy_n(parts[rank].begin() + slot * parts_[rank], parts_[rank], next);
+      for (const auto& [rank, offset, bytes] : pieces_) {
+        next = std::copy_n(parts[rank].begin() + slot * parts_[rank].bytes + offset, bytes, next);
       }
     }
   }
@@ -63,8 +83,9 @@ class MirroredExecutor final : public Executor {
     }
     std::vector<Message> parts(parts_.size());
     for (auto next = in.begin(); next != in.end();) {
-      for (size_t rank = 0; rank < parts.size(); next += parts_[rank++]) {
-        parts[rank].insert(parts[rank].end(), next, next + parts_[rank]);
+      for (const auto& [rank, offset, bytes] : pieces_) {
+        parts[rank].insert(parts[rank].end(), next, next + bytes);
+        next += bytes;
       }
     }
     for (int rank = 1; rank < mirror_.ranks(); ++rank) {
@@ -88,7 +109,8 @@ class MirroredExecutor final : public Executor {
   Mirror mirror_;
   std::unique_ptr<Executor> own_;
   int64_t vocabulary_;
-  std::vector<int64_t> parts_;
+  std::vector<SlotPart> parts_;
+  std::vector<SlotPiece> pieces_;
 };
 
 class MirroredDraftModel final : public DraftModel {
@@ -118,11 +140,10 @@ class MirroredDraftModel final : public DraftModel {
 }  // namespace
 
 std::unique_ptr<Executor> mirror_executor(Mirror mirror, std::unique_ptr<Executor> own,
-                                          int64_t vocabulary,
-                                          std::vector<int64_t> split_slot_bytes) {
+                                          int64_t vocabulary, std::vector<SlotPart> slot_parts) {
   if (mirror.ranks() == 1) return own;
   return std::make_unique<MirroredExecutor>(mirror, std::move(own), vocabulary,
-                                            std::move(split_slot_bytes));
+                                            std::move(slot_parts));
 }
 
 std::unique_ptr<DraftModel> mirror_draft_model(Mirror mirror, std::unique_ptr<DraftModel> own) {

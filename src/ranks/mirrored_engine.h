@@ -12,10 +12,15 @@
 // 0's, and have the followers repeat every call, so the engine knows nothing of ranks.
 namespace tacit::ranks {
 
-// `split_slot_bytes` has each rank's part of a cache slot, or is empty if all ranks hold the same.
+// A rank's part of a slot of the KV cache, as it is exported.
+struct SlotPart {
+  int64_t bytes = 0;
+  int64_t disk_bytes = 0;  // the leading ones, which the disk cache keeps
+};
+
+// `slot_parts` has one for each rank, or is empty if all ranks hold the same.
 std::unique_ptr<Executor> mirror_executor(Mirror mirror, std::unique_ptr<Executor> own,
-                                          int64_t vocabulary,
-                                          std::vector<int64_t> split_slot_bytes);
+                                          int64_t vocabulary, std::vector<SlotPart> slot_parts);
 
 std::unique_ptr<DraftModel> mirror_draft_model(Mirror mirror, std::unique_ptr<DraftModel> own);
 

@@ -1,7 +1,6 @@
 #include "runtime/disk_cache.h"
 
 #include <algorithm>
-#include <numeric>
 #include <string>
 
 #include "base/log.h"
@@ -28,20 +27,20 @@ std::string cache_identity(const EngineOptions& options, const JointPlan& joint)
 
 }  // namespace
 
-std::vector<int64_t> split_slot_bytes(const JointPlan& joint) {
+std::vector<ranks::SlotPart> split_slot_parts(const JointPlan& joint) {
   if (joint.ranks.size() == 1 || std::ranges::none_of(joint.ranks, &RankSummary::splits_cache)) {
     return {};
   }
-  std::vector<int64_t> parts(joint.ranks.size());
-  std::ranges::transform(joint.ranks, parts.begin(), &RankSummary::slot_bytes);
+  std::vector<ranks::SlotPart> parts(joint.ranks.size());
+  std::ranges::transform(joint.ranks, parts.begin(), &RankSummary::slot);
   return parts;
 }
 
 std::unique_ptr<BlockStore> open_disk_cache(const EngineOptions& options, const JointPlan& joint) {
   if (!options.kv_cache_dir) return nullptr;
-  const std::vector<int64_t> parts = split_slot_bytes(joint);
-  const int64_t slot_bytes =
-      parts.empty() ? joint.own.drafting.disk_slot_bytes : std::reduce(parts.begin(), parts.end());
+  const std::vector<ranks::SlotPart> parts = split_slot_parts(joint);
+  int64_t slot_bytes = parts.empty() ? joint.own.drafting.disk_slot_bytes : 0;
+  for (const ranks::SlotPart& part : parts) slot_bytes += part.disk_bytes;
   auto store = std::make_unique<BlockStore>(*options.kv_cache_dir, options.kv_cache_dir_bytes,
                                             cache_identity(options, joint), slot_bytes);
   log::info("disk cache: {} ({} used of {})", options.kv_cache_dir->string(),

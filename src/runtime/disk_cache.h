@@ -12,7 +12,7 @@
 namespace tacit {
 
 // Each rank's part of a slot. Empty if all ranks hold the same KV cache.
-std::vector<int64_t> split_slot_bytes(const JointPlan& joint);
+std::vector<ranks::SlotPart> split_slot_parts(const JointPlan& joint);
 
 // Null without --kv-cache-dir.
 std::unique_ptr<BlockStore> open_disk_cache(const EngineOptions& options, const JointPlan& joint);

@@ -86,7 +86,7 @@ Checkpoint open_model(const World& world, const std::string& name) {
 RankSummary summarise(const PlannedModel& model) {
   return {.weight_bytes = model.manifest.weight_bytes,
           .file_bytes = model.plan.files.bytes,
-          .slot_bytes = model.runner->cache_bytes_per_slot(),
+          .slot = {model.runner->cache_bytes_per_slot(), model.drafting.disk_slot_bytes},
           .step_rows = model.manifest.step.rows,
           .splits_cache = model.runner->backend().splits_cache(),
           .on_gpu = model.on_gpu(),

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
+#include "ranks/mirrored_engine.h"
 #include "runtime/planned_model.h"
 
 namespace tacit {
@@ -12,7 +13,7 @@ namespace tacit {
 struct RankSummary {
   int64_t weight_bytes = 0;
   int64_t file_bytes = 0;  // of weights that are not resident
-  int64_t slot_bytes = 0;  // as exported
+  ranks::SlotPart slot;
   int64_t step_rows = 0;
   bool splits_cache = false;
   bool on_gpu = false;

@@ -70,7 +70,7 @@ PreparedModel prepare_model(const EngineOptions& options) {
   JointPlan joint = as_rank_0(options.world, [&] { return plan_jointly(options); });
   log_plan(options, joint);
   std::unique_ptr<BlockStore> store = open_disk_cache(options, joint);
-  std::vector<int64_t> parts = split_slot_bytes(joint);
+  std::vector<ranks::SlotPart> parts = split_slot_parts(joint);
 
   PlannedModel& own = joint.own;
   Drafting& drafting = own.drafting;
@@ -89,7 +89,7 @@ PreparedModel prepare_model(const EngineOptions& options) {
           .store = std::move(store),
           .drafters = std::move(drafting.drafters),
           .world = options.world,
-          .split_slot_bytes = std::move(parts)};
+          .slot_parts = std::move(parts)};
 }
 
 void load_weights(const PreparedModel& model, int64_t cache_pages) {
@@ -110,7 +110,7 @@ std::unique_ptr<Engine> start_engine(PreparedModel model) {
   const int64_t vocabulary = model.limits.vocabulary;
   auto executor = ranks::mirror_executor(
       model.mirror(), std::make_unique<ModelExecutor>(std::move(model.runner), vocabulary),
-      vocabulary, std::move(model.split_slot_bytes));
+      vocabulary, std::move(model.slot_parts));
   return std::make_unique<Engine>(std::move(executor), model.limits, model.policy,
                                   std::move(model.store), std::move(model.drafters));
 }

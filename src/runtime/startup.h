@@ -7,7 +7,7 @@
 #include "checkpoint/checkpoint.h"
 #include "engine/engine.h"
 #include "models/runner.h"
-#include "ranks/mirror.h"
+#include "ranks/mirrored_engine.h"
 #include "runtime/engine_options.h"
 
 // From a model's name to a running engine, for every command that needs one.
@@ -25,8 +25,8 @@ struct PreparedModel {
   EnginePolicy policy;
   std::unique_ptr<BlockStore> store;  // null without a disk tier
   Drafters drafters;
-  ranks::World* world = nullptr;          // null with one rank
-  std::vector<int64_t> split_slot_bytes;  // per rank; empty if all hold the same cache
+  ranks::World* world = nullptr;            // null with one rank
+  std::vector<ranks::SlotPart> slot_parts;  // per rank; empty if all hold the same cache
 };
 
 // Downloads the model if need be.

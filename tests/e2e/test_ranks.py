@@ -24,6 +24,7 @@ from serving import (
 
 BALANCING = ["--enable-expert-parallel", "--enable-eplb", "--eplb-step-interval", "4"]
 PROMPT = random_prompt(1, 40)
+GLM45 = MODELS / "glm45" / "model-bf16.gguf"
 
 
 def run(*words, launcher=()):
@@ -41,7 +42,7 @@ def assert_matches_goldens(server, model):
 
 @pytest.mark.parametrize(
     ("model", "flags"),
-    [(GLM52, on_ranks(2)), (GLM52, [*on_ranks(4), *BALANCING]), (LLAMA, on_ranks(3))],
+    [(GLM52, on_ranks(2)), (GLM52, [*on_ranks(4), *BALANCING]), (LLAMA, on_ranks(3)), (GLM45, on_ranks(2))],
 )
 def test_goldens(model, flags):
     with serve(model, "--dtype", "float32", *flags) as server:
@@ -103,6 +104,21 @@ def test_the_disk_cache_restores_every_rank(tmp_path, model, drafter):
     assert (cold.cached, warm.cached) == (0, 299)
     assert warm == cold
     assert answer(1).cached == 0
+
+
+def test_a_split_disk_cache_serves_with_and_without_the_mtp_layer(tmp_path):
+    def answer(folder, drafter):
+        flags = ["--kv-cache-dir", str(tmp_path / folder), "--speculative", drafter, *on_ranks(2)]
+        with serve(GLM45, *flags) as server:
+            result = generate(server, list(range(200)), 20)
+            assert (server.metric("spec_decode_num_draft_tokens_total") > 0) == (drafter == "mtp")
+            server.process.terminate()
+            assert server.process.wait() == 0
+        return result
+
+    runs = [answer("a", "mtp"), answer("a", "off"), answer("b", "off"), answer("b", "mtp")]
+    assert [run.cached for run in runs] == [0, 199, 0, 199]
+    assert all(run == runs[0] for run in runs)
 
 
 def test_ranks_are_bound_apart_and_sleep_when_idle():

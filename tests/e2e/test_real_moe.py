@@ -1,12 +1,17 @@
 """Granite 3.1, a trained mixture of experts, by its hub name."""
 
+import json
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from agent_apis import ChatCompletions, Messages, Responses, Turn
-from serving import serve_from_hub
+from rank_processes import on_ranks
+from serving import DATA, assert_matches_golden, generate, serve_from_hub
 
 pytestmark = pytest.mark.real_model
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+CASES = json.loads((DATA / "granite-golden.json").read_text())["cases"]
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = {"get_weather": CITY | {"additionalProperties": False}}
 BOSTON = ("get_weather", {"city": "Boston"})
@@ -75,3 +80,18 @@ def test_streams_two_calls_from_one_list(granite):
 def test_a_named_tool_is_called_although_nothing_asks_for_it(granite):
     dialogue = begin(ChatCompletions, granite, "I live in Paris. Say hello.")
     assert ask(dialogue, strict=True, **dialogue.choosing("get_weather")) == Turn(calls=[PARIS])
+
+
+@pytest.mark.parametrize("flags", [[], [*on_ranks(2), "--enable-expert-parallel"]], ids=len)
+def test_float32_matches_transformers(flags):
+    with serve_from_hub(MODEL, "--dtype", "float32", "--max-model-len", "1024", *flags) as server:
+        for case in CASES:
+            assert_matches_golden(server, case)
+
+
+def test_a_request_gets_the_same_bits_alone_and_in_a_batch():
+    prompts = [case["prompt"][start:] for case in CASES for start in (0, 3)]
+    with serve_from_hub(MODEL, "--max-model-len", "1024", "--no-enable-prefix-caching") as server:
+        alone = [generate(server, prompt, 12) for prompt in prompts]
+        with ThreadPoolExecutor(len(prompts)) as pool:
+            assert list(pool.map(lambda prompt: generate(server, prompt, 12), prompts)) == alone
