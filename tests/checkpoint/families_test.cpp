@@ -51,6 +51,12 @@ TEST(Families, Glm45RotatesHalfOfAHeadUnlessItSaysOtherwise) {
   EXPECT_EQ(rotated(R"({"rope_parameters": {"partial_rotary_factor": 1}})"), 32);
 }
 
+TEST(Families, LlamaIgnoresKeysThatAConversionLeftBehind) {
+  EXPECT_EQ(read_patched("llama-tiny",
+                         R"({"use_sliding_window": true, "sliding_window": 8, "text_config": {}})"),
+            read_patched("llama-tiny", "{}"));
+}
+
 TEST(Families, RefuseBadSettingsByName) {
   const struct {
     const char* model;

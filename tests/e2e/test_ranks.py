@@ -42,7 +42,12 @@ def assert_matches_goldens(server, model):
 
 @pytest.mark.parametrize(
     ("model", "flags"),
-    [(GLM52, on_ranks(2)), (GLM52, [*on_ranks(4), *BALANCING]), (LLAMA, on_ranks(3)), (GLM45, on_ranks(2))],
+    [
+        (GLM52, on_ranks(2)),
+        (GLM52, [*on_ranks(4), *BALANCING]),
+        (LLAMA, on_ranks(3)),
+        (GLM45, on_ranks(2)),
+    ],
 )
 def test_goldens(model, flags):
     with serve(model, "--dtype", "float32", *flags) as server:

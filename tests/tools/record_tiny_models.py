@@ -241,7 +241,7 @@ def make_mtp_layer(model: Any) -> Any:
 
 def store_mtp_layer(layer: Any, number: int) -> Tensors:
     """As GLM's files hold it: after the last layer, with a tensor for each expert."""
-    stored = {}
+    stored: Tensors = {}
     for name, tensor in layer.state_dict().items():
         name = re.sub(r"^post_norm", "shared_head.norm", name.removeprefix("mtp_block."))
         name = f"model.layers.{number}.{name}"

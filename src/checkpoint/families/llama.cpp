@@ -8,7 +8,8 @@ namespace {
 ModelConfig read_json(const JsonObject& json) {
   ModelConfig config = read_sizes(json, {.context_length = 2048, .tied_embeddings = true});
   config.layers = stack_layers(read_layer_count(json), MixerKind::kGroupedAttention);
-  require_full_attention(json, config);
+  // Those that were converted from Qwen keep its window, which means nothing here.
+  require_full_attention(json, config, /*full_layers=*/std::ssize(config.layers));
   config.grouped_attention = read_grouped_attention(json, config);
   read_rope(json, whole_heads(config, RopeStyle::kHalves), config);
   return config;

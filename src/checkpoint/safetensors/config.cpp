@@ -8,7 +8,8 @@
 namespace tacit {
 
 JsonObject language_config(const JsonObject& json) {
-  return json.find<JsonObject>("text_config").value_or(json);
+  const auto nested = json.find<JsonObject>("text_config");
+  return nested && nested->has("model_type") ? *nested : json;
 }
 
 ModelConfig read_sizes(const JsonObject& json, const JsonDefaults& unstated) {
