@@ -145,9 +145,12 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
                         std::optional<GrammarSpec>& format) const {
   Implementation& self = *implementation_;
   const Tokenizer& tokenizer = self.tokenizer;
-  const bool has_tools = !conversation.tools.empty();
   const auto& [program, traits] = self.template_for(conversation);
   const CallSyntax& syntax = *traits.syntax;
+  const bool may_call = conversation.tool_choice.mode != ToolChoice::Mode::kNone;
+  // No ban stops a model that opens its calls in several ways, so it is not shown the tools.
+  if (!may_call && !syntax.markers.other_open_call.empty()) conversation.tools.clear();
+  const bool has_tools = !conversation.tools.empty();
   add_defaults(conversation, self.default_variables);
 
   Prompt prompt = build_prompt(conversation, program, traits, tokenizer);
@@ -170,7 +173,7 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
     parsing.reasoning = ParserOptions::Reasoning::kIfOpened;
   }
 
-  if (has_tools && conversation.tool_choice.mode == ToolChoice::Mode::kNone) {
+  if (has_tools && !may_call) {
     ban_calls(syntax, tokenizer, request.generation.sampling);
   } else if (has_tools) {
     expect_calls(conversation, syntax, parsing);

@@ -82,6 +82,13 @@ def test_a_named_tool_is_called_although_nothing_asks_for_it(granite):
     assert ask(dialogue, strict=True, **dialogue.choosing("get_weather")) == Turn(calls=[PARIS])
 
 
+def test_writes_no_call_when_none_is_wanted(granite):
+    dialogue = begin(ChatCompletions, granite, "What is the weather in Boston?")
+    reply = ask(dialogue, tool_choice="none")
+    assert "Boston" in reply.text
+    assert "get_weather" not in reply.text
+
+
 @pytest.mark.parametrize("flags", [[], [*on_ranks(2), "--enable-expert-parallel"]], ids=len)
 def test_float32_matches_transformers(flags):
     with serve_from_hub(MODEL, "--dtype", "float32", "--max-model-len", "1024", *flags) as server:
