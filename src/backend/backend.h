@@ -104,6 +104,9 @@ class Backend : public Ops {
   // An upper bound on the memory for activations and scratch, in steps of at most `rows` rows.
   virtual int64_t working_bytes(int64_t rows) const = 0;
 
+  // The same for what a device with its own memory takes of the host's.
+  virtual int64_t host_working_bytes(int64_t /*rows*/) const { return 0; }
+
   // Names the cache's format and the arithmetic that fills it. Back ends with the same name write
   // the same bytes for the same model and tokens.
   virtual std::string cache_signature() const = 0;

@@ -108,16 +108,20 @@ void HostBackend::load(int64_t cache_slots, const std::function<void(double)>& /
   }
 }
 
-int64_t HostBackend::working_bytes(int64_t rows) const {
-  // Ops hold converted copies of the activations, never more than the originals again. Attention
-  // and the indexer work in blocks, and what they need depends on the threads rather than the rows.
+// Attention and the indexer work in blocks, so what they need depends on the threads, not the rows.
+int64_t HostBackend::scratch_bytes(int threads) {
   constexpr int64_t kSharedScratch = 64 << 20;
   constexpr int64_t kThreadScratch = 8 << 20;
+  return kSharedScratch + threads * kThreadScratch;
+}
+
+// Ops hold converted copies of the activations, never more than the originals again.
+int64_t HostBackend::working_bytes(int64_t rows) const {
   int64_t activations = 0;
   for (const Buffer& buffer : buffers_) activations += buffer.size();
   int64_t widest_mlp = 0;
   for (const auto& matrix : matrices_) widest_mlp = std::max(widest_mlp, matrix->inputs);
-  return 2 * activations + rows * widest_mlp * 8 + kSharedScratch + threads() * kThreadScratch;
+  return 2 * activations + rows * widest_mlp * 8 + scratch_bytes(threads());
 }
 
 void HostBackend::copy_slots(int64_t from, int64_t to, int64_t count) {

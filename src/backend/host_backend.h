@@ -70,6 +70,9 @@ class HostBackend : public Backend {
   int64_t cache_bytes_per_slot() const override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
   int64_t working_bytes(int64_t rows) const override;
+
+  // The part of that which depends on no model.
+  static int64_t scratch_bytes(int threads);
   void copy_slots(int64_t from, int64_t to, int64_t count) override;
   void export_slots(int64_t first, std::span<std::byte> out) override;
   void import_slots(int64_t first, std::span<const std::byte> in) override;

@@ -51,7 +51,7 @@ void print_json(const PlanOptions& options, const PlannedModel& model, const Spe
 }
 
 std::string verdict(const PlannedModel& model) {
-  if (model.plan.files.bytes > 0) return "It runs, but slowly: it is larger than the memory.";
+  if (model.plan.streams_weights) return "It runs, but slowly: it is larger than the memory.";
   if (offloaded_bytes(model) > 0) return "It fits, with some experts on the CPU.";
   return "It fits.";
 }

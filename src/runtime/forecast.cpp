@@ -133,7 +133,7 @@ Speeds estimate_speeds(const PlanOptions& options, const Forecast& forecast) {
   const MachineDescription& machine = options.machine;
   const std::optional<Card> card = described_card(machine);
   const PlannedModel& model = forecast.model;
-  if (model.plan.files.bytes > 0) return {.why_none = "it depends on the disk"};
+  if (model.plan.streams_weights) return {.why_none = "it depends on the disk"};
   if (card && (card->bytes_a_second == 0 || card->bf16_tflops == 0)) {
     return {.why_none = "that needs --gpu, or --gpu-bandwidth and --gpu-tflops"};
   }

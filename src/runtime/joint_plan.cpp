@@ -85,7 +85,7 @@ Checkpoint open_model(const World& world, const std::string& name) {
 
 RankSummary summarise(const PlannedModel& model) {
   return {.weight_bytes = model.manifest.weight_bytes,
-          .file_bytes = model.plan.files.bytes,
+          .file_bytes = model.plan.streams_weights ? model.plan.files.bytes : 0,
           .slot = {model.runner->cache_bytes_per_slot(), model.drafting.disk_slot_bytes},
           .step_rows = model.manifest.step.rows,
           .splits_cache = model.runner->backend().splits_cache(),

@@ -12,7 +12,7 @@ namespace tacit {
 // What a rank's plan comes to.
 struct RankSummary {
   int64_t weight_bytes = 0;
-  int64_t file_bytes = 0;  // of weights that are not resident
+  int64_t file_bytes = 0;  // of weights that are not resident, where that costs speed
   ranks::SlotPart slot;
   int64_t step_rows = 0;
   bool splits_cache = false;

@@ -43,7 +43,7 @@ Manifest take_manifest(const ModelRunner& runner, const ModelConfig& config, boo
   if (const std::optional card = backend.device_memory()) {
     manifest.weight_bytes = backend.weight_bytes();
     manifest.slot_bytes = card->slot_bytes;
-    manifest.host_buffer_bytes = buffer_bytes;
+    manifest.host_buffer_bytes = buffer_bytes + backend.host_working_bytes(runner.limits().rows);
   } else {
     manifest.working_bytes += buffer_bytes;
   }

@@ -12,6 +12,9 @@
 namespace tacit {
 namespace {
 
+// A smaller KV pool holds too few requests and prefixes to be of much use.
+constexpr int64_t kUsefulTokens = 32768;
+
 // Resident weights cannot be paged out, so the rest of the process and the kernel are left some
 // RAM.
 int64_t ram_margin(const FreeMemory& memory) {
@@ -39,7 +42,6 @@ int64_t context_bytes(const Manifest& manifest, const CapacityOptions& options) 
 // share.
 int64_t affordable_on_card(const Manifest& manifest, const CapacityOptions& options,
                            const FreeMemory& memory) {
-  constexpr int64_t kUsefulTokens = 32768;
   const int64_t shared = shared_bytes(manifest, memory);
   const int64_t left = (shared - manifest.expert_card_bytes()) / 20 * 19;
   const int64_t context = context_bytes(manifest, options);
@@ -47,13 +49,15 @@ int64_t affordable_on_card(const Manifest& manifest, const CapacityOptions& opti
   return std::max(left, std::min(shared / 2, context));
 }
 
-// Three quarters of what the weights leave. Where that is little, weights make room for one
-// context, in up to a sixteenth of the memory.
+// Three quarters of what the weights leave. Where that is little, weights make room for one context
+// and for a useful pool, in up to a sixteenth of the memory.
 int64_t affordable_in_ram(const Manifest& manifest, const CapacityOptions& options,
                           const FreeMemory& memory) {
   const int64_t shared = shared_bytes(manifest, memory);
+  const int64_t wanted =
+      std::max(context_bytes(manifest, options), kUsefulTokens * manifest.slot_bytes);
   return std::max((shared - ram_margin(memory) - manifest.weight_bytes) / 4 * 3,
-                  std::min(shared / 16, context_bytes(manifest, options)));
+                  std::min(shared / 16, wanted));
 }
 
 // Cached prefixes fill any pool in the end, so a small model must not get a large one. It always
@@ -191,6 +195,7 @@ void fill_ram(const Manifest& manifest, int64_t room_bytes, Plan& plan) {
     claim.residence->in_ram = {claim.residence->on_card, claim.residence->on_card + count};
     add(plan.ram, count);
     add(plan.files, claim.count() - count);
+    if (count < claim.count() && !claim.is_table()) plan.streams_weights = true;
   }
 }
 

@@ -55,6 +55,9 @@ struct Plan {
   Tier ram;
   Tier files;               // read again whenever a step needs them
   int64_t card_layers = 0;  // whose experts are all on the card
+
+  // Whether `files` has more than a table, of which a step reads too few rows to be slowed.
+  bool streams_weights = false;
 };
 
 StepLimits plan_step_limits(const CapacityOptions& options);

@@ -37,7 +37,7 @@ void expect_doctor_says(const Plan& plan, const EngineOptions& options) {
   const doctor::Finding fit = doctor::check_model(options).back();
   EXPECT_THAT(fit.text, ::testing::EndsWith(": " + describe_residency(plan)));
   EXPECT_THAT(fit.text, ::testing::HasSubstr(fmt::format("of {} tokens", plan.cache_tokens())));
-  EXPECT_EQ(fit.verdict, plan.files.bytes > 0 ? doctor::Verdict::kWarning : doctor::Verdict::kOk);
+  EXPECT_EQ(fit.verdict, plan.streams_weights ? doctor::Verdict::kWarning : doctor::Verdict::kOk);
 }
 
 // Returns the logits after a prompt.
@@ -108,7 +108,8 @@ TEST(Agreement, OnAnyCardBesideAnyRam) {
     SCOPED_TRACE(::testing::Message() << card.memory_bytes << " bytes on the card");
     emulator::use_card(card);
     const Outcome ample = expect_agreement(options, kAmpleRam);
-    const Outcome scarce = expect_agreement(options, kRamMargin + ample.plan.ram.bytes * 3 / 4);
+    const Outcome scarce = expect_agreement(
+        options, kRamMargin + manifest.host_buffer_bytes + ample.plan.ram.bytes * 3 / 4);
     EXPECT_TRUE(scarce.logits == ample.logits);
     const Plan& plan = scarce.plan;
     card_experts.insert(plan.card.experts);

@@ -43,7 +43,7 @@ TEST(Planner, SizesThePoolAndTheContext) {
       {"room for prefixes", {.max_model_len = 17, .max_num_seqs = 1}, 1000 * kGB, 512, 17},
       {"a share of what is left", {}, 9600 * kMB + kMargin, 48000, 4096},
       {"weights that exceed memory", {}, 1280 * kMB, 800, 800},
-      {"no weight leaves for a second context", {.max_model_len = 160}, 3 * kGB, 160, 160},
+      {"short requests still share a pool", {.max_model_len = 160}, 3200 * kMB, 2000, 160},
       {"grown for a given length", {.max_model_len = 2048}, 1280 * kMB, 2048, 2048},
       {"a given pool", {.kv_cache_tokens = 100}, 1000 * kGB, 112, 100},
   };
@@ -52,6 +52,12 @@ TEST(Planner, SizesThePoolAndTheContext) {
     EXPECT_EQ(plan.cache_tokens(), pool_tokens) << name;
     EXPECT_EQ(plan.limits.max_model_len, max_model_len) << name;
   }
+}
+
+TEST(Planner, WeightsLeaveRamForAUsefulPoolAndNoMore) {
+  Manifest model = small_model();
+  model.slot_bytes = 1000;
+  EXPECT_EQ(make_plan(model, {}, {3 * kGB}).cache_tokens(), 32768);
 }
 
 TEST(Planner, SplittingAModelDoesNotShrinkItsCache) {
@@ -118,6 +124,8 @@ TEST(Planner, WeightsLeaveRamByDegrees) {
   };
   EXPECT_EQ(short_of(0).files, (Tier{0, 0}));
   EXPECT_EQ(short_of(1).files, (Tier{50 * kMB, 0}));  // the table
+  EXPECT_FALSE(short_of(1).streams_weights);
+  EXPECT_TRUE(short_of(125 * kMB).streams_weights);
   // The page cache gets as much as is missing.
   EXPECT_EQ(short_of(125 * kMB).files, (Tier{250 * kMB, 2}));
   EXPECT_EQ(short_of(1025 * kMB).files, (Tier{2050 * kMB, 20}));

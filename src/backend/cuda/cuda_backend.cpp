@@ -9,6 +9,7 @@
 #include "backend/dispatch.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/topology.h"
 
 namespace tacit::cuda {
 
@@ -110,6 +111,19 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
          2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes) + Uploader::kPieceBytes +
          Experts::kStreamedBytes + CacheStore::kBatchBytes +
          collectives_.working_bytes(rows * hidden) + kDriverBytes;
+}
+
+// The uploader's two pinned pieces, and for expert offload, the CPU's scratch and the pinned rows:
+// inputs as floats, and sums as doubles at most.
+int64_t CudaBackend::host_working_bytes(int64_t rows) const {
+  int64_t widest = 0;
+  for (const GpuMatrix& matrix : weights_.matrices()) {
+    if (matrix.use == MatrixUse::kExperts) widest = std::max(widest, matrix.inputs);
+  }
+  const int threads =
+      options_.threads > 0 ? options_.threads : Topology::system()->default_threads();
+  return 2 * Uploader::kPieceBytes + HostBackend::scratch_bytes(threads) +
+         rows * widest * int64_t{sizeof(float) + sizeof(double)};
 }
 
 std::unique_ptr<HostExperts> CudaBackend::offload_experts() {

@@ -35,6 +35,7 @@ class CudaBackend final : public Backend {
   TokenDrawer* token_drawer() override;
   void write(std::span<const std::byte> bytes, std::byte* memory) override;
   int64_t working_bytes(int64_t rows) const override;
+  int64_t host_working_bytes(int64_t rows) const override;
   std::string cache_signature() const override;
   Ceilings measure_ceilings() override;
   void copy_slots(int64_t from, int64_t to, int64_t count) override;

@@ -30,12 +30,11 @@ Finding check_fit(const Checkpoint& checkpoint, const EngineOptions& options) {
                             format_bytes(model.memory.device_bytes()),
                             model.runner->backend().description(), describe_residency(model.plan))};
     if (options.tensor_parallel_size > 1) finding.text = "on rank 0, " + finding.text;
-    if (model.plan.files.bytes > 0) {
+    if (model.plan.streams_weights) {
       finding.verdict = Verdict::kWarning;
       finding.advice =
           "what is left in the files is read as steps need it, which is slower: free some memory, "
-          "or "
-          "take a smaller quantisation";
+          "or take a smaller quantisation";
     }
     return finding;
   } catch (const Error& error) {
