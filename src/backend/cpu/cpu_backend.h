@@ -28,6 +28,7 @@ class CpuBackend final : public ReferenceBackend {
   void enqueue(const Op& op) override;
 
   using HostBackend::run;
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): so no op is inherited unseen
   void run(const op::Embed& op);
   void run(const op::RmsNorm& op);
   void run(const op::Linear& op);
@@ -44,6 +45,7 @@ class CpuBackend final : public ReferenceBackend {
   void run(const op::LayerNorm& op) { ReferenceBackend::run(op); }
   void run(const op::Rope& op) { ReferenceBackend::run(op); }
   void run(const op::Route& op) { ReferenceBackend::run(op); }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   Context context_;
