@@ -1,6 +1,6 @@
 // Llama, and the many models with its architecture: grouped attention and an MLP in every layer.
 
-#include "checkpoint/families/family.h"
+#include "checkpoint/families/qwen2.h"
 
 namespace tacit::llama {
 namespace {
@@ -8,8 +8,7 @@ namespace {
 ModelConfig read_json(const JsonObject& json) {
   ModelConfig config = read_sizes(json, {.context_length = 2048, .tied_embeddings = true});
   config.layers = stack_layers(read_layer_count(json), MixerKind::kGroupedAttention);
-  // Those that were converted from Qwen keep its window, which means nothing here.
-  require_full_attention(json, config, /*full_layers=*/std::ssize(config.layers));
+  qwen2::require_no_window(json, config);  // some were converted from Qwen, and keep its keys
   config.grouped_attention = read_grouped_attention(json, config);
   read_rope(json, whole_heads(config, RopeStyle::kHalves), config);
   return config;

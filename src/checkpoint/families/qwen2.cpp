@@ -21,14 +21,17 @@ ModelConfig read_gguf(const GgufSettings& gguf) {
 
 }  // namespace
 
-ModelConfig read_dense(const JsonObject& json, std::optional<int64_t> default_head_dim) {
+void require_no_window(const JsonObject& json, const ModelConfig& config) {
   constexpr int64_t kDefaultFullLayers = 28;
+  require_full_attention(json, config,
+                         json.find<int64_t>("max_window_layers").value_or(kDefaultFullLayers));
+}
+
+ModelConfig read_dense(const JsonObject& json, std::optional<int64_t> default_head_dim) {
   ModelConfig config =
       read_sizes(json, {.context_length = kDefaultContext, .tied_embeddings = true});
   config.layers = stack_layers(read_layer_count(json), MixerKind::kGroupedAttention);
-  // The files state a window whether or not any layer uses it.
-  require_full_attention(json, config,
-                         json.find<int64_t>("max_window_layers").value_or(kDefaultFullLayers));
+  require_no_window(json, config);
   config.grouped_attention = read_grouped_attention(json, config, default_head_dim);
   read_rope(json, whole_heads(config, RopeStyle::kHalves), config);
   return config;
