@@ -8,7 +8,6 @@ tacit_library(chat
     random_id.cpp reply.cpp reply_memory.cpp stop_strings.cpp template_traits.cpp utf8_decoder.cpp
     handoff/history.cpp handoff/paths.cpp handoff/plan.cpp handoff/quotes.cpp
     handoff/section_text.cpp handoff/shorten.cpp handoff/writer.cpp
-    parser/call_list.cpp parser/json_arguments.cpp parser/json_call.cpp parser/marker_lexer.cpp
-    parser/reply_parser.cpp parser/segment_writer.cpp parser/tagged_call.cpp parser/value_types.cpp
   PUBLIC tacit_grammar tacit_json tacit_tokenizer
   PRIVATE tacit_jinja OpenSSL::Crypto)
+add_subdirectory(parser)

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "chat/call_grammar.h"
@@ -35,16 +36,6 @@ void add_defaults(Conversation& conversation, const Json& defaults) {
     variables.emplace(name, Json(value));
   }
   conversation.template_variables = json_text(variables);
-}
-
-void expect_calls(const Conversation& conversation, const CallSyntax& syntax,
-                  ParserOptions& parsing) {
-  parsing.calls = &syntax;
-  parsing.tools = std::make_shared<ToolTypes>(conversation.tools);
-  parsing.single_call = !conversation.tool_choice.parallel;
-  for (const Message& message : conversation.messages) {
-    parsing.earlier_calls += std::ssize(message.tool_calls);
-  }
 }
 
 // The tools stay in the prompt, so the model has to be kept from starting a call.
@@ -176,7 +167,7 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
   if (has_tools && !may_call) {
     ban_calls(syntax, tokenizer, request.generation.sampling);
   } else if (has_tools) {
-    expect_calls(conversation, syntax, parsing);
+    parsing.expect_calls(conversation, syntax);
   }
   format = reply_grammar(conversation, syntax, std::move(format));
   parsing.trust_numbers = !format;
@@ -190,6 +181,11 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
     reasoning->answer_opening = tokenizer.find_special(
         markers.open_section.empty() ? markers.open_call : markers.open_section);
   }
+}
+
+std::string ChatModel::media_note(Media media) const {
+  constexpr std::array kNames = {"an image", "a recording", "a video", "a file"};
+  return fmt::format("[{} was here, but you cannot see it]", kNames[static_cast<size_t>(media)]);
 }
 
 std::vector<TokenId> ChatModel::rendered_prompt(Conversation conversation) const {

@@ -36,6 +36,9 @@ class ChatModel {
   void prepare(Conversation conversation, ReplyRequest& request,
                std::optional<GrammarSpec>& format) const;
 
+  // The text that stands in a message for a part that the model cannot see.
+  std::string media_note(Media media) const;
+
   // The prompt for `conversation`, as the template renders it.
   std::vector<TokenId> rendered_prompt(Conversation conversation) const;
 

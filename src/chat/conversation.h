@@ -24,15 +24,33 @@ struct Message {
   std::optional<std::string> reasoning;     // of an assistant
   std::vector<ToolCall> tool_calls;         // by an assistant
   std::optional<std::string> tool_call_id;  // of the call that a tool answers
-  bool is_handoff = false;  // an assistant's, which stands for the messages before it
+  bool is_handoff = false;                // an assistant's, which stands for the messages before it
+  std::vector<std::string> loaded_tools;  // deferred ones, whose definitions are shown here
   // The parts of `content` that tacit wrote, sorted. Only these can yield markup tokens.
   std::vector<TextRange> markup;
 };
 
+// What the model cannot see.
+enum class Media { kImage, kAudio, kVideo, kFile };
+
+// The language of a tool that takes free text.
+struct TextGrammar {
+  enum class Syntax { kRegex, kLark };
+
+  Syntax syntax = Syntax::kRegex;
+  std::string definition;
+};
+
 struct Tool {
+  static constexpr const char* kTextParameter = "input";
+
   std::string name;
   std::string definition;  // the JSON text of {"type": "function", "function": {...}}
   bool strict = false;     // its arguments are held to its schema
+  // It is left out of the list at the top, and shown where a message loads it, so that loading it
+  // changes nothing that is cached.
+  bool deferred = false;
+  std::optional<TextGrammar> text_grammar;  // of its one parameter, the string kTextParameter
 };
 
 // It never changes the prompt, so a client can vary it without losing the cache.

@@ -29,6 +29,7 @@ tacit_library(flags
     flags/files.cpp
     flags/manual.cpp
     flags/measuring.cpp
+    flags/model.cpp
     flags/plan.cpp
     flags/serve.cpp
   PUBLIC tacit_cli tacit_version

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/cache_scope.h"
 #include "base/error.h"
 #include "base/token.h"
 #include "engine/metrics.h"
@@ -30,6 +31,10 @@ struct SamplingParams {
   float presence_penalty = 0;    // over the reply
   float frequency_penalty = 0;   // over the reply
   std::vector<std::pair<TokenId, float>> logit_bias;
+  // If set, no other token is sampled. Sorted.
+  std::shared_ptr<const std::vector<TokenId>> allowed_tokens;
+  // The last token of each is never sampled where the reply ends with the others.
+  std::shared_ptr<const std::vector<std::vector<TokenId>>> bad_words;
   std::optional<uint64_t> seed;
 };
 
@@ -51,9 +56,11 @@ struct ReasoningSpan {
 
 struct GenerationRequest {
   std::vector<TokenId> prompt;
+  CacheScope scope;  // the prompt is found only among what was cached in the same
   SamplingParams sampling;
   int64_t max_tokens = 0;  // shortened to what the context has room for; 0 only reads the prompt
   std::vector<TokenId> stop_tokens;
+  int64_t min_tokens = 0;           // no stop token is sampled before the reply has this many
   std::optional<int> top_logprobs;  // if set, tokens come with logprobs and this many alternatives
   bool score_prompt = false;        // also give logprobs for the prompt; needs top_logprobs
   std::optional<int64_t> max_cached_tokens;  // the rest of the prompt is computed, even if cached

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <string_view>
 #include <variant>
+#include <vector>
 
+#include "base/cache_scope.h"
 #include "server/field.h"
 #include "server/http.h"
 #include "server/job.h"
@@ -11,19 +14,34 @@
 // will produce it. It throws an Error if the request is at fault.
 namespace tacit::routes {
 
+struct Request {
+  Field body;
+  CacheScope key;             // of the API key that it came with
+  std::string_view resource;  // the rest of a path such as /v1/models/NAME
+};
+
 using Outcome = std::variant<HttpResponse, Job>;
 
-Outcome completions(const Field& body, const ServedModel& model);
-Outcome chat_completions(const Field& body, const ServedModel& model);
-Outcome responses(const Field& body, const ServedModel& model);
-Outcome compact(const Field& body, const ServedModel& model);
-Outcome messages(const Field& body, const ServedModel& model);
-Outcome count_tokens(const Field& body, const ServedModel& model);
-Outcome models(const Field& body, const ServedModel& model);
-Outcome metrics(const Field& body, const ServedModel& model);
-Outcome status(const Field& body, const ServedModel& model);
-Outcome expert_status(const Field& body, const ServedModel& model);
-Outcome tokenize(const Field& body, const ServedModel& model);
-Outcome detokenize(const Field& body, const ServedModel& model);
+Outcome completions(const Request& request, const ServedModel& model);
+Outcome chat_completions(const Request& request, const ServedModel& model);
+Outcome responses(const Request& request, const ServedModel& model);
+Outcome compact(const Request& request, const ServedModel& model);
+Outcome messages(const Request& request, const ServedModel& model);
+Outcome count_tokens(const Request& request, const ServedModel& model);
+Outcome models(const Request& request, const ServedModel& model);
+Outcome metrics(const Request& request, const ServedModel& model);
+Outcome status(const Request& request, const ServedModel& model);
+Outcome expert_status(const Request& request, const ServedModel& model);
+Outcome tokenize(const Request& request, const ServedModel& model);
+Outcome detokenize(const Request& request, const ServedModel& model);
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  Outcome (*run)(const Request& request, const ServedModel& model);
+};
+
+// One for each method that `path` takes.
+std::vector<const Route*> find(std::string_view path);
 
 }  // namespace tacit::routes

@@ -94,9 +94,12 @@ std::vector<std::string> read_stop_strings(const Field& field) {
   return strings;
 }
 
-ReplyRequest read_reply_options(const Field& body, const ServedModel& model) {
+ReplyRequest read_reply_options(const routes::Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
   refuse_unimplemented(body);
   ReplyRequest options;
+  const std::optional<std::string> salt = body["cache_salt"].optional_string();
+  options.generation.scope = salt ? incoming.key.narrowed(*salt) : incoming.key;
   options.generation.sampling = read_sampling(body, model);
   options.generation.stop_tokens = read_stop_tokens(body, model);
   options.parsing.stop_strings = read_stop_strings(body["stop"]);

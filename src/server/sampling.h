@@ -9,6 +9,7 @@
 #include "grammar/spec.h"
 #include "server/field.h"
 #include "server/job.h"
+#include "server/routes.h"
 #include "server/served_model.h"
 
 // The request fields that every route which generates text shares.
@@ -18,7 +19,7 @@ constexpr int64_t kMaxTopLogprobs = 20;
 constexpr int64_t kMaxChoices = 256;  // in one request: its prompts times n
 
 // How to sample and when to stop. The prompt, max_tokens and logprobs are left to the caller.
-ReplyRequest read_reply_options(const Field& body, const ServedModel& model);
+ReplyRequest read_reply_options(const routes::Request& incoming, const ServedModel& model);
 
 std::vector<std::string> read_stop_strings(const Field& field);
 

@@ -30,26 +30,7 @@ constexpr const char* kTooMany = "rate_limit_exceeded";
 // Monitors and the page ask for these often and unprompted, so they stay out of the log.
 constexpr std::array<std::string_view, 3> kPolledPaths = {"/metrics", "/status", "/status/experts"};
 
-struct Route {
-  std::string_view method;
-  std::string_view path;
-  routes::Outcome (*run)(const Field& body, const ServedModel& model);
-};
-
-constexpr std::array<Route, 12> kRoutes = {{
-    {"GET", "/metrics", routes::metrics},
-    {"GET", "/status", routes::status},
-    {"GET", "/status/experts", routes::expert_status},
-    {"GET", "/v1/models", routes::models},
-    {"POST", "/v1/completions", routes::completions},
-    {"POST", "/v1/chat/completions", routes::chat_completions},
-    {"POST", "/v1/responses", routes::responses},
-    {"POST", "/v1/responses/compact", routes::compact},
-    {"POST", "/v1/messages", routes::messages},
-    {"POST", "/v1/messages/count_tokens", routes::count_tokens},
-    {"POST", "/tokenize", routes::tokenize},
-    {"POST", "/detokenize", routes::detokenize},
-}};
+using routes::Route;
 
 bool is_anthropic(std::string_view path) {
   return path.starts_with("/v1/messages");
@@ -95,7 +76,7 @@ HttpResponse word_refusal(std::string_view path, int status, const std::string& 
 }
 
 Json parse_body(const HttpRequest& request) {
-  if (request.method == "GET") return Json::object();
+  if (request.method != "POST") return Json::object();
   try {
     return parse_json(request.body);
   } catch (const Error& error) {
@@ -153,14 +134,18 @@ struct Server::Implementation {
 
   void admit(HttpRequest request, const std::shared_ptr<Responder>& responder) {
     const std::string_view path = request.path;
-    const auto* route = std::ranges::find(kRoutes, path, &Route::path);
+    const std::vector<const Route*> found = routes::find(path);
     // A GET of a public path has been answered already.
-    if (route == kRoutes.end() && path != "/health" && !web::page_file(path)) {
+    if (found.empty() && path != "/health" && !web::page_file(path)) {
       const std::string message = fmt::format("there is no route {:.200}", path);
       return refuse(path, *responder, {404, message, "unknown_url"});
     }
-    if (route == kRoutes.end() || request.method != route->method) {
-      const std::string method(route == kRoutes.end() ? "GET" : route->method);
+    const auto match = std::ranges::find(found, request.method, &Route::method);
+    if (match == found.end()) {
+      std::string method = found.empty() ? "GET" : "";
+      for (const Route* route : found) {
+        method += fmt::format("{}{}", method.empty() ? "" : ", ", route->method);
+      }
       const std::string message = fmt::format("{} takes only {}", path, method);
       return refuse(path, *responder, {405, message, "method_not_allowed"}, {{"Allow", method}});
     }
@@ -169,7 +154,7 @@ struct Server::Implementation {
       return refuse(path, *responder, {503, "the model is still loading", "model_loading"});
     }
     WorkQueue& queue = queue_for(request);
-    queue.post([this, route, request = std::move(request), responder] {
+    queue.post([this, route = *match, request = std::move(request), responder] {
       refusing_on_error(route->path, *responder, [&] { answer(*route, request, responder); });
     });
   }
@@ -198,7 +183,8 @@ struct Server::Implementation {
     const Json json = parse_body(request);
     const Field body(json);
     check_model_name(request, body["model"], *model);
-    routes::Outcome outcome = route.run(body, *model);
+    const std::string_view resource = std::string_view(request.path).substr(route.path.size());
+    routes::Outcome outcome = route.run({.body = body, .resource = resource}, *model);
     Job* job = std::get_if<Job>(&outcome);
     if (job == nullptr) return responder->send(std::get<HttpResponse>(std::move(outcome)));
     if (job->slow_grammar) return start_later(route, std::move(*job), request.charge, responder);

@@ -122,7 +122,7 @@ void read_request(std::string_view input) {
   if (input.empty()) fail("there is no route");
   const Json body = parse_json(input.substr(1));
   const auto route = kRoutes[static_cast<uint8_t>(input[0] - '0') % kRoutes.size()];
-  routes::Outcome outcome = route(Field(body), model);
+  routes::Outcome outcome = route({.body = Field(body)}, model);
   Job* job = std::get_if<Job>(&outcome);
   if (job == nullptr) {
     const HttpResponse& response = std::get<HttpResponse>(outcome);

@@ -83,7 +83,7 @@ class OneSeat final : public Generator {
 
 Job completion_job(std::string_view body, const ServedModel& model) {
   const Json parsed = parse_json(body);
-  return std::get<Job>(routes::completions(Field(parsed), model));
+  return std::get<Job>(routes::completions({.body = Field(parsed)}, model));
 }
 
 TEST_F(ApiTest, AnAbortThatComesAsAStreamOpensWaitsForItsHead) {

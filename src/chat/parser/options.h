@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "chat/call_syntax.h"
+#include "chat/conversation.h"
 #include "chat/parser/value_types.h"
 
 namespace tacit {
@@ -18,8 +19,13 @@ struct ParserOptions {
     kOpen,      // the prompt has opened it
   };
 
+  // Makes the parser look for calls of the tools of `conversation`.
+  void expect_calls(const Conversation& conversation, const CallSyntax& syntax);
+
   std::vector<std::string> stop_strings;  // they act on the answer's text alone
-  bool skip_control_tokens = true;        // outside calls
+  bool keep_stop_string = false;          // the one that ends the reply stays in its text
+  int64_t min_tokens = 0;           // a stop string that ends within this many tokens is only text
+  bool skip_control_tokens = true;  // outside calls
   // Whether the reply is a text of its own, rather than the rest of the prompt's. It then loses the
   // space that SentencePiece puts before a text.
   bool starts_text = false;

@@ -94,7 +94,7 @@ class InProcess final : public Connection {
     const auto mailbox = std::make_shared<Mailbox>();
     try {
       const Json json = body.empty() ? Json::object() : parse_json(body);
-      routes::Outcome outcome = route(Field(json), *model_);
+      routes::Outcome outcome = route({.body = Field(json)}, *model_);
       if (Job* job = std::get_if<Job>(&outcome)) {
         start_job(std::move(*job), *model_, mailbox, writer_);
       } else {

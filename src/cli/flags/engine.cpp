@@ -36,12 +36,6 @@ void add_rank_options(const Command& command, EngineOptions& options) {
 
 }  // namespace
 
-Flag add_model(const Command& command, std::string& model) {
-  return command.text(
-      "MODEL", model,
-      "A GGUF file, any one of its shards, a folder, or a hub name owner/repo[:quant]");
-}
-
 void add_json_flag(const Command& command, bool& json) {
   command.toggle("--json", json, "Print one JSON object in place of a table");
 }

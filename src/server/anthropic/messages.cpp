@@ -170,7 +170,8 @@ std::optional<CompactionRule> read_compaction_edit(const Field& body) {
   return std::nullopt;
 }
 
-ChatRequest read_request(const Field& body, const ServedModel& model) {
+ChatRequest read_request(const routes::Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
   Conversation conversation{.messages = read_messages(body),
                             .tools = read_tools(body["tools"]),
                             .tool_choice = read_tool_choice(body["tool_choice"]),
@@ -184,7 +185,7 @@ ChatRequest read_request(const Field& body, const ServedModel& model) {
   const Field format = body["output_config"]["format"];
   ChatRequest request{.source = body["messages"],
                       .conversation = std::move(conversation),
-                      .options = read_reply_options(body, model),
+                      .options = read_reply_options(incoming, model),
                       .format = read_output_format(body, format ? format : body["output_format"]),
                       .wants_handoff = read_handoff_flag(body),
                       .compaction = read_compaction_edit(body)};
@@ -195,9 +196,10 @@ ChatRequest read_request(const Field& body, const ServedModel& model) {
 
 }  // namespace
 
-routes::Outcome routes::messages(const Field& body, const ServedModel& model) {
+routes::Outcome routes::messages(const Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
   const int64_t max_tokens = body["max_tokens"] ? body["max_tokens"].integer(1) : Field::kUnbounded;
-  ChatRequest request = read_request(body, model);
+  ChatRequest request = read_request(incoming, model);
   request.options.generation.max_tokens = max_tokens;
 
   Job job = make_chat_job(std::move(request), 1, model);
@@ -211,8 +213,8 @@ routes::Outcome routes::messages(const Field& body, const ServedModel& model) {
   return job;
 }
 
-routes::Outcome routes::count_tokens(const Field& body, const ServedModel& model) {
-  ChatRequest request = read_request(body, model);
+routes::Outcome routes::count_tokens(const Request& incoming, const ServedModel& model) {
+  ChatRequest request = read_request(incoming, model);
   prepare_chat(request, model);
   const size_t count = request.options.generation.prompt.size();
   return HttpResponse{.body = json_text({{"input_tokens", count}})};

@@ -92,10 +92,11 @@ int64_t read_max_tokens(const Field& body) {
 
 }  // namespace
 
-routes::Outcome routes::chat_completions(const Field& body, const ServedModel& model) {
+routes::Outcome routes::chat_completions(const Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
   const std::optional<int> top_logprobs = read_top_logprobs(body);
   auto format = std::make_unique<ChatCompletionFormat>(body, model, top_logprobs.has_value());
-  ChatRequest request = openai::read_chat_request(body, model);
+  ChatRequest request = openai::read_chat_request(incoming, model);
   request.options.generation.max_tokens = read_max_tokens(body);
   request.options.generation.top_logprobs = top_logprobs;
 

@@ -114,11 +114,12 @@ std::vector<TokenId> read_prompt(const Field& field, bool add_boundaries,
   return add_boundaries ? model.tokenizer.with_boundary_tokens(std::move(tokens)) : tokens;
 }
 
-ReplyRequest read_options(const Field& body, bool echo, const ServedModel& model) {
+ReplyRequest read_options(const routes::Request& incoming, bool echo, const ServedModel& model) {
+  const Field& body = incoming.body;
   if (const Field suffix = body["suffix"]; suffix && !suffix.string().empty()) {
     suffix.reject_unsupported("is not supported");
   }
-  ReplyRequest options = read_reply_options(body, model);
+  ReplyRequest options = read_reply_options(incoming, model);
   const Field max_tokens = body["max_tokens"];
   options.generation.max_tokens = max_tokens ? max_tokens.integer(echo ? 0 : 1) : kDefaultMaxTokens;
   if (const Field logprobs = body["logprobs"]) {
@@ -130,10 +131,11 @@ ReplyRequest read_options(const Field& body, bool echo, const ServedModel& model
 
 }  // namespace
 
-routes::Outcome routes::completions(const Field& body, const ServedModel& model) {
+routes::Outcome routes::completions(const Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
   const bool echo = body["echo"].boolean_or(false);
   const bool add_boundaries = body["add_special_tokens"].boolean_or(true);
-  ReplyRequest options = read_options(body, echo, model);
+  ReplyRequest options = read_options(incoming, echo, model);
   const std::optional<GrammarSpec> grammar = read_output_format(body);
   const int64_t count = read_choice_count(body);
 

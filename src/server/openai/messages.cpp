@@ -141,13 +141,14 @@ ToolChoice read_tool_choice(const Field& body, FunctionRef<std::string(const Fie
   return choice;
 }
 
-ChatRequest read_chat_request(const Field& body, const ServedModel& model) {
+ChatRequest read_chat_request(const routes::Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
   Conversation conversation = read_conversation(body);
   handoff::quote_earlier_messages(conversation.messages, model.generator.max_model_len(),
                                   model.tokenizer);
   return {.source = body["messages"],
           .conversation = std::move(conversation),
-          .options = read_reply_options(body, model),
+          .options = read_reply_options(incoming, model),
           .format = read_output_format(body),
           .add_boundary_tokens = body["add_special_tokens"].boolean_or(false),
           .wants_handoff = read_handoff_flag(body)};

@@ -3,12 +3,13 @@
 #include "base/function_ref.h"
 #include "server/chat_request.h"
 #include "server/field.h"
+#include "server/routes.h"
 #include "server/served_model.h"
 
 namespace tacit::openai {
 
 // Reads a request for a chat completion, but for how long and how many its replies are.
-ChatRequest read_chat_request(const Field& body, const ServedModel& model);
+ChatRequest read_chat_request(const routes::Request& incoming, const ServedModel& model);
 
 // tool_choice and parallel_tool_calls. `name_of` reads the tool's name from an object that
 // chooses one.

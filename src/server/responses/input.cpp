@@ -197,7 +197,9 @@ std::optional<CompactionRule> read_compaction_rule(const Field& body) {
   return std::nullopt;
 }
 
-ChatRequest read_request(const Field& body, const Toolbox& toolbox, const ServedModel& model) {
+ChatRequest read_request(const routes::Request& incoming, const Toolbox& toolbox,
+                         const ServedModel& model) {
+  const Field& body = incoming.body;
   for (const char* name : {"previous_response_id", "conversation"}) {
     if (const Field field = body[name]) field.reject_unsupported(kNothingStored);
   }
@@ -206,7 +208,7 @@ ChatRequest read_request(const Field& body, const Toolbox& toolbox, const Served
   }
   ChatRequest request{.source = body["input"],
                       .conversation = read_conversation(body, toolbox, model),
-                      .options = read_reply_options(body, model),
+                      .options = read_reply_options(incoming, model),
                       .format = read_output_format(body, body["text"]["format"]),
                       .wants_handoff = read_handoff_flag(body),
                       .compaction = read_compaction_rule(body)};
@@ -217,8 +219,9 @@ ChatRequest read_request(const Field& body, const Toolbox& toolbox, const Served
 
 }  // namespace
 
-routes::Outcome routes::compact(const Field& body, const ServedModel& model) {
-  ChatRequest request = read_request(body, Toolbox(body["tools"]), model);
+routes::Outcome routes::compact(const Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
+  ChatRequest request = read_request(incoming, Toolbox(body["tools"]), model);
   request.compaction.emplace();
   const std::vector<Message>& messages = request.conversation.messages;
   std::vector<Message> kept;
@@ -235,9 +238,10 @@ routes::Outcome routes::compact(const Field& body, const ServedModel& model) {
   return job;
 }
 
-routes::Outcome routes::responses(const Field& body, const ServedModel& model) {
+routes::Outcome routes::responses(const Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
   Toolbox toolbox(body["tools"]);
-  ChatRequest request = read_request(body, toolbox, model);
+  ChatRequest request = read_request(incoming, toolbox, model);
   const std::string id = random_id("resp_");
   const bool stream = body["stream"].boolean_or(false);
   std::unique_ptr<WireFormat> wire = responses::make_format(id, body, std::move(toolbox), model);

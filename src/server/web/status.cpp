@@ -43,7 +43,7 @@ Json pool_json(const PoolMap& map) {
 
 }  // namespace
 
-routes::Outcome routes::status(const Field& /*body*/, const ServedModel& model) {
+routes::Outcome routes::status(const Request& /*request*/, const ServedModel& model) {
   static const std::string instance = random_id("");  // tells a reader that the counts began again
   const EngineMetrics now = model.generator.metrics();
   return status_response(
@@ -61,7 +61,7 @@ routes::Outcome routes::status(const Field& /*body*/, const ServedModel& model) 
        {"pool", pool_json(model.generator.pool_map())}});
 }
 
-routes::Outcome routes::expert_status(const Field& /*body*/, const ServedModel& model) {
+routes::Outcome routes::expert_status(const Request& /*request*/, const ServedModel& model) {
   const std::shared_ptr<const ExpertLoad> load = model.generator.metrics().expert_load;
   Json json = {{"layers", Json::array()}, {"tokens", Json::array()}};
   for (int64_t row = 0; load && row < std::ssize(load->layers); ++row) {

@@ -1,9 +1,6 @@
-// The routes that answer without the engine.
-
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <ctime>
 #include <utility>
 
 #include "chat/utf8_decoder.h"
@@ -23,31 +20,23 @@ std::vector<TokenId> read_raw_prompt(const Field& body, const Tokenizer& tokeniz
   return tokenizer.with_boundary_tokens(std::move(tokens));
 }
 
-std::vector<TokenId> read_chat_prompt(const Field& body, const ServedModel& model) {
-  ChatRequest request = openai::read_chat_request(body, model);
+std::vector<TokenId> read_chat_prompt(const routes::Request& incoming, const ServedModel& model) {
+  ChatRequest request = openai::read_chat_request(incoming, model);
   prepare_chat(request, model);
   return std::move(request.options.generation.prompt);
 }
 
 }  // namespace
 
-routes::Outcome routes::models(const Field& /*body*/, const ServedModel& model) {
-  static const int64_t created = std::time(nullptr);
-  const Json card = {{"id", model.name},
-                     {"object", "model"},
-                     {"created", created},
-                     {"owned_by", "tacit"},
-                     {"max_model_len", model.generator.max_model_len()}};
-  return respond({{"object", "list"}, {"data", Json::array({card})}});
-}
-
-routes::Outcome routes::tokenize(const Field& body, const ServedModel& model) {
+routes::Outcome routes::tokenize(const Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
   const std::vector<TokenId> tokens =
-      body["messages"] ? read_chat_prompt(body, model) : read_raw_prompt(body, model.tokenizer);
+      body["messages"] ? read_chat_prompt(incoming, model) : read_raw_prompt(body, model.tokenizer);
   return respond({{"count", tokens.size()}, {"tokens", tokens}});
 }
 
-routes::Outcome routes::detokenize(const Field& body, const ServedModel& model) {
+routes::Outcome routes::detokenize(const Request& incoming, const ServedModel& model) {
+  const Field& body = incoming.body;
   const int64_t size = std::max(model.tokenizer.size(), model.generator.vocabulary_size());
   const std::string bytes = model.tokenizer.decode(body["tokens"].token_ids(size));
   return respond({{"prompt", to_valid_utf8(bytes)}});

@@ -1,0 +1,1 @@
+target_sources(tacit_server PRIVATE format.cpp input.cpp toolbox.cpp)
