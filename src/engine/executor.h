@@ -18,7 +18,7 @@ struct OutputTask {
   // Whether the row needs no more than a TokenDrawer does.
   bool plain() const {
     return !top_logprobs && !known_token && allowed.empty() && sampling->logit_bias.empty() &&
-           !sampling->has_penalties();
+           !sampling->has_penalties() && !sampling->bans_tokens() && withheld.empty();
   }
 
   // Of the token that the row gives.
@@ -31,6 +31,7 @@ struct OutputTask {
   std::optional<TokenId> known_token;  // if set, it is scored and nothing is sampled
   // Unless it is empty, token t may be sampled only if bit t % 32 of word t / 32 is there and set.
   std::span<const uint32_t> allowed;
+  std::span<const TokenId> withheld;  // sampled only if no other token is allowed
   int64_t unseen = 0;    // tokens that `history` lacks at its end, since they are not decided yet
   bool drafted = false;  // the row's token is a guess, so it is sampled only if that proves right
 };

@@ -23,6 +23,8 @@ struct SamplingParams {
     return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
   }
 
+  bool bans_tokens() const { return allowed_tokens || bad_words; }
+
   float temperature = 1;  // 0 is greedy
   int64_t top_k = 0;      // 0 keeps every token
   float top_p = 1;
@@ -31,7 +33,8 @@ struct SamplingParams {
   float presence_penalty = 0;    // over the reply
   float frequency_penalty = 0;   // over the reply
   std::vector<std::pair<TokenId, float>> logit_bias;
-  // If set, no other token is sampled. Sorted.
+  // These two give way where a grammar or a budget leaves no other token.
+  // If set, no other token is sampled.
   std::shared_ptr<const std::vector<TokenId>> allowed_tokens;
   // The last token of each is never sampled where the reply ends with the others.
   std::shared_ptr<const std::vector<std::vector<TokenId>>> bad_words;
@@ -82,6 +85,7 @@ struct ScoredToken {
   TokenId token = 0;
   float logprob = 0;              // 0 unless logprobs were asked for
   std::vector<TokenLogprob> top;  // most likely first
+  int32_t rank = 0;               // with logprobs: 1 for the most likely token
 };
 
 enum class FinishReason {

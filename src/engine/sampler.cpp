@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <utility>
 
 #include "base/random_bits.h"
 
 #include "backend/token_drawer.h"
+#include "grammar/token_mask.h"
 
 namespace tacit {
 namespace {
@@ -60,6 +62,24 @@ float saturate(float logit) {
   return std::clamp(logit, std::numeric_limits<float>::lowest(), std::numeric_limits<float>::max());
 }
 
+TokenMask without_banned(const OutputTask& task, int64_t vocabulary) {
+  const SamplingParams& params = *task.sampling;
+  TokenMask mask(vocabulary, !params.allowed_tokens);
+  if (params.allowed_tokens) {
+    for (const TokenId token : *params.allowed_tokens) mask.allow(token);
+  }
+  for (const TokenId token : task.withheld) mask.forbid(token);
+  if (!params.bad_words) return mask;
+  const std::span<const TokenId> reply = task.history.subspan(task.prompt_size);
+  for (const std::span<const TokenId> word : *params.bad_words) {
+    const std::span<const TokenId> start = word.first(word.size() - 1);
+    if (start.size() <= reply.size() && std::ranges::equal(start, reply.last(start.size()))) {
+      mask.forbid(word.back());
+    }
+  }
+  return mask;
+}
+
 }  // namespace
 
 Draw draw_of(const OutputTask& task, int64_t vocabulary) {
@@ -89,8 +109,8 @@ TokenId Sampler::choose(std::span<const float> logits, float peak, const OutputT
     logits = apply_bias_and_penalties(logits, task);
     peak = *finite_peak(logits);
   }
-  if (!task.allowed.empty()) {
-    peak = keep_allowed(logits, task.allowed, scratch_);
+  if (const std::span<const uint32_t> allowed = allowed_for(task); !allowed.empty()) {
+    peak = keep_allowed(logits, allowed, scratch_);
     check(std::isfinite(peak), "a mask allows some token");
     logits = scratch_;
   }
@@ -133,11 +153,27 @@ std::span<const float> Sampler::apply_bias_and_penalties(std::span<const float> 
   return scratch_;
 }
 
+std::span<const uint32_t> Sampler::allowed_for(const OutputTask& task) {
+  if (!task.sampling->bans_tokens() && task.withheld.empty()) return task.allowed;
+  const TokenMask mask = without_banned(task, std::ssize(scratch_));
+  unbanned_.assign(mask.words().begin(), mask.words().end());
+  if (!task.allowed.empty()) {
+    unbanned_.resize(task.allowed.size());
+    std::ranges::transform(unbanned_, task.allowed, unbanned_.begin(), std::bit_and());
+  }
+  const bool leaves_some = std::ranges::any_of(unbanned_, [](uint32_t word) { return word != 0; });
+  return leaves_some ? unbanned_ : task.allowed;
+}
+
 void Sampler::add_logprobs(std::span<const float> logits, float peak, int alternatives,
                            ScoredToken& scored) {
   const auto log_total = static_cast<float>(std::log(exponentiate(logits, peak, 1, scratch_)));
   const auto logprob = [&](TokenId token) { return saturate(logits[token] - peak - log_total); };
   scored.logprob = logprob(scored.token);
+  const float own = logits[scored.token];
+  const auto higher = std::ranges::count_if(logits, [own](float logit) { return logit > own; });
+  const auto tied = std::ranges::count(logits.first(scored.token), own);
+  scored.rank = static_cast<int32_t>(1 + higher + tied);
   find_best(logits, alternatives, best_);
   scored.top.reserve(best_.size());
   for (const Candidate& candidate : best_) {

@@ -32,12 +32,14 @@ class Sampler {
   TokenId choose(std::span<const float> logits, float peak, const OutputTask& task);
   std::span<const float> apply_bias_and_penalties(std::span<const float> logits,
                                                   const OutputTask& task);
+  std::span<const uint32_t> allowed_for(const OutputTask& task);
   void add_logprobs(std::span<const float> logits, float peak, int alternatives,
                     ScoredToken& scored);
 
   std::vector<float> scratch_;        // [vocabulary]: adjusted logits, then weights
   std::vector<int32_t> occurrences_;  // [vocabulary]: all zero between calls
   std::vector<Candidate> best_;
+  std::vector<uint32_t> unbanned_;  // as OutputTask::allowed
 };
 
 }  // namespace tacit

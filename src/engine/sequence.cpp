@@ -33,11 +33,13 @@ std::optional<OutputTask> Sequence::task_at(int64_t position) const {
       .sampling = &request.sampling,
       .top_logprobs = request.top_logprobs,
       .known_token = scores ? std::optional(tokens[next]) : std::nullopt,
-      .allowed = samples && constraint ? constraint->allowed() : std::span<const uint32_t>()};
+      .allowed = samples && constraint ? constraint->allowed() : std::span<const uint32_t>(),
+      .withheld = next - prompt_size < request.min_tokens ? request.stop_tokens
+                                                          : std::span<const TokenId>()};
 }
 
 bool Sequence::always_plain() const {
-  return !constraint && !request.score_prompt &&
+  return !constraint && !request.score_prompt && request.min_tokens == 0 &&
          OutputTask{.sampling = &request.sampling, .top_logprobs = request.top_logprobs}.plain();
 }
 

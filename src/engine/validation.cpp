@@ -1,5 +1,6 @@
 #include "engine/validation.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string_view>
 
@@ -36,6 +37,14 @@ void validate_sampling(const SamplingParams& params, int64_t vocabulary) {
   for (const auto& [token, bias] : params.logit_bias) {
     validate_token(token, "logit_bias", vocabulary);
     require(std::isfinite(bias), "each value of logit_bias", "finite", bias);
+  }
+  if (params.allowed_tokens) {
+    for (const TokenId token : *params.allowed_tokens) {
+      validate_token(token, "allowed_token_ids", vocabulary);
+    }
+  }
+  if (params.bad_words && std::ranges::any_of(*params.bad_words, &std::vector<TokenId>::empty)) {
+    fail("bad_words has an empty word");
   }
 }
 

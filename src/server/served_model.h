@@ -11,6 +11,9 @@
 
 namespace tacit {
 
+class ResponseStore;
+std::shared_ptr<ResponseStore> make_response_store();
+
 // A loaded model, as the API sees it. It does not own the generator, the tokenizer or `chat`.
 struct ServedModel {
   std::string name;
@@ -20,6 +23,7 @@ struct ServedModel {
   GenerationDefaults defaults;
   bool handoff_on_empty = false;  // an empty last message of the user's asks for a handoff
   std::shared_ptr<const GrammarCompiler> grammars = std::make_shared<GrammarCompiler>(tokenizer);
+  std::shared_ptr<ResponseStore> responses = make_response_store();
 };
 
 }  // namespace tacit

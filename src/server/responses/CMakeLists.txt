@@ -1,1 +1,1 @@
-target_sources(tacit_server PRIVATE format.cpp input.cpp toolbox.cpp)
+target_sources(tacit_server PRIVATE format.cpp input.cpp store.cpp toolbox.cpp)
