@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <fstream>
 #include <map>
 #include <optional>
@@ -118,11 +119,32 @@ std::string lower_case(std::string_view text) {
 
 bool is_gguf_companion(const fs::path& file) {
   const std::string name = lower_case(file.filename().native());
-  return name.find("mmproj") != std::string::npos || name.starts_with("imatrix") ||
-         name.ends_with(".imatrix.gguf");
+  constexpr std::array kPrefixes = {"imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"};
+  return name.find("mmproj") != std::string::npos || name.ends_with(".imatrix.gguf") ||
+         std::ranges::any_of(kPrefixes, [&](const char* start) { return name.starts_with(start); });
+}
+
+std::optional<GgufPart> parse_gguf_part(const fs::path& file) {
+  constexpr std::string_view kStart = ".part";
+  constexpr int kMaxParts = 999;
+  const std::string extension = file.extension();
+  GgufPart part{.whole = fs::path(file).replace_extension()};
+  if (!extension.starts_with(kStart) || !has_extension(part.whole, ".gguf")) return std::nullopt;
+  const char* end = extension.data() + extension.size();
+  const char* middle = std::from_chars(extension.data() + kStart.size(), end, part.number).ptr;
+  if (!std::string_view(middle, end).starts_with("of") ||
+      std::from_chars(middle + 2, end, part.count).ptr != end || part.number < 1 ||
+      part.number > part.count || part.count > kMaxParts) {
+    return std::nullopt;
+  }
+  return part;
 }
 
 fs::path locate_model(const fs::path& path) {
+  if (const std::optional<GgufPart> part = parse_gguf_part(path); part && part->count > 1) {
+    fail("{}: this is a part of a file; join all {} in order with `cat` into {}", path.string(),
+         part->count, part->whole);
+  }
   std::error_code error;
   if (!fs::is_directory(path, error)) return path;
   fs::path folder = main_snapshot_or_itself(path);

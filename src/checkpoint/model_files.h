@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,8 +24,17 @@ std::vector<std::filesystem::path> files_with_extension(const std::filesystem::p
 // Of ASCII letters only, for comparing names.
 std::string lower_case(std::string_view text);
 
-// Vision projectors and importance matrices are GGUF files too, and are published beside models.
+// Vision projectors, importance matrices and draft heads are GGUF files that lie beside models.
 bool is_gguf_companion(const std::filesystem::path& file);
+
+// WHOLE.partNUMBERofCOUNT: a GGUF file that was cut into plain runs of bytes, unlike shards.
+struct GgufPart {
+  std::string whole;
+  int number = 0;  // from 1
+  int count = 0;
+};
+
+std::optional<GgufPart> parse_gguf_part(const std::filesystem::path& file);
 
 // The model in the folder `path`: the folder of its safetensors, or one of its GGUF files.
 // Subfolders count if the folder itself has none, and a repository in the hub's cache stands for

@@ -33,7 +33,7 @@ tacit_library(flags
     flags/plan.cpp
     flags/serve.cpp
   PUBLIC tacit_cli tacit_version
-  PRIVATE tacit_terminal CLI11::CLI11)
+  PRIVATE tacit_hub tacit_terminal CLI11::CLI11)
 # The flag parser is slow to optimise. But its copies of std::string and the like may serve the whole
 # program, and -O0 would slow them all.
 target_compile_options(tacit_flags PRIVATE -O1)

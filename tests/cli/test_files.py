@@ -13,8 +13,8 @@ from test_command_line import MODEL, ROOT, run
 SHARDS = ROOT / "tests" / "data" / "models" / "glm5-tiny" / "split"
 
 
-def inspect(model, **environment):
-    result = run("inspect", model, "--json", **environment)
+def inspect(*words, **environment):
+    result = run("inspect", *words, "--json", **environment)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -76,11 +76,12 @@ class Hub(BaseHTTPRequestHandler):
     """The repository owner/repo, with the tiny model's shards as its quant BF16."""
 
     paths: ClassVar[list[str]] = []  # that have been asked for
+    commit = "a" * 40
 
     def do_GET(self):
         self.paths.append(self.path)
         if "/revision/" in self.path:
-            body = json.dumps({"sha": "a" * 40}).encode()
+            body = json.dumps({"sha": self.commit}).encode()
         elif "/tree/" in self.path:
             body = json.dumps([self.describe(path) for path in SHARDS.iterdir()]).encode()
         else:
@@ -121,6 +122,33 @@ def test_pull_prints_a_path_and_inspect_never_downloads(hub):
     for shard in SHARDS.iterdir():
         assert first_shard.with_name(shard.name).read_bytes() == shard.read_bytes()
     assert inspect("owner/repo:BF16", **hub)["shards"][0]["path"] == str(first_shard)
+
+
+def test_a_start_keeps_its_copy_and_pull_updates_it(hub, monkeypatch):
+    old = run("pull", "owner/repo:BF16", **hub).stdout
+    monkeypatch.setattr(Hub, "commit", "b" * 40)
+    result = run("bench", "owner/repo:BF16", "-p", "4", "-n", "0", **hub)
+    assert result.returncode == 0, result.stderr
+    assert "a newer one, bbbbbbbbbbbb, and `tacit pull owner/repo:BF16`" in result.stderr
+    assert inspect("owner/repo:BF16", **hub)["shards"][0]["path"] == old.strip()
+    assert run("pull", "owner/repo:BF16", **hub).stdout == old.replace("a" * 40, "b" * 40)
+
+
+def test_a_revision_goes_with_a_hub_name_or_link(hub):
+    link = f"{hub['HF_ENDPOINT']}/owner/repo/tree/main/BF16"
+    path = run("pull", link, "--revision", "v1", **hub).stdout.strip()
+    assert "/api/models/owner/repo/revision/v1" in Hub.paths
+    assert inspect("owner/repo:BF16", "--revision=v1", **hub)["shards"][0]["path"] == path
+    assert run("inspect", "owner/repo:BF16", **hub).returncode == 1
+    local = run("inspect", MODEL, "--revision", "v1", **hub)
+    assert local.returncode == 2
+    assert "MODEL must be a hub name" in local.stderr
+
+
+def test_a_part_of_a_cut_file_is_named_as_one(tmp_path):
+    part = tmp_path / "m.gguf.part1of2"
+    part.write_bytes(b"GGUF")
+    assert "join all 2 in order" in run("inspect", part).stderr
 
 
 def test_the_ranks_of_a_host_download_a_model_once(hub):

@@ -56,7 +56,8 @@ void HttpServer::answer(int connection) {
     if (recv(connection, &byte, 1, 0) != 1) return;
   }
   const Request request{between(head, "GET ", ' '), between(head, "Authorization: ", '\r'),
-                        std::stoul("0" + between(head, "Range: bytes=", '-'))};
+                        std::stoul("0" + between(head, "Range: bytes=", '-')),
+                        between(head, "Range: bytes=", '\r')};
   const std::lock_guard lock(mutex_);
   requests_.push_back(request);
   const Reply reply = handler_(request);

@@ -12,6 +12,7 @@ struct Request {
   std::string target;
   std::string authorization;
   size_t first_byte = 0;
+  std::string range;  // such as "0-19"
 };
 
 struct Reply {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cstdlib>
+#include <fstream>
 #include <semaphore>
 #include <thread>
 
@@ -43,6 +44,15 @@ class Hub : public ::testing::Test {
     return resolve_model(model, part, settings);
   }
 
+  fs::path pull(std::string_view model = "owner/repo") const { return pull_model(model, settings); }
+
+  // As the official client and our first release leave a cache.
+  void forget_listings() const { ASSERT_GT(fs::remove_all(repository() / ".tacit-listings-1"), 0); }
+
+  std::vector<fs::path> blobs() const {
+    return {fs::directory_iterator(repository() / "blobs"), {}};
+  }
+
   fs::path repository() const { return cache.path() / "models--owner--repo"; }
   fs::path snapshot() const { return repository() / "snapshots" / mock.commit; }
   fs::path blob() const { return repository() / "blobs" / test::sha256(kWeights); }
@@ -59,9 +69,10 @@ class Hub : public ::testing::Test {
   }
 
   void publish_safetensors() {
-    for (const char* path : {"tokenizer.json", "tokenizer_config.json", "README.md",
-                             "chat_template.jinja", "model-1.safetensors", "model-2.safetensors",
-                             "consolidated.safetensors", "onnx/config.json"}) {
+    for (const char* path :
+         {"tokenizer.json", "tokenizer_config.json", "README.md", "chat_template.jinja",
+          "chat_template.json", "additional_chat_templates/tool_use.jinja", "model-1.safetensors",
+          "model-2.safetensors", "consolidated.safetensors", "onnx/config.json"}) {
       mock.files[path] = fmt::format("contents of {}", path);
     }
     mock.files["config.json"] = read_text_file(test::data_path("models/llama-tiny/hf/config.json"));
@@ -117,7 +128,8 @@ TEST_F(Hub, DownloadsOnlyWhatIsNeeded) {
   EXPECT_EQ(resolve(), snapshot());
   EXPECT_THAT(
       files_in_snapshot(snapshot()),
-      ElementsAre("chat_template.jinja", "config.json", "generation_config.json",
+      ElementsAre("additional_chat_templates/tool_use.jinja", "chat_template.jinja",
+                  "chat_template.json", "config.json", "generation_config.json",
                   "model-1.safetensors", "model-2.safetensors", "model.safetensors.index.json",
                   "tokenizer.json", "tokenizer_config.json"));
   for (const std::string& path : files_in_snapshot(snapshot())) {
@@ -242,7 +254,7 @@ TEST_F(Hub, SendsTheTokenOnlyToTheHub) {
   mock.tamper_hub = [&](const Request&, Reply& reply) {
     replace(reply.headers, mock.hub.url(), mock.storage.url());
   };
-  resolve();
+  EXPECT_THAT([&] { pull(); }, fails_with("HTTP 404"));
   EXPECT_THAT(mock.hub.take_requests(), Each(Field(&Request::authorization, "Bearer secret")));
   const std::vector<Request> elsewhere = mock.storage.take_requests();
   EXPECT_THAT(elsewhere, SizeIs(3));  // two shards and a page
@@ -375,11 +387,210 @@ TEST_F(Hub, ANewCommitReusesBlobsAndKeepsOlderQuants) {
   resolve("owner/repo:Q8_0");
   const fs::path older = resolve("owner/repo:Q4_K");
   mock.commit = std::string(40, 'b');
-  EXPECT_EQ(resolve("owner/repo:Q8_0"), snapshot() / "m-Q8_0.gguf");
+  EXPECT_EQ(pull("owner/repo:Q8_0"), snapshot() / "m-Q8_0.gguf");
   EXPECT_THAT(mock.storage.take_requests(), SizeIs(2));
   settings.offline = true;
   EXPECT_EQ(resolve("owner/repo:Q8_0"), snapshot() / "m-Q8_0.gguf");
   EXPECT_EQ(resolve("owner/repo:Q4_K"), older);
+}
+
+TEST_F(Hub, AsksForBoundedRanges) {
+  settings.range_bytes = 8;
+  settings.attempts = 1;
+  EXPECT_EQ(read_text_file(resolve()), kWeights);
+  EXPECT_THAT(mock.storage.take_requests(),
+              ElementsAre(Field(&Request::range, "0-7"), Field(&Request::range, "8-15"),
+                          Field(&Request::range, "16-19")));
+}
+
+TEST_F(Hub, ChecksSmallFilesAgainstGitsHash) {
+  publish_safetensors();
+  mock.files["chat_template.jinja"] = "hello\n";
+  mock.tamper_hub = [](const Request&, Reply& reply) { replace(reply.body, "hello", "jello"); };
+  EXPECT_THAT([&] { resolve(); }, fails_with("chat_template.jinja", "wrong checksum"));
+  mock.tamper_hub = [](const Request&, Reply&) {};
+  EXPECT_EQ(fs::read_symlink(resolve() / "chat_template.jinja").filename(),
+            "ce013625030ba8dba906f756967f9e9ca394464a");  // from git hash-object
+}
+
+TEST_F(Hub, ChecksWhatLiesOnTheDiskAndNotWhatArrived) {
+  settings.range_bytes = 10;
+  mock.tamper_storage = [&](const Request& request, Reply&) {
+    if (request.first_byte > 0) std::fstream(blobs().front()) << 'X';
+  };
+  EXPECT_THAT([&] { resolve(); }, fails_with("wrong checksum"));
+  EXPECT_THAT(blobs(), IsEmpty());
+}
+
+TEST_F(Hub, MendsADamagedCopy) {
+  const fs::path path = resolve();
+  for (const bool has_listing : {true, false}) {
+    for (const bool pulls : {true, false}) {
+      if (!has_listing) forget_listings();
+      std::fstream(blob()) << 'X';
+      EXPECT_EQ(read_text_file(pulls ? pull() : resolve()), kWeights);
+    }
+  }
+  std::fstream(blob()) << 'X';
+  settings.offline = true;
+  EXPECT_THAT([&] { resolve(); }, fails_with(path.string(), "differs from the hub's file"));
+}
+
+TEST_F(Hub, PullReadsEvenTheFilesThatAStartJudgesByTheirSize) {
+  mock.files["m-Q8_0.gguf"] = std::string((64 << 20) + 1, 'w');
+  const fs::path path = pull();
+  std::fstream(path) << 'X';
+  pull();
+  EXPECT_EQ(std::ifstream(path).get(), 'w');
+}
+
+TEST_F(Hub, NeverWritesToTheFileOfAnotherHostsDownload) {
+  const fs::path other =
+      cache.write(blob().lexically_relative(cache.path()).string() + ".far@0.incomplete", "0123");
+  std::ofstream writer(other, std::ios::app);
+  resolve();
+  writer << "more" << std::flush;
+  EXPECT_EQ(read_text_file(blob()), kWeights);
+  EXPECT_THAT(first_bytes(), ElementsAre(4));
+  EXPECT_THAT(blobs(), ElementsAre(blob()));
+}
+
+TEST_F(Hub, TwoDownloadsThatBothHoldTheLockLeaveTheRightFile) {
+  settings.range_bytes = 10;
+  test::MockHub other;
+  other.files = mock.files;
+  HubSettings second = settings;
+  second.endpoint = other.hub.url();
+  // Halfway, the first loses its lock, is overtaken, and is then sent wrong bytes.
+  mock.tamper_storage = [&](const Request& request, Reply& reply) {
+    if (request.first_byte == 0) return;
+    fs::remove_all(cache.path() / ".locks");
+    fs::rename(blobs().front(), blob() += ".far@0.incomplete");
+    EXPECT_EQ(read_text_file(pull_model("owner/repo", second)), kWeights);
+    reply.body = std::string(10, 'X');
+  };
+  EXPECT_EQ(read_text_file(pull()), kWeights);
+  EXPECT_THAT(blobs(), ElementsAre(blob()));
+}
+
+TEST_F(Hub, ResumesWhatAnEarlierRunLeft) {
+  settings.range_bytes = 10;
+  mock.tamper_storage = [](const Request& request, Reply& reply) {
+    if (request.first_byte > 0) reply = {403};
+  };
+  EXPECT_THAT([&] { pull(); }, fails_with("HTTP 403"));
+  EXPECT_THAT([&] { pull(); }, fails_with("HTTP 403"));
+  EXPECT_THAT(blobs(), SizeIs(1));
+  mock.tamper_storage = [](const Request&, Reply&) {};
+  EXPECT_EQ(read_text_file(pull()), kWeights);
+  EXPECT_THAT(first_bytes(), ElementsAre(0, 10, 10, 10));
+}
+
+TEST_F(Hub, OnlyPullLeavesACompleteCopy) {
+  const fs::path old = resolve();
+  mock.commit = std::string(40, 'b');
+  using Files = std::map<std::string, std::string>;
+  for (const Files& files : {Files{}, Files{{"m-Q8_0.gguf", "new"}, {"m-Q4_K.gguf", "added"}},
+                             Files{{"m-Q8_0.gguf", "new"}}}) {
+    mock.files = files;
+    EXPECT_EQ(resolve(), old);
+  }
+  forget_listings();
+  EXPECT_EQ(resolve(), old);
+  EXPECT_THAT(mock.storage.take_requests(), SizeIs(1));
+
+  mock.tamper_storage = [](const Request&, Reply& reply) { reply = {403}; };
+  EXPECT_THAT([&] { pull(); }, fails_with("HTTP 403"));
+  EXPECT_EQ(resolve(), old);
+  mock.tamper_storage = [](const Request&, Reply&) {};
+  EXPECT_EQ(read_text_file(pull()), "new");
+  EXPECT_EQ(resolve(), snapshot() / "m-Q8_0.gguf");
+
+  mock.tamper_hub = [](const Request&, Reply& reply) { reply = {404}; };
+  EXPECT_EQ(read_text_file(resolve()), "new");
+  EXPECT_THAT([&] { pull(); }, fails_with("HTTP 404"));
+  mock.tamper_hub = [](const Request&, Reply& reply) { reply = {0}; };
+  EXPECT_EQ(read_text_file(pull()), "new");
+}
+
+TEST_F(Hub, AddsOptionalFilesToACopyButStartsWithoutThem) {
+  publish_safetensors();
+  const fs::path file = resolve() / "chat_template.json";
+  fs::remove(fs::canonical(file));
+  mock.tamper_hub = [](const Request& request, Reply& reply) {
+    if (request.target.ends_with(".json")) reply = {403};
+  };
+  EXPECT_EQ(resolve(), snapshot());
+  mock.tamper_hub = [](const Request&, Reply&) {};
+  resolve();
+  EXPECT_EQ(read_text_file(file), mock.files.at("chat_template.json"));
+}
+
+TEST_F(Hub, ACachedQuantDoesNotStandInForAnother) {
+  mock.files = {{"IQ2_KS/M-IQ2_KS.gguf", "plain"}, {"smol-IQ2_KS/M-smol-IQ2_KS.gguf", "smol"}};
+  resolve("owner/repo:smol-IQ2_KS");
+  settings.offline = true;
+  EXPECT_THAT([&] { resolve("owner/repo:IQ2_KS"); }, fails_with("no IQ2_KS/M-IQ2_KS.gguf"));
+  settings.offline = false;
+  forget_listings();
+  mock.commit = std::string(40, 'b');
+  EXPECT_EQ(read_text_file(resolve("owner/repo:IQ2_KS")), "plain");
+}
+
+TEST_F(Hub, KeepsRevisionsApart) {
+  const std::string pinned = "owner/repo@" + mock.commit;
+  mock.revision = "refs%2Fpr%2F1";
+  const fs::path proposed = resolve("owner/repo@refs/pr/1:Q8_0");
+  EXPECT_EQ(read_text_file(repository() / "refs/refs/pr/1"), mock.commit);
+  EXPECT_THAT([&] { resolve("owner/repo@v2"); }, fails_with("v2", "no such branch"));
+
+  mock.revision = "main";
+  mock.commit = std::string(40, 'b');
+  mock.files["m-Q8_0.gguf"] = "main's";
+  EXPECT_EQ(read_text_file(resolve()), "main's");
+  settings.offline = true;
+  EXPECT_EQ(resolve("owner/repo@refs/pr/1"), proposed);
+  EXPECT_EQ(resolve(pinned), proposed);
+  EXPECT_THAT([&] { resolve("owner/repo@v2"); }, fails_with("nothing of it is cached"));
+}
+
+TEST_F(Hub, APinnedCommitIsNotTakenForTheMainBranch) {
+  resolve("owner/repo@" + mock.commit);
+  EXPECT_FALSE(exists(repository() / "refs"));
+  settings.offline = true;
+  EXPECT_THAT([&] { resolve(); }, fails_with("nothing of it is cached"));
+}
+
+TEST_F(Hub, ALinkToAnyShardGivesTheWholeModel) {
+  publish_quants();
+  EXPECT_EQ(resolve(mock.hub.url() + "/owner/repo/resolve/main/UD-Q4_K_XL/"
+                                     "Qwen3-UD-Q4_K_XL-00002-of-00002.gguf?download=true"),
+            snapshot() / "UD-Q4_K_XL/Qwen3-UD-Q4_K_XL-00001-of-00002.gguf");
+  EXPECT_THAT(files_in_snapshot(snapshot()), SizeIs(2));
+}
+
+TEST_F(Hub, ADraftFileIsTakenOnlyByItsName) {
+  for (const char* path :
+       {"mtp-m-Q8_0.gguf", "eagle3-m-Q8_0.gguf", "dflash-m-Q8_0.gguf", "DSpark-m-Q4_0.gguf"}) {
+    mock.files[path] = path;
+  }
+  EXPECT_EQ(resolve("owner/repo:Q8_0"), snapshot() / "m-Q8_0.gguf");
+  EXPECT_THAT([&] { resolve("owner/repo:Q4_0"); }, fails_with("no quant Q4_0"));
+  EXPECT_EQ(resolve("owner/repo:mtp-m-Q8_0.gguf"), snapshot() / "mtp-m-Q8_0.gguf");
+}
+
+TEST_F(Hub, JoinsTheFilesOfACutGgufAsTheyArrive) {
+  mock.files = {{"m.Q8_0.gguf.part1of2", "01234"}, {"m.Q8_0.gguf.part2of2", "56789"}};
+  settings.range_bytes = 3;
+  mock.tamper_storage = [](const Request&, Reply& reply) { replace(reply.body, "9", "X"); };
+  EXPECT_THAT([&] { resolve(); }, fails_with("wrong checksum"));
+  mock.tamper_storage = [](const Request&, Reply&) {};
+  const fs::path path = resolve("owner/repo:Q8_0");
+  EXPECT_EQ(path, snapshot() / "m.Q8_0.gguf");
+  EXPECT_EQ(read_text_file(path), "0123456789");
+  EXPECT_THAT(blobs(), SizeIs(1));
+  settings.offline = true;
+  EXPECT_EQ(pull("owner/repo:m.Q8_0.gguf.part2of2"), path);
 }
 
 TEST_F(Hub, ConcurrentCallersShareOneDownload) {

@@ -1,15 +1,17 @@
 #include "hub/mock_hub.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/sha.h>
 
+#include <algorithm>
 #include <array>
 
 namespace tacit::test {
 namespace {
 
 bool is_weights(std::string_view path) {
-  return path.ends_with(".gguf") || path.ends_with(".safetensors");
+  return path.find(".gguf") != std::string_view::npos || path.ends_with(".safetensors");
 }
 
 std::string unescape(std::string text) {
@@ -19,23 +21,30 @@ std::string unescape(std::string text) {
   return text;
 }
 
+std::string git_sha1(const std::string& contents) {
+  const std::string object = fmt::format("blob {}", contents.size()) + '\0' + contents;
+  std::array<uint8_t, SHA_DIGEST_LENGTH> digest{};
+  SHA1(reinterpret_cast<const uint8_t*>(object.data()), object.size(), digest.data());
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
 }  // namespace
 
 std::string sha256(std::string_view bytes) {
   std::array<uint8_t, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), digest.data());
-  std::string hex;
-  for (const uint8_t byte : digest) hex += fmt::format("{:02x}", byte);
-  return hex;
+  return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
 Reply MockHub::serve_hub(const Request& request) const {
   const std::string& target = request.target;
   const std::string tree = "/api/models/owner/repo/tree/" + commit + "?recursive=true";
   const std::string resolve = "/owner/repo/resolve/" + commit + "/";
-  if (target == "/api/models/owner/repo/revision/main") {
+  const std::string revisions = "/api/models/owner/repo/revision/";
+  if (target == revisions + revision || target == revisions + commit) {
     return {.body = fmt::format(R"({{"sha": "{}"}})", commit)};
   }
+  if (target.starts_with(revisions)) return {404, "", "X-Error-Code: RevisionNotFound\r\n"};
   if (target.starts_with(tree)) {
     return serve_page(tree, target == tree ? 0 : std::stoul(target.substr(target.rfind('=') + 1)));
   }
@@ -53,7 +62,7 @@ Reply MockHub::serve_page(const std::string& tree, size_t first) const {
     if (index++ / 2 != first / 2) continue;
     const std::string hash = sha256(contents);
     reply.body += fmt::format(R"(, {{"type": "file", "path": "{}", "size": {}, "oid": "{}"{}}})",
-                              path, contents.size(), hash.substr(0, 40),
+                              path, contents.size(), git_sha1(contents),
                               is_weights(path) ? R"(, "lfs": {"oid": ")" + hash + "\"}" : "");
   }
   reply.body += "]";
@@ -67,10 +76,13 @@ Reply MockHub::serve_file(const Request& request, std::string_view prefix) const
   const auto file = files.find(unescape(request.target.substr(prefix.size())));
   if (file == files.end()) return {404};
   const std::string& contents = file->second;
-  if (request.first_byte == 0) return {200, contents};
-  return {206, contents.substr(request.first_byte),
-          fmt::format("Content-Range: bytes {}-{}/{}\r\n", request.first_byte, contents.size() - 1,
-                      contents.size())};
+  // As the real storage does for a huge file.
+  if (request.range.empty() || request.range.ends_with('-')) return {400};
+  const size_t first = request.first_byte;
+  const size_t last =
+      std::min(std::stoul(request.range.substr(request.range.find('-') + 1)), contents.size() - 1);
+  return {206, contents.substr(first, last + 1 - first),
+          fmt::format("Content-Range: bytes {}-{}/{}\r\n", first, last, contents.size())};
 }
 
 }  // namespace tacit::test

@@ -16,6 +16,7 @@ class MockHub {
  public:
   using Tamper = std::function<void(const Request&, Reply&)>;
 
+  std::string revision = "main";  // the only one, as a URL spells it
   std::string commit = std::string(40, 'a');
   std::map<std::string, std::string> files;
 

@@ -57,6 +57,8 @@ TEST_F(HubEnvironment, TakesTheTokenFromAVariableOrAFile) {
 TEST_F(HubEnvironment, ReadsTheConnectionSettings) {
   EXPECT_EQ(with("HF_ENDPOINT", "https://mirror.example/").endpoint, "https://mirror.example");
   EXPECT_FALSE(with("HF_HUB_OFFLINE", "0").offline);
+  EXPECT_TRUE(with("TRANSFORMERS_OFFLINE", "1").offline);
+  EXPECT_FALSE(with("TRANSFORMERS_OFFLINE", "0").offline);
   EXPECT_TRUE(with("HF_HUB_OFFLINE", "True").offline);
   EXPECT_EQ(with("REQUESTS_CA_BUNDLE", "a.pem").ca_file, "a.pem");
   EXPECT_EQ(with("SSL_CERT_FILE", "b.pem").ca_file, "b.pem");

@@ -1,4 +1,5 @@
 tacit_library(hub
-  SOURCES cache.cpp download.cpp http.cpp hub.cpp listing.cpp selection.cpp settings.cpp
+  SOURCES cache.cpp checksum.cpp copies.cpp download.cpp http.cpp hub.cpp listing.cpp name.cpp
+          partial_blob.cpp selection.cpp settings.cpp update.cpp
   PUBLIC tacit_base
   PRIVATE tacit_checkpoint CURL::libcurl OpenSSL::Crypto nlohmann_json::nlohmann_json)

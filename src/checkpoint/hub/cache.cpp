@@ -1,11 +1,16 @@
 #include "checkpoint/hub/cache.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <fstream>
 #include <random>
+#include <sstream>
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/hub/http.h"
+#include "checkpoint/hub/name.h"
 
 namespace tacit {
 namespace {
@@ -17,6 +22,19 @@ fs::path temporary_in(const fs::path& folder) {
   return folder / fmt::format(".tmp-{:08x}", std::random_device()());
 }
 
+// Empty if it cannot be read.
+std::string stored_bytes(const fs::path& path) {
+  std::ostringstream bytes;
+  bytes << std::ifstream(path).rdbuf();
+  return bytes.str();
+}
+
+std::string commit_in(const fs::path& reference) {
+  std::string commit;
+  std::ifstream(reference) >> commit;
+  return commit;
+}
+
 }  // namespace
 
 RepositoryCache::RepositoryCache(const fs::path& root, std::string repository) {
@@ -25,17 +43,53 @@ RepositoryCache::RepositoryCache(const fs::path& root, std::string repository) {
   locks_ = root / ".locks" / name;
 }
 
-std::vector<fs::path> RepositoryCache::snapshots() const {
-  std::vector<fs::path> folders;
+std::vector<std::string> RepositoryCache::commits_of(const std::string& revision) const {
+  const std::string present = is_hash(revision) ? revision : commit_in(folder_ / "refs" / revision);
+  std::vector<std::string> commits;
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(folder_ / "snapshots", absent)) {
-    if (entry.is_directory()) folders.push_back(entry.path());
+    const std::string commit = entry.path().filename();
+    if (!entry.is_directory()) continue;
+    if (commit == present || fs::exists(listing_file(revision, commit), absent) ||
+        (revision == kMainBranch && !has_known_origin(commit))) {
+      commits.push_back(commit);
+    }
   }
-  const std::string main = main_commit();
-  std::ranges::sort(folders, std::greater{}, [&](const fs::path& folder) {
-    return std::pair(folder.filename() == main, fs::last_write_time(folder));
+  std::ranges::sort(commits, std::greater{}, [&](const std::string& commit) {
+    return std::pair(commit == present, fs::last_write_time(snapshot(commit)));
   });
-  return folders;
+  return commits;
+}
+
+std::optional<HubListing> RepositoryCache::listing(const std::string& commit) const {
+  for (const fs::path& path : listing_files(commit)) {
+    std::ifstream lines(path);
+    std::vector<HubFile> files;
+    for (HubFile file; std::getline((lines >> file.size >> file.etag).ignore(), file.path);) {
+      files.push_back(file);
+    }
+    const auto is_sound = [](const HubFile& file) { return stays_inside(file.path); };
+    if (lines.eof() && !files.empty() && std::ranges::all_of(files, is_sound)) {
+      return HubListing(commit, std::move(files));
+    }
+  }
+  return std::nullopt;
+}
+
+void RepositoryCache::keep_listing(const std::string& revision, const HubListing& listing) const {
+  std::string lines;
+  for (const HubFile& file : listing.files()) {
+    lines += fmt::format("{} {} {}\n", file.size, is_hash(file.etag) ? file.etag : "*", file.path);
+  }
+  if (access(folder_.c_str(), W_OK) != 0) return;  // a read-only cache serves without it
+  // A snapshot that has counted as the main branch's goes on doing so.
+  std::set<std::string> revisions = {revision};
+  const std::string main(kMainBranch);
+  if (std::ranges::count(commits_of(main), listing.commit()) > 0) revisions.insert(main);
+  for (const std::string& each : revisions) {
+    const fs::path path = listing_file(each, listing.commit());
+    if (stored_bytes(path) != lines) replace_file(path, lines);
+  }
 }
 
 void RepositoryCache::link(const std::string& commit, const std::string& path,
@@ -47,20 +101,42 @@ void RepositoryCache::link(const std::string& commit, const std::string& path,
   fs::rename(temporary, name);
 }
 
-void RepositoryCache::set_main(const std::string& commit) const {
-  if (main_commit() == commit) return;  // the cache may be read-only
-  const fs::path temporary = temporary_in(folder_);
-  fs::create_directories(folder_ / "refs");
-  if (!(std::ofstream(temporary) << commit << std::flush)) {
-    fail("{}: {}", temporary.string(), errno_text());
-  }
-  fs::rename(temporary, folder_ / "refs" / "main");
+void RepositoryCache::set_commit(const std::string& revision, const std::string& commit) const {
+  const fs::path reference = folder_ / "refs" / revision;
+  if (revision != commit && commit_in(reference) != commit) replace_file(reference, commit);
 }
 
-std::string RepositoryCache::main_commit() const {
-  std::string commit;
-  std::ifstream(folder_ / "refs" / "main") >> commit;
-  return commit;
+fs::path RepositoryCache::listing_file(const std::string& revision,
+                                       const std::string& commit) const {
+  return listings() / escape_url_segment(revision) / commit;
+}
+
+std::vector<fs::path> RepositoryCache::listing_files(const std::string& commit) const {
+  std::vector<fs::path> files;
+  std::error_code absent;
+  for (const auto& revision : fs::directory_iterator(listings(), absent)) {
+    if (fs::exists(revision.path() / commit, absent)) files.push_back(revision.path() / commit);
+  }
+  return files;
+}
+
+bool RepositoryCache::has_known_origin(const std::string& commit) const {
+  std::error_code absent;
+  for (const auto& entry : fs::recursive_directory_iterator(folder_ / "refs", absent)) {
+    if (entry.is_regular_file() && commit_in(entry.path()) == commit) return true;
+  }
+  return !listing_files(commit).empty();
+}
+
+void RepositoryCache::replace_file(const fs::path& path, const std::string& contents) const {
+  const fs::path temporary = temporary_in(folder_);
+  fs::create_directories(path.parent_path());
+  if (!(std::ofstream(temporary) << contents << std::flush)) {
+    const std::string cause = errno_text();
+    unlink(temporary.c_str());
+    fail("{}: {}", path.string(), cause);
+  }
+  fs::rename(temporary, path);
 }
 
 std::set<std::string> files_in_snapshot(const fs::path& snapshot) {

@@ -1,17 +1,23 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "checkpoint/hub/listing.h"
+
 namespace tacit {
 
 // One repository's part of the cache, laid out as huggingface_hub does it:
-//   models--OWNER--NAME/refs/main               the commit
+//   models--OWNER--NAME/refs/REVISION           the commit
 //   models--OWNER--NAME/blobs/ETAG              a file's contents
 //   models--OWNER--NAME/snapshots/COMMIT/PATH   a relative link to the blob
 //   .locks/models--OWNER--NAME/ETAG.lock
+// To that we add the listing of each commit that a revision has stood for, as lines of
+// "SIZE ETAG PATH". The folder's number is the format's version:
+//   models--OWNER--NAME/.tacit-listings-1/ESCAPED_REVISION/COMMIT
 // A failure is a std::filesystem::filesystem_error or an Error.
 class RepositoryCache {
  public:
@@ -25,14 +31,23 @@ class RepositoryCache {
     return folder_ / "snapshots" / commit;
   }
 
-  // That of the main branch first, then the newest first.
-  std::vector<std::filesystem::path> snapshots() const;
+  // Those with a snapshot that `revision` has stood for: the present one, then the newest first. A
+  // snapshot of unknown origin counts as the main branch's.
+  std::vector<std::string> commits_of(const std::string& revision) const;
 
+  // Nothing for a snapshot that another program made.
+  std::optional<HubListing> listing(const std::string& commit) const;
+
+  void keep_listing(const std::string& revision, const HubListing& listing) const;
   void link(const std::string& commit, const std::string& path, const std::string& etag) const;
-  void set_main(const std::string& commit) const;
+  void set_commit(const std::string& revision, const std::string& commit) const;
 
  private:
-  std::string main_commit() const;
+  std::filesystem::path listings() const { return folder_ / ".tacit-listings-1"; }
+  std::filesystem::path listing_file(const std::string& revision, const std::string& commit) const;
+  std::vector<std::filesystem::path> listing_files(const std::string& commit) const;
+  bool has_known_origin(const std::string& commit) const;
+  void replace_file(const std::filesystem::path& path, const std::string& contents) const;
 
   std::filesystem::path folder_;
   std::filesystem::path locks_;

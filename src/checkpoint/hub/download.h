@@ -11,14 +11,15 @@
 
 namespace tacit {
 
-// How much of `file` the cache has, counting what a broken download left.
-int64_t cached_bytes(const RepositoryCache& cache, const HubFile& file);
+// How much of `blob` the cache has, counting what a broken download left.
+int64_t cached_bytes(const RepositoryCache& cache, const Blob& blob);
 
-// Puts the blob of `file` in the cache, resuming and retrying as need be. A blob appears only once
-// its size, and its SHA-256 if it has one, are right. Threads and processes may do this at once.
-// `progress` moves on by the file's size. Being stopped is an Error, and keeps what has arrived.
+// Puts `blob` in the cache from under `commit_url`, resuming and retrying as need be. It appears
+// only once it has been read back and has the right hash, and one that is there already is checked
+// too. Threads, processes and hosts may do this at once. `progress` moves on by the blob's size.
+// Being stopped is an Error, and keeps what has arrived.
 void download_blob(const HubSettings& settings, const RepositoryCache& cache,
-                   const std::string& url, const HubFile& file, Progress& progress,
+                   const std::string& commit_url, const Blob& blob, Progress& progress,
                    const std::stop_token& stop);
 
 }  // namespace tacit

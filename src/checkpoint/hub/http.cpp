@@ -89,6 +89,7 @@ std::string explain(const HubResponse& response) {
   if (code == "GatedRepo") {
     return "the repository is gated: accept its terms on the hub and set HF_TOKEN";
   }
+  if (code == "RevisionNotFound") return "no such branch, tag or commit";
   if (code == "RepoNotFound" || response.status == 401) {
     return "no such repository, or it is private and needs a valid HF_TOKEN";
   }
@@ -126,14 +127,29 @@ void configure(CURL* curl, const HubSettings& settings, const HubRequest& reques
   if (!settings.ca_folder.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
   }
-  if (request.first_byte > 0) {
-    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+  curl_easy_setopt(curl, CURLOPT_TIMEOUT, as_long(settings.request_deadline));
+  if (request.range) {
+    const std::string range = fmt::format("{}-{}", request.range->first, request.range->last);
+    curl_easy_setopt(curl, CURLOPT_RANGE, range.c_str());
   }
   // libcurl withholds the token after a redirect to another host, port or scheme.
   if (!settings.token.empty() && request.url.starts_with(settings.endpoint + '/')) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, settings.token.c_str());
   }
+}
+
+std::string percent_encode(std::string_view text, std::string_view kept) {
+  std::string escaped;
+  for (const char character : text) {
+    const auto byte = static_cast<unsigned char>(character);
+    if (std::isalnum(byte) != 0 || kept.find(character) != std::string_view::npos) {
+      escaped += character;
+    } else {
+      escaped += fmt::format("%{:02X}", byte);
+    }
+  }
+  return escaped;
 }
 
 }  // namespace
@@ -172,16 +188,19 @@ HubResponse http_get(const HubSettings& settings, const HubRequest& request, Bod
 }
 
 std::string escape_url_path(std::string_view path) {
-  std::string escaped;
-  for (const char character : path) {
-    const auto byte = static_cast<unsigned char>(character);
-    if (std::isalnum(byte) != 0 || std::string_view("/-._~").find(character) != std::string::npos) {
-      escaped += character;
-    } else {
-      escaped += fmt::format("%{:02X}", byte);
-    }
-  }
-  return escaped;
+  return percent_encode(path, "/-._~");
+}
+
+std::string escape_url_segment(std::string_view text) {
+  return percent_encode(text, "-._~");
+}
+
+std::string unescape_url(std::string_view text) {
+  int size = 0;
+  const std::unique_ptr<char, void (*)(void*)> bytes(
+      curl_easy_unescape(nullptr, std::string(text).c_str(), 0, &size), curl_free);
+  if (!bytes) throw std::bad_alloc();
+  return {bytes.get(), static_cast<size_t>(size)};
 }
 
 void Backoff::wait_after(const TransientError& error) {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,10 +26,15 @@ class TransientError : public Error {
   std::chrono::seconds wait_;
 };
 
+struct ByteRange {
+  int64_t first = 0;
+  int64_t last = 0;  // included
+};
+
 struct HubRequest {
   std::string url;
-  std::chrono::seconds timeout;  // of silence
-  int64_t first_byte = 0;        // the server may ignore it
+  std::chrono::seconds timeout;    // of silence
+  std::optional<ByteRange> range;  // the server may ignore it
 };
 
 // The last one, after any redirects.
@@ -48,6 +54,11 @@ HubResponse http_get(const HubSettings& settings, const HubRequest& request, Bod
 
 // Percent-encodes all but the slashes.
 std::string escape_url_path(std::string_view path);
+
+// Percent-encodes the slashes too.
+std::string escape_url_segment(std::string_view text);
+
+std::string unescape_url(std::string_view text);
 
 // Waits between the attempts at one job.
 class Backoff {

@@ -13,10 +13,10 @@ enum class ModelPart {
   kConfig,      // for Checkpoint::open_outline(): config.json, which is then the path
 };
 
-// The path of `model`. An existing path is returned as it is. For `owner/repo[:quant]`, the files
-// that `part` needs are downloaded into the Hugging Face cache unless they are there, and the
-// result is the snapshot folder or the first GGUF shard. A complete cached copy serves when the hub
-// cannot be reached. Throws an Error that names the model and the cause.
+// The path of `model`. An existing path is returned as it is. For a hub name or link, it is the
+// snapshot folder or the first GGUF shard in the Hugging Face cache. A complete copy of `part` is
+// used whatever the hub now holds, and otherwise one is downloaded. Throws an Error that names the
+// model and the cause.
 std::filesystem::path resolve_model(std::string_view model, ModelPart part = ModelPart::kWhole);
 
 // The same, with settings other than the environment's.
@@ -26,7 +26,7 @@ std::filesystem::path resolve_model(std::string_view model, ModelPart part,
 // The same, but a hub name must be in the cache already.
 std::filesystem::path resolve_local_model(std::string_view model);
 
-// The same for the whole of a model that must be on the hub, whatever the working folder holds.
+// Brings a hub model up to date and checks every file of it, whatever the working folder holds.
 std::filesystem::path pull_model(std::string_view model, const HubSettings& settings);
 
 }  // namespace tacit

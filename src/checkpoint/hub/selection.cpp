@@ -97,6 +97,10 @@ std::vector<std::string> find_matches(const std::map<std::string, std::string>& 
 }
 
 std::string choose_gguf(const Paths& available, std::string_view quant) {
+  // A whole path may be that of any shard or part, or of a companion such as a draft model.
+  const std::optional<GgufPart> part = parse_gguf_part(quant);
+  std::string path = part ? part->whole : std::string(quant);
+  if (has_extension(path, ".gguf") && available.contains(path)) return path;
   const auto models = gguf_models(available);
   if (models.empty()) {
     fail("it has no {}",
@@ -154,6 +158,11 @@ Selection select_safetensors(const Paths& available, FetchFile fetch) {
   for (const char* path : kOptionalFiles) {
     if (available.contains(path)) selection.files.emplace_back(path);
   }
+  for (const std::string& path : available) {
+    if (path.starts_with("additional_chat_templates/") && path.ends_with(".jinja")) {
+      selection.files.push_back(path);
+    }
+  }
   if (available.contains(kQuantConfig)) {
     selection.files.emplace_back(kQuantConfig);
     fetch(kQuantConfig);  // it is read together with config.json
@@ -173,7 +182,22 @@ Selection select_safetensors(const Paths& available, FetchFile fetch) {
   return selection;
 }
 
+bool means_safetensors(const Paths& available, std::string_view quant) {
+  return quant.empty() && (available.contains(kIndex) || available.contains("model.safetensors"));
+}
+
 }  // namespace
+
+std::vector<std::string> Selection::all() const {
+  std::vector<std::string> paths = files;
+  paths.insert(paths.end(), weights.begin(), weights.end());
+  return paths;
+}
+
+std::string select_model(const Paths& available, std::string_view quant) {
+  if (means_safetensors(available, quant)) return "";
+  return select_gguf(available, quant, ModelPart::kWhole).entry;
+}
 
 Selection select_files(const Paths& available, std::string_view quant, ModelPart part,
                        FetchFile fetch) {
@@ -182,9 +206,7 @@ Selection select_files(const Paths& available, std::string_view quant, ModelPart
       available.contains(vocabulary_file(available))) {
     return select_tokenizer(available);
   }
-  if (quant.empty() && (available.contains(kIndex) || available.contains("model.safetensors"))) {
-    return select_safetensors(available, fetch);
-  }
+  if (means_safetensors(available, quant)) return select_safetensors(available, fetch);
   return select_gguf(available, quant, part);
 }
 

@@ -18,6 +18,11 @@ struct Selection {
   std::vector<std::string> files;
   std::vector<std::string> weights;
   std::string entry;  // what to open; empty for the whole folder
+
+  std::vector<std::string> all() const;
+  std::filesystem::path entry_in(const std::filesystem::path& snapshot) const {
+    return entry.empty() ? snapshot : snapshot / entry;
+  }
 };
 
 // Gives a local copy of a file of the repository.
@@ -28,5 +33,8 @@ using FetchFile = FunctionRef<std::filesystem::path(const std::string& path)>;
 // single one out, or that names a missing file or an unsupported setting of config.json.
 Selection select_files(const std::set<std::string>& available, std::string_view quant,
                        ModelPart part, FetchFile fetch);
+
+// The entry that select_files() gives for the whole model, from the names alone.
+std::string select_model(const std::set<std::string>& available, std::string_view quant);
 
 }  // namespace tacit

@@ -72,14 +72,19 @@ void read_timeout(const char* name, std::chrono::seconds& timeout) {
 
 }  // namespace
 
+std::string hub_endpoint() {
+  std::string endpoint = variable({"HF_ENDPOINT"}).value_or("https://huggingface.co");
+  while (endpoint.ends_with('/')) endpoint.pop_back();
+  return endpoint;
+}
+
 HubSettings HubSettings::from_environment() {
   HubSettings settings;
-  settings.endpoint = variable({"HF_ENDPOINT"}).value_or("https://huggingface.co");
-  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+  settings.endpoint = hub_endpoint();
   settings.token = read_token();
   const auto cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
   settings.cache = cache ? *cache : hub_home() / "hub";
-  settings.offline = is_set("HF_HUB_OFFLINE");
+  settings.offline = is_set("HF_HUB_OFFLINE") || is_set("TRANSFORMERS_OFFLINE");
   settings.ca_file =
       variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}).value_or("");
   settings.ca_folder = variable({"SSL_CERT_DIR"}).value_or("");

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/flags/commands.h"
 #include "cli/flags/engine.h"
+#include "cli/flags/model.h"
 
 namespace tacit {
 namespace {
@@ -48,9 +49,9 @@ void add_inspect(const Command& program) {
 
 void add_pull(const Command& program) {
   const Command command =
-      program.subcommand("pull", "Download a model from the hub, and print its path");
+      program.subcommand("pull", "Download or update a model from the hub, and print its path");
   PullOptions& options = command.runs(run_pull);
-  command.text("MODEL", options.model, "A hub name, owner/repo[:quant]").required();
+  add_hub_model(command, options.model);
   command.integer("--connections", options.connections, {1, 64},
                   "Most shards that download at once");
   command.footer(

@@ -58,6 +58,10 @@ void add_serve(const Command& program) {
   const Command command =
       program.subcommand("serve", "Serve a model through OpenAI's and Anthropic's HTTP APIs");
   ServeOptions& options = command.runs(serve_on_ranks);
+  // The default is MODEL as it was typed, before --revision joins it.
+  command.validate([&options] {
+    if (!options.served_model_name) options.served_model_name = options.engine.model;
+  });
   add_model(command, options.engine.model).required();
   add_address(command, options.server);
   command.text("--served-model-name", options.served_model_name,
