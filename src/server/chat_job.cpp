@@ -91,6 +91,26 @@ Job compacting_job(ChatRequest request, const ChatRequest& prepared, int64_t thr
   return job;
 }
 
+// Drops 1, 2, 4 and so on of the user's turns, so that the next requests find the rest cached.
+// System messages and the last turn stay.
+ChatRequest prepare_latest_turns(const ChatRequest& request, const ServedModel& model) {
+  const std::vector<Message>& messages = request.conversation.messages;
+  const auto is_users = [](const Message& message) { return message.role == Role::kUser; };
+  const int64_t droppable = std::max<int64_t>(std::ranges::count_if(messages, is_users) - 1, 0);
+  for (int64_t dropped = 0;; dropped = std::clamp<int64_t>(2 * dropped, 1, droppable)) {
+    ChatRequest shorter = request;
+    int64_t turns = 0;
+    std::erase_if(shorter.conversation.messages, [&](const Message& message) {
+      turns += is_users(message) ? 1 : 0;
+      return dropped > 0 && turns <= dropped && message.role != Role::kSystem;
+    });
+    prepare_chat(shorter, model);
+    const GenerationRequest& generation = shorter.options.generation;
+    const bool fits = std::ssize(generation.prompt) <= room_for_prompt(generation, model);
+    if (fits || dropped == droppable) return shorter;
+  }
+}
+
 bool can_compact(const Conversation& conversation) {
   std::span<const Message> messages = conversation.messages;
   if (conversation.continue_final_message) messages = messages.first(messages.size() - 1);
@@ -115,6 +135,9 @@ Job make_chat_job(ChatRequest request, int64_t choices, const ServedModel& model
     return handoff_job(request, max_tokens, model);
   }
 
+  if (request.drops_oldest_turns && !request.compaction) {
+    return reply_job(prepare_latest_turns(request, model), choices, model);
+  }
   if (!request.compaction || !can_compact(request.conversation)) {
     prepare_chat(request, model);
     return reply_job(std::move(request), choices, model);

@@ -9,6 +9,8 @@
 #include "chat/handoff/history.h"
 #include "chat/handoff/outline.h"
 #include "server/api_error.h"
+#include "server/content.h"
+#include "server/sampling.h"
 
 namespace tacit {
 
@@ -46,11 +48,17 @@ void prepare_chat(ChatRequest& request, const ServedModel& model) {
     std::vector<TokenId>& prompt = request.options.generation.prompt;
     prompt = model.tokenizer.with_boundary_tokens(std::move(prompt));
   }
+  truncate_prompt(request.options.generation, request.prompt_limit, model);
 }
 
 void read_reasoning_options(const Field& body, Conversation& conversation) {
   if (const Field variables = body["chat_template_kwargs"]) {
     conversation.template_variables = variables.object_text();
+  }
+  if (const Field documents = body["documents"]) {
+    Json variables = parse_json(conversation.template_variables);
+    variables["documents"] = documents.json();
+    conversation.template_variables = json_text(variables);
   }
   // Clients also send these as plain flags, or in shapes of their own.
   const auto within = [&](const char* object, const char* name) {
@@ -68,8 +76,9 @@ void read_reasoning_options(const Field& body, Conversation& conversation) {
        {body["thinking"], body["enable_thinking"], within("reasoning", "enabled")}) {
     if (flag.is_boolean()) thinking.enabled = flag.boolean_or(true);
   }
-  for (const Field& budget : {body["thinking_token_budget"], within("thinking", "budget_tokens"),
-                              within("reasoning", "max_tokens")}) {
+  for (const Field& budget :
+       {body["thinking_token_budget"], body["thinking_budget_tokens"],
+        within("thinking", "budget_tokens"), within("reasoning", "max_tokens")}) {
     if (budget && budget.integer(-1) >= 0) thinking.budget = budget.integer(0);
   }
 }
@@ -98,18 +107,31 @@ void check_tool_choice(const Conversation& conversation, const Field& field) {
   }
 }
 
+void settle_deferred_tools(Conversation& conversation, bool can_search) {
+  std::set<std::string> loaded;
+  for (const Message& message : conversation.messages) {
+    loaded.insert(message.loaded_tools.begin(), message.loaded_tools.end());
+  }
+  const std::vector<std::string>& allowed = conversation.tool_choice.allowed;
+  const std::set<std::string_view> chosen(allowed.begin(), allowed.end());
+  std::set<std::string_view> deferred;
+  for (Tool& tool : conversation.tools) {
+    const bool may_wait = can_search && !chosen.contains(tool.name);
+    tool.deferred = tool.deferred && (may_wait || loaded.contains(tool.name));
+    if (tool.deferred) deferred.insert(tool.name);
+  }
+  // A tool that is listed at the top, or is gone, is only named.
+  for (Message& message : conversation.messages) {
+    std::erase_if(message.loaded_tools, [&](const std::string& name) {
+      if (!deferred.contains(name)) add_part(message.content, name);
+      return !deferred.contains(name);
+    });
+  }
+}
+
 std::string_view without_billing_line(std::string_view text) {
   if (!text.starts_with("x-anthropic-billing-header:")) return text;
   return text.substr(std::min(text.find('\n'), text.size() - 1) + 1);
-}
-
-void add_part(std::string& text, std::string_view part) {
-  if (!text.empty() && !part.empty()) text += "\n\n";
-  text += part;
-}
-
-void reject_part(const Field& type) {
-  type.reject_unsupported(fmt::format("is '{:.40}', but only text is supported", type.string()));
 }
 
 }  // namespace tacit

@@ -31,6 +31,8 @@ struct ChatRequest {
   bool add_boundary_tokens = false;   // templates write their own BOS
   std::optional<bool> wants_handoff;  // as the answer; if empty, the server's flag decides
   std::optional<CompactionRule> compaction;
+  std::optional<int64_t> prompt_limit;  // for truncate_prompt()
+  bool drops_oldest_turns = false;      // if the prompt would otherwise be too long
 };
 
 // The field "handoff", which every chat API has here.
@@ -54,12 +56,11 @@ Tool make_tool(std::string name, std::string_view description, const Json& param
 // `field` is where the choice came from.
 void check_tool_choice(const Conversation& conversation, const Field& field);
 
+// Stops deferring the tools that the model could not come to see, or has to call unseen.
+// `can_search` says whether the client has a way to load one.
+void settle_deferred_tools(Conversation& conversation, bool can_search);
+
 // Claude Code starts its system prompt with a line that changes from one request to the next.
 std::string_view without_billing_line(std::string_view text);
-
-// Adds a part of a message, with a blank line before it unless it is the first.
-void add_part(std::string& text, std::string_view part);
-
-[[noreturn]] void reject_part(const Field& type);
 
 }  // namespace tacit

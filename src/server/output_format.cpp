@@ -41,12 +41,11 @@ std::optional<G> read_format(const Field& format) {
   if (!format) return std::nullopt;
   const Field type = format["type"];
   if (type.string() == "text") return std::nullopt;
-  if (type.string() == "json_object") return G::json_object();
-  if (type.string() != "json_schema") {
+  if (type.string() != "json_object" && type.string() != "json_schema") {
     type.reject_unsupported("must be 'text', 'json_object' or 'json_schema'");
   }
   const Field schema = format["json_schema"] ? format["json_schema"]["schema"] : format["schema"];
-  return G::named(schema.path(), read_schema(schema));
+  return schema ? G::named(schema.path(), read_schema(schema)) : G::json_object();
 }
 
 }  // namespace
@@ -71,8 +70,14 @@ std::optional<GrammarSpec> read_output_format(const Field& body, const Field& ow
       if (field) demand(field, read(field));
     }
   }
-  if (const Field any = outputs["json_object"]; any.boolean_or(false))
+  if (const Field any = outputs["json_object"]; any.boolean_or(false)) {
     demand(any, G::json_object());
+  }
+  // llama.cpp's two, of which its clients send an empty grammar for none.
+  if (const Field rules = body["grammar"]; rules && !rules.string().empty()) {
+    demand(rules, read_grammar(rules));
+  }
+  if (const Field schema = body["json_schema"]) demand(schema, read_schema(schema));
   for (const char* name : {"structural_tag", "whitespace_pattern"}) {
     if (const Field field = outputs[name]) field.reject_unsupported("is not supported");
   }

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <limits>
+#include <memory>
 #include <utility>
+
+#include "server/unsupported.h"
 
 namespace tacit {
 namespace {
@@ -12,8 +15,11 @@ namespace {
 constexpr int64_t kMaxStopStrings = 64;
 constexpr size_t kMaxStopStringBytes = 1024;
 constexpr size_t kMaxStopTokens = 1024;
+constexpr int64_t kMaxBadWords = 1024;
+constexpr size_t kMaxBadWordBytes = 256;
 
 constexpr float kLargest = std::numeric_limits<float>::max();
+constexpr float kLeastTopP = 1e-30f;
 
 float number_or(const Field& field, float min, float max, float fallback) {
   return field ? field.number(min, max) : fallback;
@@ -37,6 +43,39 @@ std::vector<std::pair<TokenId, float>> read_logit_bias(const Field& field, int64
   return biases;
 }
 
+std::shared_ptr<const std::vector<TokenId>> read_allowed_tokens(const Field& field,
+                                                                int64_t vocabulary) {
+  if (!field) return nullptr;
+  if (field.size() == 0) field.reject("must not be empty");
+  std::vector<TokenId> tokens = field.token_ids(vocabulary);
+  std::ranges::sort(tokens);
+  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+  return std::make_shared<const std::vector<TokenId>>(std::move(tokens));
+}
+
+// A word has other tokens after a space than at the start of a line.
+std::shared_ptr<const std::vector<std::vector<TokenId>>> read_bad_words(
+    const Field& field, const Tokenizer& tokenizer) {
+  std::vector<std::vector<TokenId>> words;
+  for (const Field& item : field.items(kMaxBadWords)) {
+    std::string_view word = item.string();
+    word.remove_prefix(std::min(word.find_first_not_of(' '), word.size()));
+    if (word.empty() || word.size() > kMaxBadWordBytes) {
+      item.reject(fmt::format("must have from 1 to {} bytes", kMaxBadWordBytes));
+    }
+    words.push_back(tokenizer.encode(fmt::format(" {}", word)));
+    const std::vector<TokenId> bare = tokenizer.encode(word);
+    words.push_back(bare);
+    // SentencePiece puts a space before any text.
+    if (bare.size() > 1 && tokenizer.piece(bare[0]) == " ") {
+      words.emplace_back(bare.begin() + 1, bare.end());
+    }
+  }
+  std::erase_if(words, [](const std::vector<TokenId>& tokens) { return tokens.empty(); });
+  if (words.empty()) return nullptr;
+  return std::make_shared<const std::vector<std::vector<TokenId>>>(std::move(words));
+}
+
 SamplingParams read_sampling(const Field& body, const ServedModel& model) {
   const GenerationDefaults& defaults = model.defaults;
   const Field top_k = body["top_k"];
@@ -44,13 +83,17 @@ SamplingParams read_sampling(const Field& body, const ServedModel& model) {
   return {
       .temperature = number_or(body["temperature"], 0, kLargest, defaults.temperature.value_or(1)),
       .top_k = std::max<int64_t>(top_k ? top_k.integer(-1) : defaults.top_k.value_or(0), 0),
-      .top_p = positive_or(body["top_p"], 1, defaults.top_p.value_or(1)),
+      // The likeliest token is in any nucleus, so the least one is what 0 asks for.
+      .top_p = std::max(number_or(body["top_p"], 0, 1, defaults.top_p.value_or(1)), kLeastTopP),
       .min_p = number_or(body["min_p"], 0, 1, defaults.min_p.value_or(0)),
-      .repetition_penalty = positive_or(body["repetition_penalty"], kLargest,
-                                        defaults.repetition_penalty.value_or(1)),
+      .repetition_penalty = positive_or(first_of(body, {"repetition_penalty", "repeat_penalty"}),
+                                        kLargest, defaults.repetition_penalty.value_or(1)),
       .presence_penalty = number_or(body["presence_penalty"], -2, 2, 0),
       .frequency_penalty = number_or(body["frequency_penalty"], -2, 2, 0),
       .logit_bias = read_logit_bias(body["logit_bias"], model.generator.vocabulary_size()),
+      .allowed_tokens =
+          read_allowed_tokens(body["allowed_token_ids"], model.generator.vocabulary_size()),
+      .bad_words = read_bad_words(body["bad_words"], model.tokenizer),
       .seed = seed ? std::optional(seed.integer_bits()) : std::nullopt,
   };
 }
@@ -70,17 +113,42 @@ std::vector<TokenId> read_stop_tokens(const Field& body, const ServedModel& mode
   return tokens;
 }
 
-// Each of these changes the reply in vLLM, so it cannot pass as an unknown field.
-void refuse_unimplemented(const Field& body) {
-  if (const Field flag = body["include_stop_str_in_output"]; flag.boolean_or(false)) {
-    flag.reject_unsupported("is not supported");
+}  // namespace
+
+Field first_of(const Field& body, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    if (Field field = body[name]) return field;
   }
-  if (const Field least = body["min_tokens"]; least && least.integer(0, INT64_MAX) > 0) {
-    least.reject_unsupported("is not supported; ignore_eos gives a reply of a fixed length");
-  }
+  return {};
 }
 
-}  // namespace
+int64_t read_max_tokens(const Field& body, std::initializer_list<std::string_view> names,
+                        int64_t fallback) {
+  if (const Field limit = first_of(body, names)) return limit.integer(0);
+  const Field predict = body["n_predict"];
+  if (!predict) return fallback;
+  return predict.integer(-1) < 0 ? Field::kUnbounded : predict.integer(0);
+}
+
+std::optional<int64_t> read_prompt_limit(const Field& body) {
+  const Field limit = body["truncate_prompt_tokens"];
+  if (!limit) return std::nullopt;
+  if (limit.integer(-1) == 0) limit.reject("must be above 0, or -1");
+  return limit.integer(-1);
+}
+
+void truncate_prompt(GenerationRequest& generation, std::optional<int64_t> limit,
+                     const ServedModel& model) {
+  if (!limit) return;
+  const int64_t kept = *limit > 0 ? *limit : room_for_prompt(generation, model);
+  std::vector<TokenId>& prompt = generation.prompt;
+  if (std::ssize(prompt) > kept) prompt.erase(prompt.begin(), prompt.end() - kept);
+}
+
+int64_t room_for_prompt(const GenerationRequest& generation, const ServedModel& model) {
+  const int64_t context = model.generator.max_model_len();
+  return context - std::min(generation.max_tokens, context / 4);
+}
 
 std::vector<std::string> read_stop_strings(const Field& field) {
   std::vector<std::string> strings;
@@ -96,19 +164,23 @@ std::vector<std::string> read_stop_strings(const Field& field) {
 
 ReplyRequest read_reply_options(const routes::Request& incoming, const ServedModel& model) {
   const Field& body = incoming.body;
-  refuse_unimplemented(body);
+  refuse_unsupported_fields(body);
   ReplyRequest options;
   const std::optional<std::string> salt = body["cache_salt"].optional_string();
   options.generation.scope = salt ? incoming.key.narrowed(*salt) : incoming.key;
   options.generation.sampling = read_sampling(body, model);
   options.generation.stop_tokens = read_stop_tokens(body, model);
   options.parsing.stop_strings = read_stop_strings(body["stop"]);
+  options.parsing.keep_stop_string = body["include_stop_str_in_output"].boolean_or(false);
+  if (const Field least = body["min_tokens"]) {
+    options.generation.min_tokens = options.parsing.min_tokens = least.integer(0);
+  }
   options.parsing.skip_control_tokens = body["skip_special_tokens"].boolean_or(true);
   return options;
 }
 
 int64_t read_choice_count(const Field& body) {
-  const Field count = body["n"];
+  const Field count = first_of(body, {"n", "n_cmpl"});
   return count ? count.integer(1, kMaxChoices) : 1;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "chat/reply.h"
@@ -20,6 +22,21 @@ constexpr int64_t kMaxChoices = 256;  // in one request: its prompts times n
 
 // How to sample and when to stop. The prompt, max_tokens and logprobs are left to the caller.
 ReplyRequest read_reply_options(const routes::Request& incoming, const ServedModel& model);
+
+// The first of the members `names` that is there.
+Field first_of(const Field& body, std::initializer_list<std::string_view> names);
+
+// From the first of the members `names`, or else llama.cpp's n_predict. 0 only reads the prompt.
+int64_t read_max_tokens(const Field& body, std::initializer_list<std::string_view> names,
+                        int64_t fallback = Field::kUnbounded);
+
+// truncate_prompt_tokens: how many of a prompt's last tokens are kept. -1 is room_for_prompt().
+std::optional<int64_t> read_prompt_limit(const Field& body);
+void truncate_prompt(GenerationRequest& generation, std::optional<int64_t> limit,
+                     const ServedModel& model);
+
+// What a prompt that is cut to fit may have of the context. The reply gets up to a quarter.
+int64_t room_for_prompt(const GenerationRequest& generation, const ServedModel& model);
 
 std::vector<std::string> read_stop_strings(const Field& field);
 

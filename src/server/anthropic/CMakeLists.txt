@@ -1,1 +1,1 @@
-target_sources(tacit_server PRIVATE format.cpp messages.cpp)
+target_sources(tacit_server PRIVATE format.cpp history.cpp messages.cpp tools.cpp)

@@ -1,2 +1,2 @@
 target_sources(tacit_server PRIVATE
-  chat_completions.cpp completions.cpp format.cpp messages.cpp models.cpp)
+  chat_completions.cpp completions.cpp format.cpp logprobs.cpp messages.cpp models.cpp)

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "chat/utf8_decoder.h"
 #include "server/openai/format.h"
+#include "server/openai/logprobs.h"
 #include "server/output_format.h"
 #include "server/routes.h"
 #include "server/sampling.h"
@@ -45,6 +47,11 @@ Echo make_echo(std::string_view bytes, std::span<const TokenId> tokens,
   return echo;
 }
 
+std::optional<int> read_logprobs(const Field& body) {
+  const Field field = body["logprobs"];
+  return field ? std::optional<int>(field.integer(0, kMaxTopLogprobs)) : std::nullopt;
+}
+
 class CompletionFormat final : public openai::ChoicesFormat {
  public:
   // `echoes` has one item for each prompt, or none.
@@ -53,13 +60,21 @@ class CompletionFormat final : public openai::ChoicesFormat {
       : ChoicesFormat({"cmpl-", "text_completion", "text_completion"}, body, model),
         echoes_(std::move(echoes)),
         choices_per_prompt_(choices_per_prompt),
-        with_logprobs_(body["logprobs"]) {}
+        logprobs_(read_logprobs(body)),
+        prompt_logprobs_(openai::read_prompt_logprobs(body)) {}
 
  private:
   Json choice_content(size_t index, const Reply& reply, bool is_first) override {
     const Echo* echo = echoes_.empty() ? nullptr : &echoes_[index / choices_per_prompt_];
-    return {{"text", echo != nullptr && is_first ? echo->text + reply.text() : reply.text()},
-            {"logprobs", with_logprobs_ ? logprobs_json(reply, echo, is_first) : Json()}};
+    Json content = {
+        {"text", echo != nullptr && is_first ? echo->text + reply.text() : reply.text()}};
+    if (prompt_logprobs_) {
+      content["prompt_logprobs"] =
+          openai::prompt_logprobs_json(reply.prompt_scores, *prompt_logprobs_,
+                                       [this](TokenId token) { return token_text(token); });
+    }
+    content["logprobs"] = logprobs_ ? logprobs_json(reply, echo, is_first) : Json();
+    return content;
   }
 
   Json logprobs_json(const Reply& reply, const Echo* echo, bool is_first) const {
@@ -69,7 +84,7 @@ class CompletionFormat final : public openai::ChoicesFormat {
     Json::array_t offsets;
     const auto add = [&](TokenId token, const ScoredToken* scored, int64_t offset) {
       tokens.emplace_back(token_text(token));
-      logprobs.push_back(scored != nullptr ? Json(finite(scored->logprob)) : Json());
+      logprobs.push_back(scored != nullptr ? Json(openai::finite(scored->logprob)) : Json());
       tops.push_back(scored != nullptr ? top_json(*scored) : Json());
       offsets.emplace_back(offset);
     };
@@ -90,14 +105,17 @@ class CompletionFormat final : public openai::ChoicesFormat {
   // Includes the token itself. Of tokens that are shown alike, the most likely stays.
   Json top_json(const ScoredToken& scored) const {
     Json top = Json::object();
-    for (const auto& [token, logprob] : scored.top) top.emplace(token_text(token), finite(logprob));
-    top.emplace(token_text(scored.token), finite(scored.logprob));
+    for (const auto& [token, logprob] : openai::likeliest(scored, *logprobs_)) {
+      top.emplace(token_text(token), openai::finite(logprob));
+    }
+    top.emplace(token_text(scored.token), openai::finite(scored.logprob));
     return top;
   }
 
   std::vector<Echo> echoes_;
   size_t choices_per_prompt_;
-  bool with_logprobs_;
+  std::optional<int> logprobs_;
+  std::optional<int> prompt_logprobs_;
 };
 
 // `field` is one prompt, as text or ids, or a batch of them.
@@ -116,16 +134,12 @@ std::vector<TokenId> read_prompt(const Field& field, bool add_boundaries,
 
 ReplyRequest read_options(const routes::Request& incoming, bool echo, const ServedModel& model) {
   const Field& body = incoming.body;
-  if (const Field suffix = body["suffix"]; suffix && !suffix.string().empty()) {
-    suffix.reject_unsupported("is not supported");
-  }
   ReplyRequest options = read_reply_options(incoming, model);
-  const Field max_tokens = body["max_tokens"];
-  options.generation.max_tokens = max_tokens ? max_tokens.integer(echo ? 0 : 1) : kDefaultMaxTokens;
-  if (const Field logprobs = body["logprobs"]) {
-    options.generation.top_logprobs = logprobs.integer(0, kMaxTopLogprobs);
-    options.generation.score_prompt = echo;
-  }
+  GenerationRequest& generation = options.generation;
+  generation.max_tokens = read_max_tokens(body, {"max_tokens"}, kDefaultMaxTokens);
+  generation.top_logprobs = read_logprobs(body);
+  generation.score_prompt = echo && generation.top_logprobs;
+  openai::ask_for_prompt_logprobs(openai::read_prompt_logprobs(body), generation);
   return options;
 }
 
@@ -143,10 +157,13 @@ routes::Outcome routes::completions(const Request& incoming, const ServedModel& 
   std::vector<Echo> echoes;
   for (const Field& field : split_batch(body["prompt"], kMaxChoices / count)) {
     options.generation.prompt = read_prompt(field, add_boundaries, model);
+    const size_t whole = options.generation.prompt.size();
+    truncate_prompt(options.generation, read_prompt_limit(body), model);
     add_choices(job, options, grammar, count, field, model);
     if (!echo) continue;
     const std::vector<TokenId>& prompt = options.generation.prompt;
-    const std::string text = field.is_string() ? field.string() : model.tokenizer.decode(prompt);
+    const bool is_as_sent = field.is_string() && prompt.size() == whole;
+    const std::string text = is_as_sent ? field.string() : model.tokenizer.decode(prompt);
     echoes.push_back(make_echo(text, prompt, model.tokenizer));
   }
   auto format = std::make_unique<CompletionFormat>(body, model, std::move(echoes), count);

@@ -26,7 +26,7 @@ class ChoicesFormat : public WireFormat {
   const std::string& id() const { return id_; }
   bool streams() const { return streams_; }
 
-  HttpResponse response(std::span<const Reply> choices, const Usage& usage) final;
+  HttpResponse response(std::span<const Reply> choices, const Usage& usage) override;
   HttpResponse error(const ApiError& error) final { return error_response(error); }
   std::string stream_start() final { return {}; }
   std::string stream_heartbeat() final { return ": keep-alive\n\n"; }
@@ -41,9 +41,6 @@ class ChoicesFormat : public WireFormat {
   // How a token is shown among logprobs.
   std::string token_text(TokenId token) const;
   const Tokenizer& tokenizer() const { return tokenizer_; }
-
-  // JSON has no infinity.
-  static float finite(float logprob) { return logprob > -9999 ? logprob : -9999; }
 
  private:
   Json choice_json(size_t index, const Reply& reply, bool is_first);

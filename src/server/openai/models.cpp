@@ -1,19 +1,61 @@
+#include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
 #include <ctime>
+#include <string>
 
 #include "server/routes.h"
 
 namespace tacit {
+namespace {
+
+// It has the fields of both OpenAI's and Anthropic's cards.
+Json card_of(const ServedModel& model) {
+  static const std::time_t created = std::time(nullptr);
+  return {{"id", model.name},
+          {"object", "model"},
+          {"created", created},
+          {"owned_by", "tacit"},
+          {"max_model_len", model.generator.max_model_len()},
+          {"type", "model"},
+          {"display_name", model.name},
+          {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(created))},
+          {"lifecycle", "active"},
+          {"max_input_tokens", model.generator.max_model_len()}};
+}
+
+// Clients differ in which characters of a name, such as its slash, they escape.
+bool spells(std::string_view path, std::string_view name) {
+  for (const char letter : name) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (path.starts_with(fmt::format("%{:02X}", byte)) ||
+        path.starts_with(fmt::format("%{:02x}", byte))) {
+      path.remove_prefix(3);
+    } else if (path.starts_with(letter)) {
+      path.remove_prefix(1);
+    } else {
+      return false;
+    }
+  }
+  return path.empty();
+}
+
+}  // namespace
 
 routes::Outcome routes::models(const Request& /*request*/, const ServedModel& model) {
-  static const int64_t created = std::time(nullptr);
-  const Json card = {{"id", model.name},
-                     {"object", "model"},
-                     {"created", created},
-                     {"owned_by", "tacit"},
-                     {"max_model_len", model.generator.max_model_len()}};
-  return HttpResponse{.body = json_text({{"object", "list"}, {"data", Json::array({card})}})};
+  return HttpResponse{.body = json_text({{"object", "list"},
+                                         {"data", Json::array({card_of(model)})},
+                                         {"has_more", false},
+                                         {"first_id", model.name},
+                                         {"last_id", model.name}})};
+}
+
+routes::Outcome routes::model_card(const Request& request, const ServedModel& model) {
+  if (!spells(request.resource, model.name)) {
+    throw ApiError(404, fmt::format("there is no such model; this server has '{}'", model.name),
+                   "model_not_found");
+  }
+  return HttpResponse{.body = json_text(card_of(model))};
 }
 
 }  // namespace tacit

@@ -1,1 +1,3 @@
-target_sources(tacit_server PRIVATE format.cpp input.cpp store.cpp toolbox.cpp)
+target_sources(tacit_server PRIVATE
+  builtin_tools.cpp format.cpp history.cpp input.cpp items.cpp store.cpp text_logprobs.cpp
+  toolbox.cpp)

@@ -9,6 +9,9 @@
 
 #include "chat/random_id.h"
 #include "server/openai/format.h"
+#include "server/responses/text_logprobs.h"
+#include "server/sampling.h"
+#include "server/text_tool.h"
 
 namespace tacit::responses {
 namespace {
@@ -35,12 +38,13 @@ Json response_head(const std::string& id, const Field& body, const ServedModel& 
                {"incomplete_details", nullptr},
                {"output", Json::array()},
                {"usage", nullptr},
-               {"store", false},
+               {"store", true},
                {"tools", Json::array()},
                {"tool_choice", "auto"},
                {"parallel_tool_calls", true}};
   for (const char* name : {"instructions", "max_output_tokens", "metadata", "parallel_tool_calls",
-                           "reasoning", "temperature", "text", "tool_choice", "tools", "top_p"}) {
+                           "previous_response_id", "reasoning", "store", "temperature", "text",
+                           "tool_choice", "tools", "top_logprobs", "top_p", "truncation"}) {
     if (const Field field = body[name]) head[name] = field.json();
   }
   return head;
@@ -74,18 +78,22 @@ struct Item {
     return {{"type", "output_text"},
             {"text", segment.text},
             {"annotations", Json::array()},
-            {"logprobs", Json::array()}};
+            {"logprobs", logprobs}};
   }
 
   Json json(std::string_view status, bool with_encrypted) const {
     Json item = {{"id", id}, {"status", status}};
     if (segment.kind == Kind::kCall) {
-      item["type"] = target.takes_text ? "custom_tool_call" : "function_call";
       item["call_id"] = segment.id;
+      if (target.builtin != nullptr) {
+        target.builtin->spell_call(segment.text, item);
+        return item;
+      }
+      item["type"] = target.takes_text ? "custom_tool_call" : "function_call";
       item["name"] = target.name;
       if (!target.space.empty()) item["namespace"] = target.space;
       item[target.takes_text ? "input" : "arguments"] =
-          target.takes_text ? Toolbox::text_in(segment.text) : segment.text;
+          target.takes_text ? text_tool::text_in(segment.text) : segment.text;
       return item;
     }
     item["content"] = segment.text.empty() ? Json::array() : Json::array({part_json()});
@@ -103,19 +111,23 @@ struct Item {
   Segment segment;
   Toolbox::Target target;
   std::string id;
+  Json logprobs = Json::array();  // of text
 };
 
 class ResponseFormat final : public WireFormat {
  public:
-  ResponseFormat(const std::string& id, const Field& body, Toolbox toolbox,
+  ResponseFormat(const std::string& id, const Field& body, Toolbox toolbox, Keeper keeper,
                  const ServedModel& model)
       : response_(response_head(id, body, model)),
         toolbox_(std::move(toolbox)),
-        with_encrypted_(includes(body, "reasoning.encrypted_content")) {}
+        keeper_(std::move(keeper)),
+        with_encrypted_(includes(body, "reasoning.encrypted_content")) {
+    if (read_top_logprobs(body)) logprobs_.emplace(model.tokenizer);
+  }
 
   HttpResponse response(std::span<const Reply> choices, const Usage& usage) override {
     add(choices[0]);
-    response_["usage"] = usage_json(usage);
+    conclude(usage);
     return {.body = json_text(response_)};
   }
 
@@ -148,7 +160,7 @@ class ResponseFormat final : public WireFormat {
   }
 
   std::string stream_end(const Usage& usage) override {
-    response_["usage"] = usage_json(usage);
+    conclude(usage);
     emit("response." + response_["status"].get<std::string>(), {{"response", response_}});
     return std::exchange(events_, {});
   }
@@ -162,7 +174,13 @@ class ResponseFormat final : public WireFormat {
   }
 
  private:
+  void conclude(const Usage& usage) {
+    response_["usage"] = usage_json(usage);
+    if (keeper_) keeper_(response_);
+  }
+
   void add(const Reply& part) {
+    if (logprobs_) logprobs_->add(part);
     for (const Segment& segment : part.segments) {
       if (!item_ || !segment.continues(item_->segment)) {
         close_item(false);
@@ -189,8 +207,12 @@ class ResponseFormat final : public WireFormat {
   void extend_item(const Segment& piece) {
     item_->segment.text += piece.text;
     item_->segment.ends_call = piece.ends_call;
-    // Free text is known only once the arguments that carry it are whole.
-    if (!piece.text.empty() && !item_->target.takes_text) emit_text(".delta", "delta", piece.text);
+    // Free text, or a built-in tool's action, is known only once its arguments are whole.
+    if (piece.text.empty() || item_->target.takes_text || item_->target.builtin != nullptr) return;
+    const bool is_scored = logprobs_ && piece.kind == Kind::kText;
+    const Json scores = is_scored ? logprobs_->take(piece.text) : Json::array();
+    item_->logprobs.insert(item_->logprobs.end(), scores.begin(), scores.end());
+    emit_text(".delta", "delta", piece.text, scores);
   }
 
   void close_item(bool cut_short) {
@@ -200,12 +222,12 @@ class ResponseFormat final : public WireFormat {
     const bool is_cut_call = segment.kind == Kind::kCall && !segment.ends_call;
     Json item = item_->json(cut_short || is_cut_call ? "incomplete" : "completed", with_encrypted_);
     if (segment.kind != Kind::kCall) {
-      emit_text(".done", "text", segment.text);
+      emit_text(".done", "text", segment.text, item_->logprobs);
       emit_for_item("content_part.done", {{"part", item_->part_json()}});
     } else if (!is_cut_call && item_->target.takes_text) {
       emit_text(".delta", "delta", item["input"].get<std::string>());
       emit_text(".done", "input", item["input"].get<std::string>());
-    } else if (!is_cut_call) {
+    } else if (!is_cut_call && item_->target.builtin == nullptr) {
       emit_for_item("function_call_arguments.done",
                     {{"name", item_->target.name}, {"arguments", segment.text}});
     }
@@ -216,14 +238,15 @@ class ResponseFormat final : public WireFormat {
     item_.reset();
   }
 
-  void emit_text(const char* stage, const char* key, std::string_view text) {
+  void emit_text(const char* stage, const char* key, std::string_view text,
+                 const Json& logprobs = {}) {
     const Kind kind = item_->segment.kind;
     const std::string stream = kind == Kind::kText        ? "output_text"
                                : kind == Kind::kReasoning ? "reasoning_text"
                                : item_->target.takes_text ? "custom_tool_call_input"
                                                           : "function_call_arguments";
     Json data = {{key, text}};
-    if (kind == Kind::kText) data["logprobs"] = Json::array();
+    if (kind == Kind::kText) data["logprobs"] = logprobs;
     emit_for_item(stream + stage, std::move(data));
   }
 
@@ -245,7 +268,9 @@ class ResponseFormat final : public WireFormat {
 
   Json response_;  // with the items that are closed
   Toolbox toolbox_;
+  Keeper keeper_;
   bool with_encrypted_;
+  std::optional<TextLogprobs> logprobs_;
   std::optional<Item> item_;
   bool streams_ = false;
   std::string events_;
@@ -296,9 +321,16 @@ class CompactionFormat final : public WireFormat {
 
 }  // namespace
 
+std::optional<int> read_top_logprobs(const Field& body) {
+  const Field field = body["top_logprobs"];
+  const int64_t count = field ? field.integer(0, kMaxTopLogprobs) : 0;
+  if (count == 0 && !includes(body, "message.output_text.logprobs")) return std::nullopt;
+  return count;
+}
+
 std::unique_ptr<WireFormat> make_format(const std::string& id, const Field& body, Toolbox toolbox,
-                                        const ServedModel& model) {
-  return std::make_unique<ResponseFormat>(id, body, std::move(toolbox), model);
+                                        Keeper keeper, const ServedModel& model) {
+  return std::make_unique<ResponseFormat>(id, body, std::move(toolbox), std::move(keeper), model);
 }
 
 std::unique_ptr<WireFormat> make_compaction_format(const std::string& id,
