@@ -444,7 +444,7 @@ def test_custom_and_namespaced_tools_are_callable(tmp_path, stream):
     assert usage["output_tokens_details"]["reasoning_tokens"] == 2
 
 
-def test_a_custom_tools_regex_is_enforced_and_its_lark_grammar_only_shown(tmp_path):
+def test_a_custom_tools_grammar_is_enforced(tmp_path):
     calling = ["<think>", "Go.", "</think>", "<tool_call>", "run", *argument("input", "ls", " -l")]
     script = Script([*calling, "</tool_call>", AWAIT_RESULTS])
 
@@ -459,9 +459,10 @@ def test_a_custom_tools_regex_is_enforced_and_its_lark_grammar_only_shown(tmp_pa
         assert input_under("regex", "ls( -[a-z])*") == "ls -l"
         with pytest.raises(openai.BadRequestError, match="the tool 'run'"):
             input_under("regex", r"(ls)\1")
-        assert input_under("lark", 'start: "ls"') == "ls -l"
+        assert input_under("lark", 'start: "ls"') == "ls"
+        assert input_under("lark", 'start: "ls" " -l"?', strict=True) == "ls -l"
         with pytest.raises(openai.BadRequestError, match=r"tools\[0\]\.format\.syntax"):
-            input_under("lark", 'start: "ls"', strict=True)
+            input_under("peg", 'start: "ls"')
 
 
 def test_each_api_reports_overflow_in_its_clients_words_before_any_prefill(server):

@@ -187,6 +187,26 @@ TEST(Logits, ExponentialIsAccurate) {
   }
 }
 
+TEST(Sampler, BansGiveWayOnlyWhereAMaskLeavesNothingElse) {
+  const std::vector<float> logits{5, 4, 3, 2, 1};
+  const std::vector<TokenId> history{2, 3};
+  const std::vector<TokenId> stop{0};
+  SamplingParams params{.temperature = 0};
+  OutputTask task{.history = history, .prompt_size = 1, .sampling = &params, .top_logprobs = 0};
+  Sampler sampler(5);
+  task.withheld = stop;
+  EXPECT_EQ(sampler.run(logits, task)->token, 1);
+  using Words = std::vector<std::vector<TokenId>>;
+  params.bad_words = std::make_shared<Words>(Words{{3, 1}, {2, 3, 2}});  // the 2 is the prompt's
+  EXPECT_EQ(sampler.run(logits, task)->token, 2);
+  params.allowed_tokens = std::make_shared<std::vector<TokenId>>(std::vector{0, 1, 4});
+  EXPECT_EQ(sampler.run(logits, task)->token, 4);
+  EXPECT_EQ(sampler.run(logits, task)->rank, 5);
+  const std::vector<uint32_t> only_banned{0b01010};
+  task.allowed = only_banned;
+  EXPECT_EQ(sampler.run(logits, task)->token, 1);
+}
+
 TEST(Logits, FindBestAgreesWithAStableSort) {
   std::vector<float> logits = random_logits(500, 5);
   for (float& logit : logits) logit = std::round(logit);
