@@ -14,8 +14,8 @@ inline int64_t common_prefix(std::span<const TokenId> a, std::span<const TokenId
   return std::ranges::mismatch(a, b).in1 - a.begin();
 }
 
-// The edges of a tree whose nodes each hold a run of tokens. A Node has an `id`, its `parent`'s id
-// and `run()`, none of which may change while it is in the index.
+// The edges of a tree whose nodes each hold a run of tokens. A Node has an `id`, a name for its
+// `parent`, and `run()`, none of which may change while it is in the index.
 //
 // Siblings are sorted by their tokens, so the one that has most in common with any given tokens is
 // next to where those would be.
@@ -23,6 +23,7 @@ template <class Node>
 class ChildIndex {
  public:
   using Id = decltype(Node::id);
+  using Parent = decltype(Node::parent);
 
   struct Closest {
     Node* node = nullptr;
@@ -34,7 +35,7 @@ class ChildIndex {
   // Returns whether it was there.
   bool erase(Node& node) { return nodes_.erase(&node) > 0; }
 
-  Closest closest(const Id& parent, std::span<const TokenId> tokens) const {
+  Closest closest(const Parent& parent, std::span<const TokenId> tokens) const {
     Closest best;
     const auto consider = [&](Node* node) {
       const int64_t common = node->parent == parent ? common_prefix(node->run(), tokens) : 0;
@@ -48,7 +49,7 @@ class ChildIndex {
 
  private:
   struct Key {
-    const Id& parent;
+    const Parent& parent;
     std::span<const TokenId> tokens;
     const Id& id;
   };

@@ -63,11 +63,14 @@ std::vector<RequestId> Engine::submit_together(std::vector<Submission> submissio
     throw QueueFull(fmt::format("the queue is full: {} requests are unfinished", unfinished_));
   }
   unfinished_ += count;
+  inbox_.choices += count;
+  Arrival& arrival = inbox_.arrivals.emplace_back();
   for (auto& [request, listener] : submissions) {
     if (!request.sampling.seed) request.sampling.seed = seeds_();
     ids.push_back(next_id_++);
-    Client client{.listener = std::move(listener), .prompt_size = std::ssize(request.prompt)};
-    inbox_.arrivals.push_back({ids.back(), std::move(request), std::move(client)});
+    arrival.clients.push_back(
+        {.listener = std::move(listener), .prompt_size = std::ssize(request.prompt)});
+    arrival.choices.push_back({ids.back(), std::move(request)});
   }
   inbox_changed_.notify_one();
   return ids;
@@ -82,7 +85,7 @@ void Engine::cancel(RequestId id) {
 EngineMetrics Engine::metrics() const {
   const std::scoped_lock lock(mutex_);
   EngineMetrics metrics = published_;
-  metrics.waiting += std::ssize(inbox_.arrivals);
+  metrics.waiting += inbox_.choices;
   return metrics;
 }
 
@@ -96,9 +99,11 @@ void Engine::run() {
     if (disk_) disk_->catch_up();
     publish_metrics();
     Inbox inbox = take_inbox();
-    for (auto& [id, request, client] : inbox.arrivals) {
-      scheduler_.add(id, std::move(request));
-      clients_.emplace(id, std::move(client));
+    for (auto& [choices, clients] : inbox.arrivals) {
+      for (size_t i = 0; i < choices.size(); ++i) {
+        clients_.emplace(choices[i].id, std::move(clients[i]));
+      }
+      scheduler_.add_together(std::move(choices));
     }
     for (const RequestId id : inbox.cancellations) finish(id, FinishReason::kCancelled);
     stopping = inbox.stopping;
@@ -122,7 +127,7 @@ Engine::Inbox Engine::take_inbox() {
     inbox_changed_.wait(lock, has_work);
   }
   since_turn_began_.emplace();
-  published_.waiting += std::ssize(inbox_.arrivals);
+  published_.waiting += inbox_.choices;
   return std::exchange(inbox_, {.stopping = inbox_.stopping});
 }
 
@@ -216,7 +221,7 @@ void Engine::deliver(RequestUpdate update) {
   if (update.error) fail("{}", *update.error);
   GenerationListener& listener = *clients_.at(update.id).listener;
   if (update.cached_tokens) listener.on_prompt_read(*update.cached_tokens);
-  if (update.prompt_scores) listener.on_prompt_scores(std::move(*update.prompt_scores));
+  if (update.prompt_scores) listener.on_prompt_scores(*update.prompt_scores);
   const bool go_on = !update.token || listener.on_token(std::move(*update.token));
   if (!go_on && update.finish != FinishReason::kStopToken) update.finish = FinishReason::kStopped;
   if (update.finish) finish(update.id, *update.finish);

@@ -59,15 +59,16 @@ class Engine final : public Generator {
     Stopwatch since_last_token;  // or since submission
   };
 
+  // What was submitted together.
   struct Arrival {
-    RequestId id = 0;
-    GenerationRequest request;
-    Client client;
+    std::vector<Choice> choices;
+    std::vector<Client> clients;  // one for each
   };
 
   // What other threads have asked for since the last step.
   struct Inbox {
     std::vector<Arrival> arrivals;
+    int64_t choices = 0;  // in those
     std::vector<RequestId> cancellations;
     bool stopping = false;
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <unordered_map>
 
 namespace tacit {
 namespace {
@@ -12,8 +13,12 @@ std::span<const TokenId> page_of(std::span<const TokenId> tokens, int64_t index)
   return rest.first(std::min<size_t>(rest.size(), kPageSlots));
 }
 
-uint64_t parent_of(const PageTable& table, int64_t index) {
-  return index == 0 ? 0 : table.pages[index - 1]->id;
+PageParent parent_of(const PageTable& table, int64_t index) {
+  return {index == 0 ? 0 : table.pages[index - 1]->id, table.scope};
+}
+
+std::span<CachePage* const> full_pages(const PageTable& table) {
+  return std::span(table.pages).first(table.size / kPageSlots);
 }
 
 }  // namespace
@@ -21,8 +26,8 @@ uint64_t parent_of(const PageTable& table, int64_t index) {
 PrefixCache::PrefixCache(int64_t pages, const EnginePolicy& policy, CacheMemory& memory)
     : pages_(pages), policy_(policy), memory_(memory), allocator_(pages), tally_(pages) {}
 
-PageTable PrefixCache::find(std::span<const TokenId> tokens) const {
-  PageTable prefix;
+PageTable PrefixCache::find(const CacheScope& scope, std::span<const TokenId> tokens) const {
+  PageTable prefix{.scope = scope};
   for (int64_t index = 0; prefix.size == index * kPageSlots; ++index) {
     const auto [page, common] = tree_.closest(parent_of(prefix, index), page_of(tokens, index));
     if (page == nullptr) break;
@@ -32,8 +37,33 @@ PageTable PrefixCache::find(std::span<const TokenId> tokens) const {
   return prefix;
 }
 
+// Only the full pages that others hold come at no cost.
+int64_t PrefixCache::pages_lacking(const PageTable& prefix, std::span<const TokenId> tokens) const {
+  const int64_t shared = std::ranges::count_if(
+      full_pages(prefix), [](const CachePage* page) { return page->holders > 0; });
+  return pages_for(std::ssize(tokens)) - shared - available_pages();
+}
+
+std::optional<int64_t> PrefixCache::tables_in_the_way(
+    const PageTable& prefix, std::span<const TokenId> tokens,
+    std::span<const PageTable* const> tables) const {
+  const std::span<CachePage* const> kept = full_pages(prefix);
+  std::unordered_map<const CachePage*, int32_t> given_up;
+  int64_t count = 0;
+  for (int64_t lacking = pages_lacking(prefix, tokens); lacking > 0; ++count) {
+    if (count == std::ssize(tables)) return std::nullopt;
+    const std::vector<CachePage*>& pages = tables[count]->pages;
+    for (auto page = std::ranges::mismatch(pages, kept).in1; page != pages.end(); ++page) {
+      if ((*page)->holders == 1 || ++given_up[*page] == (*page)->holders) --lacking;
+    }
+  }
+  return count;
+}
+
 std::optional<PageTable> PrefixCache::open(PageTable prefix, std::span<const TokenId> tokens,
                                            int64_t spare) {
+  if (pages_lacking(prefix, tokens) > 0) return std::nullopt;
+
   // A page that matches in part is copied, unless it is idle and ends where the match does.
   PageTable table = std::move(prefix);
   const int64_t part = table.size % kPageSlots;
@@ -44,9 +74,6 @@ std::optional<PageTable> PrefixCache::open(PageTable prefix, std::span<const Tok
     table.size -= part;
   }
   const int64_t missing = pages_for(std::ssize(tokens)) - std::ssize(table.pages);
-  const int64_t idle = std::ranges::count(table.pages, 0, &CachePage::holders);
-  if (missing + idle > available_pages()) return std::nullopt;
-
   for (CachePage* page : table.pages) hold(*page);
   grow(table, std::min(missing + spare, available_pages()));
   if (source) {
@@ -158,7 +185,7 @@ bool PrefixCache::audit(std::span<const PageTable* const> tables) const {
   for (const std::list<CachePage>* list : {&idle_, &held_}) {
     for (const CachePage& page : *list) {
       sound &= page.holders == holders[&page] && (page.holders == 0) == (list == &idle_);
-      sound &= page_at(page.place) == &page && !evicted_earlier.contains(page.parent);
+      sound &= page_at(page.place) == &page && !evicted_earlier.contains(page.parent.page);
       if (list == &idle_) evicted_earlier.insert(page.id);
       places.push_back(page.place);
       recount.add(page.place, {.held = list == &held_, .idle = list == &idle_});

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/cache_scope.h"
 #include "engine/cache_memory.h"
 #include "engine/child_index.h"
 #include "engine/page_allocator.h"
@@ -15,28 +16,37 @@
 
 namespace tacit {
 
+// Each scope has a tree of its own.
+struct PageParent {
+  auto operator<=>(const PageParent&) const = default;
+
+  uint64_t page = 0;  // its id; 0 is the root
+  CacheScope scope;
+};
+
 // A page in use, and a node of the prefix tree. A full one is never written again, so it can be
 // shared. One that is not full is a leaf, and has at most one holder.
 struct CachePage {
   std::span<const TokenId> run() const { return std::span(tokens).first(size); }
   int64_t first_slot() const { return int64_t{place} * kPageSlots; }
 
-  uint64_t id = 0;      // never reused
-  uint64_t parent = 0;  // 0 is the root
-  int32_t place = 0;    // in the pool
-  int32_t size = 0;     // slots that have been filled
+  uint64_t id = 0;  // never reused
+  PageParent parent;
+  int32_t place = 0;  // in the pool
+  int32_t size = 0;   // slots that have been filled
   int32_t holders = 0;
   bool proven = false;  // finite logits have been computed from it
   std::array<TokenId, kPageSlots> tokens{};
   std::list<CachePage>::iterator self;
 };
 
-// A path from the root, then any empty pages.
+// A path from its scope's root, then any empty pages.
 struct PageTable {
   int64_t slot(int64_t position) const {
     return pages[position / kPageSlots]->first_slot() + position % kPageSlots;
   }
 
+  CacheScope scope;
   std::vector<CachePage*> pages;
   int64_t size = 0;          // tokens that have entries
   int64_t proven_pages = 0;  // at least this many leading ones are
@@ -55,9 +65,16 @@ class PrefixCache {
   // Unlike the other calls, this may come from any thread.
   PoolMap map() const { return tally_.map(); }
 
-  // The longest prefix of `tokens` that has entries. It is not held, so any change to the cache
-  // voids it.
-  PageTable find(std::span<const TokenId> tokens) const;
+  // The longest prefix of `tokens` that has entries in `scope`. It is not held, so any change to
+  // the cache voids it.
+  PageTable find(const CacheScope& scope, std::span<const TokenId> tokens) const;
+
+  // How many more pages must be available for open() to succeed. If it is not above 0, none.
+  int64_t pages_lacking(const PageTable& prefix, std::span<const TokenId> tokens) const;
+
+  // How many of the first `tables` must be given up for that, if all of them are enough.
+  std::optional<int64_t> tables_in_the_way(const PageTable& prefix, std::span<const TokenId> tokens,
+                                           std::span<const PageTable* const> tables) const;
 
   // Holds a table that starts with `prefix` and has room for all of `tokens`, if the pool allows.
   // It gets up to `spare` more pages.

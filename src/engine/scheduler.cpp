@@ -1,18 +1,15 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
-#include "engine/defragmenter.h"
 #include "engine/disk/disk_tier.h"
 #include "engine/speculation/speculator.h"
 
 namespace tacit {
 namespace {
-
-// Waiting for another request to compute fewer tokens than this would cost more than it saves.
-constexpr int64_t kTokensWorthWaitingFor = 16;
 
 // Streams wait for reads from the disk as they do for a chunk. This much takes less time than a
 // large model's chunk, and holds several times as many tokens.
@@ -22,55 +19,57 @@ constexpr int64_t kDiskBytesPerStep = 512 << 20;
 
 Scheduler::Scheduler(SchedulerLimits limits, const EnginePolicy& policy, PrefixCache& cache,
                      DiskTier* disk, Speculator* speculator)
-    : limits_(limits), policy_(policy), cache_(cache), disk_(disk), speculator_(speculator) {
+    : limits_(limits),
+      policy_(policy),
+      cache_(cache),
+      disk_(disk),
+      speculator_(speculator),
+      roster_(limits.sequences, policy, cache, disk, speculator) {
   check(limits.sequences > 0 && limits.sequences <= std::min(limits.rows, limits.output_rows),
         "a step has room for every running sequence");
 }
 
-void Scheduler::add(RequestId id, GenerationRequest request) {
-  const int64_t prompt_size = std::ssize(request.prompt);
-  check(prompt_size > 0 && pages_for(prompt_size + request.max_tokens) <= limits_.pages,
-        "a request fits the pool by itself");
-  waiting_.emplace_back(id, std::move(request));
+void Scheduler::add_together(std::vector<Choice> choices) {
+  for (const auto& [id, request] : choices) {
+    const int64_t prompt_size = std::ssize(request.prompt);
+    check(prompt_size > 0 && pages_for(prompt_size + request.max_tokens) <= limits_.pages,
+          "a request fits the pool by itself");
+  }
+  roster_.add_group(std::move(choices));
 }
 
-void Scheduler::remove(RequestId id) {
-  for (Queue* queue : {&running_, &waiting_}) {
-    const auto found = std::ranges::find(*queue, id, &Sequence::id);
-    if (found == queue->end()) continue;
-    release(*found);
-    queue->erase(found);
-    return;
-  }
+void Scheduler::add(RequestId id, GenerationRequest request) {
+  std::vector<Choice> one;
+  one.push_back({id, std::move(request)});
+  add_together(std::move(one));
 }
 
 std::vector<const PageTable*> Scheduler::tables() const {
   std::vector<const PageTable*> tables;
-  tables.reserve(running_.size());
-  for (const Sequence& sequence : running_) tables.push_back(&sequence.table);
+  tables.reserve(running());
+  for (const Sequence& sequence : roster_.running()) tables.push_back(&sequence.table);
   return tables;
 }
 
 const PlannedStep& Scheduler::plan() {
   check(flights_.empty(), "only a decode step is planned ahead");
-  grow_running();
-  admit_waiting();
-  check(!running_.empty(), "the oldest request can always advance");
+  roster_.update();
+  check(running() > 0, "the oldest request can always advance");
 
   Room room{limits_.rows, limits_.output_rows};
-  for (Sequence& sequence : running_) {
+  for (Sequence& sequence : roster_.running()) {
     sequence.rows = sequence.output_rows = 0;
     sequence.draft = {};
     if (sequence.pending() == 1) take_rows(sequence, room);
   }
   if (speculator_ != nullptr) plan_drafts(room);
-  const bool streaming = std::ranges::any_of(running_, &Sequence::streaming);
+  const bool streaming = std::ranges::any_of(roster_.running(), &Sequence::streaming);
   if (!streaming) owed_to_streams_ = 0;
   const bool prefill = owed_to_streams_ <= 0 && plan_prefill(room);
 
   planned_ = {};
   flights_.push_back({.prefill = prefill, .streams = streaming});
-  for (Sequence& sequence : running_) {
+  for (Sequence& sequence : roster_.running()) {
     if (sequence.rows > 0) append_rows(sequence);
   }
   return planned_;
@@ -79,7 +78,7 @@ const PlannedStep& Scheduler::plan() {
 // Its rows lie past the end of each table, like those in flight, so the prefix tree sees neither.
 const PlannedStep* Scheduler::plan_ahead() {
   check(flights_.size() == 1, "a step is planned ahead of exactly one");
-  if (may_admit()) return nullptr;
+  if (roster_.may_admit()) return nullptr;
   const auto goes_on = [](const Sequence& sequence) { return sequence.reply_room() > 1; };
   const auto lacks_page = [&](const Sequence& sequence) {
     return goes_on(sequence) &&
@@ -89,23 +88,23 @@ const PlannedStep* Scheduler::plan_ahead() {
     return sequence.rows == sequence.pending() && sequence.draft.nodes() == 0 &&
            sequence.always_plain();
   };
-  int64_t lacking = std::ranges::count_if(running_, lacks_page);
-  if (!std::ranges::all_of(running_, gets_drawn_token) || std::ranges::none_of(running_, goes_on) ||
-      lacking > cache_.available_pages()) {
+  int64_t lacking = std::ranges::count_if(roster_.running(), lacks_page);
+  if (!std::ranges::all_of(roster_.running(), gets_drawn_token) ||
+      std::ranges::none_of(roster_.running(), goes_on) || lacking > cache_.available_pages()) {
     return nullptr;
   }
   if (speculator_ != nullptr && speculator_->expects_drafts(streams())) return nullptr;
 
   planned_ = {};
   flights_.push_back({.streams = true});
-  auto sequence = running_.begin();
+  auto sequence = roster_.running().begin();
   int32_t outputs = 0;
   for (const Share& share : flights_.front().shares) {
     outputs += static_cast<int32_t>(share.output_rows);
-    if (sequence == running_.end() || sequence->id != share.id) continue;
+    if (sequence == roster_.running().end() || sequence->id != share.id) continue;
     if (lacks_page(*sequence)) {
       const int64_t available = cache_.available_pages() - --lacking;
-      cache_.grow(sequence->table, std::min(1 + spare_pages(*sequence), available));
+      cache_.grow(sequence->table, std::min(1 + roster_.spare_pages(*sequence), available));
     }
     sequence->rows = sequence->output_rows = goes_on(*sequence) ? 1 : 0;
     if (sequence->rows > 0) {
@@ -132,19 +131,18 @@ std::vector<RequestUpdate> Scheduler::commit(StepResult result, double cost) {
     const int64_t first_row = std::exchange(row, row + share.rows + share.nodes);
     const int64_t first_output = std::exchange(output, output + share.output_rows + share.nodes);
     check(output <= std::ssize(result.outputs), "every output row has a result");
-    const auto from = all.empty() ? running_.begin() : all.back().sequence;
-    const auto sequence = std::ranges::find(from, running_.end(), share.id, &Sequence::id);
-    if (sequence == running_.end()) continue;
+    const auto from = all.empty() ? roster_.running().begin() : all.back().sequence;
+    const auto sequence = std::ranges::find(from, roster_.running().end(), share.id, &Sequence::id);
+    if (sequence == roster_.running().end()) continue;
     all.push_back({.sequence = sequence, .first_row = first_row, .rows = share.rows});
     take_outputs(all.back(), result, {first_output, first_output + share.output_rows}, updates);
   }
   if (speculator_ != nullptr && speculator_->follows_steps()) let_drafters_follow(all);
   for (const Progress& progress : all) {
     commit_rows(progress);
-    if (!progress.ended) continue;
-    release(*progress.sequence);
-    running_.erase(progress.sequence);
+    if (progress.ended) roster_.retire(progress.sequence);
   }
+  roster_.count_step();
   flights_.pop_front();
   return updates;
 }
@@ -161,101 +159,10 @@ std::vector<RequestId> Scheduler::abandon() {
   return ids;
 }
 
-bool Scheduler::may_admit() const {
-  return !waiting_.empty() && running() < limits_.sequences &&
-         cache_.available_pages() > waiting_.front().refused_with;
-}
-
-// Finds a slot for the newest token of each running sequence, at the expense of the youngest.
-void Scheduler::grow_running() {
-  for (auto sequence = running_.begin(); sequence != running_.end();) {
-    if (std::ssize(sequence->table.pages) >= pages_for(std::ssize(sequence->tokens))) {
-      ++sequence;
-      continue;
-    }
-    if (cache_.available_pages() == 0) take_back_spare_pages();
-    if (const int64_t available = cache_.available_pages(); available > 0) {
-      cache_.grow(sequence->table, std::min(1 + spare_pages(*sequence), available));
-      continue;
-    }
-    const auto youngest = std::prev(running_.end());
-    if (youngest == sequence) sequence = running_.end();
-    release(*youngest);
-    waiting_.splice(waiting_.begin(), running_, youngest);
-    ++preemptions_;
-  }
-}
-
-// A sequence starts only once all its tokens have pages, since a prefill that could not finish
-// would be wasted. None may pass one that waits for pages, or a long prompt might never start.
-void Scheduler::admit_waiting() {
-  for (auto next = waiting_.begin(); next != waiting_.end() && running() < limits_.sequences;) {
-    const auto sequence = next++;
-    if (follows_leader(*sequence)) continue;
-    if (cache_.available_pages() <= sequence->refused_with) return;
-    PageTable prefix = cache_.find(sequence->reusable());
-    if (find_leader(*sequence, prefix.size)) continue;
-
-    std::optional<PageTable> table =
-        cache_.open(std::move(prefix), sequence->tokens, spare_pages(*sequence));
-    if (!table) {
-      sequence->refused_with = cache_.available_pages();
-      return take_back_spare_pages();
-    }
-    sequence->table = std::move(*table);
-    sequence->refused_with = -1;
-    sequence->loading = disk_ != nullptr;
-    running_.splice(running_.end(), waiting_, sequence);
-  }
-}
-
-bool Scheduler::follows_leader(const Sequence& sequence) const {
-  if (sequence.led_tokens == 0) return false;
-  const auto leader = std::ranges::find(running_, sequence.leader, &Sequence::id);
-  return leader != running_.end() && leader->table.size < sequence.led_tokens;
-}
-
-// Looks for a running sequence that is about to compute more of this one than is cached.
-bool Scheduler::find_leader(Sequence& sequence, int64_t cached) const {
-  sequence.led_tokens = 0;
-  if (!policy_.prefix_caching) return false;
-  for (const Sequence& other : running_) {
-    if (other.pending() < kTokensWorthWaitingFor) continue;
-    const int64_t common = common_prefix(other.tokens, sequence.reusable());
-    const int64_t gain = common - std::max(cached, other.table.size);
-    if (gain < kTokensWorthWaitingFor || common <= sequence.led_tokens) continue;
-    sequence.leader = other.id;
-    sequence.led_tokens = common;
-  }
-  return sequence.led_tokens > 0;
-}
-
-// Streams that took a page at a time would interleave them. Pages taken ahead push prefixes out of
-// the cache, so they are limited to a small part of it.
-int64_t Scheduler::spare_pages(const Sequence& sequence) const {
-  if (policy_.defrag == Defrag::kOff) return 0;
-  const int64_t size = std::ssize(sequence.tokens);
-  const int64_t last_size = size + std::max<int64_t>(sequence.reply_room() - 1, 0);
-  const int64_t fair = limits_.pages / (16 * (running() + 1));
-  return std::min({kRunPages - 1, pages_for(last_size) - pages_for(size), fair});
-}
-
-void Scheduler::take_back_spare_pages() {
-  for (Sequence& sequence : running_) {
-    cache_.shrink(sequence.table, pages_for(std::ssize(sequence.tokens)));
-  }
-}
-
-void Scheduler::release(Sequence& sequence) {
-  if (disk_ != nullptr) disk_->save(sequence.computed());
-  cache_.shrink(sequence.table, 0);
-  if (speculator_ != nullptr) speculator_->forget(sequence.id);
-}
-
 // Until its own prompt is read, or another that waits for its start could be.
 int64_t Scheduler::rows_until_useful(const Sequence& sequence) const {
   int64_t rows = sequence.pending();
-  for (const Sequence& follower : waiting_) {
+  for (const Sequence& follower : roster_.waiting()) {
     if (follower.leader != sequence.id || follower.led_tokens <= sequence.table.size) continue;
     rows = std::min(rows, std::ssize(follower.tokens) - sequence.table.size);
   }
@@ -264,27 +171,28 @@ int64_t Scheduler::rows_until_useful(const Sequence& sequence) const {
 
 std::vector<Sequence*> Scheduler::streams() {
   std::vector<Sequence*> streams;
-  for (Sequence& sequence : running_) {
+  for (Sequence& sequence : roster_.running()) {
     if (sequence.streaming()) streams.push_back(&sequence);
   }
   return streams;
 }
 
-// Drafts leave half the room to any prompts, and take only pages that no sequence holds.
+// Drafts leave half the room to any prompts, and at least a row to each. They take only pages that
+// no sequence holds.
 void Scheduler::plan_drafts(Room& room) {
   const auto reserve = [&](Sequence& stream, int64_t nodes) {
     const int64_t size = std::ssize(stream.tokens);
     const int64_t lacking = pages_for(size + nodes) - std::ssize(stream.table.pages);
     if (lacking > 0 && cache_.available_pages() > 0) {
-      const int64_t wanted = std::max(lacking, spare_pages(stream));
+      const int64_t wanted = std::max(lacking, roster_.spare_pages(stream));
       cache_.grow(stream.table, std::min(wanted, cache_.available_pages()));
     }
     return std::min(nodes, std::ssize(stream.table.pages) * kPageSlots - size);
   };
-  const bool prompts = std::ranges::count(running_, 0, &Sequence::rows) > 0;
-  speculator_->propose(streams(), std::min(room.rows, room.output_rows) / (prompts ? 2 : 1),
-                       reserve);
-  for (const Sequence& sequence : running_) {
+  const int64_t prompts = std::ranges::count(roster_.running(), 0, &Sequence::rows);
+  const int64_t rows = std::min(room.rows, room.output_rows);
+  speculator_->propose(streams(), prompts > 0 ? std::min(rows / 2, rows - prompts) : rows, reserve);
+  for (const Sequence& sequence : roster_.running()) {
     room = {room.rows - sequence.draft.nodes(), room.output_rows - sequence.draft.nodes()};
   }
 }
@@ -295,7 +203,7 @@ bool Scheduler::plan_prefill(Room room) {
   std::vector<Sequence*> prompts;
   int64_t disk_bytes = kDiskBytesPerStep;
   bool any = false;
-  for (Sequence& sequence : running_) {
+  for (Sequence& sequence : roster_.running()) {
     if (sequence.rows > 0) continue;
     any = true;
     if (sequence.loading) {
@@ -309,12 +217,26 @@ bool Scheduler::plan_prefill(Room room) {
   room = {room.rows - for_others.rows, room.output_rows - for_others.output_rows};
   take_rows(*prompts.front(), room);
   room = {room.rows + for_others.rows, room.output_rows + for_others.output_rows};
-  // A prompt that is being scored would take every output row.
-  std::ranges::stable_sort(prompts, {}, [&](const Sequence* sequence) {
-    return std::pair(sequence->request.score_prompt, rows_until_useful(*sequence));
-  });
+  order_prompts(prompts);
   for (Sequence* sequence : prompts) take_rows(*sequence, room);
   return true;
+}
+
+// The shortest of each group, then the second shortest of each, and so on. Those that are being
+// scored come last, since one would take every output row.
+void Scheduler::order_prompts(std::vector<Sequence*>& prompts) const {
+  std::unordered_map<const Sequence*, int64_t> lengths;
+  for (const Sequence* prompt : prompts) lengths[prompt] = rows_until_useful(*prompt);
+  std::ranges::stable_sort(prompts, {}, [&](const Sequence* prompt) {
+    return std::pair(prompt->lacks_scores(), lengths.at(prompt));
+  });
+
+  std::unordered_map<const SequenceGroup*, int64_t> before;
+  std::unordered_map<const Sequence*, int64_t> ranks;
+  for (const Sequence* prompt : prompts) ranks[prompt] = before[prompt->group.get()]++;
+  std::ranges::stable_sort(prompts, {}, [&](const Sequence* prompt) {
+    return std::pair(prompt->lacks_scores(), ranks.at(prompt));
+  });
 }
 
 void Scheduler::take_rows(Sequence& sequence, Room& room) {
@@ -362,7 +284,8 @@ void Scheduler::append_row(const Sequence& sequence, TokenId token, int64_t posi
 }
 
 // Ends the sequence's part of the step. Its rows lie in the first `end` places of its table.
-void Scheduler::close_rows(const Sequence& sequence, int64_t end) {
+void Scheduler::close_rows(Sequence& sequence, int64_t end) {
+  sequence.count_safe_step();
   Step& step = planned_.step;
   for (const CachePage* page : std::span(sequence.table.pages).first(pages_for(end))) {
     step.pages.push_back(page->place);
@@ -445,7 +368,8 @@ void Scheduler::commit_rows(const Progress& progress) {
     ++end;
   }
   cache_.commit(table, std::span(sequence.tokens).first(end), progress.proven);
-  if (disk_ != nullptr && progress.read_prompt) disk_->save_whole_blocks(sequence.computed());
+  if (disk_ != nullptr && progress.read_prompt)
+    disk_->save_whole_blocks(table.scope, sequence.computed());
 }
 
 }  // namespace tacit

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <list>
 #include <vector>
 
 #include "backend/step.h"
@@ -11,6 +10,7 @@
 #include "engine/generation.h"
 #include "engine/policy.h"
 #include "engine/prefix_cache.h"
+#include "engine/roster.h"
 #include "engine/sequence.h"
 
 namespace tacit {
@@ -30,13 +30,12 @@ struct PlannedStep {
   std::vector<OutputTask> tasks;  // per output row
 };
 
-// Decides what each step computes and which pages hold the result. It has no tensors, threads or
-// clocks.
+// Decides what each step computes, for the sequences that its Roster lets run. It has no tensors,
+// threads or clocks.
 //
 // Every stream has a row in every step. Prompts are read in chunks as large as a step allows, since
 // even a small chunk reads nearly all the weights; after each, the streams get steps to themselves
-// until they have had their share of the time. When pages run out, the youngest sequence gives up
-// its own, and later takes back those that are still cached.
+// until they have had their share of the time.
 //
 // A stream's row may be the root of a tree of drafted rows. Each token is sampled as it would be
 // without them, and where a child has that token, the child's row gives the next one too.
@@ -46,17 +45,19 @@ class Scheduler {
   Scheduler(SchedulerLimits limits, const EnginePolicy& policy, PrefixCache& cache, DiskTier* disk,
             Speculator* speculator = nullptr);
 
-  // The prompt and max_tokens together must fit the pool.
+  // Each prompt and its max_tokens must fit the pool. Choices that are added together have one
+  // share of the slots, the pages and the rows among them.
+  void add_together(std::vector<Choice> choices);
   void add(RequestId id, GenerationRequest request);
 
   // Does nothing if the request is gone.
-  void remove(RequestId id);
+  void remove(RequestId id) { roster_.remove(id); }
 
-  bool idle() const { return running_.empty() && waiting_.empty() && flights_.empty(); }
+  bool idle() const { return running() == 0 && waiting() == 0 && flights_.empty(); }
   bool has_step_in_flight() const { return !flights_.empty(); }
-  int64_t waiting() const { return std::ssize(waiting_); }
-  int64_t running() const { return std::ssize(running_); }
-  int64_t preemptions() const { return preemptions_; }
+  int64_t waiting() const { return std::ssize(roster_.waiting()); }
+  int64_t running() const { return std::ssize(roster_.running()); }
+  int64_t preemptions() const { return roster_.preemptions(); }
   const SpeculationCounts& speculation() const { return speculation_; }
 
   // Those of the running sequences.
@@ -80,8 +81,6 @@ class Scheduler {
   std::vector<RequestId> abandon();
 
  private:
-  using Queue = std::list<Sequence>;
-
   // What a step still has room for.
   struct Room {
     int64_t rows = 0;
@@ -98,7 +97,7 @@ class Scheduler {
 
   // What a step has brought a sequence, and is yet to enter the cache.
   struct Progress {
-    Queue::iterator sequence;
+    Roster::Queue::iterator sequence;
     int64_t first_row = 0;      // in the step
     int64_t rows = 0;           // that were not drafted
     std::vector<int32_t> path;  // the rows of its tree that were accepted
@@ -110,30 +109,22 @@ class Scheduler {
 
   // A step that has been planned and not committed.
   struct Flight {
-    std::vector<Share> shares;  // in the order of running_
+    std::vector<Share> shares;  // in order of admission
     bool prefill = false;
     bool streams = false;
   };
-
-  bool may_admit() const;
-  void grow_running();
-  void admit_waiting();
-  bool follows_leader(const Sequence& sequence) const;
-  bool find_leader(Sequence& sequence, int64_t cached) const;
-  int64_t spare_pages(const Sequence& sequence) const;
-  void take_back_spare_pages();
-  void release(Sequence& sequence);
 
   int64_t rows_until_useful(const Sequence& sequence) const;
   std::vector<Sequence*> streams();
   void plan_drafts(Room& room);
   bool plan_prefill(Room room);
+  void order_prompts(std::vector<Sequence*>& prompts) const;
   static void take_rows(Sequence& sequence, Room& room);
   void append_rows(Sequence& sequence);
   void append_draft(const Sequence& sequence);
   void append_row(const Sequence& sequence, TokenId token, int64_t position,
                   const std::optional<OutputTask>& task);
-  void close_rows(const Sequence& sequence, int64_t end);
+  void close_rows(Sequence& sequence, int64_t end);
 
   void account(const Flight& flight, double cost);
   void take_outputs(Progress& progress, StepResult& result, Range outputs,
@@ -146,9 +137,7 @@ class Scheduler {
   PrefixCache& cache_;
   DiskTier* disk_;
   Speculator* speculator_;
-  Queue running_;  // in order of admission
-  Queue waiting_;  // the preempted, then in order of arrival; they hold no pages
-  int64_t preemptions_ = 0;
+  Roster roster_;
   SpeculationCounts speculation_;
 
   PlannedStep planned_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -21,11 +22,18 @@ struct RequestUpdate {
 
   RequestId id = 0;
   std::optional<int64_t> cached_tokens;  // set by the step that ends the prompt
-  std::optional<std::vector<ScoredToken>> prompt_scores;
+  std::shared_ptr<const std::vector<ScoredToken>> prompt_scores;
   std::optional<ScoredToken> token;
   std::optional<FinishReason> finish;
   bool non_finite = false;
   std::optional<std::string> error;  // why its constraint could not go on
+};
+
+// The sequences that were submitted together: the choices of one client's request.
+struct SequenceGroup {
+  int64_t ticket = 0;  // the lower, the more senior
+  int64_t running = 0;
+  std::optional<int64_t> shut_out_since;  // the step since which none has run, for lack of pages
 };
 
 // A request in the scheduler: its tokens, and how far it has come with them.
@@ -37,6 +45,17 @@ struct Sequence {
   bool prompt_read() const { return std::ssize(tokens) > prompt_size; }
   bool streaming() const { return prompt_read() && pending() == 1; }
   std::span<const TokenId> computed() const { return std::span(tokens).first(table.size); }
+
+  bool lacks_scores() const {
+    return prompt_scores && std::ssize(*prompt_scores) < prompt_size - 1;
+  }
+
+  // If both would take the same scores, they are taken and held once. Neither may have started, and
+  // only one may run while they lack any.
+  void share_scores_with(const Sequence& other);
+
+  // For each step in which it has `rows`.
+  void count_safe_step();
 
   // The leading tokens whose entries may come from a cache.
   std::span<const TokenId> reusable() const;
@@ -54,14 +73,18 @@ struct Sequence {
   GenerationRequest request;    // its prompt has moved to `tokens`
   std::vector<TokenId> tokens;  // the prompt, then the reply
   int64_t prompt_size;
-  std::optional<Constraint> constraint;  // on the token after `tokens`
-  std::vector<ScoredToken> prompt_scores;
-  std::optional<int64_t> cached_tokens;  // where its first row was
+  std::optional<Constraint> constraint;                     // on the token after `tokens`
+  std::shared_ptr<std::vector<ScoredToken>> prompt_scores;  // null unless they are to be delivered
+  std::optional<int64_t> cached_tokens;                     // where its first row was
+  std::shared_ptr<SequenceGroup> group;
+
+  // Once it has had to give its pages to another group, or to take theirs.
+  int64_t safe_steps = 0;  // that it gets before a short sequence can take its pages
+  int64_t furthest = 0;    // tokens that it had computed by then
 
   // While it waits.
   RequestId leader = 0;  // about to compute its first `led_tokens`
   int64_t led_tokens = 0;
-  int64_t refused_with = -1;  // available pages
 
   // While it runs.
   PageTable table;

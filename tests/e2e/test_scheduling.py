@@ -58,8 +58,10 @@ def test_256_open_streams_all_finish_with_the_right_tokens():
     cases = [cases[index % len(cases)] for index in range(256)]
     flags = ["--dtype", "float32", "--kv-cache-tokens", "500000"]
     with serve(GLM52, *flags) as server, contextlib.ExitStack() as stack:
-        # A prompt that takes the whole pool holds the others back until all are open.
-        with server.open_stream(random_prompt(1, 499_999), 1):
+        # Endless replies take every slot, and hold the others back until all are open.
+        with contextlib.ExitStack() as endless:
+            for first in range(128):
+                endless.enter_context(server.open_stream(random_prompt(first, 2), 400_000))
             streams = [
                 stack.enter_context(server.open_stream(case["prompt"], len(case["greedy"])))
                 for case in cases
@@ -67,6 +69,17 @@ def test_256_open_streams_all_finish_with_the_right_tokens():
             wait_until(lambda: server.metric("num_requests_waiting") == 256)
         for stream, case in zip(streams, cases, strict=True):
             assert streamed_tokens(stream) == spelled(case["greedy"])
+
+
+@pytest.mark.parametrize(("size", "choices"), [(499_999, 1), (2, 256)], ids=["pages", "slots"])
+def test_a_short_request_is_answered_beside_one_that_takes_everything(size, choices):
+    body = {"prompt": random_prompt(1, size), "n": choices, "max_tokens": 500_000, "stream": True}
+    with serve(GLM52, "--kv-cache-tokens", "500000") as server, server.connect() as connection:
+        connection.request("POST", "/v1/completions", json.dumps(body | RAW))
+        wait_until(lambda: server.metric("num_requests_running") == min(choices, 128))
+        assert len(generate(server, random_prompt(2, 10), 1).tokens) == 1
+        assert server.metric("num_preemptions_total") > 0
+        wait_until(lambda: server.metric("num_requests_running") == min(choices, 128))
 
 
 def test_waiting_streams_are_kept_alive_and_a_full_queue_refuses_more():

@@ -70,6 +70,30 @@ TEST(PrefixCache, IsExactToTheToken) {
   }
 }
 
+TEST(PrefixCache, SharesNothingBetweenScopes) {
+  const CacheScope key = CacheScope().narrowed("key");
+  for (const bool at_once : {false, true}) {
+    Simulation simulation({.pages = 16, .sequences = 4, .rows = 40, .output_rows = 4});
+    for (const int64_t cached : {0, 39}) {
+      const size_t first = simulation.outcomes.size();
+      for (const CacheScope& scope : {CacheScope(), key, key.narrowed("salt")}) {
+        simulation.add({.prompt = std::vector<TokenId>(40), .scope = scope, .max_tokens = 2});
+        if (!at_once) simulation.drain();
+      }
+      if (at_once) {
+        simulation.step();
+        EXPECT_EQ(simulation.scheduler.waiting(), 0) << "none waits for another's prefix";
+      }
+      simulation.drain();
+      for (const Outcome& outcome : std::span(simulation.outcomes).subspan(first)) {
+        expect_as_if_alone(outcome);
+        EXPECT_EQ(outcome.cached_tokens, cached);
+      }
+      EXPECT_EQ(simulation.cache.free_pages(), 16 - 3 * 3);
+    }
+  }
+}
+
 TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsedPrefix) {
   Simulation simulation(kCacheLimits);
   const GenerationRequest a = request_of(40, 1, 1);
@@ -78,8 +102,8 @@ TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsedPrefix) {
   simulation.serve(b);
   EXPECT_EQ(simulation.serve(a).cached_tokens, 39);
   simulation.serve(request_of(40, 1, 3));
-  EXPECT_EQ(simulation.cache.find(a.prompt).size, 40);
-  EXPECT_EQ(simulation.cache.find(b.prompt).size, 32);
+  EXPECT_EQ(simulation.cache.find({}, a.prompt).size, 40);
+  EXPECT_EQ(simulation.cache.find({}, b.prompt).size, 32);
 }
 
 TEST(PrefixCache, ServesARequestThatFillsThePoolFromItself) {
@@ -129,11 +153,11 @@ TEST(PrefixCache, HoldsAndEvictsAChainOfAMillionTokens) {
   PrefixCache cache(limits.pages, {}, memory);
   for (const TokenId first : {0, 1}) {
     std::iota(tokens.begin(), tokens.end(), first);
-    PageTable table = cache.open(cache.find(tokens), tokens, 0).value();
+    PageTable table = cache.open(cache.find({}, tokens), tokens, 0).value();
     EXPECT_EQ(table.size, 0);
     cache.commit(table, tokens, true);
     cache.shrink(table, 0);
-    EXPECT_EQ(cache.find(tokens).size, std::ssize(tokens));
+    EXPECT_EQ(cache.find({}, tokens).size, std::ssize(tokens));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <functional>
 #include <set>
+#include <utility>
 
 #include "base/files.h"
 #include "engine/simulation.h"
@@ -18,6 +19,10 @@ namespace fs = std::filesystem;
 constexpr SchedulerLimits kDiskLimits{.pages = 48, .sequences = 2, .rows = 256, .output_rows = 2};
 constexpr int64_t kSlotBytes = 16;
 constexpr int64_t kBlockSpace = 8192;  // that a whole block of the fake model takes on the disk
+
+CacheScope sole_key(std::string_view key) {
+  return {.digest = CacheScope().narrowed(key).digest, .is_everyones = true};
+}
 
 void overwrite(const fs::path& path, int64_t offset, char byte) {
   std::fstream(path, std::ios::in | std::ios::out | std::ios::binary).seekp(offset).put(byte);
@@ -36,9 +41,30 @@ class DiskTest : public ::testing::Test {
 
   // Of the prompt that is all `fill`.
   fs::path file_of_block(int64_t index, TokenId fill = 1) const {
-    BlockId id = root_id("model");
+    BlockId id = scope_root_id(root_id("model"), {});
     for (int64_t i = 0; i <= index; ++i) id = BlockKey{id, std::vector(kBlockTokens, fill)}.id();
     return folder / block_file_name(id);
+  }
+
+  // As a server that has just started on the folder.
+  int64_t cached_for(const CacheScope& scope, int64_t prompt_size = 600) const {
+    GenerationRequest request = request_of(prompt_size, 1);
+    request.scope = scope;
+    return start().serve(request).cached_tokens.value();
+  }
+
+  // Hangs the blocks of a prompt from the root that has no scope.
+  void write_without_scope() const {
+    cached_for({});
+    BlockId scoped = scope_root_id(root_id("model"), {});
+    BlockId unscoped = root_id("model");
+    for (const int64_t size : {256, 256, 88}) {
+      scoped = BlockKey{scoped, std::vector<TokenId>(size, 1)}.id();
+      Block block = read_block(folder / block_file_name(scoped), kSlotBytes);
+      fs::remove(folder / block_file_name(scoped));
+      block.key.parent = std::exchange(unscoped, BlockKey{unscoped, block.key.tokens}.id());
+      write_block(folder / block_file_name(unscoped), block);
+    }
   }
 
   const TempDir parent;
@@ -51,7 +77,7 @@ TEST_F(DiskTest, APrefixSurvivesEvictionAndARestartExactToTheToken) {
     Simulation simulation = start();
     simulation.serve(request);
     simulation.serve(request_of(760, 1, 2));
-    EXPECT_EQ(simulation.cache.find(request.prompt).size, 0);
+    EXPECT_EQ(simulation.cache.find({}, request.prompt).size, 0);
     EXPECT_EQ(simulation.serve(request).cached_tokens, 599);
   }
   EXPECT_EQ(start().serve(request).cached_tokens, 599);
@@ -63,6 +89,34 @@ TEST_F(DiskTest, APrefixSurvivesEvictionAndARestartExactToTheToken) {
   for (const fs::path& file : files()) {
     EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
   }
+}
+
+TEST_F(DiskTest, SharesNothingBetweenScopes) {
+  for (const int64_t cached : {0, 599}) {
+    for (const CacheScope& scope : {CacheScope(), sole_key("a"), sole_key("a").narrowed("salt"),
+                                    sole_key("b"), CacheScope().narrowed("c")}) {
+      EXPECT_EQ(cached_for(scope), cached);
+    }
+  }
+}
+
+TEST_F(DiskTest, BlocksWithoutAScopePassToTheFirstThatIsEveryones) {
+  write_without_scope();
+  EXPECT_EQ(cached_for(CacheScope().narrowed("one of several keys")), 0);
+  EXPECT_EQ(cached_for(sole_key("a").narrowed("salt")), 0);
+  EXPECT_EQ(cached_for(sole_key("a"), 700), 600);
+  EXPECT_EQ(cached_for(sole_key("b")), 0);
+  EXPECT_EQ(cached_for({}), 0);
+  EXPECT_EQ(cached_for(CacheScope().narrowed("a"), 700), 699) << "once there are more keys";
+}
+
+TEST_F(DiskTest, OnlyOneOfTwoServersInheritsTheBlocksWithoutAScope) {
+  write_without_scope();
+  BlockStore first(folder, 1 << 20, "model", kSlotBytes);
+  BlockStore second(folder, 1 << 20, "model", kSlotBytes);
+  const std::vector<TokenId> tokens(600, 1);
+  EXPECT_EQ(second.find(sole_key("a"), tokens).size, 600);
+  EXPECT_EQ(first.find(sole_key("b"), tokens).size, 0);
 }
 
 TEST_F(DiskTest, ALongerBlockReplacesItsOwnStart) {
@@ -153,7 +207,7 @@ TEST_F(DiskTest, AFailingDiskIsNotOfferedALongPrefixForEver) {
   DiskTier disk(std::make_unique<BlockStore>(folder, 1 << 20, "model", kSlotBytes),
                 simulation.cache, simulation.executor, /*bytes_per_turn=*/1);
   fs::remove(folder);
-  disk.save(request.prompt);
+  disk.save({}, request.prompt);
   disk.flush();
   EXPECT_FALSE(disk.behind());
 }
@@ -191,7 +245,7 @@ TEST_F(DiskTest, OpensAFileOfVersionOne) {
   fs::create_directories(folder);
   fs::copy(data_path("kv-cache-v1"), folder);
   BlockStore store(folder, 1 << 20, "example", 4);
-  const BlockStore::Chain chain = store.find(std::vector<TokenId>{7, 100000, 9, 1});
+  const BlockStore::Chain chain = store.find({}, std::vector<TokenId>{7, 100000, 9, 1});
   ASSERT_EQ(chain.size, 3);
   const std::shared_ptr<const Block> block = store.read(chain.blocks.front());
   ASSERT_NE(block, nullptr);

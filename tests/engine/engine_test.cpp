@@ -89,6 +89,24 @@ TEST_F(EngineTest, RequestsSubmittedTogetherShareEveryStep) {
   EXPECT_EQ(sequences, std::vector<int64_t>(5, 3));
 }
 
+TEST_F(EngineTest, RequestsSubmittedTogetherHaveOneShareOfTheSlots) {
+  const auto late = std::make_shared<Recorder>();
+  int steps = 0;
+  int first_token_step = 0;
+  late->go_on = [&](size_t) {
+    first_token_step = steps;
+    return true;
+  };
+  executor->before_step = [&](const Step&) {
+    if (++steps == 2) engine->submit({.prompt = {2}, .max_tokens = 1}, late);
+  };
+  for (const auto& recorder : start_together({8, {.prompt = {1}, .max_tokens = 12}})) {
+    recorder->wait();
+  }
+  late->wait();
+  EXPECT_EQ(first_token_step, 3);
+}
+
 TEST_F(EngineTest, ShortensAReplyToTheContext) {
   for (const int64_t room : {4, 0}) {
     const auto recorder =

@@ -11,7 +11,7 @@ namespace {
 
 void expect_prompt_scores(const Outcome& outcome) {
   const std::span<const TokenId> prompt = outcome.request.prompt;
-  ASSERT_EQ(outcome.scores.has_value(), outcome.request.score_prompt);
+  ASSERT_EQ(outcome.scores != nullptr, outcome.request.score_prompt);
   if (!outcome.scores) return;
   ASSERT_EQ(outcome.scores->size(), prompt.size() - 1);
   for (size_t i = 1; i < prompt.size(); ++i) {
@@ -58,9 +58,18 @@ Simulation::Simulation(SchedulerLimits limits, EnginePolicy policy,
       moves_pages_(policy.defrag == Defrag::kMove) {}
 
 RequestId Simulation::add(const GenerationRequest& request) {
-  outcomes.push_back({.request = request});
-  scheduler.add(outcomes.size() - 1, request);
-  return outcomes.size() - 1;
+  return add_together({request});
+}
+
+RequestId Simulation::add_together(const std::vector<GenerationRequest>& requests) {
+  const RequestId first = outcomes.size();
+  std::vector<Choice> choices;
+  for (const GenerationRequest& request : requests) {
+    choices.push_back({outcomes.size(), request});
+    outcomes.push_back({.request = request});
+  }
+  scheduler.add_together(std::move(choices));
+  return first;
 }
 
 void Simulation::cancel(RequestId id) {

@@ -19,7 +19,7 @@ struct Outcome {
 
   GenerationRequest request;
   std::optional<int64_t> cached_tokens;
-  std::optional<std::vector<ScoredToken>> scores;
+  std::shared_ptr<const std::vector<ScoredToken>> scores;
   std::vector<TokenId> reply;
   std::optional<FinishReason> finish;
   bool failed = false;
@@ -38,6 +38,7 @@ class Simulation {
   static double step_cost(int64_t rows) { return 10 + static_cast<double>(rows); }
 
   RequestId add(const GenerationRequest& request);
+  RequestId add_together(const std::vector<GenerationRequest>& requests);  // returns the first id
   void cancel(RequestId id);
   Step step();       // returns the one that it commits
   void fail_step();  // its requests count as cancelled

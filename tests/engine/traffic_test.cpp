@@ -37,6 +37,7 @@ class RandomTraffic {
     if (!earlier.empty() && !one_in(4)) {
       const Outcome& outcome = earlier[between(0, std::ssize(earlier) - 1)];
       prompt = outcome.request.prompt;
+      request.scope = outcome.request.scope;
       prompt.insert(prompt.end(), outcome.reply.begin(), outcome.reply.end());
       if (one_in(2)) prompt.resize(between(0, std::ssize(prompt)));
     }
@@ -45,6 +46,7 @@ class RandomTraffic {
     const int64_t room = most_tokens - std::ssize(prompt);
     request.max_tokens = one_in(8) ? 0 : between(0, std::min<int64_t>(room, 50));
     request.score_prompt = one_in(4 * scale_);
+    if (one_in(10)) request.scope = CacheScope().narrowed("salt");
     if (one_in(12)) request.sampling.presence_penalty = 1;
     if (one_in(3)) request.stop_tokens = {token()};
     if (one_in(10)) request.max_cached_tokens = between(0, 40);
@@ -55,7 +57,12 @@ class RandomTraffic {
 
   void drive(Simulation& simulation) {
     while (simulation.outcomes.size() < 24) {
-      simulation.add(request(simulation.cache.pages() * kPageSlots, simulation.outcomes));
+      std::vector<GenerationRequest> choices;
+      do {
+        choices.insert(choices.end(), one_in(8) ? 3 : 1,
+                       request(simulation.cache.pages() * kPageSlots, simulation.outcomes));
+      } while (one_in(8));
+      simulation.add_together(choices);
       if (one_in(25)) simulation.fail_step();
       for (int64_t i = between(0, 8); i > 0 && !simulation.scheduler.idle(); --i) simulation.step();
       if (one_in(5)) simulation.cancel(between(0, std::ssize(simulation.outcomes) - 1));

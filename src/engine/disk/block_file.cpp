@@ -34,6 +34,20 @@ struct Header {
 };
 static_assert(sizeof(Header) == 64 && std::endian::native == std::endian::little);
 
+constexpr std::array kHeirMagic{'T', 'A', 'C', 'I', 'T', 'K', 'H', '\n'};
+constexpr uint32_t kHeirVersion = 1;
+
+struct HeirRecord {
+  std::array<char, 8> magic{};
+  uint32_t version = 0;
+  BlockId heir{};
+};
+static_assert(sizeof(HeirRecord) == 44);
+
+fs::path heir_path(const fs::path& folder, const BlockId& root) {
+  return folder / block_file_name(root).replace_extension(".heir");
+}
+
 class File {
  public:
   File(fs::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
@@ -121,6 +135,13 @@ BlockId root_id(std::string_view identity) {
   return sha256(fmt::format("tacit kv {}\n{}", kVersion, identity));
 }
 
+BlockId scope_root_id(const BlockId& root, const CacheScope& scope) {
+  std::string bytes = "tacit kv scope 1\n";
+  bytes.append(root.begin(), root.end());
+  bytes.append(scope.digest.begin(), scope.digest.end());
+  return sha256(bytes);
+}
+
 BlockId BlockKey::id() const {
   std::string bytes(parent.begin(), parent.end());
   bytes.append(reinterpret_cast<const char*>(tokens.data()), token_bytes(std::ssize(tokens)));
@@ -185,6 +206,32 @@ Block read_block(const fs::path& path, int64_t slot_bytes) {
   file.read_all(block.slots.data(), block.slots.size());
   if (checksum(block.slots) != start->header.checksum) file.reject("its checksum is wrong");
   return block;
+}
+
+std::optional<BlockId> read_heir(const fs::path& folder, const BlockId& root) {
+  const File file = File::for_reading(heir_path(folder, root));
+  HeirRecord record;
+  if (file.own_size() != int64_t{sizeof(record)}) return std::nullopt;
+  file.read_all(&record, sizeof(record));
+  if (record.magic != kHeirMagic || record.version != kHeirVersion) return std::nullopt;
+  return record.heir;
+}
+
+// Of several servers that share the folder, only one can create the file.
+void record_heir(const fs::path& folder, const BlockId& root, const BlockId& heir) {
+  const fs::path path = heir_path(folder, root);
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (descriptor < 0 && errno == EEXIST) return;
+  if (descriptor < 0) fail("{}: {}", path.string(), errno_text());
+  const File file(path, descriptor);
+  const HeirRecord record{kHeirMagic, kHeirVersion, heir};
+  try {
+    file.write_all(&record, sizeof(record));
+    if (fsync(descriptor) != 0) file.reject(errno_text());
+  } catch (const Error&) {
+    unlink(path.c_str());
+    throw;
+  }
 }
 
 }  // namespace tacit

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/buffer.h"
+#include "base/cache_scope.h"
 #include "base/token.h"
 
 // The files of the disk tier, whose layout docs/serving.md gives. Every failure is an Error that
@@ -22,8 +23,12 @@ inline constexpr int64_t kBlockTokens = 256;
 // on.
 using BlockId = std::array<uint8_t, 32>;
 
-// The parent of a sequence's first block. `identity` names the model and the cache's format.
+// `identity` names the model and the cache's format. A first block that has this parent was written
+// without a scope.
 BlockId root_id(std::string_view identity);
+
+// The parent of a sequence's first block.
+BlockId scope_root_id(const BlockId& root, const CacheScope& scope);
 
 struct BlockKey {
   BlockId id() const;
@@ -53,5 +58,12 @@ std::optional<BlockKey> read_block_key(const std::filesystem::path& path);
 
 // Throws unless the file is whole, and holds the block that it is named for.
 Block read_block(const std::filesystem::path& path, int64_t slot_bytes);
+
+// The root of the scope that has inherited the blocks below `root`, which were written without one.
+// Nothing if the folder has no sound record of it.
+std::optional<BlockId> read_heir(const std::filesystem::path& folder, const BlockId& root);
+
+// Does nothing if there is a record, whatever it says.
+void record_heir(const std::filesystem::path& folder, const BlockId& root, const BlockId& heir);
 
 }  // namespace tacit

@@ -65,15 +65,40 @@ BlockStore::BlockStore(const fs::path& folder, int64_t max_bytes, std::string_vi
       writer_(folder_) {
   adopt(scan(folder_));
   evict();
+  heir_ = read_heir(folder_, root_);
+  unclaimed_ = !heir_ && std::ranges::count(entries_, root_, &Entry::parent) > 0;
 }
 
-BlockStore::Chain BlockStore::find(std::span<const TokenId> tokens) {
+BlockStore::Chain BlockStore::find(const CacheScope& scope, std::span<const TokenId> tokens) {
   for (const BlockId& id : writer_.take_failures()) erase(id);
+  const BlockId root = scope_root_id(root_, scope);
+  if (scope.is_everyones && std::exchange(unclaimed_, false)) bequeath(root);
+  Chain chain = follow(root, tokens);
+  if (heir_ == root) {
+    Chain inherited = follow(root_, tokens);
+    if (inherited.size > chain.size) chain = std::move(inherited);
+  }
+  chain.root = root;
+  return chain;
+}
+
+// The folder's record decides, since another server may have come first.
+void BlockStore::bequeath(const BlockId& heir) {
+  try {
+    record_heir(folder_, root_, heir);
+    heir_ = read_heir(folder_, root_);
+  } catch (const Error& error) {
+    log::warning("prefixes that were saved without a scope will be computed again: {}",
+                 error.what());
+  }
+}
+
+BlockStore::Chain BlockStore::follow(const BlockId& root, std::span<const TokenId> tokens) const {
   Chain chain;
   while (chain.size == std::ssize(chain.blocks) * kBlockTokens) {
     const std::span<const TokenId> rest = tokens.subspan(chain.size);
     const auto [entry, common] =
-        tree_.closest(chain.blocks.empty() ? root_ : chain.blocks.back(),
+        tree_.closest(chain.blocks.empty() ? root : chain.blocks.back(),
                       rest.first(std::min(std::ssize(rest), kBlockTokens)));
     if (entry == nullptr) break;
     chain.blocks.push_back(entry->id);
@@ -107,7 +132,7 @@ bool BlockStore::append(Chain& chain, std::span<const TokenId> tokens, Buffer sl
   const int64_t chain_bytes = depth * space_taken(block_file_bytes(kBlockTokens, slot_bytes_));
   if (chain_bytes + bytes > max_bytes_ || depth == kMaxFiles) return false;
 
-  const BlockId parent = depth == 0 ? root_ : chain.blocks.back();
+  const BlockId parent = depth == 0 ? chain.root : chain.blocks.back();
   const auto [sibling, common] = tree_.closest(parent, tokens);
   if (sibling != nullptr && common == std::ssize(sibling->tokens)) erase(sibling->id);
 

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -15,12 +16,16 @@
 
 namespace tacit {
 
-// A folder of block files, as a prefix tree that is evicted by recency. Blocks of other models
-// count towards the size, but hang from other roots. For one thread at a time.
+// A folder of block files, as a prefix tree that is evicted by recency. Blocks of other models and
+// scopes count towards the size, but hang from other roots. For one thread at a time.
+//
+// Blocks that were written without a scope served all of their server's clients. They pass for good
+// to the first scope that does so too.
 class BlockStore {
  public:
   // The blocks that hold a prefix. The last may go on with other tokens.
   struct Chain {
+    BlockId root{};  // its scope's
     std::vector<BlockId> blocks;
     int64_t size = 0;  // tokens
   };
@@ -34,8 +39,9 @@ class BlockStore {
   int64_t slot_bytes() const { return slot_bytes_; }
   FileWriter& writer() { return writer_; }
 
-  // The longest stored prefix of `tokens`. It is void after the next find(), or a failed read().
-  Chain find(std::span<const TokenId> tokens);
+  // The longest prefix of `tokens` that is stored for `scope`. It is void after the next find(), or
+  // a failed read().
+  Chain find(const CacheScope& scope, std::span<const TokenId> tokens);
 
   // Makes a chain the most recently used.
   void touch(const Chain& chain);
@@ -60,6 +66,8 @@ class BlockStore {
   using Entries = std::list<Entry>;
 
   static Entries scan(const std::filesystem::path& folder);
+  Chain follow(const BlockId& root, std::span<const TokenId> tokens) const;
+  void bequeath(const BlockId& heir);
   void adopt(Entries newest_first);
   void insert(Entry entry, Entries::iterator before);
   void erase(const BlockId& id);
@@ -68,8 +76,10 @@ class BlockStore {
   std::filesystem::path folder_;
   int64_t max_bytes_;
   int64_t slot_bytes_;
-  BlockId root_;
-  Entries entries_;  // least recently used first, and so children before their parents
+  BlockId root_;                 // of the blocks without a scope
+  std::optional<BlockId> heir_;  // the root of the scope that has those
+  bool unclaimed_ = false;       // there are some, and no scope has asked for them
+  Entries entries_;              // least recently used first, and so children before their parents
   std::map<BlockId, Entries::iterator> by_id_;
   ChildIndex<Entry> tree_;
   int64_t bytes_ = 0;

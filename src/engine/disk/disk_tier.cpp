@@ -31,7 +31,7 @@ DiskTier::DiskTier(std::unique_ptr<BlockStore> store, PrefixCache& cache, CacheM
     : store_(std::move(store)), cache_(cache), memory_(memory), bytes_per_turn_(bytes_per_turn) {}
 
 bool DiskTier::load(std::span<const TokenId> tokens, PageTable& table, int64_t& budget) {
-  const BlockStore::Chain chain = store_->find(tokens);
+  const BlockStore::Chain chain = store_->find(table.scope, tokens);
   while (table.size < chain.size) {
     if (budget <= 0) return false;
     const int64_t index = table.size / kBlockTokens;
@@ -47,15 +47,15 @@ bool DiskTier::load(std::span<const TokenId> tokens, PageTable& table, int64_t& 
   return true;
 }
 
-void DiskTier::save(std::span<const TokenId> tokens) {
+void DiskTier::save(const CacheScope& scope, std::span<const TokenId> tokens) {
   if (tokens.empty()) return;
   if (unsaved_.size() == kMaxUnsaved) unsaved_.pop_front();
-  unsaved_.emplace_back(tokens.begin(), tokens.end());
+  unsaved_.push_back({scope, {tokens.begin(), tokens.end()}});
   catch_up();
 }
 
-void DiskTier::save_whole_blocks(std::span<const TokenId> tokens) {
-  save(tokens.first(tokens.size() / kBlockTokens * kBlockTokens));
+void DiskTier::save_whole_blocks(const CacheScope& scope, std::span<const TokenId> tokens) {
+  save(scope, tokens.first(tokens.size() / kBlockTokens * kBlockTokens));
 }
 
 void DiskTier::catch_up() {
@@ -80,13 +80,14 @@ void DiskTier::report(EngineMetrics& metrics) const {
 
 // Returns whether it is done with the prefix. It gives up on one that a failing disk cannot take in
 // one turn, which would otherwise be started again for ever.
-bool DiskTier::write_blocks(std::span<const TokenId> tokens) {
-  const PageTable table = cache_.find(tokens);
+bool DiskTier::write_blocks(const Prefix& prefix) {
+  const std::span<const TokenId> tokens = prefix.tokens;
+  const PageTable table = cache_.find(prefix.scope, tokens);
   const int64_t proven_pages =
       std::ranges::find(table.pages, false, &CachePage::proven) - table.pages.begin();
   const int64_t size = std::min(table.size, proven_pages * kPageSlots);
 
-  BlockStore::Chain chain = store_->find(tokens);
+  BlockStore::Chain chain = store_->find(prefix.scope, tokens);
   if (chain.size < size) chain.blocks.resize(chain.size / kBlockTokens);
   store_->touch(chain);
   // The streams wait for this, so it stops after one bufferful even if the disk keeps up.

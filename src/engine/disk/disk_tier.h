@@ -23,16 +23,16 @@ class DiskTier {
   DiskTier(std::unique_ptr<BlockStore> store, PrefixCache& cache, CacheMemory& memory,
            int64_t bytes_per_turn = FileWriter::kBufferBytes);
 
-  // Extends `table` with what the disk has of `tokens`, and takes the bytes that it reads from
-  // `budget`. Returns false if it stopped because that was spent.
+  // Extends `table` with what the disk has of `tokens` in its scope, and takes the bytes that it
+  // reads from `budget`. Returns false if it stopped because that was spent.
   bool load(std::span<const TokenId> tokens, PageTable& table, int64_t& budget);
 
   // Writes what the cache has of `tokens`, as far as it is proven. What the writer has no room for
   // is left to catch_up().
-  void save(std::span<const TokenId> tokens);
+  void save(const CacheScope& scope, std::span<const TokenId> tokens);
 
   // For a sequence that is still growing.
-  void save_whole_blocks(std::span<const TokenId> tokens);
+  void save_whole_blocks(const CacheScope& scope, std::span<const TokenId> tokens);
 
   bool behind() const { return !unsaved_.empty(); }
   void catch_up();
@@ -43,16 +43,21 @@ class DiskTier {
   void report(EngineMetrics& metrics) const;
 
  private:
-  bool write_blocks(std::span<const TokenId> tokens);
+  struct Prefix {
+    CacheScope scope;
+    std::vector<TokenId> tokens;
+  };
+
+  bool write_blocks(const Prefix& prefix);
   Buffer export_slots(const PageTable& table, Range positions);
   void import_slots(const PageTable& table, Range positions, const Buffer& slots);
 
   std::unique_ptr<BlockStore> store_;
   PrefixCache& cache_;
   CacheMemory& memory_;
-  int64_t bytes_per_turn_;  // the most that is copied for the writer between two steps
-  std::deque<std::vector<TokenId>> unsaved_;  // oldest first
-  std::vector<std::byte> whole_slots_;        // of one page
+  int64_t bytes_per_turn_;              // the most that is copied for the writer between two steps
+  std::deque<Prefix> unsaved_;          // oldest first
+  std::vector<std::byte> whole_slots_;  // of one page
   int64_t loaded_tokens_ = 0;
   int64_t read_bytes_ = 0;
 };
