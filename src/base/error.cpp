@@ -1,9 +1,10 @@
 #include "base/error.h"
 
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 #include <system_error>
+
+#include "base/standard_error.h"
 
 namespace tacit {
 
@@ -12,8 +13,9 @@ std::string errno_text() {
 }
 
 void abort_on_broken_invariant(std::string_view invariant, std::source_location where) {
-  fmt::print(stderr, "tacit: internal error at {}:{}: expected that {}\n", where.file_name(),
-             where.line(), invariant);
+  write_standard_error(fmt::format("tacit: internal error at {}:{}: expected that {}\n",
+                                   where.file_name(), where.line(), invariant));
+  flush_standard_error();
   std::abort();
 }
 

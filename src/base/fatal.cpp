@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/standard_error.h"
 
 namespace tacit {
 namespace {
@@ -18,6 +19,7 @@ std::function<void(std::string_view)> handler;
 void die(std::string_view cause) {
   mutex.lock();
   log::error("{}; exiting", cause);
+  flush_standard_error();
   if (handler) handler(cause);
   std::_Exit(EXIT_FAILURE);
 }

@@ -7,17 +7,32 @@
 
 #include <algorithm>
 #include <array>
-#include <string_view>
 #include <utility>
 
 #include "base/error.h"
+#include "base/mapping_watch.h"
 
 namespace tacit {
 namespace {
 
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostBytesRead = int64_t{1} << 30;
+
+FileStamp stamp_from(const struct stat& status) {
+  // Unsigned, so that a time centuries away wraps round.
+  const auto nanoseconds = [](timespec time) {
+    return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+  };
+  return {.inode = status.st_ino,
+          .size = status.st_size,
+          .modified = nanoseconds(status.st_mtim),
+          .changed = nanoseconds(status.st_ctim)};
+}
+
 class OpenFile {
  public:
-  OpenFile(const std::filesystem::path& path, int flags)
+  OpenFile(const fs::path& path, int flags)
       : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags)) {
     if (descriptor_ < 0) fail("{}: {}", path.string(), errno_text());
   }
@@ -26,6 +41,12 @@ class OpenFile {
   OpenFile& operator=(const OpenFile&) = delete;
 
   int descriptor() const { return descriptor_; }
+
+  struct stat status() const {
+    struct stat status{};
+    fstat(descriptor_, &status);
+    return status;
+  }
 
  private:
   int descriptor_;
@@ -40,20 +61,23 @@ bool is_in_memory(const std::byte& mapped) {
 
 }  // namespace
 
-MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
+MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
   const OpenFile file(path_, O_NONBLOCK);  // opening a pipe must not wait for a writer
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0) fail("{}: {}", path_.string(), errno_text());
+  const struct stat status = file.status();
   if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path_.string());
+  stamp_ = stamp_from(status);
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return;
   void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
   if (address == MAP_FAILED) fail("{}: cannot map it: {}", path_.string(), errno_text());
   bytes_ = {static_cast<const std::byte*>(address), size};
+  watch_mapping(*this);
 }
 
 MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+  if (bytes_.empty()) return;
+  forget_mapping(*this);
+  munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
 void MappedFile::release(std::span<const std::byte> range) const {
@@ -78,17 +102,30 @@ void MappedFile::advise(std::span<const std::byte> range, int advice) const {
           advice);
 }
 
-std::string read_text_file(const std::filesystem::path& path) {
+std::optional<FileStamp> stamp_of(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  return stamp_from(status);
+}
+
+std::string read_file(const fs::path& path) {
   const OpenFile file(path, 0);
-  std::string text;
+  const auto require_within_limit = [&](int64_t size) {
+    if (size > kMostBytesRead) fail("{}: it is over 1 GiB, too large for text", path.string());
+  };
+  require_within_limit(file.status().st_size);
+  std::string bytes;
   std::array<char, 1 << 16> chunk{};
   while (const ssize_t count = read(file.descriptor(), chunk.data(), chunk.size())) {
     if (count < 0) fail("{}: {}", path.string(), errno_text());
-    text.append(chunk.data(), static_cast<size_t>(count));
+    require_within_limit(std::ssize(bytes) + count);
+    bytes.append(chunk.data(), static_cast<size_t>(count));
   }
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  return text;
+  return bytes;
+}
+
+std::string read_text_file(const fs::path& path) {
+  return decode_text(read_file(path), path.native());
 }
 
 }  // namespace tacit

@@ -1,11 +1,15 @@
 #include "base/log.h"
 
+#include <spdlog/details/null_mutex.h>
+#include <spdlog/details/os.h>
 #include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/sinks/base_sink.h>
 
 #include <memory>
 #include <mutex>
 #include <string>
+
+#include "base/standard_error.h"
 
 namespace tacit::log {
 namespace {
@@ -16,8 +20,28 @@ struct Voice {
   Level least = Level::kInfo;
 } voice;
 
+class StandardErrorSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t buffer;
+    formatter_->format(message, buffer);
+    std::string line(buffer.data(), buffer.size());
+    if (coloured_) {
+      line.insert(message.color_range_end, "\033[m");
+      line.insert(message.color_range_start, message.level == spdlog::level::err    ? "\033[1;31m"
+                                             : message.level == spdlog::level::warn ? "\033[1;33m"
+                                                                                    : "\033[32m");
+    }
+    write_standard_error(line);
+  }
+
+  void flush_() override {}
+
+  bool coloured_ =
+      spdlog::details::os::in_terminal(stderr) && spdlog::details::os::is_color_terminal();
+};
+
 spdlog::logger make_logger() {
-  spdlog::logger logger("tacit", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
+  spdlog::logger logger("tacit", std::make_shared<StandardErrorSink>());
   logger.set_pattern("%H:%M:%S.%e %^%l%$ %v");
   return logger;
 }

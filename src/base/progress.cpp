@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <cstdlib>
 #include <string_view>
 #include <utility>
 
 #include "base/log.h"
 #include "base/phase.h"
+#include "base/standard_error.h"
 
 namespace tacit {
 namespace {
@@ -27,7 +27,7 @@ bool can_redraw() {
 // Replaces the cursor's line. Wrapping is off meanwhile, as a wrapped line could not be replaced.
 void redraw(std::string line) {
   std::ranges::replace_if(line, [](uint8_t byte) { return byte < 0x20 || byte == 0x7f; }, '?');
-  std::fputs(("\x1b[?7l\r" + line + "\x1b[K\r\x1b[?7h").c_str(), stderr);
+  write_standard_error("\x1b[?7l\r" + line + "\x1b[K\r\x1b[?7h");
 }
 
 double fraction(int64_t done, int64_t total) {
@@ -58,7 +58,7 @@ Progress::Progress(std::string label, int64_t total_bytes)
 
 Progress::~Progress() {
   clear_job();
-  if (on_terminal_ && last_shown_ != start_) std::fputs("\r\x1b[K", stderr);
+  if (on_terminal_ && last_shown_ != start_) write_standard_error("\r\x1b[K");
 }
 
 void Progress::advance(int64_t bytes) {

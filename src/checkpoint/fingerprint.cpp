@@ -102,13 +102,20 @@ uint64_t hash_samples(const Tensor& tensor, int64_t stride) {
   return hash;
 }
 
-}  // namespace
-
-std::string model_fingerprint(const ModelConfig& config, const TensorTable& tensors) {
+int64_t sampling_stride(const TensorTable& tensors) {
   int64_t bytes = 0;
   for (const auto& [name, tensor] : tensors) bytes += std::ssize(tensor.data);
-  const int64_t stride = divide_up(bytes, kSamples * kSampleBytes);
+  return divide_up(bytes, kSamples * kSampleBytes);
+}
 
+}  // namespace
+
+bool fingerprint_skips_weights(const TensorTable& tensors) {
+  return sampling_stride(tensors) > 1;
+}
+
+std::string model_fingerprint(const ModelConfig& config, const TensorTable& tensors) {
+  const int64_t stride = sampling_stride(tensors);
   std::string text = describe(config);
   for (const auto& [name, tensor] : tensors) {
     text += fmt::format("{} {} {} {:x}\n", name, type_name(tensor), tensor.shape,

@@ -11,4 +11,6 @@ namespace tacit {
 // spread evenly over them: all of a smaller model's. Paths and times play no part.
 std::string model_fingerprint(const ModelConfig& config, const TensorTable& tensors);
 
+bool fingerprint_skips_weights(const TensorTable& tensors);
+
 }  // namespace tacit

@@ -1,5 +1,7 @@
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -9,6 +11,7 @@
 #include "backend/create.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/standard_error.h"
 #include "cli/flags/commands.h"
 #include "cli/version.h"
 
@@ -36,6 +39,14 @@ std::string version_text() {
                      kCommit, fmt::join(available_isas(), " "), kCudaTargets);
 }
 
+// A closed one's number would go to the next file or socket, and the output with it. Writes to
+// these stand-ins fail.
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 // Returns the exit status.
 int run(int argc, char** argv) {
   const Program program{
@@ -45,6 +56,7 @@ int run(int argc, char** argv) {
       .add_commands = add_commands};
   if (!run_command_line(program, argc, argv)) return kWrongCall;
   if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", errno_text());
+  if (std::ferror(stdout) != 0) fail("some of standard output could not be written");
   return EXIT_SUCCESS;
 }
 
@@ -54,6 +66,8 @@ int run(int argc, char** argv) {
 int main(int argc, char** argv) {
   // Open MPI installs plug-ins for hwloc, which would load X11 and OpenCL at every start.
   setenv("HWLOC_PLUGINS_PATH", "", 0);
+  tacit::occupy_closed_streams();
+  std::atexit(tacit::flush_standard_error);
   try {
     return tacit::run(argc, argv);
   } catch (const std::exception& error) {

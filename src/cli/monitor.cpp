@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/mapping_watch.h"
 #include "base/phase.h"
 #include "cli/service_manager.h"
 
@@ -54,6 +55,7 @@ std::jthread monitor_serving(VitalSigns signs) {
       watchdog ? std::min(kInterval, std::chrono::ceil<milliseconds>(*watchdog / 4)) : kInterval;
   return repeat(interval, [signs = std::move(signs), interval, feeds = watchdog.has_value(),
                            was_stalled = false, reported = std::string()]() mutable {
+    die_if_mapping_changed();
     const bool stalled = signs.is_stalled();
     if (stalled && !was_stalled) {
       log::error("a step has outlasted --step-timeout; /health fails until it ends");

@@ -14,16 +14,27 @@ sem_t arrival;
 std::atomic<bool> deferred = false;
 std::atomic<bool> requested = false;
 
-void on_stop_signal(int /*signal*/) {
-  if (!deferred || requested.exchange(true)) std::_Exit(EXIT_SUCCESS);
-  sem_post(&arrival);
+void on_stop_signal(int number) {
+  if (!deferred) std::_Exit(EXIT_SUCCESS);
+  if (!requested.exchange(true)) {
+    sem_post(&arrival);
+  } else if (number != SIGHUP) {  // one lost terminal sends two: the shell's and the system's
+    std::_Exit(EXIT_SUCCESS);
+  }
 }
 
 }  // namespace
 
+void catch_unless_ignored(int number, void (*handler)(int)) {
+  struct sigaction inherited{};
+  sigaction(number, nullptr, &inherited);
+  if (inherited.sa_handler != SIG_IGN) std::signal(number, handler);
+}
+
 void exit_on_stop_signal() {
   std::signal(SIGINT, on_stop_signal);
   std::signal(SIGTERM, on_stop_signal);
+  catch_unless_ignored(SIGHUP, on_stop_signal);
 }
 
 void defer_stop_signal() {

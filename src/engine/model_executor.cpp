@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/mapping_watch.h"
 
 namespace tacit {
 
@@ -51,6 +52,8 @@ StepResult ModelExecutor::finish() {
     };
   }
   sample_on_host(step, result);
+  die_if_mapping_changed(kStalenessInSteps);
+  has_unchecked_slots_ = true;
   return result;
 }
 
@@ -101,6 +104,8 @@ void ModelExecutor::copy_slots(int64_t from, int64_t to, int64_t count) {
 
 void ModelExecutor::export_slots(int64_t first, std::span<std::byte> out) {
   runner_->backend().export_slots(first, out);
+  // These outlive the process, so no change to the weights may have been missed.
+  if (std::exchange(has_unchecked_slots_, false)) die_if_mapping_changed();
 }
 
 void ModelExecutor::import_slots(int64_t first, std::span<const std::byte> in) {

@@ -49,6 +49,7 @@ class ModelExecutor final : public Executor {
   std::deque<Started> unfinished_;
   std::shared_ptr<const ExpertLoad> expert_load_;
   Stopwatch since_expert_load_;
+  bool has_unchecked_slots_ = false;
 };
 
 }  // namespace tacit

@@ -4,6 +4,7 @@
 
 #include "backend/dispatch.h"
 #include "base/error.h"
+#include "base/mapping_watch.h"
 #include "checkpoint/model_source.h"
 #include "models/expert_balancer.h"
 #include "models/transformer.h"
@@ -34,11 +35,13 @@ int64_t ModelRunner::weight_bytes() const {
 
 void ModelRunner::load(int64_t cache_pages, const std::function<void(double)>& progress) {
   backend_->load(cache_pages * kPageSlots, progress);
+  die_if_mapping_changed();
   backend_->warm_up(limits_, [&](StepShape shape) { model_->forward(*backend_, shape); });
 }
 
 Rows ModelRunner::start(const Step& step) {
   check_limits(step);
+  die_if_mapping_changed(kStalenessInSteps);
   if (balancer_) balancer_->before_step();
   backend_->run_step(step, [&](StepShape shape) { model_->forward(*backend_, shape); });
   return model_->logits(std::ssize(step.output_rows));

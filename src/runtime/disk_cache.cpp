@@ -3,16 +3,21 @@
 #include <algorithm>
 #include <string>
 
+#include "base/error.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "checkpoint/fingerprint.h"
+#include "runtime/weight_record.h"
 
 namespace tacit {
 namespace {
 
-std::string cache_identity(const EngineOptions& options, const JointPlan& joint) {
+// The weights count here only as far as the fingerprints sample them.
+std::string sampled_identity(const EngineOptions& options, const JointPlan& joint,
+                             const std::string& fingerprint) {
   const Backend& backend = joint.own.runner->backend();
-  std::string identity =
-      fmt::format("{} {}", joint.checkpoint.fingerprint(), backend.cache_signature());
+  std::string identity = fmt::format("{} {}", fingerprint, backend.cache_signature());
   if (const std::string& draft = joint.own.drafting.fingerprint; !draft.empty()) {
     identity += " draft " + draft;
   }
@@ -23,6 +28,53 @@ std::string cache_identity(const EngineOptions& options, const JointPlan& joint)
                             options.backend.deterministic ? ", deterministic" : "");
   }
   return identity;
+}
+
+bool has_blocks_under(const std::filesystem::path& folder, const BlockId& root) {
+  const auto hangs_from_root = [&](const std::filesystem::path& file) {
+    try {
+      const auto key = is_block_file_name(file) ? read_block_key(file) : std::nullopt;
+      return key && key->parent == root;
+    } catch (const Error&) {
+      return false;  // the store removes it
+    }
+  };
+  return std::ranges::any_of(std::filesystem::directory_iterator(folder), hangs_from_root);
+}
+
+// Blocks that were stored under a sampled identity alone do not say which weights made them. They
+// go to the first weights that open the folder with that identity, and a file remembers which.
+bool inherits_blocks(const std::filesystem::path& folder, const std::string& identity,
+                     const std::string& weights) {
+  const BlockId root = root_id(identity);
+  const auto heir_file = (folder / block_file_name(root)).replace_extension("heir");
+  const std::string heir = fmt::format("tacit heir 1\n{}\n", weights);
+  try {
+    if (!stamp_of(heir_file)) {
+      write_atomically(heir_file, has_blocks_under(folder, root) ? heir : "");
+    }
+    return read_file(heir_file) == heir;
+  } catch (const Error& error) {
+    log::warning("older blocks of the disk cache are left unused: {}", error.what());
+    return false;
+  }
+}
+
+std::string cache_identity(const EngineOptions& options, JointPlan& joint) {
+  const std::filesystem::path folder = BlockStore::prepare_folder(*options.kv_cache_dir);
+  std::string weights;
+  const auto cover = [&](const TensorTable& tensors, const std::string& fingerprint) {
+    if (!fingerprint_skips_weights(tensors)) return;
+    weights += " weights " + hash_weights(tensors, folder / (fingerprint + ".weights"));
+  };
+  const std::string fingerprint = joint.checkpoint.fingerprint();
+  cover(joint.checkpoint.stored_tensors(), fingerprint);
+  if (const Drafting& draft = joint.own.drafting; draft.tensors) {
+    cover(*draft.tensors, draft.fingerprint);
+  }
+  const std::string identity = sampled_identity(options, joint, fingerprint);
+  const bool suffices = weights.empty() || inherits_blocks(folder, identity, weights);
+  return suffices ? identity : identity + weights;
 }
 
 }  // namespace
@@ -36,7 +88,7 @@ std::vector<ranks::SlotPart> split_slot_parts(const JointPlan& joint) {
   return parts;
 }
 
-std::unique_ptr<BlockStore> open_disk_cache(const EngineOptions& options, const JointPlan& joint) {
+std::unique_ptr<BlockStore> open_disk_cache(const EngineOptions& options, JointPlan& joint) {
   if (!options.kv_cache_dir) return nullptr;
   const std::vector<ranks::SlotPart> parts = split_slot_parts(joint);
   int64_t slot_bytes = parts.empty() ? joint.own.drafting.disk_slot_bytes : 0;

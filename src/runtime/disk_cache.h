@@ -15,6 +15,6 @@ namespace tacit {
 std::vector<ranks::SlotPart> split_slot_parts(const JointPlan& joint);
 
 // Null without --kv-cache-dir.
-std::unique_ptr<BlockStore> open_disk_cache(const EngineOptions& options, const JointPlan& joint);
+std::unique_ptr<BlockStore> open_disk_cache(const EngineOptions& options, JointPlan& joint);
 
 }  // namespace tacit

@@ -75,10 +75,11 @@ Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp,
     drafting.model = make_mtp_layer(target, runner);
     drafting.description = "the MTP layer";
   } else {
-    const Checkpoint draft = open_draft_model(choice);
+    Checkpoint draft = open_draft_model(choice);
     require_same_tokens(draft.vocabulary(), target.vocabulary());
     drafting.model = make_small_model(draft, runner);
     drafting.fingerprint = draft.fingerprint();
+    drafting.tensors = draft.stored_tensors();
     drafting.disk_slot_bytes = runner.cache_bytes_per_slot();
     drafting.description = "the draft model " + choice;
   }

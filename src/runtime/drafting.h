@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "checkpoint/checkpoint.h"
@@ -18,7 +19,9 @@ struct Drafting {
   bool always = false;
   std::string description;  // for the log; empty if nothing drafts
 
-  std::string fingerprint;  // of a separate draft model
+  // Of a separate draft model.
+  std::string fingerprint;
+  std::optional<TensorTable> tensors;
 
   // The disk tier keeps a draft model's entries. It leaves out the MTP layer's, so that a folder is
   // of use whether or not that layer runs.

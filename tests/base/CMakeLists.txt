@@ -1,1 +1,1 @@
-tacit_test(base SOURCES system_test.cpp thread_team_test.cpp LIBRARIES tacit_base)
+tacit_test(base SOURCES files_test.cpp system_test.cpp thread_team_test.cpp LIBRARIES tacit_base)

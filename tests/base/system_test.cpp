@@ -4,7 +4,6 @@
 
 #include "base/buffer.h"
 #include "base/cgroup.h"
-#include "base/files.h"
 #include "base/system_memory.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -55,22 +54,6 @@ TEST(Buffer, IsAlignedAndWritableAtEverySize) {
     EXPECT_EQ(reinterpret_cast<uintptr_t>(memory) % 64, 0);
   }
   EXPECT_THAT([] { Buffer(int64_t{1} << 62).size(); }, fails_with("cannot reserve"));
-}
-
-TEST(Files, AReleasedRangeStaysReadable) {
-  const TempDir folder;
-  const MappedFile file(folder.write("data", std::string(10000, 'x')));
-  file.release(file.bytes().subspan(5000));
-  file.prefetch(file.bytes().subspan(1, 9000));
-  EXPECT_EQ(file.bytes()[9999], std::byte{'x'});
-}
-
-TEST(Files, ErrorsNameTheFile) {
-  const TempDir folder;
-  EXPECT_THAT([&] { MappedFile(folder.path() / "absent").bytes(); },
-              fails_with("absent", "No such"));
-  EXPECT_THAT([&] { MappedFile(folder.path()).bytes(); }, fails_with("not a regular file"));
-  EXPECT_EQ(read_text_file(folder.write("marked", "\xEF\xBB\xBFtext")), "text");
 }
 
 }  // namespace

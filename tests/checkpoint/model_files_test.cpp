@@ -18,7 +18,7 @@ class ModelFiles : public ::testing::Test {
   void link_files(const fs::path& source, const fs::path& target) {
     fs::create_directories(target);
     for (const fs::directory_entry& file : fs::directory_iterator(source)) {
-      const fs::path blob = folder.write(fmt::format("blobs/{}", blobs++), read_text_file(file));
+      const fs::path blob = folder.write(fmt::format("blobs/{}", blobs++), read_file(file));
       fs::create_symlink(blob.lexically_relative(target), target / file.path().filename());
     }
   }
@@ -77,7 +77,7 @@ TEST_F(ModelFiles, AnExtensionMayBeInCapitalsOrAbsent) {
 
 TEST_F(ModelFiles, TextFilesMayComeFromWindows) {
   for (const fs::directory_entry& file : fs::directory_iterator(safetensors)) {
-    std::string contents = read_text_file(file);
+    std::string contents = read_file(file);
     if (has_extension(file, ".json")) {
       for (size_t at = 0; (at = contents.find('\n', at)) != std::string::npos; at += 2) {
         contents.insert(at, "\r");

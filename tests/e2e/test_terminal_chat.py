@@ -12,12 +12,15 @@ import struct
 import subprocess
 import termios
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from handoffs import NOTHING, assert_is_handoff
 from reciter import END, Script, write_reciter
 from serving import BINARY, DATA, LLAMA, PATIENCE_SECONDS, serve, wait_until
+
+Flags = list[str]
 
 PROMPT = "> "
 SPEED = r"\[\d+ tokens.*prompt (\d+), (\d+) cached\]"
@@ -198,6 +201,58 @@ def test_ctrl_c_stops_a_reply_and_keeps_it(home, either, server):
         wait_until(lambda: server.metric("num_requests_running") == 0)
         assert "## Relevant Files" in terminal.say("")
         terminal.leave()
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_a_signal_ends_the_chat_and_keeps_the_reply(home: Home, either: Flags, number: int) -> None:
+    with home.chat(*either) as terminal:
+        terminal.type("100%\r")
+        terminal.expect(" lo")
+        terminal.process.send_signal(number)
+        assert terminal.process.wait(PATIENCE_SECONDS) == -number
+    assert home.entries()[1]["reasoning"].startswith(" la lo")
+
+
+def test_a_signal_keeps_a_reply_that_cannot_be_shown(home: Home, remote: Flags) -> None:
+    with home.chat(*remote) as terminal:
+        terminal.type("100%\r")
+        terminal.expect(" lo")
+        termios.tcflow(terminal.slave, termios.TCOOFF)
+        terminal.process.terminate()
+        assert terminal.process.wait(PATIENCE_SECONDS) == -signal.SIGTERM
+    assert home.entries()[1]["reasoning"].startswith(" la lo")
+
+
+def test_two_chats_keep_each_others_typed_history(home: Home, remote: Flags) -> None:
+    with home.chat(*remote) as first, home.chat(*remote) as second:
+        first.say("One.")
+        second.say("Two.")
+        first.say("Three.")
+    typed = (home.folder / "tacit" / "history").read_text().splitlines()
+    assert typed[1:] == ["One.", "Two.", "Three."]
+
+
+def test_chats_that_save_one_file_at_once_lose_no_turn(home: Home, remote: Flags) -> None:
+    path = home.folder / "shared.json"
+    path.write_bytes(SAMPLE.read_bytes())
+    said = [f"Turn {number}." for number in range(24)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda text: home.pipe(text, *remote, "--resume", path), said))
+    for text, result in zip(said, results, strict=True):
+        saved = Path(re.findall(r"\[saved in (.*)\]", result.stderr)[0])
+        assert text in entries_in(saved, "user")
+
+
+def test_the_status_tells_of_what_was_not_saved_or_printed(home: Home, remote: Flags) -> None:
+    for redirection in (">/dev/full", ">&-"):
+        command = ["sh", "-c", f'echo Hi. | "$@" {redirection}', "sh", BINARY, "chat", *remote]
+        result = subprocess.run(command, capture_output=True, text=True, env=home.environment)
+        assert result.returncode == 1
+        assert "standard output" in result.stderr
+    home.environment["XDG_STATE_HOME"] = "/dev/null"
+    result = home.pipe("Hi.", *remote)
+    assert (result.returncode, result.stdout) == (1, "Hello there.\n")
+    assert "could not be saved" in result.stderr
 
 
 def test_ctrl_c_leaves_the_other_ranks_running(home):

@@ -124,13 +124,13 @@ TEST(Fingerprint, FollowsTheWeightsAndSettingsAndNotThePath) {
   std::filesystem::copy(original, copy.path());
   EXPECT_EQ(Checkpoint::open(copy.path()).fingerprint(), fingerprint);
 
-  std::string weights = read_text_file(original / "model.safetensors");
+  std::string weights = read_file(original / "model.safetensors");
   weights[weights.size() / 2] ^= 1;
   copy.write("model.safetensors", weights);
   const std::string retrained = Checkpoint::open(copy.path()).fingerprint();
   EXPECT_NE(retrained, fingerprint);
 
-  std::string config = read_text_file(original / "config.json");
+  std::string config = read_file(original / "config.json");
   config.insert(config.find_first_of("0123456789", config.find("rope_theta")), "1");
   copy.write("config.json", config);
   EXPECT_NE(Checkpoint::open(copy.path()).fingerprint(), retrained);

@@ -75,7 +75,7 @@ class Hub : public ::testing::Test {
           "model-2.safetensors", "consolidated.safetensors", "onnx/config.json"}) {
       mock.files[path] = fmt::format("contents of {}", path);
     }
-    mock.files["config.json"] = read_text_file(test::data_path("models/llama-tiny/hf/config.json"));
+    mock.files["config.json"] = read_file(test::data_path("models/llama-tiny/hf/config.json"));
     mock.files["generation_config.json"] = "";
     mock.files["model.safetensors.index.json"] =
         R"({"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}})";
@@ -115,8 +115,8 @@ TEST_F(Hub, PathsNeverReachTheHub) {
 TEST_F(Hub, LaysOutTheCacheAsTheOfficialClientDoes) {
   EXPECT_EQ(resolve(), snapshot() / "m-Q8_0.gguf");
   EXPECT_EQ(fs::read_symlink(snapshot() / "m-Q8_0.gguf"), "../../blobs" / blob().filename());
-  EXPECT_EQ(read_text_file(blob()), kWeights);
-  EXPECT_EQ(read_text_file(repository() / "refs/main"), mock.commit);
+  EXPECT_EQ(read_file(blob()), kWeights);
+  EXPECT_EQ(read_file(repository() / "refs/main"), mock.commit);
   EXPECT_TRUE(exists(cache.path() / ".locks/models--owner--repo" / blob().filename() += ".lock"));
 }
 
@@ -133,7 +133,7 @@ TEST_F(Hub, DownloadsOnlyWhatIsNeeded) {
                   "model-1.safetensors", "model-2.safetensors", "model.safetensors.index.json",
                   "tokenizer.json", "tokenizer_config.json"));
   for (const std::string& path : files_in_snapshot(snapshot())) {
-    EXPECT_EQ(read_text_file(snapshot() / path), mock.files.at(path));
+    EXPECT_EQ(read_file(snapshot() / path), mock.files.at(path));
   }
 }
 
@@ -211,8 +211,8 @@ TEST_F(Hub, DownloadsShardsAtOnce) {
   mock.tamper_storage = [&](const Request&, Reply& reply) {
     if (!second_asked.try_acquire_for(std::chrono::seconds(20))) reply = {404};
   };
-  EXPECT_EQ(read_text_file(resolve()), "first");
-  EXPECT_EQ(read_text_file(snapshot() / "m-00002-of-00002.gguf"), "second");
+  EXPECT_EQ(read_file(resolve()), "first");
+  EXPECT_EQ(read_file(snapshot() / "m-00002-of-00002.gguf"), "second");
 }
 
 TEST_F(Hub, NamesTheShardThatFailedAndKeepsTheOthers) {
@@ -230,7 +230,7 @@ TEST_F(Hub, NamesTheShardThatFailedAndKeepsTheOthers) {
   resolve();
   EXPECT_THAT(mock.storage.take_requests(), SizeIs(1));
   for (const auto& [path, contents] : mock.files) {
-    EXPECT_EQ(read_text_file(snapshot() / path), contents);
+    EXPECT_EQ(read_file(snapshot() / path), contents);
   }
 }
 
@@ -271,7 +271,7 @@ TEST_F(Hub, FollowsARedirectToAnotherHostWithoutTheTokenAndNeverToAFile) {
 
   test::HttpServer other_host([](const Request&) { return Reply{200, kWeights}; }, 2);
   target = other_host.url() + "/signed";
-  EXPECT_EQ(read_text_file(resolve()), kWeights);
+  EXPECT_EQ(read_file(resolve()), kWeights);
   EXPECT_THAT(other_host.take_requests(), ElementsAre(Field(&Request::authorization, "")));
 }
 
@@ -287,7 +287,7 @@ TEST_F(Hub, AnIndexCannotNameAFileOutsideTheRepository) {
 TEST_F(Hub, ResumesForAsLongAsThereIsProgress) {
   leave_partial("01");
   mock.tamper_storage = [](const Request&, Reply& reply) { reply.cut_after = 4; };
-  EXPECT_EQ(read_text_file(resolve()), kWeights);
+  EXPECT_EQ(read_file(resolve()), kWeights);
   EXPECT_THAT(first_bytes(), ElementsAre(2, 6, 10, 14, 18));
 }
 
@@ -302,7 +302,7 @@ TEST_F(Hub, StartsAgainWhenAPartialFileCannotBeUsed) {
     fs::remove(blob());
     leave_partial(partial);
     mock.tamper_storage = tamper;
-    EXPECT_EQ(read_text_file(resolve()), kWeights);
+    EXPECT_EQ(read_file(resolve()), kWeights);
     EXPECT_EQ(first_bytes(), expected);
   }
 }
@@ -340,7 +340,7 @@ TEST_F(Hub, RetriesOnlyWhatMayPass) {
   mock.tamper_hub = [count = 0](const Request&, Reply& reply) mutable {
     if (++count % 2 == 1) reply = {502};
   };
-  EXPECT_EQ(read_text_file(resolve()), kWeights);
+  EXPECT_EQ(read_file(resolve()), kWeights);
 }
 
 TEST_F(Hub, RefusesABadListingBeforeDownloading) {
@@ -596,7 +596,7 @@ TEST_F(Hub, JoinsTheFilesOfACutGgufAsTheyArrive) {
 TEST_F(Hub, ConcurrentCallersShareOneDownload) {
   std::vector<std::jthread> callers(4);
   for (std::jthread& caller : callers) {
-    caller = std::jthread([&] { EXPECT_EQ(read_text_file(resolve()), kWeights); });
+    caller = std::jthread([&] { EXPECT_EQ(read_file(resolve()), kWeights); });
   }
   callers.clear();
   EXPECT_THAT(mock.storage.take_requests(), SizeIs(1));

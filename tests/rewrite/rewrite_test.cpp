@@ -65,7 +65,7 @@ TEST_F(Rewrite, MergingUndoesSplittingByteForByte) {
     for (const int64_t tensors : {1, 2, 5}) {
       merge_gguf(split({.tensors = tensors}, IfExists::kOverwrite).back(), merged,
                  IfExists::kOverwrite);
-      EXPECT_EQ(read_text_file(merged), original) << alignment << " " << tensors;
+      EXPECT_EQ(read_file(merged), original) << alignment << " " << tensors;
     }
   }
 }
@@ -110,7 +110,7 @@ TEST_F(Rewrite, NothingIsOverwrittenUnasked) {
   const fs::path taken = out.write("größe 1-00002-of-00002.gguf", "mine");
   EXPECT_THAT([&] { split({.tensors = 3}); }, fails_with("00002-of-00002.gguf", "--force"));
   EXPECT_THAT(written(), ElementsAre(taken));
-  EXPECT_EQ(read_text_file(taken), "mine");
+  EXPECT_EQ(read_file(taken), "mine");
 
   const auto merge_into = [&](const fs::path& output) {
     return [this, output] { merge_gguf(model, output, IfExists::kOverwrite); };
@@ -131,7 +131,7 @@ TEST_F(Rewrite, ANameThatIsTakenMeanwhileIsLeftAlone) {
     out.write("merged.gguf", "theirs");
     EXPECT_THAT([&] { file.publish(false); }, fails_with("merged.gguf", "exists"));
   }
-  EXPECT_EQ(read_text_file(merged), "theirs");
+  EXPECT_EQ(read_file(merged), "theirs");
   EXPECT_THAT(written(), SizeIs(1));
 }
 
@@ -177,7 +177,7 @@ TEST_F(Rewrite, AFailedWriteLeavesNothingAndKeepsWhatItWouldReplace) {
   std::signal(SIGXFSZ, handler);
   EXPECT_THAT(message, ::testing::HasSubstr("00002-of-00003.gguf: File too large"));
   EXPECT_THAT(written(), ElementsAre(older));
-  EXPECT_EQ(read_text_file(older), "older");
+  EXPECT_EQ(read_file(older), "older");
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ using Ids = std::vector<TokenId>;
 using Strings = std::vector<std::string>;
 
 std::string read_fixture(std::string_view relative) {
-  return read_text_file(test::fixture_path(relative));
+  return read_file(test::fixture_path(relative));
 }
 
 Tokenizer load(std::filesystem::path path) {

@@ -19,7 +19,6 @@
 #include "cli/chat/screen.h"
 #include "cli/chat/session.h"
 #include "cli/chat/store.h"
-#include "cli/chat/text_encoding.h"
 #include "cli/chat/transcript.h"
 #include "cli/chat/tty.h"
 
@@ -29,14 +28,15 @@ namespace {
 // Before the model is loaded, so that a mistake costs no time.
 std::pair<Transcript, Store> open_conversation(const Options& options) {
   Transcript transcript;
-  std::optional<std::filesystem::path> resumed;
+  std::optional<Store::Resumed> resumed;
   if (options.resume) {
-    const std::string bytes = read_text_file(*options.resume);
+    // Taken first, so that whatever is saved there after the reading counts as a change.
+    const std::optional<FileStamp> stamp = stamp_of(*options.resume);
+    const std::string text = read_text_file(*options.resume);
     try {
-      const std::string text = decode_text(bytes);
       const bool is_saved = trimmed(text).starts_with('{');
       transcript = is_saved ? parse_transcript(text) : start_from_handoff(text);
-      if (is_saved) resumed = options.resume;
+      if (is_saved) resumed = Store::Resumed{*options.resume, stamp};
     } catch (const Error& error) {
       fail("{}: {}", options.resume->string(), error.what());
     }
@@ -46,14 +46,10 @@ std::pair<Transcript, Store> open_conversation(const Options& options) {
 }
 
 std::string read_piped_message() {
-  const std::string bytes(std::istreambuf_iterator<char>(std::cin), {});
-  try {
-    std::string text = decode_text(bytes);
-    if (text.ends_with('\n')) text.pop_back();
-    return text;
-  } catch (const Error& error) {
-    fail("standard input: {}", error.what());
-  }
+  std::string text =
+      decode_text(std::string(std::istreambuf_iterator<char>(std::cin), {}), "standard input");
+  if (text.ends_with('\n')) text.pop_back();
+  return text;
 }
 
 std::unique_ptr<Connection> connect(const Options& options) {
@@ -79,8 +75,8 @@ void converse(Session& session, Screen& screen) {
     } catch (const Error& error) {
       screen.warn(error.what());
     }
+    if (is_ending()) break;
   }
-  session.say_where_saved();
 }
 
 }  // namespace
@@ -88,7 +84,7 @@ void converse(Session& session, Screen& screen) {
 void run_chat(const Options& options) {
   // The line editor spells characters as the locale does. No other thread has started yet.
   std::setlocale(LC_CTYPE, "C.UTF-8");
-  std::signal(SIGPIPE, SIG_IGN);
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);  // the write fails
   auto [transcript, store] = open_conversation(options);
   const bool is_interactive = isatty(STDIN_FILENO) == 1;
   const std::string piped = is_interactive ? "" : read_piped_message();
@@ -99,9 +95,13 @@ void run_chat(const Options& options) {
                 [&] { screen.note("waiting for the server to load its model"); });
   Session session(std::move(transcript), std::move(store), client, screen);
   catch_interrupts();
-  if (is_interactive) return converse(session, screen);
-  take_turn(session, piped);
-  session.say_where_saved();
+  const EndingDelay delay;
+  if (is_interactive) {
+    converse(session, screen);
+  } else {
+    take_turn(session, piped);
+  }
+  session.finish();
 }
 
 }  // namespace tacit::terminal

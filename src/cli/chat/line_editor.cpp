@@ -11,9 +11,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "chat/utf8_decoder.h"
 #include "chat/white_space.h"
-#include "cli/chat/store.h"
 #include "cli/chat/tty.h"
 #include "tokenizer/unicode.h"
 
@@ -22,6 +22,34 @@ namespace {
 
 constexpr int kHistoryEntries = 1000;
 constexpr std::wstring_view kEndOfPaste = L"\033[201~";
+
+using HistoryList = std::unique_ptr<History, void (*)(History*)>;
+
+HistoryList load_history(const std::filesystem::path& file) {
+  HistoryList list(history_init(), history_end);
+  if (!list) fail("the line editor cannot start");
+  HistEvent event{};
+  history(list.get(), &event, H_SETSIZE, kHistoryEntries);
+  history(list.get(), &event, H_SETUNIQUE, 1);
+  history(list.get(), &event, H_LOAD, file.c_str());
+  return list;
+}
+
+// Reads the file anew, since other chats add to it too.
+void append_to_history(const std::filesystem::path& file, const std::string& message) {
+  const WriteLock lock(file);
+  const HistoryList list = load_history(file);
+  HistEvent event{};
+  history(list.get(), &event, H_ENTER, message.c_str());
+  // libedit would overwrite the file in place, and it writes only to real files.
+  const auto close_file = [](std::FILE* stream) { std::fclose(stream); };
+  const std::unique_ptr<std::FILE, decltype(close_file)> copy(std::tmpfile());
+  if (!copy || history(list.get(), &event, H_SAVE_FP, copy.get()) < 0) return;
+  std::string contents(std::max(std::ftell(copy.get()), 0L), '\0');
+  if (std::fseek(copy.get(), 0, SEEK_SET) != 0) return;
+  contents.resize(std::fread(contents.data(), 1, contents.size(), copy.get()));
+  write_atomically(file, contents);
+}
 
 const char* prompt(EditLine* /*editor*/) {
   return "> ";
@@ -51,14 +79,9 @@ class LineEditor::Implementation {
   Implementation(std::FILE* screen, std::filesystem::path history_file)
       : screen_(screen),
         history_file_(std::move(history_file)),
-        history_(history_init(), history_end),
+        history_(load_history(history_file_)),
         editor_(el_init("tacit", stdin, screen, stderr), el_end) {
-    if (!editor_ || !history_) fail("the line editor cannot start");
-    HistEvent event{};
-    history(history_.get(), &event, H_SETSIZE, kHistoryEntries);
-    history(history_.get(), &event, H_SETUNIQUE, 1);
-    history(history_.get(), &event, H_LOAD, history_file_.c_str());
-
+    if (!editor_) fail("the line editor cannot start");
     EditLine* editor = editor_.get();
     el_set(editor, EL_CLIENTDATA, this);
     el_set(editor, EL_GETCFN, get_character);
@@ -87,7 +110,7 @@ class LineEditor::Implementation {
         std::fputs("^C (Ctrl-D leaves)\n", screen_);
         continue;
       }
-      if (line == nullptr) {
+      if (line == nullptr || is_ending()) {
         std::fputc('\n', screen_);
         return std::nullopt;
       }
@@ -108,7 +131,7 @@ class LineEditor::Implementation {
       const Wake wake = wait_for_input();
       if (wake == Wake::kResize) el_resize(editor);
       if (wake == Wake::kResume) el_set(editor, EL_REFRESH);
-      if (wake == Wake::kInput && !self.read_keys()) return 0;
+      if (wake == Wake::kEnd || (wake == Wake::kInput && !self.read_keys())) return 0;
       if (wake == Wake::kInterrupt) {
         self.interrupted_ = true;
         return -1;
@@ -135,15 +158,8 @@ class LineEditor::Implementation {
   void remember(const std::string& message) {
     HistEvent event{};
     history(history_.get(), &event, H_ENTER, message.c_str());
-    // libedit would overwrite the file in place, and it writes only to real files.
-    const auto close_file = [](std::FILE* file) { std::fclose(file); };
-    const std::unique_ptr<std::FILE, decltype(close_file)> copy(std::tmpfile());
-    if (!copy || history(history_.get(), &event, H_SAVE_FP, copy.get()) < 0) return;
-    std::string contents(std::max(std::ftell(copy.get()), 0L), '\0');
-    if (std::fseek(copy.get(), 0, SEEK_SET) != 0) return;
-    contents.resize(std::fread(contents.data(), 1, contents.size(), copy.get()));
     try {
-      write_atomically(history_file_, contents);
+      append_to_history(history_file_, message);
     } catch (const Error&) {
       return;  // the message itself is saved with the conversation, which reports its failures
     }
@@ -151,7 +167,7 @@ class LineEditor::Implementation {
 
   std::FILE* screen_;
   std::filesystem::path history_file_;
-  std::unique_ptr<History, void (*)(History*)> history_;
+  HistoryList history_;
   std::unique_ptr<EditLine, void (*)(EditLine*)> editor_;
   Utf8Decoder decoder_;
   std::deque<wchar_t> typed_;

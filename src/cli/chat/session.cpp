@@ -34,7 +34,9 @@ void Session::greet() {
   screen_.end_line();
 }
 
-void Session::say_where_saved() {
+void Session::finish() {
+  if (!is_saved_) save();
+  if (!is_saved_) fail("the conversation could not be saved");
   if (store_.has_saved()) screen_.note(fmt::format("saved in {}", store_.path().string()));
 }
 
@@ -159,6 +161,7 @@ void Session::add(Transcript::Entry entry) {
 // A chat that cannot be saved where it should be is still worth having, and saving elsewhere.
 void Session::save() {
   const std::string text = print_transcript(transcript_);
+  is_saved_ = true;
   try {
     return store_.save(text);
   } catch (const Error& error) {
@@ -169,6 +172,7 @@ void Session::save() {
   try {
     elsewhere.save(text);
   } catch (const Error&) {
+    is_saved_ = false;
     return screen_.warn("the conversation is not saved; this is tried again after each message");
   }
   store_ = std::move(elsewhere);

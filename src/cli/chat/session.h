@@ -17,7 +17,9 @@ class Session {
   Session(Transcript transcript, Store store, Client& client, Screen& screen);
 
   void greet();
-  void say_where_saved();
+
+  // Says where the conversation is. Throws an Error if some of it is in no file, even now.
+  void finish();
 
   // Hands off first if the context is nearly full.
   void ask(const std::string& message);
@@ -40,6 +42,7 @@ class Session {
   Store store_;
   Client& client_;
   Screen& screen_;
+  bool is_saved_ = true;
 };
 
 }  // namespace tacit::terminal

@@ -2,25 +2,26 @@
 
 #include <filesystem>
 #include <optional>
-#include <string>
 #include <string_view>
+
+#include "base/files.h"
 
 namespace tacit::terminal {
 
 // $XDG_STATE_HOME/tacit, or its default. It may not exist.
 std::filesystem::path state_folder();
 
-// After a crash, `path` has either all its old contents or all the new. Only the user can read it.
-// Makes its folder if need be. Throws an Error that names it.
-void write_atomically(const std::filesystem::path& path, std::string_view contents);
-
 // Where one chat's files go. It never overwrites what it has not written or resumed.
 class Store {
  public:
+  struct Resumed {
+    std::filesystem::path path;
+    std::optional<FileStamp> stamp;  // from before it was read
+  };
+
   // The conversation goes to `chosen`, or else `resumed`, or else a new file in the state folder.
   // Throws an Error if `chosen` is some other file that exists.
-  Store(const std::optional<std::filesystem::path>& chosen,
-        const std::optional<std::filesystem::path>& resumed);
+  Store(const std::optional<std::filesystem::path>& chosen, const std::optional<Resumed>& resumed);
 
   const std::filesystem::path& path() const { return path_; }
   bool has_saved() const { return has_saved_; }
@@ -36,7 +37,7 @@ class Store {
 
  private:
   std::filesystem::path path_;
-  std::string stamp_;  // of the file as this left it
+  std::optional<FileStamp> stamp_;  // of the file as this left it
   bool has_saved_ = false;
 };
 

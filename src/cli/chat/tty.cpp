@@ -9,7 +9,11 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <string_view>
+#include <thread>
+
+#include "cli/stop_signals.h"
 
 namespace tacit::terminal {
 namespace {
@@ -17,12 +21,17 @@ namespace {
 constexpr std::string_view kMarkPastes = "\033[?2004h";
 constexpr std::string_view kPlainAgain = "\033[?2004l\033[0m";
 constexpr std::array kEndingSignals = {SIGTERM, SIGHUP, SIGQUIT};
+constexpr int kFatal = -1;
+constexpr unsigned kOutputPatienceSeconds = 2;
+constexpr std::chrono::seconds kTimeToSave{10};
 
+std::atomic<int> ending = 0;  // a signal's number, or kFatal
 std::atomic<bool> interrupted = false;
 std::atomic<bool> resized = false;
 std::atomic<bool> resumed = false;
 std::array<int, 2> wake_pipe = {-1, -1};  // a signal may come to any thread
 
+std::atomic<bool> is_raw = false;
 termios original_modes;
 int screen_descriptor = -1;
 
@@ -52,10 +61,20 @@ void on_signal(int number) {
   errno = saved_errno;
 }
 
-void on_ending_signal(int number) {
-  restore_modes();
-  std::signal(number, SIG_DFL);
-  raise(number);
+// A write that nobody reads starts again after this handler, and then succeeds.
+void give_up_output(int /*signal*/) {
+  const int saved_errno = errno;
+  const int nowhere = open("/dev/null", O_WRONLY);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(nowhere, stream);
+  errno = saved_errno;
+}
+
+void begin_ending(int cause) {
+  if (int none = 0; !ending.compare_exchange_strong(none, cause)) return;
+  const int saved_errno = errno;
+  alarm(kOutputPatienceSeconds);
+  put(wake_pipe[1], "!");
+  errno = saved_errno;
 }
 
 }  // namespace
@@ -70,14 +89,33 @@ void clear_interrupt() {
 }
 
 void throw_if_interrupted() {
-  if (interrupted.exchange(false)) throw Interrupted();
+  if (interrupted.exchange(false) || is_ending()) throw Interrupted();
 }
 
-RawMode::RawMode(std::FILE* screen)
-    : on_fatal_([](std::string_view /*cause*/) { restore_modes(); }) {
+EndingDelay::EndingDelay()
+    : on_fatal_([](std::string_view /*cause*/) {
+        begin_ending(kFatal);
+        std::this_thread::sleep_for(kTimeToSave);  // the chat's thread exits sooner, if it can
+        if (is_raw) restore_modes();
+      }) {
+  std::signal(SIGALRM, give_up_output);
+  for (const int number : kEndingSignals) catch_unless_ignored(number, begin_ending);
+}
+
+EndingDelay::~EndingDelay() {
+  for (const int number : kEndingSignals) catch_unless_ignored(number, SIG_DFL);
+  if (ending > 0) raise(ending);
+  if (is_ending()) std::_Exit(EXIT_FAILURE);
+}
+
+bool is_ending() {
+  return ending != 0;
+}
+
+RawMode::RawMode(std::FILE* screen) {
   if (tcgetattr(STDIN_FILENO, &original_modes) != 0) fail("the terminal: {}", errno_text());
   screen_descriptor = isatty(fileno(screen)) == 1 ? fileno(screen) : -1;
-  for (const int number : kEndingSignals) std::signal(number, on_ending_signal);
+  is_raw = true;
   std::signal(SIGWINCH, on_signal);
   std::signal(SIGTSTP, on_signal);
 
@@ -90,13 +128,14 @@ RawMode::RawMode(std::FILE* screen)
 
 RawMode::~RawMode() {
   restore_modes();
-  for (const int number : kEndingSignals) std::signal(number, SIG_DFL);
+  is_raw = false;
   for (const int number : {SIGINT, SIGTSTP}) std::signal(number, SIG_DFL);
 }
 
 Wake wait_for_input() {
   std::array<pollfd, 2> sources = {{{STDIN_FILENO, POLLIN, 0}, {wake_pipe[0], POLLIN, 0}}};
   while (true) {
+    if (is_ending()) return Wake::kEnd;
     if (interrupted.exchange(false)) return Wake::kInterrupt;
     if (resized.exchange(false)) return Wake::kResize;
     if (resumed.exchange(false)) return Wake::kResume;

@@ -26,18 +26,6 @@ int64_t space_taken(int64_t file_bytes) {
   return round_up(file_bytes, kDiskBlock);
 }
 
-// A folder that exists keeps its permissions.
-fs::path prepare_folder(const fs::path& given) {
-  const fs::path folder = given.has_filename() ? given : given.parent_path();
-  std::error_code ignored;
-  fs::create_directories(folder.parent_path(), ignored);
-  if ((mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) ||
-      access((folder / "").c_str(), R_OK | W_OK | X_OK) != 0) {
-    fail("--kv-cache-dir {}: {}", given.string(), errno_text());
-  }
-  return folder;
-}
-
 // Removes the file if it is ours and is unfinished or damaged.
 std::optional<BlockKey> examine(const fs::path& path) {
   try {
@@ -55,6 +43,18 @@ std::optional<BlockKey> examine(const fs::path& path) {
 }
 
 }  // namespace
+
+// A folder that exists keeps its permissions.
+fs::path BlockStore::prepare_folder(const fs::path& given) {
+  const fs::path folder = given.has_filename() ? given : given.parent_path();
+  std::error_code ignored;
+  fs::create_directories(folder.parent_path(), ignored);
+  if ((mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) ||
+      access((folder / "").c_str(), R_OK | W_OK | X_OK) != 0) {
+    fail("--kv-cache-dir {}: {}", given.string(), errno_text());
+  }
+  return folder;
+}
 
 BlockStore::BlockStore(const fs::path& folder, int64_t max_bytes, std::string_view identity,
                        int64_t slot_bytes)

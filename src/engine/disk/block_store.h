@@ -30,6 +30,9 @@ class BlockStore {
     int64_t size = 0;  // tokens
   };
 
+  // Creates it if need be. Throws an Error if it cannot be used.
+  static std::filesystem::path prepare_folder(const std::filesystem::path& given);
+
   // Creates the folder if need be, and indexes it. Throws an Error if it cannot be used. Stores
   // with the same `identity` must give the same tokens the same slots.
   BlockStore(const std::filesystem::path& folder, int64_t max_bytes, std::string_view identity,
