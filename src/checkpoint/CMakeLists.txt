@@ -7,7 +7,8 @@ file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
 
 tacit_library(checkpoint
   SOURCES checkpoint.cpp config_checks.cpp config_summary.cpp fingerprint.cpp json_file.cpp
-          model_files.cpp rope.cpp stored_tensor.cpp tensor_table.cpp
+          model_files.cpp overrides.cpp rope.cpp stored_tensor.cpp tensor_table.cpp
+          weight_checks.cpp
           assembly/coded_rows.cpp assembly/model_tensors.cpp assembly/quantised_matrix.cpp
           assembly/stacks.cpp assembly/tensor_names.cpp assembly/tensor_readers.cpp
           gguf/config.cpp gguf/file.cpp gguf/rope.cpp gguf/shards.cpp

@@ -10,10 +10,12 @@
 #include "checkpoint/gguf/shards.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
+#include "checkpoint/overrides.h"
 #include "checkpoint/safetensors/file.h"
 #include "checkpoint/vocabulary/generation_readers.h"
 #include "checkpoint/vocabulary/readers.h"
 #include "checkpoint/vocabulary/tiktoken.h"
+#include "checkpoint/weight_checks.h"
 
 namespace tacit {
 namespace {
@@ -34,47 +36,41 @@ fs::path folder_of(const fs::path& file) {
   return file.has_parent_path() ? file.parent_path() : ".";
 }
 
-// The config of a smaller or cut-down model would otherwise pass unnoticed. Only a
-// multi-token-prediction layer, which has an eh_proj, belongs after the last.
-void warn_of_extra_layers(const TensorTable& tensors, const std::string& prefix, int64_t layers,
-                          const fs::path& config) {
-  const std::string next = fmt::format("{}model.layers.{}.", prefix, layers);
-  if (!tensors.has(next + "input_layernorm.weight") || tensors.has(next + "eh_proj.weight")) return;
-  log::warning("{}: num_hidden_layers is {}, but the weights have more, which will not be run",
-               config.string(), layers);
-}
-
 }  // namespace
 
 Checkpoint::Checkpoint(TensorLayout layout, TensorTable tensors)
     : layout_(std::move(layout)), tensors_(std::move(tensors)) {}
 
-Checkpoint Checkpoint::open(const fs::path& path) {
+Checkpoint Checkpoint::open(const fs::path& path, std::string_view overrides) {
   const fs::path model = locate_model(path);
-  if (is_folder(model)) return open_safetensors(model);
-  return is_hf_file(model) ? open_safetensors(folder_of(model)) : open_gguf(model);
+  if (is_folder(model)) return open_safetensors(model, overrides);
+  return is_hf_file(model) ? open_safetensors(folder_of(model), overrides)
+                           : open_gguf(model, overrides);
 }
 
-Checkpoint Checkpoint::open_gguf(const fs::path& any_shard) {
+Checkpoint Checkpoint::open_gguf(const fs::path& any_shard, std::string_view overrides) {
   const GgufFile file = open_first_shard(any_shard);
   const Family& family = family_of(file);
   Checkpoint model({.format = FileFormat::kGguf, .names = family.tensor_names},
                    read_gguf_tensors(file));
-  model.config_ = read_gguf_config(file, model.tensors_);
+  const JsonObject stated = gguf_overrides(overrides, family.architecture);
+  model.config_ = read_gguf_config(file, model.tensors_, stated);
+  stated.require_overrides_used();
+  model.check_weights(stated);
   model.vocabulary_ = read_gguf_vocabulary(file);
   model.fit_vocabulary();
   model.generation_defaults_ =
       read_gguf_generation_defaults(file, family, model.vocabulary_, model.config_.vocabulary);
-  model.chat_format_ = read_gguf_chat_format(file, model.vocabulary_);
+  model.chat_format_ = read_gguf_chat_format(file, family, model.vocabulary_);
   return model;
 }
 
-Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
+Checkpoint Checkpoint::open_safetensors(const fs::path& folder, std::string_view overrides) {
   if (!has_safetensors(folder)) {
     fail("{}: the folder holds no GGUF or safetensors model", folder.string());
   }
   // The config comes first, since it gives the better reason for refusing a model.
-  const JsonObject json = JsonObject::read(folder / "config.json");
+  const JsonObject json = read_overridden_config(folder / "config.json", overrides);
   ModelConfig config = read_json_config(json);
   Checkpoint model({.format = FileFormat::kSafetensors,
                     .names = family_of(json).tensor_names,
@@ -86,19 +82,20 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder) {
   for (const char* output : {"lm_head.weight", "lm_head.weight_packed"}) {
     if (model.tensors_.has(model.layout_.prefix + output)) config.tied_embeddings = false;
   }
-  warn_of_extra_layers(model.tensors_, model.layout_.prefix, std::ssize(config.layers),
-                       json.path());
   model.config_ = std::move(config);
+  model.check_weights(language_config(json));
   model.vocabulary_ = read_hf_vocabulary(folder);
   model.fit_vocabulary();
   model.generation_defaults_ =
       read_hf_generation_defaults(json, model.vocabulary_, model.config_.vocabulary);
-  model.chat_format_ = read_hf_chat_format(folder);
+  model.chat_format_ = read_hf_chat_format(folder, family_of(json));
+  json.require_overrides_used();
   return model;
 }
 
-Checkpoint Checkpoint::open_outline(const fs::path& config, const AssumedTypes& types) {
-  const JsonObject json = JsonObject::read(config);
+Checkpoint Checkpoint::open_outline(const fs::path& config, const AssumedTypes& types,
+                                    std::string_view overrides) {
+  const JsonObject json = read_overridden_config(config, overrides);
   Checkpoint model({.format = FileFormat::kSafetensors}, TensorTable(config));
   model.config_ = read_json_config(json);
   model.outline_.emplace(json, std::ssize(model.config_.layers), types);
@@ -116,6 +113,12 @@ std::string_view Checkpoint::role_of(std::string_view stored_name) const {
 
 std::string Checkpoint::fingerprint() const {
   return model_fingerprint(config_, tensors_);
+}
+
+// A user who states the number of layers may want only the first few.
+void Checkpoint::check_weights(const JsonObject& settings) const {
+  if (!settings.is_overridden("num_hidden_layers")) check_layer_count(tensors_, layout_, config_);
+  check_optional_weights(tensors_, layout_, config_);
 }
 
 // Some copies of Llama 2 add a "<pad>" for which the embedding has no row.

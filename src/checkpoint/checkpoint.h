@@ -31,17 +31,20 @@ struct ChatFormat {
   std::optional<std::string> template_source;
   std::optional<std::string> tool_template_source;    // the one named "tool_use", if there is one
   std::map<std::string, std::string> special_tokens;  // template variables, such as bos_token
+  std::optional<std::string>
+      problem;  // why the templates cannot be read, which --chat-template mends
 };
 
 // A model's files, opened in place: one config and named tensors, whatever the format.
 class Checkpoint final : public ModelSource {
  public:
   // `path` is a GGUF file, any one of its shards, or a folder. Reads headers only. Throws an Error
-  // that names the file and the cause.
-  static Checkpoint open(const std::filesystem::path& path);
+  // that names the file and the cause. `overrides` is the JSON of --hf-overrides, if any.
+  static Checkpoint open(const std::filesystem::path& path, std::string_view overrides = {});
 
   // A model that can be sized but not run, from its config.json alone.
-  static Checkpoint open_outline(const std::filesystem::path& config, const AssumedTypes& types);
+  static Checkpoint open_outline(const std::filesystem::path& config, const AssumedTypes& types,
+                                 std::string_view overrides = {});
   const std::optional<Outline>& outline() const { return outline_; }
 
   const ModelConfig& config() const override { return config_; }
@@ -65,9 +68,12 @@ class Checkpoint final : public ModelSource {
  private:
   Checkpoint(TensorLayout layout, TensorTable tensors);
 
-  static Checkpoint open_gguf(const std::filesystem::path& any_shard);
-  static Checkpoint open_safetensors(const std::filesystem::path& folder);
+  static Checkpoint open_gguf(const std::filesystem::path& any_shard, std::string_view overrides);
+  static Checkpoint open_safetensors(const std::filesystem::path& folder,
+                                     std::string_view overrides);
 
+  // `settings` are those that the user may have overridden.
+  void check_weights(const JsonObject& settings) const;
   void fit_vocabulary();
 
   TensorLayout layout_;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <type_traits>
 
@@ -49,10 +50,13 @@ struct JsonObject::Document {
 
   Json root;
   fs::path path;
+  mutable std::map<std::string, bool> overrides_used;
 };
 
-JsonObject::JsonObject(Json root, const fs::path& path)
-    : document_(std::make_shared<Document>(std::move(root), path)), object_(&document_->root) {}
+JsonObject::JsonObject(Json root, const fs::path& path, const std::vector<std::string>& overridden)
+    : document_(std::make_shared<Document>(std::move(root), path)), object_(&document_->root) {
+  for (const std::string& key : overridden) document_->overrides_used[key] = false;
+}
 
 JsonObject JsonObject::read(const fs::path& path) {
   return {read_json_file(path), path};
@@ -77,6 +81,7 @@ std::vector<std::string> JsonObject::keys() const {
 }
 
 const Json* JsonObject::member(std::string_view key) const {
+  if (is_overridden(key)) document_->overrides_used[key_prefix_ + std::string(key)] = true;
   const auto found = object_->find(std::string(key));
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
@@ -84,6 +89,16 @@ const Json* JsonObject::member(std::string_view key) const {
 bool JsonObject::has_string(std::string_view key) const {
   const Json* value = member(key);
   return value != nullptr && value->is_string();
+}
+
+bool JsonObject::is_overridden(std::string_view key) const {
+  return document_->overrides_used.contains(key_prefix_ + std::string(key));
+}
+
+void JsonObject::require_overrides_used() const {
+  for (const auto& [key, used] : document_->overrides_used) {
+    if (!used) fail("{}: {} would have no effect on this model", kOverridesFlag, key);
+  }
 }
 
 template <class T>
@@ -128,11 +143,13 @@ template std::optional<bool> JsonObject::find(std::string_view) const;
 template std::optional<std::string> JsonObject::find(std::string_view) const;
 template std::optional<JsonObject> JsonObject::find(std::string_view) const;
 template std::optional<std::vector<int64_t>> JsonObject::find(std::string_view) const;
+template std::optional<std::vector<bool>> JsonObject::find(std::string_view) const;
 template std::optional<std::vector<std::string>> JsonObject::find(std::string_view) const;
 template std::optional<std::vector<JsonObject>> JsonObject::find(std::string_view) const;
 
 void JsonObject::reject(std::string_view key, std::string_view problem) const {
-  fail("{}: {}{} {}", path().string(), key_prefix_, key, problem);
+  const std::string_view source = is_overridden(key) ? kOverridesFlag : path().native();
+  fail("{}: {}{} {}", source, key_prefix_, key, problem);
 }
 
 }  // namespace tacit

@@ -11,6 +11,8 @@
 
 namespace tacit {
 
+inline constexpr std::string_view kOverridesFlag = "--hf-overrides";
+
 // The JSON object in a file, which may start with a byte-order mark. Throws an Error that names the
 // file if it holds anything else.
 nlohmann::json read_json_file(const std::filesystem::path& path);
@@ -19,6 +21,10 @@ nlohmann::json read_json_file(const std::filesystem::path& path);
 // whose value is null counts as missing.
 class JsonObject {
  public:
+  // `overridden` are the keys, with dots between levels, whose values the user has stated.
+  JsonObject(nlohmann::json root, const std::filesystem::path& path,
+             const std::vector<std::string>& overridden = {});
+
   static JsonObject read(const std::filesystem::path& path);
 
   // An object without keys if there is no such file.
@@ -32,9 +38,13 @@ class JsonObject {
 
   bool has(std::string_view key) const { return member(key) != nullptr; }
   bool has_string(std::string_view key) const;
+  bool is_overridden(std::string_view key) const;
 
-  // T is int64_t, float, bool, std::string or JsonObject, or a std::vector of int64_t, std::string
-  // or JsonObject. A lone value will do for a vector of one.
+  // Refuses an overridden key that nothing has asked for, since it would have no effect.
+  void require_overrides_used() const;
+
+  // T is int64_t, float, bool, std::string or JsonObject, or a std::vector of any but float. A lone
+  // value will do for a vector of one.
   template <class T>
   std::optional<T> find(std::string_view key) const;
 
@@ -51,8 +61,6 @@ class JsonObject {
 
  private:
   struct Document;
-
-  JsonObject(nlohmann::json root, const std::filesystem::path& path);
 
   const nlohmann::json* member(std::string_view key) const;
 

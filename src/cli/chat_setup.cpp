@@ -33,6 +33,7 @@ std::unique_ptr<ChatModel> make_chat_model(const TemplateOptions& options, bool 
     return std::make_unique<ChatModel>(template_from_file(*options.file, format), tokenizer,
                                        std::move(chat));
   }
+  if (format.problem) fail("{}", *format.problem);
   try {
     if (!format.template_source) fail("the model has none");
     if (format.tool_template_source) {

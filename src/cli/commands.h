@@ -77,6 +77,7 @@ void run_eval(const EvalOptions& options);
 
 struct InspectOptions {
   std::string model;
+  std::string hf_overrides;
   bool json = false;
 };
 

@@ -164,7 +164,8 @@ void print_report(const Inventory& inventory) {
 }  // namespace
 
 void run_inspect(const InspectOptions& options) {
-  const Inventory inventory = take_inventory(resolve_local_model(options.model));
+  const Inventory inventory =
+      take_inventory(resolve_local_model(options.model), options.hf_overrides);
   if (options.json) {
     print_json(options.model, inventory);
   } else {

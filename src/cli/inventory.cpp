@@ -120,8 +120,8 @@ int64_t cache_bytes_per_token(const ModelSource& source, CacheType type) {
 
 }  // namespace
 
-Inventory take_inventory(const fs::path& path) {
-  Checkpoint checkpoint = Checkpoint::open(path);
+Inventory take_inventory(const fs::path& path, std::string_view overrides) {
+  Checkpoint checkpoint = Checkpoint::open(path, overrides);
   TensorTable& tensors = checkpoint.stored_tensors();
   Inventory inventory{.format = checkpoint.is_gguf() ? "GGUF" : "safetensors",
                       .config = checkpoint.config(),

@@ -57,6 +57,6 @@ struct Inventory {
 };
 
 // `path` is as for Checkpoint::open(), and fails as it does. Reads no weights.
-Inventory take_inventory(const std::filesystem::path& path);
+Inventory take_inventory(const std::filesystem::path& path, std::string_view overrides = {});
 
 }  // namespace tacit

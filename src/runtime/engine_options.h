@@ -24,6 +24,7 @@ struct SupposedMemory {
 // The flags of every command that runs a model.
 struct EngineOptions {
   std::string model;
+  std::string hf_overrides;  // a JSON object, or empty
   Device device = Device::kAuto;
   BackendOptions backend;
   CapacityOptions capacity;

@@ -26,6 +26,7 @@ fs::path find_model(const std::string& name) {
 
 Checkpoint open_model(const PlanOptions& options) {
   const fs::path path = find_model(options.engine.model);
+  const std::string& overrides = options.engine.hf_overrides;
   const bool names_config = path.extension() == ".json";
   const fs::path config = names_config ? path : path / "config.json";
   const fs::path folder = fs::absolute(config).parent_path();
@@ -33,11 +34,12 @@ Checkpoint open_model(const PlanOptions& options) {
   const bool has_config = fs::exists(config, absent);
   if (options.types.experts || options.types.others) {
     if (!has_config) fail("--expert-type and --weight-type need a config.json as the model");
-    return Checkpoint::open_outline(config, options.types);
+    return Checkpoint::open_outline(config, options.types, overrides);
   }
   const bool alone = has_config && !has_safetensors(folder) &&
                      (names_config || files_with_extension(folder, ".gguf").empty());
-  return alone ? Checkpoint::open_outline(config, {}) : Checkpoint::open(path);
+  return alone ? Checkpoint::open_outline(config, {}, overrides)
+               : Checkpoint::open(path, overrides);
 }
 
 // Nothing if the flags describe no card.

@@ -70,14 +70,16 @@ Device choose_own_device(const World& world, const EngineOptions& options) {
   return choose_device(Device::kCpu, options.backend);
 }
 
-Checkpoint open_model(const World& world, const std::string& name) {
+Checkpoint open_model(const World& world, const EngineOptions& options) {
+  const std::string& name = options.model;
   const bool downloads = world.placement().first_on_host;
   std::filesystem::path path;
   let_speak(world, downloads);
   if (downloads) path = resolve_model(name);
   let_speak(world, false);
   world.exchange({});
-  Checkpoint checkpoint = Checkpoint::open(downloads ? path : resolve_local_model(name));
+  Checkpoint checkpoint =
+      Checkpoint::open(downloads ? path : resolve_local_model(name), options.hf_overrides);
   require_same(world, "model's fingerprint", checkpoint.fingerprint(),
                fmt::format(": {} is not the same model", name));
   return checkpoint;
@@ -137,7 +139,7 @@ void take_common_limits(const World& world, const CapacityOptions& capacity, Pla
 
 JointPlan plan_alone(const EngineOptions& options) {
   const Device device = choose_device(options.device, options.backend);
-  JointPlan alone{Checkpoint::open(resolve_model(options.model))};
+  JointPlan alone{Checkpoint::open(resolve_model(options.model), options.hf_overrides)};
   alone.own = plan_model(alone.checkpoint, options, device);
   alone.ranks = {summarise(alone.own)};
   return alone;
@@ -147,7 +149,7 @@ JointPlan plan_with_others(const World& world, const EngineOptions& options) {
   let_speak(world, false);
   require_same_flags(world, options);
   const Device device = choose_own_device(world, options);
-  JointPlan joint{open_model(world, options.model)};
+  JointPlan joint{open_model(world, options)};
   claim_memory_share(world.placement().ranks_on_machine, world.placement().ranks_on_host);
   plan_until_agreed(world, options, device, joint);
 

@@ -167,6 +167,25 @@ TEST_F(Assembly, TakesFp8ScalesUnderTheNameOfCompressedTensors) {
   EXPECT_THAT(decoded(safetensors("blk.0.ffn_up.weight", {2, 128})), Each(6));
 }
 
+TEST_F(Assembly, TellsWhatAnFp8ScaleCoversFromItsShape) {
+  constexpr uint8_t kTwo = 0x40;
+  const struct {
+    Shape shape;
+    std::vector<float> scales, firsts;
+  } cases[] = {{{}, {3}, {6, 6, 6, 6}},          {{1}, {3}, {6, 6, 6, 6}},
+               {{2}, {3, 5}, {6, 6, 10, 10}},    {{2, 1}, {3, 5}, {6, 6, 10, 10}},
+               {{1, 2}, {3, 5}, {6, 10, 6, 10}}, {{1, 1, 2, 1}, {3, 5}, {6, 10, 6, 10}}};
+  for (const auto& [shape, scales, firsts] : cases) {
+    clear();
+    add_raw(std::string(kUp) + "weight", "F8_E4M3", {2, 256}, 2 * 256, kTwo);
+    add_floats(std::string(kUp) + "weight_scale", shape, scales);
+    const Tensor matrix = safetensors("blk.0.ffn_up.weight", {2, 256});
+    EXPECT_EQ(matrix.type, WeightType::kFP8);
+    const std::vector<float> values = decoded(matrix);
+    EXPECT_EQ((std::vector{values[0], values[128], values[256], values[384]}), firsts);
+  }
+}
+
 TEST_F(Assembly, WidensWhatNoBlockFitsUnlessItIsLarge) {
   const std::string expert = "model.layers.0.mlp.experts.0.up_proj.";
   add_raw(expert + "weight_packed", "I32", {256, 4}, 256 * 16, 0xbb);
@@ -199,8 +218,12 @@ TEST_F(Assembly, NamesWhatIsWrongWithAQuantisedMatrix) {
   clear();
   add_raw(up + "weight", "F8_E4M3", {2, 64}, 127);
   EXPECT_THAT(read, fails_with("has 127 bytes, but its shape [2, 64] needs 128"));
+
+  clear();
   quantisation = {};
-  EXPECT_THAT(read, fails_with("does not ask for block-scaled FP8"));
+  add_raw(up + "weight", "F8_E4M3", {2, 64}, 128);
+  add_floats(up + "weight_scale", {1, 2}, {1, 1});
+  EXPECT_THAT(read, fails_with("weight_scale has shape [1, 2], which is not one scale for"));
 
   clear();
   add_raw(up + "weight_packed", "I32", {2, 8}, 64);

@@ -121,7 +121,15 @@ TEST_F(JsonConfig, ReadsTheQuantisation) {
       "config_groups": {"a": {"weights": {"strategy": "block", "block_structure": [64, 128]}}}})")
                   .fp8_tile,
               ElementsAre(64, 128));
-  EXPECT_NO_THROW(read_scheme(R"({"quant_algo": "NVFP4"})"));
+  EXPECT_TRUE(read_scheme(R"({"quant_algo": "NVFP4"})").nvfp4);
+  for (const char* scheme : {R"({"quant_method": "fp8"})", R"({"quant_algo": "FP8"})",
+                             R"({"quant_method": "compressed-tensors", "format": "float-quantized",
+                                 "config_groups": {"a": {"weights": {"strategy": "channel"}}}})"}) {
+    EXPECT_TRUE(read_scheme(scheme).fp8) << scheme;
+  }
+  const Quantisation mixed = read_scheme(R"({"quant_algo": "MIXED_PRECISION", "quantized_layers": {
+      "a": {"quant_algo": "FP8"}, "b": {"quant_algo": "NVFP4", "group_size": 16}}})");
+  EXPECT_TRUE(mixed.fp8 && mixed.nvfp4);
 
   folder.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "W4A8_AWQ"}})");
   EXPECT_THAT([&] { read(); }, fails_with("hf_quant_config.json", "asks for W4A8_AWQ weights"));
@@ -136,11 +144,12 @@ TEST_F(JsonConfig, RefusesOtherQuantisationsByName) {
   const std::pair<std::string, const char*> cases[] = {
       {R"("quant_method": "gptq")", "asks for gptq"},
       {R"("bits": 4)", "asks for unnamed quantised"},
-      {R"("quant_method": "fp8")", "per-tensor"},
+      {R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "MXFP8"}})",
+       "quantized_layers.a.quant_algo asks for MXFP8"},
       {R"("quant_method": "fp8", "fmt": "e5m2")", "fmt is e5m2"},
       {R"("quant_method": "fp8", "weight_block_size": [0, 128])", "weight_block_size must be"},
       {R"("quant_method": "modelopt", "quant_algo": "NVFP4_AWQ")", "asks for NVFP4_AWQ"},
-      {compressed("float-quantized", R"("num_bits": 8)"), "asks for float-quantized"},
+      {compressed("float-quantized", R"("strategy": "group")"), "asks for group-scaled FP8"},
       {compressed("pack-quantized", R"("num_bits": 8)"), "asks for INT8"},
       {compressed("pack-quantized", R"("num_bits": 4, "symmetric": false)"), "asymmetric INT4"},
       {compressed("pack-quantized", R"("num_bits": 4, "actorder": "group")"), "reordered INT4"},

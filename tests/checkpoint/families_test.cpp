@@ -97,6 +97,26 @@ TEST(Families, EverySettingThatChangesAnAnswerChangesTheFingerprint) {
   EXPECT_EQ(fingerprints.size(), std::size(cases));
 }
 
+TEST(Families, RefuseSettingsThatLeaveWeightsOut) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"({"use_qk_norm": false})", "q_norm.weight would be left out"},
+      {R"({"attention_bias": false})", "q_proj.bias would be left out"},
+      {R"({"n_shared_experts": 0})", "shared_experts.down_proj.weight would be left out"},
+      {R"({"num_hidden_layers": 3})", "have 2 layers, but the settings give 3"}};
+  const TempDir folder;
+  std::filesystem::copy(data_path("models/glm45/hf"), folder.path());
+  for (const auto& bad : cases) {
+    EXPECT_THAT([&] { Checkpoint::open(write_patched(folder, "glm45", bad.first)); },
+                fails_with(bad.second));
+  }
+}
+
+TEST(Families, OverrideTheLanguageModelOfALargerOne) {
+  const Checkpoint kimi =
+      Checkpoint::open(data_path("models/kimi-int4/hf"), R"({"routed_scaling_factor": 7})");
+  EXPECT_EQ(kimi.config().experts->scale, 7);
+}
+
 TEST(Families, GiveEveryStoredTensorARole) {
   const Checkpoint granite = open_tiny("granite", "hf");
   EXPECT_EQ(granite.role_of("model.layers.1.block_sparse_moe.router.layer.weight"), "router");

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <string>
@@ -20,11 +21,13 @@ using ::testing::Pointwise;
 using Changes = std::map<std::string, std::string>;
 
 // A model with every setting and a vocabulary, but no tensor beyond its embedding.
-GgufWriter model(const std::string& architecture, const Changes& changes = {}) {
-  Changes keys = {{"block_count", u32(8)},          {"context_length", u32(4096)},
-                  {"embedding_length", u32(16)},    {"feed_forward_length", u32(32)},
-                  {"attention.head_count", u32(4)}, {"attention.layer_norm_rms_epsilon", f32(1e-5)},
-                  {"rope.freq_base", f32(100)}};
+GgufWriter model(const std::string& architecture, const Changes& changes = {},
+                 int64_t hidden = 16) {
+  Changes keys = {
+      {"block_count", u32(8)},           {"context_length", u32(4096)},
+      {"embedding_length", u32(hidden)}, {"feed_forward_length", u32(32)},
+      {"attention.head_count", u32(4)},  {"attention.layer_norm_rms_epsilon", f32(1e-5)},
+      {"rope.freq_base", f32(100)}};
   const bool glm = architecture == "glm-dsa";
   if (glm || architecture.starts_with("deepseek")) {
     keys.insert({{"attention.q_lora_rank", u32(8)},
@@ -37,6 +40,9 @@ GgufWriter model(const std::string& architecture, const Changes& changes = {}) {
                  {"rope.dimension_count", u32(4)},
                  {"expert_count", u32(8)},
                  {"expert_used_count", u32(3)},
+                 {"expert_group_count", u32(1)},
+                 {"expert_weights_norm", boolean(true)},
+                 {"expert_weights_scale", f32(2)},
                  {"expert_shared_count", u32(2)},
                  {"expert_feed_forward_length", u32(8)}});
   }
@@ -57,15 +63,15 @@ GgufWriter model(const std::string& architecture, const Changes& changes = {}) {
     if (!value.empty())
       writer.metadata[shared ? key : fmt::format("{}.{}", architecture, key)] = value;
   }
-  writer.add("token_embd.weight", {6, 16});
+  writer.add("token_embd.weight", {6, hidden});
   for (int layer = 0; glm && layer < 8; ++layer) {
     writer.add(fmt::format("blk.{}.indexer.proj.weight", layer), {2, 16});
   }
   return writer;
 }
 
-Checkpoint open(const GgufWriter& writer) {
-  return Checkpoint::open(TempDir().write("model.gguf", writer.bytes()));
+Checkpoint open(const GgufWriter& writer, std::string_view overrides = {}) {
+  return Checkpoint::open(TempDir().write("model.gguf", writer.bytes()), overrides);
 }
 
 // F for a layer that selects, S for one that shares.
@@ -107,7 +113,7 @@ TEST(GgufModel, FindsTheLayersThatShareAnIndexer) {
   EXPECT_EQ(selecting_layers(Checkpoint::open(data_path("models/glm52-tiny"))), "FFFSSSFS");
   EXPECT_EQ(selecting_layers(open(model("glm-dsa"))), "FFFFFFFF");
   EXPECT_EQ(selecting_layers(open(model("glm-dsa", {{"context_length", u32(1 << 20)}}))),
-            "FFFSSSFS");
+            "FFFFFFFF");
   EXPECT_EQ(selecting_layers(
                 open(model("glm-dsa", {{"context_length", u32(1 << 20)},
                                        {"block_count", u32(3)},
@@ -120,6 +126,97 @@ TEST(GgufModel, FindsTheLayersThatShareAnIndexer) {
   EXPECT_EQ(selecting_layers(open(omitting)), "FFFSSSSS");
   omitting.tensors.resize(1);
   EXPECT_THAT([&] { open(omitting); }, fails_with("model.gguf", "first layer has no indexer"));
+}
+
+TEST(GgufModel, KnowsASharingLayerByItsCopyOfAnIndexer) {
+  GgufWriter copying = model("glm-dsa");
+  copying.tensors.resize(1);
+  for (int layer = 0; const float owner : {1, 2, 2, 2, 3, 3, 4, 5}) {
+    copying.add(fmt::format("blk.{}.indexer.k_norm.weight", layer), {8}, 1);
+    copying.add(fmt::format("blk.{}.indexer.proj.weight", layer++), {2, 16}, owner);
+  }
+  EXPECT_EQ(selecting_layers(open(copying)), "FFSSFSFF");
+}
+
+TEST(GgufModel, GivesGlm52sIndexersOnlyToAModelOfItsSizes) {
+  const GgufWriter unknown = model("glm-dsa", {{"rope.freq_base", f32(8e6)}});
+  EXPECT_THAT([&] { open(unknown); }, fails_with("indexer.types is missing", "indexer_types"));
+  EXPECT_EQ(selecting_layers(open(unknown, R"({"index_topk_pattern": "FSFSFSFF"})")), "FSFSFSFF");
+
+  GgufWriter published =
+      model("glm-dsa", {{"rope.freq_base", f32(8e6)}, {"block_count", u32(78)}}, 6144);
+  for (int layer = 8; layer < 78; ++layer) {
+    published.add(fmt::format("blk.{}.indexer.proj.weight", layer), {2, 16});
+  }
+  const std::string pattern = selecting_layers(open(published));
+  EXPECT_THAT(pattern, ::testing::StartsWith("FFFSSSFSSSF"));
+  EXPECT_EQ(std::ranges::count(pattern, 'F'), 21);
+}
+
+// As converters wrote DeepSeek-V3 and Kimi-K2 at first.
+GgufWriter early_deepseek(uint32_t heads, uint32_t experts, float yarn_factor) {
+  return model("deepseek2",
+               {{"attention.head_count", u32(heads)},
+                {"attention.key_length_mla", u32(72)},
+                {"rope.dimension_count", u32(64)},
+                {"rope.freq_base", f32(50000)},
+                {"expert_count", u32(experts)},
+                {"expert_gating_func", u32(2)},
+                {"expert_group_count", ""},
+                {"rope.scaling.type", text("yarn")},
+                {"rope.scaling.factor", f32(yarn_factor)},
+                {"rope.scaling.original_context_length", u32(4096)},
+                {"rope.scaling.yarn_log_multiplier", f32(0.1F)}},
+               7168);
+}
+
+TEST(GgufModel, TakesWhatAnEarlyFileLacksFromThePublishedModelOfItsSizes) {
+  const GgufWriter deepseek = early_deepseek(128, 256, 40);
+  ::testing::internal::CaptureStderr();
+  const ModelConfig config = open(deepseek).config();
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::HasSubstr("expert_group_count is missing; using 8, as in DeepSeek-V3"));
+  EXPECT_EQ(config, open(deepseek, R"({"n_group": 8, "topk_group": 4,
+      "rope_scaling": {"beta_fast": 32, "beta_slow": 1}})")
+                        .config());
+
+  const GgufWriter kimi = early_deepseek(64, 384, 32);
+  EXPECT_EQ(open(kimi).config().experts->groups, 1);
+  EXPECT_EQ(open(kimi).fingerprint(),
+            open(kimi, R"({"rope_scaling": {"beta_fast": 1}})").fingerprint());
+  EXPECT_NE(open(kimi).fingerprint(),
+            open(kimi, R"({"rope_scaling": {"beta_fast": 32}})").fingerprint());
+}
+
+TEST(GgufModel, RefusesAnEarlyFileThatNothingSettles) {
+  const GgufWriter later_kimi = early_deepseek(64, 384, 64);
+  EXPECT_THAT([&] { open(later_kimi); },
+              fails_with("yarn_beta_fast is missing", R"({"rope_scaling": {"beta_fast": ...}})"));
+  EXPECT_NO_THROW(open(later_kimi, R"({"deepseek2.rope.scaling.yarn_beta_fast": 1})"));
+  EXPECT_THAT([&] { open(early_deepseek(4, 256, 40)); },
+              fails_with("expert_group_count is missing", "--hf-overrides", "n_group"));
+}
+
+TEST(GgufModel, TakesOverridesByTheKeysOfConfigJson) {
+  const GgufWriter llama = model("llama");
+  const char* linear = R"({"rope_scaling": {"type": "linear", "factor": 4}})";
+  EXPECT_THAT(open(llama, linear).config().rope.frequencies, Pointwise(FloatEq(), {0.25, 0.025}));
+  EXPECT_EQ(open(llama, R"({"rope_theta": 100})").fingerprint(), open(llama).fingerprint());
+  EXPECT_THAT([&] { open(llama, R"({"rope_thetas": 1})"); },
+              fails_with("--hf-overrides: rope_thetas would have no effect"));
+  EXPECT_THAT([&] { open(llama, R"({"rope_theta": -1})"); },
+              fails_with("--hf-overrides: rope.freq_base is -1"));
+}
+
+TEST(GgufModel, CountsItsLayersAgainstItsTensors) {
+  GgufWriter writer = model("glm-dsa");
+  writer.add("blk.7.nextn.eh_proj.weight", {16, 32});
+  EXPECT_EQ(open(writer).config().layers.size(), 7);
+
+  GgufWriter longer = model("llama");
+  longer.add("blk.8.attn_norm.weight", {16});
+  EXPECT_THAT([&] { open(longer); }, fails_with("have 9 layers, but the settings give 8"));
+  EXPECT_EQ(open(longer, R"({"num_hidden_layers": 9})").config().layers.size(), 9);
 }
 
 TEST(GgufModel, TellsDenseFamiliesApart) {
@@ -172,6 +269,8 @@ TEST(GgufModel, TellsTheTwoKindsOfYarnApart) {
   EXPECT_FLOAT_EQ(qwen.attention_scale, 0.5);
 
   yarn["rope.scaling.yarn_log_multiplier"] = f32(0.1F);
+  yarn["rope.scaling.yarn_beta_fast"] = f32(32);
+  yarn["rope.scaling.yarn_beta_slow"] = f32(1);
   const ModelConfig deepseek = open(model("deepseek2", yarn)).config();
   EXPECT_EQ(deepseek.rope.frequencies, qwen.rope.frequencies);
   EXPECT_EQ(deepseek.rope.magnitude, 1);
@@ -230,6 +329,9 @@ TEST(GgufModel, RefusesBadSettingsByName) {
       {"glm-dsa", {{"attention.key_length_mla", u32(4)}}, "wider than its 4 rope"},
       {"glm-dsa", {{"attention.indexer.key_length", u32(2)}}, "cannot hold 4 rope"},
       {"glm-dsa", {{"attention.indexer.types", array({boolean(true)})}}, "1 entries for 8 layers"},
+      {"glm-dsa", {{"expert_weights_norm", ""}}, "expert_weights_norm is missing"},
+      {"glm-dsa", {{"expert_weights_scale", ""}}, "expert_weights_scale is missing"},
+      {"qwen3", {{"rope.scaling.original_context_length", u32(8)}}, "scaling.type is missing"},
       {"glm-dsa", {{"expert_gating_func", u32(3)}}, "expert_gating_func is 3"},
       {"deepseek2", {{"attention.temperature_scale", f32(0.5)}}, "temperature_scale is 0.5"},
       {"deepseek2",

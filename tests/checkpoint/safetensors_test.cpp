@@ -92,11 +92,11 @@ class HfModel : public ::testing::Test {
   HfModel() { fs::copy(original, folder.path()); }
 
   // Opens the model with a JSON merge patch applied to the original config.json.
-  Checkpoint open(std::string_view patch = "{}") const {
+  Checkpoint open(std::string_view patch = "{}", std::string_view overrides = {}) const {
     nlohmann::json config = read_json_file(original / "config.json");
     config.merge_patch(nlohmann::json::parse(patch));
     folder.write("config.json", "\xEF\xBB\xBF" + config.dump() + "\r\n");
-    return Checkpoint::open(folder.path());
+    return Checkpoint::open(folder.path(), overrides);
   }
 
   const fs::path original = data_path("models/llama-tiny/hf");
@@ -218,15 +218,50 @@ TEST_F(HfModel, TiesEmbeddingsOnlyWithoutAnOutputMatrix) {
               fails_with("lm_head.weight is missing"));
 }
 
-TEST_F(HfModel, WarnsOfLayersThatTheConfigLeavesOut) {
-  const auto logged = [&](std::string_view patch) {
-    ::testing::internal::CaptureStderr();
-    open(patch);
-    return ::testing::internal::GetCapturedStderr();
+TEST_F(HfModel, RefusesAConfigWithFewerLayersThanItsWeights) {
+  const char* one_layer = R"({"num_hidden_layers": 1})";
+  EXPECT_THAT([&] { open(one_layer); },
+              fails_with("have 2 layers, but the settings give 1", "--hf-overrides"));
+  EXPECT_EQ(open(one_layer, R"({"num_hidden_layers": 2})").fingerprint(), open().fingerprint());
+  EXPECT_NE(open("{}", one_layer).fingerprint(), open().fingerprint());
+}
+
+TEST_F(HfModel, OverridesRopeHoweverEitherSpellsIt) {
+  const char* newer = R"({"rope_scaling": null, "rope_theta": null,
+      "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 65536}})";
+  const std::pair<const char*, float> second_frequencies[] = {
+      {R"({"rope_theta": 1})", 0.5},
+      {R"({"rope_scaling": null})", 0.5},
+      {R"({"rope_scaling": {"factor": 4}})", 0.125},
+      {R"({"rope_parameters": {"rope_type": "default"}})", 0.5},
+      {R"({"text_config": {"rope_scaling": {"type": "linear", "factor": 8}}})", 0.0625},
   };
-  EXPECT_EQ(logged("{}"), "");
-  EXPECT_THAT(logged(R"({"num_hidden_layers": 1})"),
-              ::testing::HasSubstr("num_hidden_layers is 1, but the weights have more"));
+  for (const auto& [overrides, expected] : second_frequencies) {
+    EXPECT_FLOAT_EQ(open(newer, overrides).config().rope.frequencies.at(1), expected) << overrides;
+  }
+  EXPECT_THAT([&] { open(newer, R"({"rope_scaling": {"beta_fast": 1}})"); },
+              fails_with("rope_scaling.beta_fast would have no effect"));
+}
+
+TEST_F(HfModel, EndsTurnsThoughItHasLostItsStopIds) {
+  fs::remove(folder.path() / "generation_config.json");
+  fs::remove(folder.path() / "tokenizer_config.json");
+  EXPECT_THAT(open(R"({"eos_token_id": null})").generation_defaults().stop_tokens,
+              ElementsAre(612));
+}
+
+TEST_F(HfModel, SaysWhatATemplateFileIsInstead) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"", "empty"},
+      {R"({"chat_template": "x"})", "this is JSON"},
+      {"<!DOCTYPE html><html></html>", "HTML"},
+      {"version https://git-lfs.github.com/spec/v1", "Git LFS"}};
+  for (const auto& [contents, cause] : cases) {
+    folder.write("chat_template.jinja", contents);
+    const ChatFormat format = open().chat_format();
+    EXPECT_EQ(format.template_source, std::nullopt);
+    EXPECT_THAT(format.problem, ::testing::Optional(::testing::HasSubstr(cause)));
+  }
 }
 
 TEST_F(HfModel, RefusesBadSettingsByName) {

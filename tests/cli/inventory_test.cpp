@@ -122,6 +122,8 @@ std::map<std::string, std::string> glm5_metadata() {
   std::map<std::string, std::string> metadata = {
       {"general.architecture", text("glm-dsa")},
       {"glm-dsa.attention.layer_norm_rms_epsilon", f32(1e-5)},
+      {"glm-dsa.expert_weights_norm", boolean(true)},
+      {"glm-dsa.expert_weights_scale", f32(2.5)},
       {"tokenizer.ggml.model", text("llama")},
       {"tokenizer.ggml.tokens", array({text("<unk>"), text("</s>")})},
       {"tokenizer.ggml.token_type", array({u32(2), u32(3)})},

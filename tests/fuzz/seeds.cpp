@@ -65,6 +65,8 @@ Keys latent_settings(Keys keys) {
                {"expert_used_count", u32(1)},
                {"expert_shared_count", u32(1)},
                {"expert_gating_func", u32(2)},
+               {"expert_weights_norm", boolean(true)},
+               {"expert_weights_scale", f32(2)},
                {"expert_feed_forward_length", u32(2)}});
   return keys;
 }
@@ -148,6 +150,8 @@ std::vector<std::string> gguf_seeds() {
                        {"rope.scaling.type", text("yarn")},
                        {"rope.scaling.factor", f32(4)},
                        {"rope.scaling.original_context_length", u32(16)},
+                       {"rope.scaling.yarn_beta_fast", f32(32)},
+                       {"rope.scaling.yarn_beta_slow", f32(1)},
                        {"rope.scaling.yarn_log_multiplier", f32(0.1)}}),
       {{"blk.0.attn_kv_b.weight", {8, 32}, 8}, {"blk.0.ffn_gate_up_exps.weight", {4, 4, 32}, 39}});
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <string_view>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "checkpoint/assembly/coded_rows.h"
@@ -33,26 +34,43 @@ Shape tile_counts(const CodedMatrix& matrix) {
 }
 
 const Tensor& find_float_scales(const TensorTable& tensors, const std::string& name,
-                                const CodedMatrix& matrix) {
-  const Tensor& scales = tensors.get(name, tile_counts(matrix));
+                                const Shape& shape) {
+  const Tensor& scales = tensors.get(name, shape);
   if (block_layout(scales.type).values > 1) reject_tensor(scales, "must be of a float type");
   return scales;
 }
 
-// Despite its name, weight_scale_inv multiplies, as does compressed-tensors' weight_scale.
+// Some writers leave axes of length 1 out, and ModelOpt gives its blocks' scales two more.
+Shape as_rows_and_columns(const Shape& scales) {
+  if (scales.size() < 2) return {scales.empty() ? 1 : scales[0], 1};
+  const bool padded = scales.size() == 4 && scales[1] == 1 && scales[3] == 1;
+  return padded ? Shape{scales[0], scales[2]} : scales;
+}
+
+// Despite its name, weight_scale_inv multiplies, as does the others' weight_scale. Its shape tells
+// whether a scale is for one of the config's tiles, for the whole matrix or for a row.
 void read_fp8(const TensorTable& tensors, const Quantisation& quantisation,
               const std::string& module, CodedMatrix& matrix) {
-  if (quantisation.fp8_tile.empty()) {
-    reject_tensor(matrix.codes, "is FP8, but config.json does not ask for block-scaled FP8");
-  }
   require_raw(matrix.codes, "F8_E4M3", 1, {matrix.rows, matrix.columns});
   matrix.code = Code::kE4M3;
-  matrix.tile_rows = quantisation.fp8_tile[0];
-  matrix.tile_columns = quantisation.fp8_tile[1];
-  const std::string usual = module + ".weight_scale_inv";
-  const std::string compressed = module + ".weight_scale";
-  const bool is_compressed = !tensors.has(usual) && tensors.has(compressed);
-  matrix.scales = find_float_scales(tensors, is_compressed ? compressed : usual, matrix);
+  const std::string inverse = module + ".weight_scale_inv";
+  const std::string plain = module + ".weight_scale";
+  const std::string& name = !tensors.has(inverse) && tensors.has(plain) ? plain : inverse;
+  const Shape stored_shape = tensors.get(name).shape;
+  matrix.scales = find_float_scales(tensors, name, stored_shape);
+  matrix.scales.shape = as_rows_and_columns(stored_shape);
+
+  std::vector<Shape> tiles = {{matrix.rows, matrix.columns}, {1, matrix.columns}};
+  if (!quantisation.fp8_tile.empty()) tiles.insert(tiles.begin(), quantisation.fp8_tile);
+  for (const Shape& tile : tiles) {
+    matrix.tile_rows = tile[0];
+    matrix.tile_columns = tile[1];
+    if (matrix.scales.shape == tile_counts(matrix)) return;
+  }
+  reject_tensor(matrix.scales,
+                fmt::format("has shape {}, which is not one scale for the matrix, for each of its "
+                            "{} rows, or for each block that config.json states",
+                            shape_text(stored_shape), matrix.rows));
 }
 
 void read_nvfp4(const TensorTable& tensors, const std::string& module, CodedMatrix& matrix) {
@@ -86,7 +104,7 @@ void read_int4(const TensorTable& tensors, const Quantisation& quantisation,
   });
   matrix.code = Code::kInt4;
   matrix.tile_columns = fitting != groups.end() ? *fitting : groups.front();
-  matrix.scales = find_float_scales(tensors, name, matrix);
+  matrix.scales = find_float_scales(tensors, name, tile_counts(matrix));
 }
 
 // Each of these changes what the codes mean.

@@ -4,8 +4,6 @@
 
 #include <string>
 
-#include "base/log.h"
-
 namespace tacit::deepseek_v3 {
 namespace {
 
@@ -35,10 +33,9 @@ ModelConfig read_json(const JsonObject& json) {
 // Early files name no gating. Sigmoid came with the router's bias, and before it was softmax.
 ModelConfig read_gguf(const GgufSettings& gguf) {
   using Gating = ExpertsConfig::Gating;
-  ModelConfig config =
-      read_model(gguf, has_router_bias(gguf) ? Gating::kSigmoid : Gating::kSoftmax);
-  warn_of_lost_groups(gguf, *config.experts);
-  return config;
+  const Gating gating =
+      read_gating(gguf, has_router_bias(gguf) ? Gating::kSigmoid : Gating::kSoftmax);
+  return read_model(with_published_settings(gguf, gating), gating);
 }
 
 }  // namespace
@@ -100,15 +97,6 @@ ModelConfig read_model(const GgufSettings& gguf, ExpertsConfig::Gating default_g
       .value_dim = read_size(gguf, "attention.value_length" + suffix, kCount)};
   read_rope(gguf, rope_layout(*config.latent_attention, RopeStyle::kPairs), config);
   return config;
-}
-
-void warn_of_lost_groups(const GgufSettings& gguf, const ExpertsConfig& experts) {
-  constexpr int64_t kDeepSeekV3Experts = 256;
-  if (experts.count != kDeepSeekV3Experts || gguf.find<int64_t>("expert_group_count")) return;
-  log::warning(
-      "{}: it states no expert groups, so routing has none. DeepSeek-V3 and R1 were trained with 4 "
-      "of 8, which a newer conversion would state",
-      gguf.path().string());
 }
 
 // In GGUF, Kimi and GLM-4.7-Flash have this architecture too, with their own markers.

@@ -24,8 +24,9 @@ ModelConfig read_model(const JsonObject& json, const Defaults& unstated,
 ModelConfig read_model(const GgufSettings& gguf,
                        ExpertsConfig::Gating default_gating = ExpertsConfig::Gating::kSigmoid);
 
-// Early converters left the groups of experts out.
-void warn_of_lost_groups(const GgufSettings& gguf, const ExpertsConfig& experts);
+// Early converters left out the groups of experts and some of YaRN's settings. A file with the
+// sizes of a published model gets that model's. Any other that lacks one is refused.
+GgufSettings with_published_settings(GgufSettings gguf, ExpertsConfig::Gating gating);
 
 std::vector<std::string_view> turn_enders();
 

@@ -12,13 +12,19 @@ namespace {
 std::vector<bool> read_selecting_layers(const JsonObject& json, int64_t layers) {
   using Strings = std::vector<std::string>;
   constexpr std::string_view kPattern = "index_topk_pattern";
-  if (json.has_string(kPattern) && !json.has("indexer_types")) {
+  // Of the three spellings, one that the user gave goes before the file's.
+  const bool overridden = json.is_overridden("indexer_types") || json.is_overridden(kPattern) ||
+                          json.is_overridden("index_topk_freq");
+  const auto is_stated = [&](std::string_view key) {
+    return overridden ? json.is_overridden(key) : json.has(key);
+  };
+  if (!is_stated("indexer_types") && is_stated(kPattern) && json.has_string(kPattern)) {
     Strings letters;
     for (const char letter : json.get<std::string>(kPattern)) letters.emplace_back(1, letter);
     return read_layer_kinds(json, kPattern, letters, layers, "F", "S");
   }
   for (const std::string_view key : {std::string_view("indexer_types"), kPattern}) {
-    if (!json.has(key)) continue;
+    if (!is_stated(key)) continue;
     return read_layer_kinds(json, key, json.get<Strings>(key), layers, "full", "shared");
   }
   const int64_t period = std::max<int64_t>(read_size(json, "index_topk_freq", kCountOrZero, 1), 1);
@@ -30,10 +36,16 @@ std::vector<bool> read_selecting_layers(const JsonObject& json, int64_t layers) 
   return selects;
 }
 
+bool states_selecting_layers(const JsonObject& json) {
+  return json.has("indexer_types") || json.has("index_topk_pattern") || json.has("index_topk_freq");
+}
+
 std::vector<bool> read_selecting_layers(const GgufSettings& gguf, int64_t layers) {
+  const JsonObject& overrides = gguf.overrides();
+  if (states_selecting_layers(overrides)) return read_selecting_layers(overrides, layers);
   auto selects = gguf.find<std::vector<bool>>(kIndexerTypes).value_or(std::vector(layers, true));
   const int64_t entries = std::ssize(selects);
-  if (entries != layers && entries != gguf.get<int64_t>("block_count")) {
+  if (entries < layers || entries > gguf.get<int64_t>("block_count")) {
     gguf.reject(kIndexerTypes, fmt::format("has {} entries for {} layers", entries, layers));
   }
   selects.resize(layers);
@@ -45,9 +57,8 @@ ModelConfig read_json(const JsonObject& json) {
 }
 
 ModelConfig read_gguf(const GgufSettings& gguf) {
-  ModelConfig config = read_model(gguf, RopeStyle::kHalves);
-  deepseek_v3::warn_of_lost_groups(gguf, *config.experts);
-  return config;
+  return read_model(deepseek_v3::with_published_settings(gguf, ExpertsConfig::Gating::kSigmoid),
+                    RopeStyle::kHalves);
 }
 
 }  // namespace
@@ -80,12 +91,17 @@ ModelConfig read_model(const GgufSettings& gguf, RopeStyle style) {
   return config;
 }
 
+bool states_selecting_layers(const GgufSettings& gguf) {
+  return states_selecting_layers(gguf.overrides()) || gguf.find<std::vector<bool>>(kIndexerTypes);
+}
+
 Family family() {
   return {.architecture = "deepseek32",
           .model_types = {"deepseek_v32"},
           .read_json = read_json,
           .read_gguf = read_gguf,
-          .turn_enders = deepseek_v3::turn_enders()};
+          .turn_enders = deepseek_v3::turn_enders(),
+          .chat_template = chat_template()};
 }
 
 }  // namespace tacit::deepseek_v32

@@ -13,4 +13,9 @@ ModelConfig read_model(const JsonObject& json, const deepseek_v3::Defaults& unst
                        RopeStyle style);
 ModelConfig read_model(const GgufSettings& gguf, RopeStyle style);
 
+// Whether the file or the user says which layers have an indexer of their own.
+bool states_selecting_layers(const GgufSettings& gguf);
+
+std::string_view chat_template();
+
 }  // namespace tacit::deepseek_v32

@@ -79,9 +79,12 @@ const Family& family_of(const JsonObject& config) {
   return family;
 }
 
-ModelConfig read_gguf_config(const GgufFile& file, const TensorTable& tensors) {
+ModelConfig read_gguf_config(const GgufFile& file, const TensorTable& tensors,
+                             const JsonObject& overrides) {
   const Family& family = family_of(file);
-  return finish_config(family.read_gguf({file, family.architecture, tensors}), family, file.path());
+  GgufSettings gguf(file, family.architecture, tensors, overrides);
+  settle_mtp_layers(gguf);
+  return finish_config(family.read_gguf(gguf), family, file.path());
 }
 
 ModelConfig read_json_config(const JsonObject& config) {

@@ -23,13 +23,16 @@ struct Family {
 
   std::span<const ModuleName> tensor_names;   // where they are not the usual ones
   std::vector<std::string_view> turn_enders;  // control tokens that end a reply
+  std::string_view chat_template;             // for files that have none
 };
 
 const Family& family_of(const GgufFile& file);
 const Family& family_of(const JsonObject& config);
 
-// The settings as their family reads them, checked against each other.
-ModelConfig read_gguf_config(const GgufFile& file, const TensorTable& tensors);
+// The settings as their family reads them, checked against each other. `overrides` are from
+// gguf_overrides().
+ModelConfig read_gguf_config(const GgufFile& file, const TensorTable& tensors,
+                             const JsonObject& overrides);
 ModelConfig read_json_config(const JsonObject& config);
 
 }  // namespace tacit

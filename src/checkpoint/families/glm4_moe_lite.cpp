@@ -12,7 +12,10 @@ ModelConfig read_json(const JsonObject& json) {
 }  // namespace
 
 Family family() {
-  return {.architecture = "deepseek2", .model_types = {"glm4_moe_lite"}, .read_json = read_json};
+  return {.architecture = "deepseek2",
+          .model_types = {"glm4_moe_lite"},
+          .read_json = read_json,
+          .turn_enders = deepseek_v3::turn_enders()};
 }
 
 }  // namespace tacit::glm4_moe_lite

@@ -67,9 +67,9 @@ ModelConfig read_gguf(const GgufSettings& gguf) {
                                        .normalise = true,
                                        .shared_experts = 0,
                                        .width = config.dense_width});
-  apply({.embedding = read_positive(gguf, "embedding_scale", 1.0F),
+  apply({.embedding = read_positive(gguf, "embedding_scale"),
          .attention = read_positive(gguf, "attention.scale"),
-         .residual = read_positive(gguf, "residual_scale", 1.0F),
+         .residual = read_positive(gguf, "residual_scale"),
          .logits_divisor = read_positive(gguf, "logit_scale")},
         config);
   return config;

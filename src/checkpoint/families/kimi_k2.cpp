@@ -22,7 +22,8 @@ Family family() {
   return {.architecture = "deepseek2",
           .model_types = {"kimi_k2", "kimi_k25"},
           .read_json = read_json,
-          .tensor_names = kTensorNames};
+          .tensor_names = kTensorNames,
+          .turn_enders = deepseek_v3::turn_enders()};
 }
 
 }  // namespace tacit::kimi_k2

@@ -20,7 +20,9 @@ ModelConfig read_gguf(const GgufSettings& gguf) {
   ModelConfig config = read_sizes(gguf);
   config.layers = read_dense_layers(gguf);
   config.grouped_attention = read_grouped_attention(gguf, config);
-  read_rope(gguf, whole_heads(config, RopeStyle::kPairs), config, kThetaBeforeItsKey);
+  const bool is_llama3 = gguf.tensors().has("rope_freqs.weight");
+  read_rope(gguf, whole_heads(config, RopeStyle::kPairs), config,
+            is_llama3 ? std::nullopt : std::optional(kThetaBeforeItsKey));
   return config;
 }
 
@@ -33,7 +35,7 @@ Family family() {
           .read_json = read_json,
           .read_gguf = read_gguf,
           .turn_enders = {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
-                          "<|endoftext|>"}};
+                          "<|endoftext|>", "</s>"}};
 }
 
 }  // namespace tacit::llama

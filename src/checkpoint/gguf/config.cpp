@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <string>
 
+#include "base/log.h"
+#include "checkpoint/overrides.h"
+#include "checkpoint/safetensors/config.h"
 #include "checkpoint/settings.h"
 #include "checkpoint/stored_tensor.h"
 
@@ -34,6 +37,25 @@ void reject_unsupported(const GgufSettings& gguf, int64_t context_length) {
   }
 }
 
+}  // namespace
+
+void GgufSettings::reject(std::string_view key, std::string_view problem) const {
+  if (overrides_.has(key)) overrides_.reject(key, problem);
+  file_.reject(full(key), problem);
+}
+
+void GgufSettings::reject_missing(std::string_view key) const {
+  reject(key, fmt::format("is missing, and nothing in the file settles it; take it from the "
+                          "model's config.json, as {} '{}'",
+                          kOverridesFlag, override_example(key)));
+}
+
+void GgufSettings::settle(std::string_view key, float value, std::string_view reason) {
+  if (overrides_.has(key) || file_.has(full(key))) return;
+  settled_.emplace(key, value);
+  log::info("{}: {} is missing; using {}, {}", path().string(), full(key), value, reason);
+}
+
 ExpertsConfig::Gating read_gating(const GgufSettings& gguf, ExpertsConfig::Gating unstated) {
   const std::optional<int64_t> gating = gguf.find<int64_t>("expert_gating_func");
   if (!gating) return unstated;
@@ -43,8 +65,6 @@ ExpertsConfig::Gating read_gating(const GgufSettings& gguf, ExpertsConfig::Gatin
       "expert_gating_func",
       fmt::format("is {}, which is not supported (only 1, softmax, and 2, sigmoid)", *gating));
 }
-
-}  // namespace
 
 ModelConfig read_sizes(const GgufSettings& gguf) {
   ModelConfig config{.hidden = read_size(gguf, "embedding_length", kWidth),
@@ -58,8 +78,17 @@ ModelConfig read_sizes(const GgufSettings& gguf) {
   return config;
 }
 
+void settle_mtp_layers(GgufSettings& gguf) {
+  const int64_t blocks = read_size(gguf, "block_count", kCount);
+  int64_t count = 0;
+  while (gguf.tensors().has(fmt::format("blk.{}.nextn.eh_proj.weight", blocks - 1 - count)))
+    ++count;
+  if (count > 0) gguf.settle("nextn_predict_layers", count, "as the tensors show");
+}
+
 // block_count includes the multi-token-prediction layers, which come last.
 int64_t read_layer_count(const GgufSettings& gguf) {
+  if (gguf.overrides().has("num_hidden_layers")) return read_layer_count(gguf.overrides());
   const int64_t blocks = read_size(gguf, "block_count", kCount);
   return blocks - read_size(gguf, "nextn_predict_layers", {0, blocks - 1}, 0);
 }
@@ -93,16 +122,23 @@ ExpertsConfig read_experts(const GgufSettings& gguf, const GgufExpertDefaults& u
   const int64_t shared =
       read_size(gguf, "expert_shared_count", {0, kWidth.max / width}, unstated.shared_experts);
   const ExpertsConfig::Gating gating = read_gating(gguf, unstated.gating);
-  return {.count = read_size(gguf, "expert_count", kCount),
-          .used = read_size(gguf, "expert_used_count", kCount),
-          .width = width,
-          .shared_width = width * shared,
-          .groups = std::max<int64_t>(groups, 1),
-          .groups_used = groups > 1 ? read_size(gguf, "expert_group_used_count", kCount) : 1,
-          .normalise = gguf.find<bool>("expert_weights_norm").value_or(unstated.normalise),
-          .scale = read_positive(gguf, "expert_weights_scale", 1.0F),
-          .gating = gating,
-          .biased = has_router_bias(gguf) || gating == ExpertsConfig::Gating::kSigmoid};
+  const int64_t groups_used =
+      read_size(gguf, "expert_group_used_count", groups > 1 ? kCount : kCountOrZero,
+                groups > 1 ? std::nullopt : std::optional<int64_t>(1));
+  const bool sigmoid = gating == ExpertsConfig::Gating::kSigmoid;
+  return {
+      .count = read_size(gguf, "expert_count", kCount),
+      .used = read_size(gguf, "expert_used_count", kCount),
+      .width = width,
+      .shared_width = width * shared,
+      .groups = std::max<int64_t>(groups, 1),
+      .groups_used = groups > 1 ? groups_used : 1,
+      .normalise = sigmoid ? gguf.get<bool>("expert_weights_norm")
+                           : gguf.find<bool>("expert_weights_norm").value_or(unstated.normalise),
+      .scale =
+          read_positive(gguf, "expert_weights_scale", sigmoid ? std::nullopt : std::optional(1.0F)),
+      .gating = gating,
+      .biased = has_router_bias(gguf) || sigmoid};
 }
 
 bool has_router_bias(const GgufSettings& gguf) {

@@ -3,12 +3,16 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/gguf/file.h"
+#include "checkpoint/json_file.h"
 #include "checkpoint/model_config.h"
 #include "checkpoint/rope.h"
 #include "checkpoint/tensor_table.h"
@@ -18,27 +22,44 @@
 namespace tacit {
 
 // A file's keys that start with the architecture's name, and the tensors of all the shards, since
-// GGUF leaves some settings to be told from those.
+// GGUF leaves some settings to be told from those. The user's overrides go before the file's keys.
 class GgufSettings {
  public:
-  GgufSettings(const GgufFile& file, std::string_view architecture, const TensorTable& tensors)
-      : file_(file), architecture_(architecture), tensors_(tensors) {}
+  GgufSettings(const GgufFile& file, std::string_view architecture, const TensorTable& tensors,
+               JsonObject overrides)
+      : file_(file),
+        architecture_(architecture),
+        tensors_(tensors),
+        overrides_(std::move(overrides)) {}
 
   const std::filesystem::path& path() const { return file_.path(); }
   std::string_view architecture() const { return architecture_; }
   const TensorTable& tensors() const { return tensors_; }
+  const JsonObject& overrides() const { return overrides_; }
 
   template <class T>
   std::optional<T> find(std::string_view key) const {
+    if (overrides_.has(key)) return overrides_.find<T>(key);
+    if constexpr (std::is_arithmetic_v<T>) {
+      if (const auto found = settled_.find(key); found != settled_.end()) {
+        return static_cast<T>(found->second);
+      }
+    }
     return file_.find<T>(full(key));
   }
   template <class T>
   T get(std::string_view key) const {
-    return file_.get<T>(full(key));
+    std::optional<T> value = find<T>(key);
+    if (!value) reject_missing(key);
+    return *std::move(value);
   }
-  [[noreturn]] void reject(std::string_view key, std::string_view problem) const {
-    file_.reject(full(key), problem);
-  }
+  [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
+
+  // Says how to supply it.
+  [[noreturn]] void reject_missing(std::string_view key) const;
+
+  // If nothing states `key`, gives it `value` and logs that with the `reason`.
+  void settle(std::string_view key, float value, std::string_view reason);
 
  private:
   std::string full(std::string_view key) const { return fmt::format("{}.{}", architecture_, key); }
@@ -46,10 +67,15 @@ class GgufSettings {
   const GgufFile& file_;
   std::string_view architecture_;
   const TensorTable& tensors_;
+  JsonObject overrides_;
+  std::map<std::string, float, std::less<>> settled_;
 };
 
 // What every model has, apart from its layers and its rope.
 ModelConfig read_sizes(const GgufSettings& gguf);
+
+// For a file that does not count its multi-token-prediction layers.
+void settle_mtp_layers(GgufSettings& gguf);
 
 // Without any multi-token-prediction layer.
 int64_t read_layer_count(const GgufSettings& gguf);
@@ -67,7 +93,8 @@ GroupedAttentionConfig read_grouped_attention(const GgufSettings& gguf, const Mo
 void read_rope(const GgufSettings& gguf, const RopeLayout& layout, ModelConfig& config,
                std::optional<float> default_theta = std::nullopt);
 
-// What an absent key means in a family's files. An empty field makes its key required.
+// What an absent key means in a family's files. An empty field makes its key required. Sigmoid
+// gating came with the keys for the weights' scale and normalising, so it requires those.
 struct GgufExpertDefaults {
   ExpertsConfig::Gating gating = ExpertsConfig::Gating::kSigmoid;
   bool normalise = false;
@@ -76,6 +103,8 @@ struct GgufExpertDefaults {
 };
 
 ExpertsConfig read_experts(const GgufSettings& gguf, const GgufExpertDefaults& unstated);
+
+ExpertsConfig::Gating read_gating(const GgufSettings& gguf, ExpertsConfig::Gating unstated);
 
 bool has_router_bias(const GgufSettings& gguf);
 

@@ -14,6 +14,11 @@ namespace {
 
 float read_linear_rope_scaling(const GgufSettings& gguf) {
   if (gguf.find<std::string>("rope.scaling.type") == "none") return 1;
+  // Only YaRN has an original context.
+  if (!gguf.find<std::string>("rope.scaling.type") &&
+      gguf.find<int64_t>("rope.scaling.original_context_length")) {
+    gguf.reject_missing("rope.scaling.type");
+  }
   require_setting<std::string>(gguf, "rope.scaling.type", "linear");
   require_setting<float>(gguf, "rope.scaling.attn_factor", 1);
   for (const std::string_view key : {"rope.scaling.factor", "rope.scale_linear"}) {
@@ -28,8 +33,7 @@ void read_yarn(const GgufSettings& gguf, float theta, int64_t dims, ModelConfig&
   require_setting<float>(gguf, "rope.scaling.attn_factor", 1);
   require_setting<float>(gguf, "rope.scaling.yarn_ext_factor", 1);
   const float factor = read_positive(gguf, "rope.scaling.factor");
-  const float context =
-      read_size(gguf, "rope.scaling.original_context_length", kPositions, config.context_length);
+  const float context = read_size(gguf, "rope.scaling.original_context_length", kPositions);
   YarnScaling scaling{.factor = factor, .original_context = context};
   scaling.beta_fast = read_positive(gguf, "rope.scaling.yarn_beta_fast", scaling.beta_fast);
   scaling.beta_slow = read_positive(gguf, "rope.scaling.yarn_beta_slow", scaling.beta_slow);

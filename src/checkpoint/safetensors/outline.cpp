@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "checkpoint/json_file.h"
-#include "checkpoint/model_files.h"
 #include "checkpoint/safetensors/config.h"
 #include "checkpoint/safetensors/quantisation.h"
 
@@ -28,12 +27,8 @@ class ZeroRows final : public RowSource {
 WeightType implied_expert_type(const JsonObject& config) {
   const Quantisation quantisation = read_quantisation(config);
   if (!quantisation.int4_groups.empty()) return WeightType::kINT4;
-  if (!quantisation.fp8_tile.empty()) return WeightType::kFP8;
-  // read_quantisation() has refused every other scheme.
-  const bool quantised = config.has("quantization_config") ||
-                         language_config(config).has("quantization_config") ||
-                         is_present(config.path().parent_path() / "hf_quant_config.json");
-  return quantised ? WeightType::kNVFP4 : WeightType::kBF16;
+  if (quantisation.nvfp4) return WeightType::kNVFP4;
+  return quantisation.fp8 ? WeightType::kFP8 : WeightType::kBF16;
 }
 
 }  // namespace

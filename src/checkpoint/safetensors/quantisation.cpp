@@ -14,7 +14,7 @@ namespace {
 
 [[noreturn]] void reject_scheme(const JsonObject& json, std::string_view key,
                                 std::string_view scheme) {
-  json.reject(key, fmt::format("asks for {} weights, which are not supported (only block-scaled "
+  json.reject(key, fmt::format("asks for {} weights, which are not supported (only "
                                "FP8, NVFP4 and compressed-tensors' INT4); use a GGUF or BF16 copy",
                                scheme));
 }
@@ -28,17 +28,21 @@ std::vector<int64_t> read_tile(const JsonObject& json, std::string_view key) {
   return tile;
 }
 
-Quantisation read_fp8(const JsonObject& json) {
+void read_fp8(const JsonObject& json, Quantisation& quantisation) {
   constexpr std::string_view kKey = "weight_block_size";
   require_setting<std::string>(json, "fmt", "e4m3");
-  if (!json.has(kKey)) {
-    reject_scheme(json, "quant_method", "fp8 without a weight_block_size, so per-tensor");
-  }
-  return {.fp8_tile = read_tile(json, kKey)};
+  quantisation.fp8 = true;
+  if (json.has(kKey)) quantisation.fp8_tile = read_tile(json, kKey);
 }
 
 void read_compressed_fp8(const JsonObject& weights, Quantisation& quantisation) {
   constexpr std::string_view kKey = "block_structure";
+  const int64_t bits = weights.find<int64_t>("num_bits").value_or(8);
+  if (bits != 8) reject_scheme(weights, "num_bits", fmt::format("FP{}", bits));
+  quantisation.fp8 = true;
+  const std::string strategy = weights.find<std::string>("strategy").value_or("tensor");
+  if (strategy == "tensor" || strategy == "channel") return;
+  if (strategy != "block") reject_scheme(weights, "strategy", strategy + "-scaled FP8");
   const std::vector<int64_t> tile = read_tile(weights, kKey);
   if (!quantisation.fp8_tile.empty() && quantisation.fp8_tile != tile) {
     weights.reject(kKey, "differs from that of another group, which is not supported");
@@ -46,13 +50,30 @@ void read_compressed_fp8(const JsonObject& weights, Quantisation& quantisation) 
   quantisation.fp8_tile = tile;
 }
 
-// The two differ only in their activations, which tacit never rounds to FP4.
-void check_modelopt(const JsonObject& json) {
-  const JsonObject settings = json.find<JsonObject>("quantization").value_or(json);
+// Those of one kind differ only in their activations, which tacit never rounds by a file's scales.
+void read_modelopt_algorithm(const JsonObject& settings, Quantisation& quantisation) {
   // A model may use ModelOpt for its cache alone.
   const auto algorithm = settings.find<std::string>("quant_algo");
-  if (algorithm && algorithm != "NVFP4" && algorithm != "W4A16_NVFP4") {
+  if (algorithm == "NVFP4" || algorithm == "W4A16_NVFP4") {
+    quantisation.nvfp4 = true;
+  } else if (algorithm == "FP8" || algorithm == "FP8_PER_CHANNEL_PER_TOKEN") {
+    quantisation.fp8 = true;
+  } else if (algorithm == "FP8_PB_WO" || algorithm == "FP8_BLOCK_SCALES") {
+    quantisation.fp8 = true;
+    quantisation.fp8_tile = {128, 128};
+  } else if (algorithm) {
     reject_scheme(settings, "quant_algo", *algorithm);
+  }
+}
+
+void read_modelopt(const JsonObject& json, Quantisation& quantisation) {
+  const JsonObject settings = json.find<JsonObject>("quantization").value_or(json);
+  if (settings.find<std::string>("quant_algo") != "MIXED_PRECISION") {
+    return read_modelopt_algorithm(settings, quantisation);
+  }
+  const auto layers = settings.find<JsonObject>("quantized_layers");
+  for (const std::string& name : layers ? layers->keys() : std::vector<std::string>{}) {
+    read_modelopt_algorithm(layers->get<JsonObject>(name), quantisation);
   }
 }
 
@@ -71,7 +92,7 @@ void read_int4(const JsonObject& weights, Quantisation& quantisation) {
                                                 : read_size(weights, "group_size", kWidth));
 }
 
-Quantisation read_compressed_tensors(const JsonObject& json) {
+void read_compressed_tensors(const JsonObject& json, Quantisation& quantisation) {
   if (const auto transforms = json.find<JsonObject>("transform_config");
       transforms && !transforms->keys().empty()) {
     reject_scheme(json, "transform_config", "rotated");
@@ -80,7 +101,6 @@ Quantisation read_compressed_tensors(const JsonObject& json) {
     const std::string format = sparsity->find<std::string>("format").value_or("dense");
     if (format != "dense") reject_scheme(*sparsity, "format", format);
   }
-  Quantisation quantisation;
   const auto groups = json.find<JsonObject>("config_groups");
   for (const std::string& name : groups ? groups->keys() : std::vector<std::string>{}) {
     const auto group = groups->get<JsonObject>(name);
@@ -90,13 +110,15 @@ Quantisation read_compressed_tensors(const JsonObject& json) {
     const auto format = formatted.get<std::string>("format");
     if (format == "pack-quantized") {
       read_int4(*weights, quantisation);
-    } else if (format == "float-quantized" && weights->find<std::string>("strategy") == "block") {
+    } else if (format == "float-quantized" ||
+               (format == "naive-quantized" && weights->find<std::string>("type") == "float")) {
       read_compressed_fp8(*weights, quantisation);
-    } else if (format != "nvfp4-pack-quantized") {
+    } else if (format == "nvfp4-pack-quantized") {
+      quantisation.nvfp4 = true;
+    } else {
       reject_scheme(formatted, "format", format);
     }
   }
-  return quantisation;
 }
 
 }  // namespace
@@ -104,18 +126,24 @@ Quantisation read_compressed_tensors(const JsonObject& json) {
 Quantisation read_quantisation(const JsonObject& config) {
   constexpr std::string_view kKey = "quantization_config";
   const JsonObject owner = config.has(kKey) ? config : language_config(config);
-  check_modelopt(JsonObject::read_if_present(config.path().parent_path() / "hf_quant_config.json"));
+  Quantisation quantisation;
+  read_modelopt(JsonObject::read_if_present(config.path().parent_path() / "hf_quant_config.json"),
+                quantisation);
   const auto json = owner.find<JsonObject>(kKey);
-  if (!json) return {};
+  if (!json) return quantisation;
 
   const std::string method = json->find<std::string>("quant_method").value_or("");
-  if (method == "fp8") return read_fp8(*json);
-  if (method == "compressed-tensors") return read_compressed_tensors(*json);
-  if (!method.starts_with("modelopt") && !json->has("quant_algo") && !json->has("quantization")) {
+  if (method == "fp8" || method == "fbgemm_fp8") {
+    read_fp8(*json, quantisation);
+  } else if (method == "compressed-tensors") {
+    read_compressed_tensors(*json, quantisation);
+  } else if (method.starts_with("modelopt") || json->has("quant_algo") ||
+             json->has("quantization")) {
+    read_modelopt(*json, quantisation);
+  } else {
     reject_scheme(owner, kKey, method.empty() ? "unnamed quantised" : method);
   }
-  check_modelopt(*json);
-  return {};
+  return quantisation;
 }
 
 }  // namespace tacit

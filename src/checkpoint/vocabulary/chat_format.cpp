@@ -1,9 +1,12 @@
+#include <nlohmann/json.hpp>
+
 #include <array>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/json_file.h"
@@ -41,12 +44,22 @@ std::optional<std::string> find_template(const JsonObject& json, std::string_vie
   return std::nullopt;
 }
 
+std::string read_jinja_file(const fs::path& file) {
+  std::string source = read_text_file(file);
+  reject_failed_download(source, file);
+  if (nlohmann::json::accept(source)) {
+    fail("{}: this is JSON, not a Jinja template; its name should be chat_template.json",
+         file.string());
+  }
+  return source;
+}
+
 std::optional<std::string> read_template(const fs::path& folder, const JsonObject& tokenizer_config,
                                          std::string_view name) {
   const fs::path file = name == kDefault
                             ? folder / "chat_template.jinja"
                             : folder / "additional_chat_templates" / (std::string(name) + ".jinja");
-  if (is_present(file)) return read_text_file(file);
+  if (is_present(file)) return read_jinja_file(file);
   const auto source =
       find_template(JsonObject::read_if_present(folder / "chat_template.json"), name);
   return source ? source : find_template(tokenizer_config, name);
@@ -58,12 +71,20 @@ std::string read_token_text(const JsonObject& json, std::string_view key) {
                               : json.get<JsonObject>(key).get<std::string>("content");
 }
 
+void add_family_template(const Family& family, ChatFormat& format) {
+  if (!format.template_source && !family.chat_template.empty()) {
+    format.template_source = family.chat_template;
+  }
+}
+
 }  // namespace
 
-ChatFormat read_gguf_chat_format(const GgufFile& file, const Vocabulary& vocabulary) {
+ChatFormat read_gguf_chat_format(const GgufFile& file, const Family& family,
+                                 const Vocabulary& vocabulary) {
   ChatFormat format{
       .template_source = file.find<std::string>("tokenizer.chat_template"),
       .tool_template_source = file.find<std::string>("tokenizer.chat_template.tool_use")};
+  add_family_template(family, format);
   for (const auto& [variable, key] : kSpecialTokens) {
     // Some converters write -1, signed or not, for a token that the model lacks.
     const int64_t id = file.find<int64_t>(key).value_or(-1);
@@ -72,11 +93,17 @@ ChatFormat read_gguf_chat_format(const GgufFile& file, const Vocabulary& vocabul
   return format;
 }
 
-ChatFormat read_hf_chat_format(const fs::path& folder) {
+ChatFormat read_hf_chat_format(const fs::path& folder, const Family& family) {
   const JsonObject config = JsonObject::read_if_present(folder / "tokenizer_config.json");
   const JsonObject older_map = JsonObject::read_if_present(folder / "special_tokens_map.json");
-  ChatFormat format{.template_source = read_template(folder, config, kDefault),
-                    .tool_template_source = read_template(folder, config, "tool_use")};
+  ChatFormat format;
+  try {
+    format.tool_template_source = read_template(folder, config, "tool_use");
+    format.template_source = read_template(folder, config, kDefault);
+    add_family_template(family, format);
+  } catch (const Error& error) {
+    format.problem = error.what();
+  }
   for (const SpecialToken& token : kSpecialTokens) {
     const JsonObject& json = config.has(token.variable) ? config : older_map;
     if (json.has(token.variable)) {

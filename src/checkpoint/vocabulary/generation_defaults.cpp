@@ -51,6 +51,18 @@ void add_stop_token(int64_t id, GenerationDefaults& defaults) {
   }
 }
 
+// Converters often keep only one of the ids that generation_config.json lists, and copies of a
+// folder lose that file.
+void add_turn_enders(const Family& family, const Vocabulary& vocabulary,
+                     GenerationDefaults& defaults) {
+  for (int64_t id = 0; id < std::ssize(vocabulary.types); ++id) {
+    if (vocabulary.types[id] == TokenType::kControl &&
+        std::ranges::count(family.turn_enders, vocabulary.tokens[id]) > 0) {
+      add_stop_token(id, defaults);
+    }
+  }
+}
+
 template <class Settings>
 int64_t checked_id(const Settings& settings, std::string_view key, int64_t id, int64_t id_count) {
   if (id < 0 || id >= id_count) {
@@ -70,13 +82,7 @@ GenerationDefaults read_gguf_generation_defaults(const GgufFile& file, const Fam
       add_stop_token(checked_id(file, key, *id, id_count), defaults);
     }
   }
-  // Converters often keep only one of the ids that generation_config.json lists.
-  for (int64_t id = 0; id < std::ssize(vocabulary.types); ++id) {
-    if (vocabulary.types[id] == TokenType::kControl &&
-        std::ranges::count(family.turn_enders, vocabulary.tokens[id]) > 0) {
-      add_stop_token(id, defaults);
-    }
-  }
+  add_turn_enders(family, vocabulary, defaults);
   return defaults;
 }
 
@@ -93,6 +99,7 @@ GenerationDefaults read_hf_generation_defaults(const JsonObject& config,
     }
   }
   if (vocabulary.eos) add_stop_token(*vocabulary.eos, defaults);
+  add_turn_enders(family_of(config), vocabulary, defaults);
   return defaults;
 }
 

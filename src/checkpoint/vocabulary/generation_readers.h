@@ -20,7 +20,8 @@ GenerationDefaults read_gguf_generation_defaults(const GgufFile& file, const Fam
 GenerationDefaults read_hf_generation_defaults(const JsonObject& config,
                                                const Vocabulary& vocabulary, int64_t id_count);
 
-ChatFormat read_gguf_chat_format(const GgufFile& file, const Vocabulary& vocabulary);
-ChatFormat read_hf_chat_format(const std::filesystem::path& folder);
+ChatFormat read_gguf_chat_format(const GgufFile& file, const Family& family,
+                                 const Vocabulary& vocabulary);
+ChatFormat read_hf_chat_format(const std::filesystem::path& folder, const Family& family);
 
 }  // namespace tacit

@@ -48,9 +48,9 @@ Finding check_fit(const Checkpoint& checkpoint, const EngineOptions& options) {
 Findings check_model(const EngineOptions& options) {
   try {
     const std::filesystem::path path = resolve_local_model(options.model);
-    const Inventory inventory = take_inventory(path);
+    const Inventory inventory = take_inventory(path, options.hf_overrides);
     if (!inventory.missing.empty()) fail("{}", inventory.missing.front().problem);
-    const Checkpoint checkpoint = Checkpoint::open(path);
+    const Checkpoint checkpoint = Checkpoint::open(path, options.hf_overrides);
     const Tokenizer tokenizer(checkpoint.vocabulary());
     const size_t files = inventory.shards.size();
     return {{.topic = "model",

@@ -7,6 +7,10 @@
 namespace tacit {
 namespace {
 
+std::string check_json_object(const std::string& text) {
+  return is_json_object(text) ? "" : "must be a JSON object";
+}
+
 void add_rank_options(const Command& command, EngineOptions& options) {
   Parallelism& parallelism = options.backend.parallelism;
   command.integer("--tensor-parallel-size", options.tensor_parallel_size, {1, 256},
@@ -47,13 +51,20 @@ void add_template_options(const Command& command, TemplateOptions& options) {
       .text("--default-chat-template-kwargs", options.default_variables,
             "Variables for the template, which a request can overrule")
       .type_name("JSON")
-      .check([](const std::string& text) {
-        return is_json_object(text) ? "" : "must be a JSON object";
-      });
+      .check(check_json_object);
+}
+
+void add_overrides_flag(const Command& command, std::string& overrides) {
+  command
+      .text("--hf-overrides", overrides,
+            "Settings in place of the model's, by their keys in config.json; for a GGUF too")
+      .type_name("JSON")
+      .check(check_json_object);
 }
 
 void add_engine_options(const Command& command, EngineOptions& options) {
   command.group("Engine options");
+  add_overrides_flag(command, options.hf_overrides);
   command.choice("--device", options.device,
                  {{"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}},
                  "Where the model runs");

@@ -14,6 +14,8 @@ Flag add_model(const Command& command, std::string& model);
 
 void add_json_flag(const Command& command, bool& json);
 
+void add_overrides_flag(const Command& command, std::string& overrides);
+
 void add_template_options(const Command& command, TemplateOptions& options);
 
 // What every command that runs a model has, apart from MODEL.

@@ -44,6 +44,7 @@ void add_inspect(const Command& program) {
   InspectOptions& options = command.runs(run_inspect);
   add_model(command, options.model).required();
   add_json_flag(command, options.json);
+  add_overrides_flag(command, options.hf_overrides);
   command.footer("It reads no weights and downloads nothing. A missing tensor gives status 1.");
 }
 
