@@ -80,21 +80,41 @@ class CallGrammar {
   }
 
   G arguments(const Tool& tool) const {
+    if (tool.text_grammar) return text_argument(tool);
     if (tool.strict) {
       return G::named(fmt::format("the schema of the tool '{:.64}'", tool.name),
-                      members(parameters_of(tool)));
+                      members(parameters_of(tool), G::Purpose::kStrictArguments));
     }
-    G any = members({{"type", "object"}});
+    G any = members({{"type", "object"}}, G::Purpose::kLooseArguments);
     if (choice_.mode != ToolChoice::Mode::kRequired) return any;
-    return G::or_else(members(parameters_of(tool)), std::move(any));
+    return G::or_else(members(parameters_of(tool), G::Purpose::kLooseArguments), std::move(any));
   }
 
-  G members(const Json& schema) const {
-    if (syntax_.shape != CallSyntax::Shape::kTagged) return G::json_schema(schema);
-    return G::tagged_members(schema, {.before_key = std::string(layout_.before_key),
-                                      .before_string = std::string(layout_.before_string),
-                                      .before_json = std::string(layout_.before_json),
-                                      .after_value = std::string(layout_.after_value)});
+  G text_argument(const Tool& tool) const {
+    const auto& [notation, definition] = *tool.text_grammar;
+    G text = G::named(
+        fmt::format("the grammar of the tool '{:.64}'", tool.name),
+        notation == TextGrammar::Syntax::kLark ? G::lark(definition) : G::regex(definition));
+    if (syntax_.shape == CallSyntax::Shape::kTagged) {
+      return G::sequence({G::markup(std::string(layout_.before_key)),
+                          G::literal(Tool::kTextParameter),
+                          G::markup(std::string(layout_.before_string)),
+                          G::ended_by(std::move(text), std::string(layout_.after_value))});
+    }
+    constexpr std::string_view kSpace = R"(( |\n[ \t]{0,40})?)";
+    return G::sequence({G::regex(fmt::format(R"(\{{{0}"{1}":{0}")", kSpace, Tool::kTextParameter)),
+                        G::json_escaped(std::move(text)),
+                        G::regex(fmt::format(R"("{}\}})", kSpace))});
+  }
+
+  G members(const Json& schema, G::Purpose purpose) const {
+    if (syntax_.shape != CallSyntax::Shape::kTagged) return G::json_schema(schema, purpose);
+    return G::tagged_members(schema,
+                             {.before_key = std::string(layout_.before_key),
+                              .before_string = std::string(layout_.before_string),
+                              .before_json = std::string(layout_.before_json),
+                              .after_value = std::string(layout_.after_value)},
+                             purpose);
   }
 
   const CallSyntax& syntax_;
@@ -112,7 +132,8 @@ std::optional<GrammarSpec> reply_grammar(const Conversation& conversation, const
   const CallGrammar grammar(syntax, choice);
   if (choice.mode == ToolChoice::Mode::kRequired) return grammar.calls(tools);
   if (answer) return G::any_of({std::move(*answer), grammar.calls(tools)});
-  if (choice.allowed.empty() && std::ranges::none_of(tools, &Tool::strict)) return std::nullopt;
+  const auto is_held = [](const Tool& tool) { return tool.strict || tool.text_grammar; };
+  if (choice.allowed.empty() && std::ranges::none_of(tools, is_held)) return std::nullopt;
   return grammar.text_or_calls(tools);
 }
 

@@ -72,11 +72,7 @@ void Constraint::advance_reasoning(TokenId token) {
   if (token == rules_->reasoning->answer_opening && !std::exchange(answer_opened_, true)) {
     thoughts_ = matcher_;
   }
-  try {
-    if (thoughts_ && !thoughts_->advance(token)) thoughts_.reset();
-  } catch (const Error&) {
-    thoughts_.reset();  // the grammar is too ambiguous for this text, which may be no answer at all
-  }
+  if (thoughts_ && !thoughts_->advance(token)) thoughts_.reset();
 }
 
 std::optional<TokenId> Constraint::forced_token() const {

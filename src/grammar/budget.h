@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 
 namespace tacit::grammar {
@@ -20,6 +21,7 @@ class Budget {
   void spend(int64_t steps) {
     left_ -= steps;
     if (left_ < 0) fail("{}", complaint_);
+    if (left_ / kStepsBetweenChecks != (left_ + steps) / kStepsBetweenChecks) throw_if_cancelled();
   }
 
   int64_t left() const { return left_; }
@@ -42,6 +44,7 @@ class Budget {
 
  private:
   static constexpr int kMaxDepth = 200;
+  static constexpr int64_t kStepsBetweenChecks = 1 << 15;
 
   int64_t left_;
   std::string_view complaint_;

@@ -1,5 +1,7 @@
 #include "grammar/char_set.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -52,6 +54,19 @@ CharSet::CharSet(std::vector<CodeRange> ranges) {
 bool CharSet::contains(int32_t code) const {
   const auto range = std::ranges::lower_bound(ranges_, code, {}, &CodeRange::high);
   return range != ranges_.end() && range->low <= code;
+}
+
+CharSet CharSet::in_either_case() const {
+  constexpr int32_t kLastCased = 0x1e943;
+  std::vector<CodeRange> ranges = ranges_;
+  for (const auto [low, high] : ranges_) {
+    for (int32_t code = low; code <= std::min(high, kLastCased); ++code) {
+      for (const int32_t other : {utf8proc_tolower(code), utf8proc_toupper(code)}) {
+        if (other < low || other > high) ranges.push_back({other, other});
+      }
+    }
+  }
+  return CharSet(std::move(ranges));
 }
 
 CharSet CharSet::complement() const {

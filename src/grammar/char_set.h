@@ -31,6 +31,7 @@ class CharSet {
   bool contains(int32_t code) const;
 
   CharSet complement() const;
+  CharSet in_either_case() const;
   CharSet operator&(const CharSet& other) const;
   auto operator<=>(const CharSet&) const = default;
 

@@ -10,6 +10,7 @@
 
 #include "grammar/ebnf.h"
 #include "grammar/grammar.h"
+#include "grammar/lark.h"
 #include "grammar/regex.h"
 #include "grammar/schema/writer.h"
 #include "grammar/speller.h"
@@ -28,6 +29,7 @@ constexpr int64_t kQuickSteps = 500'000;
 constexpr std::string_view kTooLarge = "it is too large or too intricate to compile";
 constexpr size_t kRememberedGrammars = 32;
 constexpr size_t kRememberedBytes = 128 << 20;
+constexpr size_t kSmallGrammarBytes = 2 << 20;
 
 // Equal only for equal specifications.
 void append_key(const GrammarSpec& spec, std::string& key) {
@@ -45,7 +47,7 @@ void append_key(const GrammarSpec& spec, std::string& key) {
 class Translation {
  public:
   Translation(const grammar::TokenIndex& tokens, Budget& budget)
-      : tokens_(tokens), budget_(budget), speller_(network_, tokens) {}
+      : budget_(budget), speller_(network_, tokens) {}
 
   grammar::Network run(const GrammarSpec& spec) && {
     const NodeId root = rule_for(spec, {});
@@ -56,6 +58,7 @@ class Translation {
   struct Context {
     std::string prefix;         // of messages
     bool has_fallback = false;  // it may turn out to allow nothing
+    grammar::Embedding embedding;
   };
 
   NodeId rule_for(const GrammarSpec& spec, const Context& context) {
@@ -85,9 +88,19 @@ class Translation {
         } catch (const Error&) {
           return append(from, spec.parts[1], context);
         }
-      case SpecKind::kNamed:
+      case SpecKind::kJsonEscaped:
         return append(from, spec.parts[0],
-                      {context.prefix + spec.texts[0] + ": ", context.has_fallback});
+                      {context.prefix, context.has_fallback, {Spelling::kJson}});
+      case SpecKind::kEndedBy: {
+        const grammar::Dfa within = speller_.texts_before(spec.texts[0]);
+        from = append(from, spec.parts[0],
+                      {context.prefix, context.has_fallback, {Spelling::kRaw, &within}});
+        return speller_.markup(from, spec.texts[0]);
+      }
+      case SpecKind::kNamed:
+        return append(
+            from, spec.parts[0],
+            {context.prefix + spec.texts[0] + ": ", context.has_fallback, context.embedding});
       default:
         try {
           return append_leaf(from, spec, context);
@@ -99,29 +112,28 @@ class Translation {
 
   NodeId append_leaf(NodeId from, const GrammarSpec& spec, const Context& context) {
     if (spec.kind == SpecKind::kMarkup) return speller_.markup(from, spec.texts[0]);
-    if (spec.kind == SpecKind::kToken) {
-      const TokenId token = spec.numbers[0];
-      const std::string_view piece = tokens_.tokenizer().piece(token);
-      if (piece.empty()) fail("the vocabulary has no token {}", token);
-      return tokens_.is_special(token) ? network_.token(from, token) : network_.text(from, piece);
-    }
-    const NodeId rule = leaf_rule(spec);
+    if (spec.kind == SpecKind::kToken) return speller_.token(from, spec.numbers[0]);
+    const NodeId rule = leaf_rule(spec, context.embedding);
     if (!context.has_fallback) network_.require(rule, context.prefix + "nothing can satisfy it");
     return network_.call(from, rule);
   }
 
-  NodeId leaf_rule(const GrammarSpec& spec) {
+  NodeId leaf_rule(const GrammarSpec& spec, const grammar::Embedding& embedding) {
     const std::vector<std::string>& texts = spec.texts;
     switch (spec.kind) {
       case SpecKind::kJsonSchema:
-        return grammar::SchemaWriter(*spec.schema, speller_).json();
+        return grammar::SchemaWriter(*spec.schema, GrammarSpec::Purpose(spec.numbers[0]), speller_)
+            .json();
       case SpecKind::kTaggedMembers:
-        return grammar::SchemaWriter(*spec.schema, speller_)
+        return grammar::SchemaWriter(*spec.schema, GrammarSpec::Purpose(spec.numbers[0]), speller_)
             .tagged_members({texts[0], texts[1], texts[2], texts[3]});
       case SpecKind::kRegex:
-        return speller_.rule(grammar::whole_matches(texts[0], budget_), Spelling::kRaw);
+        return speller_.embedded_rule(grammar::whole_matches(texts[0], budget_), embedding);
       case SpecKind::kEbnf:
-        return grammar::add_ebnf(texts[0], speller_);
+        if (grammar::is_ebnf(texts[0], budget_)) return grammar::add_ebnf(texts[0], speller_);
+        [[fallthrough]];
+      case SpecKind::kLark:
+        return grammar::add_lark(texts[0], speller_, embedding);
       case SpecKind::kText:
         return speller_.rule_within_tokens(grammar::texts_without(texts, budget_), spec.numbers[0]);
       default:
@@ -129,7 +141,6 @@ class Translation {
     }
   }
 
-  const grammar::TokenIndex& tokens_;
   Budget& budget_;
   grammar::NetworkBuilder network_{budget_};
   grammar::Speller speller_;
@@ -140,7 +151,8 @@ class Translation {
 struct GrammarCompiler::Implementation {
   using Entry = std::pair<std::string, std::shared_ptr<const Grammar>>;
 
-  explicit Implementation(const Tokenizer& model_tokenizer) : tokenizer(model_tokenizer) {}
+  Implementation(const Tokenizer& model_tokenizer, size_t limit)
+      : tokenizer(model_tokenizer), max_bytes(limit) {}
 
   std::shared_ptr<const Grammar> recall(const std::string& key) {
     const std::scoped_lock lock(mutex);
@@ -150,8 +162,14 @@ struct GrammarCompiler::Implementation {
     return entry->second;
   }
 
-  void remember(Entry entry) {
+  // Large grammars leave a quarter of the room to small ones.
+  void admit(Entry entry) {
     const std::scoped_lock lock(mutex);
+    const size_t room = entry.second->bytes() > kSmallGrammarBytes ? max_bytes / 4 * 3 : max_bytes;
+    for (auto older = remembered.end(); older != remembered.begin() && *held > room;) {
+      if ((--older)->second.use_count() == 1) older = remembered.erase(older);
+    }
+    if (*held > room) throw NoRoomForGrammar();
     remembered.push_front(std::move(entry));
     size_t count = 0;
     size_t bytes = 0;
@@ -166,20 +184,23 @@ struct GrammarCompiler::Implementation {
     append_key(spec, key);
     if (std::shared_ptr<const Grammar> known = recall(key)) return known;
     std::call_once(indexed, [&] { tokens = std::make_shared<grammar::TokenIndex>(tokenizer); });
-    auto compiled = std::make_shared<const Grammar>(Translation(*tokens, budget).run(spec), tokens);
-    remember({std::move(key), compiled});
+    auto compiled =
+        std::make_shared<const Grammar>(Translation(*tokens, budget).run(spec), tokens, held);
+    admit({std::move(key), compiled});
     return compiled;
   }
 
   const Tokenizer& tokenizer;
+  size_t max_bytes;
+  std::shared_ptr<grammar::HeldBytes> held = std::make_shared<grammar::HeldBytes>(0);
   std::once_flag indexed;
   std::shared_ptr<const grammar::TokenIndex> tokens;
   std::mutex mutex;
   std::list<Entry> remembered;  // the latest first
 };
 
-GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer)
-    : implementation_(std::make_unique<Implementation>(tokenizer)) {}
+GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, size_t max_bytes)
+    : implementation_(std::make_unique<Implementation>(tokenizer, max_bytes)) {}
 
 GrammarCompiler::~GrammarCompiler() = default;
 

@@ -55,6 +55,9 @@ class Dfa {
   Dfa subtract(const Dfa& other, Budget& budget) const;
   Dfa with_min_length(int32_t characters, Budget& budget) const;
 
+  // The same texts in the fewest states.
+  Dfa minimised(Budget& budget) const;
+
   bool empty() const { return states_.empty(); }
   bool contains(std::string_view text) const;
 

@@ -1,9 +1,11 @@
 #include "grammar/ebnf.h"
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 
 #include "grammar/scanner.h"
+#include "tokenizer/tokenizer.h"
 
 namespace tacit::grammar {
 namespace {
@@ -46,21 +48,8 @@ class EbnfParser {
     return entry->second;
   }
 
-  // Comments too.
-  void skip_space() {
-    for (std::string_view rest = scanner_.rest(); !rest.empty(); rest = scanner_.rest()) {
-      const size_t size = rest[0] == '#' ? rest.find('\n') : rest.find_first_not_of(" \t\r\n");
-      if (size == 0) return;
-      scanner_.skip(std::min(size, rest.size()));
-    }
-  }
-
-  std::string_view take_name() {
-    const std::string_view rest = scanner_.rest();
-    const std::string_view name = rest.substr(0, rest.find_first_not_of(kNameCharacters));
-    scanner_.skip(name.size());
-    return name;
-  }
+  void skip_space() { scanner_.skip_space_and_comments({"#"}, " \t\r\n"); }
+  std::string_view take_name() { return scanner_.take_all_of(kNameCharacters); }
 
   // A rule runs on over lines, until the next begins.
   bool at_end_of_sequence() const {
@@ -109,9 +98,32 @@ class EbnfParser {
     }
     if (scanner_.take(".")) return speller_.character(from, CharSet::all());
     if (scanner_.rest().starts_with('[')) return speller_.character(from, scanner_.char_set());
+    if (scanner_.rest().starts_with('<')) return speller_.token(from, take_token());
+    if (scanner_.take("!")) {  // text has no special token, and is read a character at a time
+      if (!speller_.tokens().is_special(take_token())) {
+        scanner_.refuse("only a special token can be excluded");
+      }
+      return speller_.character(from, CharSet::all());
+    }
     const std::string_view name = take_name();
     if (name.empty()) scanner_.refuse("expected a rule, a string, a class or a group");
     return network_.call(from, rule_named(name).start);
+  }
+
+  // <[12]> or <think>.
+  TokenId take_token() {
+    const std::string_view text = scanner_.rest().substr(0, scanner_.rest().find('>') + 1);
+    std::optional<TokenId> token = speller_.tokens().tokenizer().find_special(text);
+    if (text.starts_with("<[") && text.ends_with("]>")) {
+      TokenId id = 0;
+      const char* end = &text[text.size() - 2];
+      if (const auto read = std::from_chars(&text[2], end, id);
+          read.ptr == end && read.ec == std::errc())
+        token = id;
+    }
+    if (!token) scanner_.refuse("expected a special token of this model, or an id such as <[12]>");
+    scanner_.skip(text.size());
+    return *token;
   }
 
   Speller& speller_;
@@ -121,6 +133,14 @@ class EbnfParser {
 };
 
 }  // namespace
+
+bool is_ebnf(std::string_view source, Budget& budget) {
+  Scanner scanner(source, budget);
+  scanner.skip_space_and_comments({"#"}, " \t\r\n");
+  scanner.take_all_of(kNameCharacters);
+  scanner.skip_space_and_comments({"#"}, " \t\r\n");
+  return scanner.take("::=");
+}
 
 NodeId add_ebnf(std::string_view source, Speller& speller) {
   return EbnfParser(source, speller).parse();

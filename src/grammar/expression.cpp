@@ -156,7 +156,7 @@ class Nfa {
 }  // namespace
 
 Dfa determinise(const Expression& expression, Span span, Budget& budget) {
-  return Nfa(expression, span, budget).determinise();
+  return Nfa(expression, span, budget).determinise().minimised(budget);
 }
 
 }  // namespace tacit::grammar

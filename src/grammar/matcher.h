@@ -9,13 +9,16 @@
 namespace tacit {
 
 class Grammar;
+namespace grammar {
+class DistinctItems;
+}
 
-// How far a reply has come through a grammar. A copy costs two shared pointers and goes its own
+// How far a reply has come through a grammar. A copy costs three shared pointers and goes its own
 // way, so a branch of drafts is a copy, and rolling back is an assignment. Matchers of one grammar
 // may be on different threads.
 //
-// allowed() and advance() do bounded work. They throw an Error, and leave the matcher where it was,
-// if the grammar is too ambiguous for that.
+// allowed() and advance() do bounded work, and never fail. Where a grammar is too ambiguous for
+// that, they allow fewer of the valid texts.
 class Matcher {
  public:
   // At the start, where the first mask is ready.
@@ -37,9 +40,15 @@ class Matcher {
   friend class Grammar;
   struct Memo;
 
+  // These need the grammar's lock.
+  std::shared_ptr<const TokenMask> grammatical();
+  std::shared_ptr<const TokenMask> find_allowed();
+  void leave_full_memo();
+
   std::shared_ptr<const Grammar> grammar_;
   std::shared_ptr<Memo> memo_;
-  int32_t state_;  // in memo_
+  std::shared_ptr<const grammar::DistinctItems> distinct_;  // null outside a set
+  int32_t state_;                                           // in memo_
   bool complete_;
   int64_t steps_left_;
 };

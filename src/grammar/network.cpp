@@ -83,6 +83,20 @@ NodeId NetworkBuilder::repeat(NodeId from, NodeId rule, int32_t min, int32_t max
   return call(from, loop);
 }
 
+NodeId NetworkBuilder::permutation(NodeId from, std::span<const Part> parts, NodeId separator,
+                                   int32_t min, int32_t max) {
+  const int64_t required = std::ranges::count(parts, Edge::Use::kOnce, &Part::use);
+  if (std::max<int64_t>({1, min, required}) > max) return add_node();
+  const NodeId before = add_node({Counter::Unit::kParts, min, max});
+  const NodeId after = add_node({Counter::Unit::kParts});
+  for (const auto [rule, use] : parts) {
+    add_edge(before, {.kind = Edge::Kind::kCall, .use = use, .operand = rule, .target = after});
+  }
+  set_final(after);
+  add_edge(after, {.kind = Edge::Kind::kCall, .operand = separator, .target = before});
+  return call(from, before);
+}
+
 void NetworkBuilder::require(NodeId rule, std::string complaint) {
   required_.emplace_back(rule, std::move(complaint));
 }
@@ -94,8 +108,12 @@ std::vector<bool> NetworkBuilder::find_returning(bool reading) const {
   std::vector<int32_t> first_wait(nodes_.size(), kEnd);
   std::vector<int32_t> next_wait(2 * edges_.size());
   std::vector<int8_t> waits(edges_.size());
+  // A permutation waits for all its required parts, and for enough parts.
+  std::vector<int32_t> required(nodes_.size());
+  std::vector<int32_t> usable(nodes_.size());
   for (int32_t index = 0; index < std::ssize(edges_); ++index) {
     const auto& [from, edge] = edges_[index];
+    if (edge.use == Edge::Use::kOnce) ++required[from];
     const auto wait_for = [&](NodeId node) {
       const int32_t wait = 2 * index + waits[index]++;
       next_wait[wait] = std::exchange(first_wait[node], wait);
@@ -120,7 +138,12 @@ std::vector<bool> NetworkBuilder::find_returning(bool reading) const {
     if (returns[id]) continue;
     returns[id] = true;
     for (int32_t wait = first_wait[id]; wait != kEnd; wait = next_wait[wait]) {
-      if (--waits[wait / 2] == 0) found.push_back(edges_[wait / 2].first);
+      if (--waits[wait / 2] > 0) continue;
+      const auto& [from, edge] = edges_[wait / 2];
+      if (edge.use == Edge::Use::kOnce) --required[from];
+      const Counter& counter = nodes_[from].counter;
+      const bool enough = counter.unit != Counter::Unit::kParts || ++usable[from] >= counter.min;
+      if (enough && required[from] == 0) found.push_back(from);
     }
   }
   return returns;
@@ -138,6 +161,7 @@ Network NetworkBuilder::finish(NodeId root) && {
   });
   const std::vector<bool> nullable = find_returning(/*reading=*/false);
 
+  nodes_.shrink_to_fit();
   Network network{.nodes = std::move(nodes_), .root = root};
   for (const auto& [from, edge] : edges_) ++network.nodes[from].edge_count;
   int32_t end = 0;

@@ -14,8 +14,8 @@ using Kind = Expression::Kind;
 
 class RegexParser {
  public:
-  RegexParser(std::string_view pattern, Budget& budget)
-      : scanner_(pattern, budget), budget_(budget) {}
+  RegexParser(std::string_view pattern, Budget& budget, RegexFlags flags = {})
+      : scanner_(pattern, budget), budget_(budget), flags_(flags) {}
 
   // A lookahead at the very start is a second condition on the whole text.
   Dfa parse(bool whole) {
@@ -78,8 +78,37 @@ class RegexParser {
       return {.kind = Kind::kEnd};
     }
     if (scanner_.take("(")) return group();
-    if (!scanner_.take(".")) return {.characters = scanner_.char_set()};
-    return {.characters = CharSet({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}).complement()};
+    return {.characters = scanner_.take(".") ? dot() : characters()};
+  }
+
+  CharSet dot() const {
+    if (flags_.dot == RegexFlags::Dot::kNoCharacter) return CharSet::all();
+    if (flags_.dot == RegexFlags::Dot::kLineFeed) return CharSet::of('\n').complement();
+    return CharSet({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}).complement();
+  }
+
+  CharSet characters() {
+    CharSet set = scanner_.char_set();
+    if (!flags_.ignore_case) return set;
+    const bool negated = set.contains(kLastCodePoint);  // [^a] excludes both cases
+    if (negated) set = set.complement();
+    for (const auto [low, high] : set.ranges()) budget_.spend((high - low) / 4);
+    return negated ? set.in_either_case().complement() : set.in_either_case();
+  }
+
+  // After "(?". They hold until the end of the group that they are in, or that they begin.
+  void read_flags() {
+    for (bool on = true; !scanner_.rest().starts_with(':') && !scanner_.rest().starts_with(')');) {
+      if (scanner_.take("-")) {
+        on = false;
+      } else if (scanner_.take("i")) {
+        flags_.ignore_case = on;
+      } else if (scanner_.take("s")) {
+        flags_.dot = on ? RegexFlags::Dot::kNoCharacter : RegexFlags::Dot::kLineFeed;
+      } else if (!scanner_.take("u")) {
+        scanner_.refuse("flags other than i, s and u, and other kinds of group, are not supported");
+      }
+    }
   }
 
   Expression group() {
@@ -89,25 +118,30 @@ class RegexParser {
     if (scanner_.take("?<=") || scanner_.take("?<!")) {
       scanner_.refuse("a lookbehind cannot be enforced");
     }
+    const RegexFlags outer = flags_;
     if (scanner_.take("?<") || scanner_.take("?P<")) {
       scanner_.skip(std::min(scanner_.rest().find('>'), scanner_.rest().size()));
       scanner_.expect(">");
-    } else if (scanner_.take("?") && !scanner_.take(":")) {
-      scanner_.refuse("flags and other kinds of group are not supported");
+    } else if (scanner_.take("?")) {
+      read_flags();
+      if (scanner_.take(")")) return {.kind = Kind::kSequence};
+      scanner_.expect(":");
     }
     Expression expression = choice();
     scanner_.expect(")");
+    flags_ = outer;
     return expression;
   }
 
   Scanner scanner_;
   Budget& budget_;
+  RegexFlags flags_;
 };
 
 }  // namespace
 
-Dfa whole_matches(std::string_view pattern, Budget& budget) {
-  return RegexParser(pattern, budget).parse(/*whole=*/true);
+Dfa whole_matches(std::string_view pattern, Budget& budget, RegexFlags flags) {
+  return RegexParser(pattern, budget, flags).parse(/*whole=*/true);
 }
 
 Dfa texts_with_match(std::string_view pattern, Budget& budget) {

@@ -10,8 +10,16 @@
 // Regular expressions in ECMAScript's syntax. What has no automaton is refused with an Error.
 namespace tacit::grammar {
 
+struct RegexFlags {
+  // What a dot does not match.
+  enum class Dot : uint8_t { kLineBreaks, kLineFeed, kNoCharacter };
+
+  bool ignore_case = false;
+  Dot dot = Dot::kLineBreaks;
+};
+
 // The texts that `pattern` matches from end to end.
-Dfa whole_matches(std::string_view pattern, Budget& budget);
+Dfa whole_matches(std::string_view pattern, Budget& budget, RegexFlags flags = {});
 
 // The texts in which it matches somewhere, which is what it means in a schema.
 Dfa texts_with_match(std::string_view pattern, Budget& budget);

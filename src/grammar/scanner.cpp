@@ -51,6 +51,20 @@ void Scanner::expect(std::string_view text) {
   if (!take(text)) refuse(fmt::format("expected '{}'", text));
 }
 
+std::string_view Scanner::take_all_of(std::string_view bytes) {
+  const std::string_view taken = rest_.substr(0, rest_.find_first_not_of(bytes));
+  skip(taken.size());
+  return taken;
+}
+
+void Scanner::skip_space_and_comments(std::initializer_list<std::string_view> openers,
+                                      std::string_view space) {
+  const auto comes = [this](std::string_view opener) { return rest_.starts_with(opener); };
+  for (take_all_of(space); std::ranges::any_of(openers, comes); take_all_of(space)) {
+    skip(std::min(rest_.find('\n'), rest_.size()));
+  }
+}
+
 void Scanner::refuse(std::string_view problem) const {
   const std::string_view before = source_.substr(0, source_.size() - rest_.size());
   const size_t column = before.size() - (before.rfind('\n') + 1) + 1;
@@ -147,7 +161,9 @@ CharSet Scanner::bracketed_class() {
   std::vector<CodeRange> ranges;
   while (!take("]")) {
     if (rest_.empty()) refuse("expected ']'");
-    if (rest_.starts_with("[:")) refuse("a POSIX class is not supported");
+    if (rest_.starts_with("[:") && rest_.substr(2, 9).find(":]") != std::string_view::npos) {
+      refuse("a POSIX class is not supported");
+    }
     if (const std::optional<CharSet> set = class_escape()) {
       ranges.insert(ranges.end(), set->ranges().begin(), set->ranges().end());
       continue;
@@ -167,7 +183,6 @@ CharSet Scanner::bracketed_class() {
   return negated ? set.complement() : set;
 }
 
-// Spaces may surround it.
 std::optional<int32_t> Scanner::count() {
   skip(std::min(rest_.find_first_not_of(' '), rest_.size()));
   if (rest_.empty() || std::isdigit(static_cast<uint8_t>(rest_[0])) == 0) return std::nullopt;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string_view>
 
@@ -29,12 +30,20 @@ class Scanner {
   // Moves past `text` if it comes next.
   bool take(std::string_view text);
   void expect(std::string_view text);
+  std::string_view take_all_of(std::string_view bytes);
+
+  // A comment runs from one of `openers` up to the end of its line.
+  void skip_space_and_comments(std::initializer_list<std::string_view> openers,
+                               std::string_view space);
 
   // One character, which may be escaped.
   int32_t character();
 
   // The same, or an escape such as \d, or a class in brackets.
   CharSet char_set();
+
+  // Digits, which spaces may surround.
+  std::optional<int32_t> count();
 
   // *, +, ? or a count in braces.
   std::optional<Bounds> quantifier();
@@ -48,7 +57,6 @@ class Scanner {
   CharSet bracketed_class();
   int32_t escaped_code();
   int32_t hexadecimal(size_t digits);
-  std::optional<int32_t> count();
 
   std::string_view source_;
   std::string_view rest_;

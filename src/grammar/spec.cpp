@@ -6,17 +6,21 @@
 
 namespace tacit {
 
-GrammarSpec GrammarSpec::json_schema(const nlohmann::ordered_json& schema) {
-  return {.kind = Kind::kJsonSchema, .schema = std::make_shared<nlohmann::ordered_json>(schema)};
+GrammarSpec GrammarSpec::json_schema(const nlohmann::ordered_json& schema, Purpose purpose) {
+  return {.kind = Kind::kJsonSchema,
+          .numbers = {static_cast<int32_t>(purpose)},
+          .schema = std::make_shared<nlohmann::ordered_json>(schema)};
 }
 
 GrammarSpec GrammarSpec::json_object() {
   return json_schema({{"type", "object"}});
 }
 
-GrammarSpec GrammarSpec::tagged_members(const nlohmann::ordered_json& schema, const Tags& tags) {
+GrammarSpec GrammarSpec::tagged_members(const nlohmann::ordered_json& schema, const Tags& tags,
+                                        Purpose purpose) {
   return {.kind = Kind::kTaggedMembers,
           .texts = {tags.before_key, tags.before_string, tags.before_json, tags.after_value},
+          .numbers = {static_cast<int32_t>(purpose)},
           .schema = std::make_shared<nlohmann::ordered_json>(schema)};
 }
 
@@ -26,6 +30,18 @@ GrammarSpec GrammarSpec::regex(std::string pattern) {
 
 GrammarSpec GrammarSpec::ebnf(std::string rules) {
   return {.kind = Kind::kEbnf, .texts = {std::move(rules)}};
+}
+
+GrammarSpec GrammarSpec::lark(std::string rules) {
+  return {.kind = Kind::kLark, .texts = {std::move(rules)}};
+}
+
+GrammarSpec GrammarSpec::json_escaped(GrammarSpec part) {
+  return {.kind = Kind::kJsonEscaped, .parts = {std::move(part)}};
+}
+
+GrammarSpec GrammarSpec::ended_by(GrammarSpec part, std::string marker) {
+  return {.kind = Kind::kEndedBy, .texts = {std::move(marker)}, .parts = {std::move(part)}};
 }
 
 GrammarSpec GrammarSpec::choice(std::vector<std::string> texts) {

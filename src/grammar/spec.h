@@ -33,18 +33,33 @@ struct GrammarSpec {
     std::string after_value;    // "</arg_value>", with the line break if one follows
   };
 
+  // What a schema is for. The members of arguments come in any order, and those of an answer in
+  // the schema's. A keyword that cannot be enforced is an error, except in loose arguments, which
+  // are held to all the others.
+  enum class Purpose : uint8_t { kAnswer, kStrictArguments, kLooseArguments };
+
   // One JSON value, with no white space around it.
-  static GrammarSpec json_schema(const nlohmann::ordered_json& schema);
+  static GrammarSpec json_schema(const nlohmann::ordered_json& schema,
+                                 Purpose purpose = Purpose::kAnswer);
   static GrammarSpec json_object();
 
   // The members of an object that `schema` allows, as GLM and DeepSeek-V3.2 write arguments.
-  static GrammarSpec tagged_members(const nlohmann::ordered_json& schema, const Tags& tags);
+  static GrammarSpec tagged_members(const nlohmann::ordered_json& schema, const Tags& tags,
+                                    Purpose purpose = Purpose::kStrictArguments);
 
   // The whole text matches. The syntax is ECMAScript's.
   static GrammarSpec regex(std::string pattern);
 
-  // Rules such as `root ::= "a" | [0-9]+ other`.
+  // Rules such as `root ::= "a" | [0-9]+ other`, or else as for lark().
   static GrammarSpec ebnf(std::string rules);
+
+  // Rules such as `start: "a" | /[0-9]+/ other`.
+  static GrammarSpec lark(std::string rules);
+
+  // A regex() or a lark() as a string: escaped for JSON but with no quotes, or raw and then ended
+  // by the markup `marker`.
+  static GrammarSpec json_escaped(GrammarSpec part);
+  static GrammarSpec ended_by(GrammarSpec part, std::string marker);
 
   static GrammarSpec choice(std::vector<std::string> texts);
   static GrammarSpec literal(std::string text);
@@ -74,6 +89,9 @@ struct GrammarSpec {
     kTaggedMembers,
     kRegex,
     kEbnf,
+    kLark,
+    kJsonEscaped,
+    kEndedBy,
     kChoice,
     kMarkup,
     kToken,

@@ -48,6 +48,12 @@ NodeId Speller::character(NodeId from, const CharSet& set) {
   return to;
 }
 
+NodeId Speller::token(NodeId from, TokenId id) {
+  const std::string_view piece = tokens_.tokenizer().piece(id);
+  if (piece.empty()) fail("the vocabulary has no token {}", id);
+  return tokens_.is_special(id) ? network_.token(from, id) : network_.text(from, piece);
+}
+
 NodeId Speller::markup(NodeId from, std::string_view text) {
   from = network_.text(from, "");
   while (!text.empty()) {
@@ -63,6 +69,19 @@ bool Speller::has_special_token(std::string_view text) const {
     if (tokens_.leading_special(text)) return true;
   }
   return false;
+}
+
+// A marker that has a special token in it cannot be mistaken for text.
+Dfa Speller::texts_before(std::string_view marker) {
+  if (has_special_token(marker)) return Dfa::any_text();
+  marker.remove_prefix(std::min(marker.find_first_not_of(" \n"), marker.size()));
+  marker = marker.substr(0, marker.find_last_not_of(" \n") + 1);
+  return texts_without(std::vector{std::string(marker)}, network_.budget());
+}
+
+NodeId Speller::embedded_rule(const Dfa& dfa, const Embedding& embedding) {
+  if (embedding.within == nullptr) return rule(dfa, embedding.spelling);
+  return rule(dfa.intersect(*embedding.within, network_.budget()), embedding.spelling);
 }
 
 // A state may be entered only while enough characters are left to reach the end from it.

@@ -1,6 +1,7 @@
 #include "grammar/state_table.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace tacit::grammar {
@@ -8,26 +9,32 @@ namespace tacit::grammar {
 StateTable::StateTable(const Network& network)
     : network_(network),
       classes_(network.byte_class.back() + 1),
+      steps_per_transition_(std::min<int64_t>(50'000 + 8 * std::ssize(network.edges), 500'000)),
       last_visit_(network.nodes.size(), -1) {
   intern_items();  // kDead
+  part_lists_.intern({});
 }
 
-StateId StateTable::start(Budget& budget) {
+void StateTable::economise() {
+  steps_per_transition_ = 256;
+}
+
+StateId StateTable::start() {
   pending_ = {{.node = network_.root, .rule = network_.root}};
-  return close(budget);
+  return close();
 }
 
-StateId StateTable::after_special(StateId state, TokenId token, Budget& budget) {
+StateId StateTable::after_special(StateId state, TokenId token) {
   pending_.clear();
   for (const Item& item : states_[state]) {
-    if (item.node == kAccepting) continue;
+    if (item.node < 0) continue;
     for (const Edge& edge : network_.edges_of(network_.nodes[item.node])) {
       if (edge.kind == Edge::Kind::kToken && edge.operand == token) {
         pending_.push_back(moved(item, edge));
       }
     }
   }
-  return close(budget);
+  return close();
 }
 
 // An item that runs out has already returned, if it could, so it is simply dropped.
@@ -35,7 +42,7 @@ StateId StateTable::count_token(StateId state) {
   items_.clear();
   bool counted = false;
   for (Item item : states_[state]) {
-    const Counter counter = item.node == kAccepting ? Counter() : network_.nodes[item.node].counter;
+    const Counter counter = item.node < 0 ? Counter() : network_.nodes[item.node].counter;
     if (counter.unit == Counter::Unit::kTokens) {
       counted = true;
       if (++item.count > counter.max) continue;
@@ -49,10 +56,16 @@ bool StateTable::accepts(StateId state) const {
   return state != kDead && states_[state].front().node == kAccepting;
 }
 
+bool StateTable::opens_set(StateId state) const {
+  const std::span<const Item> items = states_[state];
+  const size_t index = accepts(state) ? 1 : 0;
+  return index < items.size() && items[index].node == kOpensSet;
+}
+
 std::vector<TokenId> StateTable::specials(StateId state) const {
   std::vector<TokenId> tokens;
   for (const Item& item : states_[state]) {
-    if (item.node == kAccepting) continue;
+    if (item.node < 0) continue;
     for (const Edge& edge : network_.edges_of(network_.nodes[item.node])) {
       if (edge.kind == Edge::Kind::kToken) tokens.push_back(edge.operand);
     }
@@ -75,6 +88,9 @@ StateId StateTable::import(const StateTable& other, StateId state) {
   std::vector<int32_t> new_ids(lists);
   const auto renumbered = [&](Item item) {
     if (item.callers >= 0) item.callers = new_ids[item.callers];
+    if (item.node >= 0 && network_.nodes[item.node].counter.unit == Counter::Unit::kParts) {
+      item.count = part_lists_.intern(other.part_lists_[item.count]);
+    }
     return item;
   };
   for (int32_t list = 0; list < lists; ++list) {
@@ -92,18 +108,19 @@ StateId StateTable::import(const StateTable& other, StateId state) {
 }
 
 size_t StateTable::bytes() const {
-  return states_.bytes() + caller_lists_.bytes() + transitions_.size() * sizeof(StateId);
+  return states_.bytes() + caller_lists_.bytes() + part_lists_.bytes() +
+         transitions_.size() * sizeof(StateId);
 }
 
 // Fills in the whole run of bytes that take the same edges as this one.
-StateId StateTable::find_transition(StateId state, uint8_t byte, Budget& budget) {
+StateId StateTable::find_transition(StateId state, uint8_t byte) {
   pending_.clear();
   int low = 0;
   int high = 255;
   for (const Item& item : states_[state]) {
-    if (item.node == kAccepting) continue;
+    if (item.node < 0) continue;
     const Node& node = network_.nodes[item.node];
-    budget.spend(1 + node.edge_count / 16);
+    steps_ += 1 + node.edge_count / 16;
     for (const Edge& edge : network_.edges_of(node)) {
       if (edge.kind != Edge::Kind::kBytes) continue;
       if (edge.high < byte) {
@@ -117,7 +134,7 @@ StateId StateTable::find_transition(StateId state, uint8_t byte, Budget& budget)
       }
     }
   }
-  const StateId next = pending_.empty() ? kDead : close(budget);
+  const StateId next = pending_.empty() ? kDead : close();
   const auto row = transitions_.begin() + state * classes_;
   std::fill(row + network_.byte_class[low], row + network_.byte_class[high] + 1, next);
   return next;
@@ -133,25 +150,30 @@ StateTable::Item StateTable::moved(Item item, const Edge& edge) const {
 }
 
 // Makes a state of the pending items and all that they lead to without reading.
-StateId StateTable::close(Budget& budget) {
+StateId StateTable::close() {
   for (const Visit& earlier : visits_) last_visit_[earlier.item.node] = -1;
   visits_.clear();
   items_.clear();
   callers_.clear();
+  const int64_t last_step = steps_ + steps_per_transition_;
   while (!pending_.empty()) {
+    if (steps_ > last_step && !items_.empty() && items_.back().node != kOpensSet) {
+      has_dropped_readings_ = true;
+      break;
+    }
     const Item item = pending_.back();
     pending_.pop_back();
-    if (visit(item, budget)) expand(item, budget);
+    if (visit(item)) expand(item);
   }
-  budget.spend(classes_ / 4 + std::ssize(items_) + std::ssize(callers_));
-  if (!callers_.empty()) intern_callers(budget);
+  steps_ += classes_ / 4 + std::ssize(items_) + std::ssize(callers_);
+  if (!callers_.empty()) intern_callers();
   return intern_items();
 }
 
 // Each rule that was called gets a list of its own callers, once those have theirs. Since a list
 // says nothing of other rules, a grammar without recursion has only so many, however ambiguous it
 // is. Rules that wait for one another share the last list.
-void StateTable::intern_callers(Budget& budget) {
+void StateTable::intern_callers() {
   std::vector<NodeId> rules;
   rules.reserve(callers_.size());
   for (const Caller& caller : callers_) rules.push_back(caller.called);
@@ -167,7 +189,7 @@ void StateTable::intern_callers(Budget& budget) {
   sort_distinct(callers_);
   for (size_t before = 0; before != callers_.size();) {
     before = callers_.size();
-    budget.spend(std::ssize(callers_));
+    steps_ += std::ssize(callers_);
     for (auto first = callers_.begin(), last = first; first != callers_.end(); first = last) {
       bool ready = true;
       for (; last != callers_.end() && last->called == first->called; ++last) {
@@ -191,22 +213,24 @@ void StateTable::intern_callers(Budget& budget) {
 }
 
 // Returns whether the item is new.
-bool StateTable::visit(const Item& item, Budget& budget) {
+bool StateTable::visit(const Item& item) {
   int64_t compared = 0;
   int32_t index = last_visit_[item.node];
   for (; index >= 0 && visits_[index].item != item; index = visits_[index].previous) ++compared;
-  budget.spend(1 + compared / 8);
+  steps_ += 1 + compared / 8;
   if (index >= 0) return false;
   visits_.push_back({item, last_visit_[item.node]});
   last_visit_[item.node] = static_cast<int32_t>(visits_.size() - 1);
   return true;
 }
 
-void StateTable::expand(const Item& item, Budget& budget) {
+void StateTable::expand(const Item& item) {
   const Node& node = network_.nodes[item.node];
+  if (node.counter.unit == Counter::Unit::kParts) return expand_permutation(item);
+  if (node.opens_set) items_.push_back({.node = kOpensSet});
   const bool counts_edges = node.counter.unit == Counter::Unit::kEdges;
   if (counts_edges && item.count > node.counter.max) return;
-  budget.spend(node.edge_count / 16);
+  steps_ += node.edge_count / 16;
   bool reads = false;
   for (const Edge& edge : network_.edges_of(node)) {
     const Item next = moved(item, edge);
@@ -214,27 +238,77 @@ void StateTable::expand(const Item& item, Budget& budget) {
     if (edge.kind == Edge::Kind::kEmpty) {
       pending_.push_back(next);
     } else if (edge.kind == Edge::Kind::kCall) {
-      callers_.push_back({edge.operand, next});
-      pending_.push_back({.node = edge.operand, .rule = edge.operand, .callers = kCallersHere});
+      call(edge.operand, next);
       if (network_.nodes[edge.operand].nullable && !counts_edges) pending_.push_back(next);
     } else {
       reads = true;
     }
   }
   if (reads && item.count <= node.counter.max) items_.push_back(item);
-  if (node.final && item.count >= node.counter.min) resume_callers(item, budget);
+  if (node.final && item.count >= node.counter.min) resume_callers(item);
 }
 
-void StateTable::resume_callers(const Item& item, Budget& budget) {
+void StateTable::expand_permutation(const Item& item) {
+  const Node& node = network_.nodes[item.node];
+  const Edge& first = network_.edges_of(node).front();
+  const Node& chooser = node.final ? network_.nodes[first.target] : node;
+  const std::span<const Edge> parts = network_.edges_of(chooser);
+  const std::vector<int32_t> had(part_lists_[item.count].begin(), part_lists_[item.count].end());
+  const auto is_new = [&](int32_t part) { return !std::ranges::binary_search(had, part); };
+  steps_ += std::ssize(parts) * (1 + std::ssize(had) / 16);
+
+  int32_t required = 0;  // parts that are still to come
+  int32_t wanted = chooser.counter.min;
+  for (int32_t part = 0; part < std::ssize(parts); ++part) {
+    if (!is_new(part)) {
+      --wanted;
+    } else if (parts[part].use == Edge::Use::kOnce) {
+      ++required;
+    }
+  }
+  for (int32_t part = 0; part < std::ssize(parts); ++part) {
+    const Edge& edge = parts[part];
+    const bool repeats = !is_new(part);
+    if (repeats && edge.use != Edge::Use::kAnyNumber) continue;
+    const int32_t later =
+        std::max(required - (edge.use == Edge::Use::kOnce ? 1 : 0), wanted - (repeats ? 0 : 1));
+    if (std::ssize(had) + 1 + later > chooser.counter.max) continue;
+    Item next = item;
+    if (node.final) {  // some part can follow a separator
+      next.node = first.target;
+      call(first.operand, next);
+      if (network_.nodes[first.operand].nullable) pending_.push_back(next);
+      break;
+    }
+    std::vector<int32_t> longer = had;
+    if (!repeats || chooser.counter.max != kUnbounded) {
+      longer.insert(std::ranges::upper_bound(longer, part), part);
+    }
+    next.node = edge.target;
+    next.count = part_lists_.intern(longer);
+    call(edge.operand, next);
+  }
+  if (node.final && required == 0 && wanted <= 0) resume_callers(item);
+}
+
+void StateTable::call(NodeId rule, const Item& resume) {
+  callers_.push_back({rule, resume});
+  pending_.push_back({.node = rule, .rule = rule, .callers = kCallersHere});
+}
+
+void StateTable::resume_callers(const Item& item) {
   if (item.callers == kCallersHere) return;  // the rule is nullable, so they have gone on already
   if (item.callers == kNoCallers) return items_.push_back({.node = kAccepting});
   const auto callers =
       std::ranges::equal_range(caller_lists_[item.callers], item.rule, {}, &Caller::called);
-  budget.spend(std::ssize(callers));
+  steps_ += std::ssize(callers);
+  const auto earlier = std::ssize(pending_);
   for (const Caller& caller : callers) {
     pending_.push_back(caller.resume);
     if (caller.resume.callers == kCallersHere) pending_.back().callers = item.callers;
   }
+  // The outermost go first, so that the readings nearest to an end are never dropped.
+  std::ranges::sort(pending_.begin() + earlier, pending_.end(), std::greater(), &Item::callers);
 }
 
 StateId StateTable::intern_items() {

@@ -25,14 +25,15 @@ std::optional<int> length_in_slice(std::string_view piece, const CharSet& charac
 
 // Adds the states that the texts of `pattern` lead to, kDead included.
 void add_successors(StateTable& table, StateId state, std::span<const CodeRange> pattern,
-                    std::vector<StateId>& successors, Budget& budget) {
+                    std::vector<StateId>& successors, int64_t last_step) {
   if (pattern.empty() || state == StateTable::kDead) return successors.push_back(state);
   const auto& classes = table.network().byte_class;
   std::optional<StateId> previous;
   for (int byte = pattern[0].low; byte <= pattern[0].high; ++byte) {
+    if (table.steps() > last_step) return;
     if (previous && classes[byte] == classes[byte - 1]) continue;
-    const StateId next = table.after_byte(state, byte, budget);
-    if (next != previous) add_successors(table, next, pattern.subspan(1), successors, budget);
+    const StateId next = table.after_byte(state, byte);
+    if (next != previous) add_successors(table, next, pattern.subspan(1), successors, last_step);
     previous = next;
   }
 }
@@ -40,16 +41,17 @@ void add_successors(StateTable& table, StateId state, std::span<const CodeRange>
 // The number n, if there is one, for which the state allows every text of up to n of `characters`
 // and no longer one.
 std::optional<int> reach(std::span<const BytePattern> characters, StateTable& table, StateId state,
-                         Budget& budget) {
+                         int64_t last_step) {
   std::vector<StateId> frontier{state};
   std::vector<StateId> next;
   for (int length = 0; length < kLongestInSlice; ++length) {
     next.clear();
     for (const StateId from : frontier) {
       for (const BytePattern& pattern : characters) {
-        add_successors(table, from, pattern, next, budget);
+        add_successors(table, from, pattern, next, last_step);
       }
     }
+    if (table.steps() > last_step) return std::nullopt;
     sort_distinct(next);
     if (next.back() == StateTable::kDead) return length;
     if (next.front() == StateTable::kDead || next.size() > kWidestFrontier) return std::nullopt;
@@ -81,6 +83,7 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer)
       special.push_back(token);
     } else {
       text.push_back(token);
+      if (piece.find('"') != std::string_view::npos) quote_tokens_.push_back(token);
     }
   }
   special_tokens_ = make_trie(special);
@@ -133,40 +136,69 @@ TokenIndex::Trie TokenIndex::make_trie(std::span<const TokenId> sorted) const {
   return trie;
 }
 
-std::optional<TokenId> TokenIndex::leading_special(std::string_view text) const {
-  std::optional<TokenId> longest;
-  for (size_t index = 0; index < special_tokens_.size();) {
-    const TrieNode& node = special_tokens_[index];
+// The shortest first.
+std::vector<TokenId> TokenIndex::leading(const Trie& trie, std::string_view text) {
+  std::vector<TokenId> tokens;
+  for (size_t index = 0; index < trie.size();) {
+    const TrieNode& node = trie[index];
     const bool matches =
         node.depth < text.size() && node.byte == static_cast<uint8_t>(text[node.depth]);
-    if (matches && node.token != kNoToken) longest = node.token;
+    if (matches && node.token != kNoToken) tokens.push_back(node.token);
     index = matches ? index + 1 : node.end;
   }
-  return longest;
+  return tokens;
 }
 
-TokenMask TokenIndex::allowed(StateTable& table, StateId state, Budget& budget) const {
+std::optional<TokenId> TokenIndex::leading_special(std::string_view text) const {
+  const std::vector<TokenId> tokens = leading(special_tokens_, text);
+  return tokens.empty() ? std::nullopt : std::optional(tokens.back());
+}
+
+std::vector<TokenId> TokenIndex::leading_tokens(std::string_view text) const {
+  return leading(text_tokens_, text);
+}
+
+std::optional<TokenMask> TokenIndex::allowed(StateTable& table, StateId state,
+                                             int64_t steps) const {
+  const int64_t last_step = table.steps() + steps;
   TokenMask mask(tokenizer_.size());
   const Trie* remaining = &text_tokens_;
   for (const Slice& slice : slices_) {
-    const std::optional<int> length = reach(slice.characters, table, state, budget);
+    const std::optional<int> length = reach(slice.characters, table, state, last_step);
     if (!length) continue;
     mask = slice.up_to[*length];
     remaining = &slice.other_tokens;
     break;
   }
-  walk(*remaining, table, state, mask, budget);
+  walk(*remaining, table, state, mask, last_step);
+  if (table.steps() > last_step) return std::nullopt;
   for (const TokenId token : table.specials(state)) mask.allow(token);
   return mask;
 }
 
+TokenMask TokenIndex::some_allowed(StateTable& table, StateId state, int64_t steps) const {
+  const int64_t last_step = table.steps() + steps;
+  for (int byte = 0; byte < 256 && table.steps() <= last_step; ++byte) {
+    table.after_byte(state, byte);
+  }
+  TokenMask mask(tokenizer_.size());
+  for (const TokenId token : table.specials(state)) mask.allow(token);
+  for (int64_t more = 0;; more = steps) {
+    const int64_t limit = table.steps() + more - 1;
+    walk(text_tokens_, table, state, mask, limit);
+    if (!mask.none() || table.steps() <= limit) return mask;
+  }
+}
+
 void TokenIndex::walk(const Trie& trie, StateTable& table, StateId state, TokenMask& mask,
-                      Budget& budget) const {
+                      int64_t last_step) const {
   std::vector<StateId> path(longest_ + 1);  // [depth]
   path[0] = state;
   for (size_t index = 0; index < trie.size();) {
     const TrieNode node = trie[index];
-    const StateId next = table.after_byte(path[node.depth], node.byte, budget);
+    const StateId from = path[node.depth];
+    const bool affordable = table.knows(from, node.byte) || table.steps() <= last_step;
+    const StateId next = affordable ? table.after_byte(from, node.byte) : StateTable::kDead;
     if (next == StateTable::kDead) {
       index = node.end;
       continue;

@@ -32,7 +32,15 @@ class TokenIndex {
   // The longest special token that `text` starts with.
   std::optional<TokenId> leading_special(std::string_view text) const;
 
-  TokenMask allowed(StateTable& table, StateId state, Budget& budget) const;
+  // The ordinary tokens that `text` starts with, and those that have a '"'.
+  std::vector<TokenId> leading_tokens(std::string_view text) const;
+  const std::vector<TokenId>& quote_tokens() const { return quote_tokens_; }
+
+  // Null if that takes more than `steps`.
+  std::optional<TokenMask> allowed(StateTable& table, StateId state, int64_t steps) const;
+
+  // Those of them that take about `steps` to find, single bytes first, and at least one.
+  TokenMask some_allowed(StateTable& table, StateId state, int64_t steps) const;
 
  private:
   static constexpr TokenId kNoToken = -1;
@@ -55,14 +63,18 @@ class TokenIndex {
 
   Trie make_trie(std::span<const TokenId> sorted) const;
   Slice make_slice(const CharSet& characters, std::span<const TokenId> sorted) const;
+  static std::vector<TokenId> leading(const Trie& trie, std::string_view text);
+
+  // Leaves out the tokens that need a new transition after the table's step `last_step`.
   void walk(const Trie& trie, StateTable& table, StateId state, TokenMask& mask,
-            Budget& budget) const;
+            int64_t last_step) const;
 
   const Tokenizer& tokenizer_;
   TokenMask special_;
   size_t longest_ = 0;  // token, in bytes
   Trie special_tokens_;
   Trie text_tokens_;
+  std::vector<TokenId> quote_tokens_;
   std::vector<Slice> slices_;  // the largest first
 };
 

@@ -19,6 +19,8 @@ std::shared_ptr<const Grammar> compile_with(Compile compile, const GrammarSpec& 
                                             const ServedModel& model) {
   try {
     return std::invoke(compile, model.grammars, grammar);
+  } catch (const NoRoomForGrammar& error) {
+    throw ApiError(429, error.what(), "rate_limit_exceeded");
   } catch (const Error& error) {
     throw ApiError(400, error.what(), "unsupported_value");
   }

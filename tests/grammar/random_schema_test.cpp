@@ -241,7 +241,9 @@ TEST(RandomSchemas, AllowWhatIsValidAndNothingElse) {
     const Validator validator(schema);
     std::shared_ptr<const Grammar> grammar;
     try {
-      grammar = compile(GrammarSpec::json_schema(schema));
+      using Purpose = GrammarSpec::Purpose;
+      grammar = compile(GrammarSpec::json_schema(
+          schema, round % 2 == 0 ? Purpose::kAnswer : Purpose::kStrictArguments));
     } catch (const Error& error) {
       if (!std::string_view(error.what()).starts_with("nothing can satisfy")) {
         EXPECT_THAT(error.what(), ::testing::ContainsRegex("cannot be enforced|refers to itself"));

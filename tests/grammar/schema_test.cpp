@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
@@ -88,7 +89,8 @@ TEST(Schema, EnforcesFormats) {
       {"uuid", {"123e4567-e89b-12d3-a456-426614174000"}, {"123e4567"}},
       {"uri", {"https://example.org:80/a?b=%20#c", "urn:a:b", "file:///a"}, {"/a", "a:b c"}},
       {"uri-reference", {"../a#b", ""}, {"a b"}},
-      {"password", {"a b"}, {}}};
+      {"password", {"a b"}, {}},
+      {"uri-template", {"/{a} b"}, {}}};
   for (auto [format, allowed, forbidden] : cases) {
     for (Texts* texts : {&allowed, &forbidden}) {
       for (std::string& text : *texts) text = Json(text).dump();
@@ -112,6 +114,99 @@ TEST(Schema, FollowsReferences) {
                 {R"({"next":{"next":null,"op":"a"},"op":"b"})"}, {R"({"next":null,"op":"b"})"});
 }
 
+TEST(Schema, FollowsAnchorsAndIds) {
+  expect_values(R"({"prefixItems": [{"$ref": "#a"}, {"$ref": "#b"}, {"$ref": "c.json#/$defs/d"}],
+                    "$defs": {"a": {"$anchor": "a", "const": 1}, "b": {"id": "#b", "const": 2},
+                              "c": {"$id": "c.json", "$defs": {"d": {"const": 3}}}}})",
+                {"[1,2,3]"}, {"[2]", "[1,1]", "[1,2,2]"});
+}
+
+TEST(Schema, HoldsWhatNoOtherKeywordHasEvaluated) {
+  expect_values(R"({"allOf": [{"properties": {"a": {}}}, {"patternProperties": {"^x": {}}}],
+                    "unevaluatedProperties": {"const": 1}})",
+                {R"({"a":2,"xy":2,"b":1})"}, {R"({"b":2})"});
+  expect_values(R"({"allOf": [{"prefixItems": [{}]}], "unevaluatedItems": false})", {"[5]"},
+                {"[5,5]"});
+}
+
+TEST(UniqueItems, EqualValuesAreNotRepeatedHoweverTheyAreSpelled) {
+  expect_values(R"({"type": "array", "uniqueItems": true})",
+                {R"(["a", "ab", "", "a\"", 1, 10, "1", [1, 1], {"a": "]"}, {"a": 2}])"},
+                {R"(["a", "b", "a"])", R"(["",""])", R"(["a","\u0061"])", "[1, 2, 1]", "[1,1.0 ]",
+                 "[true,true]", "[[1], [ 1 ]]", R"([{"a":1,"b":2},{"b":2,"a":1}])"});
+  expect_values(R"({"type": "array", "items": {"type": "array", "uniqueItems": true}})",
+                {"[[1,2],[1,2]]"}, {"[[1,2],[1,1]]"});
+}
+
+TEST(UniqueItems, AReplyIsNeverLedToWhereItMustRepeat) {
+  std::mt19937 random(1);
+  for (
+      const char* items :
+      {R"({"enum": ["a", "ab", "abc", 1, 10, null]})",
+       R"({"type": "string", "pattern": "^[ab]{2}$"})",
+       R"({"type": "integer", "minimum": 8, "maximum": 11})",
+       R"({"type": "array", "uniqueItems": true, "items": {"type": "boolean"}})",
+       R"({"properties": {"a": {"enum": [1, 2]}, "b": {"type": "boolean"}}, "required": ["a"]})"}) {
+    const auto grammar = compile(G::json_schema({{"type", "array"},
+                                                 {"uniqueItems", true},
+                                                 {"minItems", 3},
+                                                 {"items", Json::parse(items)}}));
+    int replies = 0;
+    for (int walk = 0; walk < 20; ++walk) {
+      const std::optional<std::string> reply = random_reply(grammar, random);
+      if (!reply) continue;
+      ++replies;
+      const Json list = Json::parse(*reply);
+      for (const Json& item : list)
+        EXPECT_EQ(std::count(list.begin(), list.end(), item), 1) << *reply;
+    }
+    EXPECT_GT(replies, 10) << items;
+  }
+}
+
+TEST(Arguments, ComeInAnyOrderAndOnlyOnce) {
+  const Json schema = Json::parse(R"({"required": ["b"], "maxProperties": 3, "properties":
+      {"a": {}, "b": {}, "c": {"required": ["x", "y"]}, "d": {}, "e": false}})");
+  expect_language(G::json_schema(schema, G::Purpose::kStrictArguments),
+                  {R"({"b":1})", R"({"c": {"y":1, "x":2}, "a":1, "b":2})"},
+                  {"{}", R"({"a":1})", R"({"b":1,"a":1,"b":1})", R"({"b":1,"c":{"y":1}})",
+                   R"({"d":1,"b":1,"a":1,"c":1})", R"({"b":1,"e":1})"});
+}
+
+TEST(Arguments, AnyOrderHasNoLimitOnTheirNumber) {
+  Json schema;
+  Json value;
+  for (int index = 0; index < 80; ++index) {
+    schema["required"].push_back(std::to_string(index));
+    value[std::to_string(79 - index)] = index;
+  }
+  const std::string all = value.dump();
+  value.erase("40");
+  expect_language(G::json_schema(schema, G::Purpose::kStrictArguments), {all}, {value.dump()});
+}
+
+TEST(Arguments, LooseOnesLoseOnlyTheKeywordThatCannotBeEnforced) {
+  const Json schema = Json::parse(R"({"required": ["a"], "properties": {
+      "a": {"enum": ["yes", "no"], "required": true},
+      "b": {"type": "array", "contains": {"const": 1}, "maxItems": 1},
+      "c": {"type": "string", "pattern": "(a)\\1", "maxLength": 2},
+      "d": {"$ref": "other.json", "type": "integer"},
+      "e": {"type": "string", "not": {"pattern": "\\bx"}},
+      "f": {"type": "string", "pattern": "^.*a.{40}$"},
+      "g": 1}})");
+  expect_language(G::json_schema(schema, G::Purpose::kLooseArguments),
+                  {R"({"a":"no","b":[1],"c":"aa","d":1,"e":"y","f":"","g":null})"},
+                  {"{}", R"({"a":"x"})", R"({"a":"no","b":[1,1]})", R"({"a":"no","c":"aaa"})",
+                   R"({"a":"no","d":""})", R"({"a":"no","e":1})", R"({"a":"no","f":1})"});
+}
+
+TEST(Schema, CountsWordsAndCharactersTogether) {
+  std::string story;
+  for (int word = 0; word < 50; ++word) story += "abcabc ";
+  expect_values(R"({"type": "string", "pattern": "^(\\S+\\s*){1,50}$", "maxLength": 400})",
+                {Json(story).dump()}, {Json(story + "a").dump()});
+}
+
 TEST(Schema, StaysSmallWhenAlternativesShareAPrefixAtEveryLevel) {
   std::string text = "0";
   for (int depth = 0; depth < 200; ++depth) text = fmt::format("[{},{}]", text, 1 + depth % 2);
@@ -122,16 +217,14 @@ TEST(Schema, StaysSmallWhenAlternativesShareAPrefixAtEveryLevel) {
 
 TEST(Schema, RefusesByNameAndPlace) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"({"properties": {"tags": {"uniqueItems": true}}})",
-       "#/properties/tags/uniqueItems: this keyword cannot be enforced"},
-      {R"({"contains": {}})", "#/contains"},
-      {R"({"unevaluatedProperties": false})", "#/unevaluatedProperties"},
+      {R"({"properties": {"tags": {"contains": {}}}})",
+       "#/properties/tags/contains: this keyword cannot be enforced"},
+      {R"({"not": {"uniqueItems": true}})", "some items are equal"},
       {R"({"$dynamicRef": "#a"})", "#/$dynamicRef"},
       {R"({"$ref": "other.json#/a"})", "#/$ref: 'other.json#/a' cannot be followed"},
       {R"({"$ref": "#/$defs/a"})", "'#/$defs/a' is not in the schema"},
       {R"({"anyOf": [{"$ref": "#"}]})", "refers to itself"},
       {R"({"items": {"pattern": "(a)\\1"}})", "#/items/pattern: a backreference"},
-      {R"({"format": "regex"})", "#/format: the format 'regex'"},
       {R"({"multipleOf": 0.123456})", "#/multipleOf"},
       {R"({"multipleOf": 0})", "#/multipleOf: it must be above 0"},
       {R"({"type": "object", "minProperties": 2})", "minProperties"},
@@ -173,11 +266,12 @@ TEST(TaggedMembers, StringsAreRawAndOtherValuesAreJson) {
     return fmt::format("<arg_key>{}</arg_key><arg_value>{}</arg_value>", key, value);
   };
   const std::string text = pair("text", "    x = \"1\"\n");
-  expect_language(G::tagged_members(Json::parse(kParameters), tags),
-                  {text, text + pair("count", "9") + pair("mode", "a\"b"),
-                   text + pair("mode", "null") + pair("list", R"(["a\n"])")},
-                  {"", pair("count", "9"), text + pair("count", "10"), text + pair("list", "[a]"),
-                   text + pair("other", "1"), text + text, pair("text", "<think>")});
+  expect_language(
+      G::tagged_members(Json::parse(kParameters), tags),
+      {text, pair("count", "9") + text, text + pair("count", "9") + pair("mode", "a\"b"),
+       text + pair("mode", "null") + pair("list", R"(["a\n"])")},
+      {"", pair("count", "9"), text + pair("count", "10"), text + pair("list", "[a]"),
+       text + pair("other", "1"), text + text, pair("text", "<think>")});
   expect_language(G::tagged_members({{"type", "object"}}, tags), {"", text + pair("any", "[1")},
                   {});
 }

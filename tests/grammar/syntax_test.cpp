@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/cancellation.h"
+#include "grammar/compiler.h"
 #include "grammar/walks.h"
 #include "support/errors.h"
 
@@ -105,6 +107,7 @@ TEST(Regex, ReadsTheRestOfTheSyntax) {
   expect_language(G::regex(R"(\x41\u{1F600}\uD83D\uDE00\.\/)"), {"A😀😀./"}, {"A😀😀a/"});
   expect_language(G::regex(R"([\w-.]a{,2}b{x})"), {"-b{x}", ".aab{x}"}, {",b{x}", "aaaab{x}"});
   expect_language(G::regex(R"(^(?!\.)(?!.*\.\.)(?=.*1).+)"), {"a.1"}, {".1", "a..1", "a"});
+  expect_language(G::regex("(?i:é[^b])c(?s)."), {"Éac\n"}, {"éBc.", "éaC."});
   expect_language(G::regex("."), {"a", "😀"}, {"\n", "\xFF", "\xED\xA0\x80", "\xC0\x80", "\xC3"});
 }
 
@@ -126,7 +129,7 @@ TEST(Regex, RefusesByName) {
                                                        {"a(?=b)", "lookahead"},
                                                        {"^(?=a)a|b", "lookahead"},
                                                        {"(?<!a)b", "lookbehind"},
-                                                       {"(?i)a", "flags"},
+                                                       {"(?m)a", "flags"},
                                                        {"a**", "nothing to repeat"},
                                                        {"(a", "expected ')', at column 3"},
                                                        {"a)", "closes nothing"},
@@ -159,6 +162,12 @@ TEST(Ebnf, ReadsRulesOverSeveralLinesWithComments) {
   expect_language(query, {"SELECT name,#", "SELECT , LIMIT 100"}, {"SELECT", "SELECT  LIMIT 1000"});
 }
 
+TEST(Ebnf, NamesTokens) {
+  const G thought =
+      G::ebnf(fmt::format("root ::= <think> !</think>* <[{}]> [[:]", special("</think>")));
+  expect_language(thought, {"<think>a b</think>:"}, {"<think></think></think>:", "a</think>:"});
+}
+
 TEST(Ebnf, TakesLeftRecursionAndAmbiguity) {
   const G sums = G::ebnf(R"g(root ::= root "+" root | root "*" root | "(" root ")" | [0-9])g");
   expect_language(sums, {"1", "(1+2)*3", repeated("1+", 60) + "1"}, {"1+", "(1", "12"});
@@ -184,7 +193,7 @@ TEST(Ebnf, RefusesByName) {
       {R"(start ::= "a")", "'root' is not defined"},
       {"root ::= missing", "'missing' is not defined"},
       {R"(root ::= "a" root ::= "b")", "defined twice"},
-      {"\nstart: WORD", "expected '::=', at line 2, column 6"},
+      {"\nroot = a", "or '::=' as in GBNF, at line 2, column 6"},
       {R"(root ::= "a)", "ends too soon"},
       {R"(root ::= ("a")", "expected ')'"},
       {R"(root ::= "a" (= "b"))", "expected a rule"},
@@ -218,7 +227,7 @@ TEST(Composition, FreeTextGivesWayToCalls) {
 }
 
 TEST(Composition, FallsBackOrNamesThePartThatFails) {
-  const G broken = G::named("tools[1]", G::regex("(?i)"));
+  const G broken = G::named("tools[1]", G::regex("(?m)"));
   expect_language(G::or_else(broken, G::literal("b")), {"b"}, {""});
   expect_language(G::or_else(G::literal("a"), G::literal("b")), {"a"}, {"b"});
   EXPECT_THAT(compiling(G::any_of({G::literal("a"), broken})), fails_with("tools[1]: flags"));
@@ -275,13 +284,32 @@ TEST(Matchers, KeepTheirPlaceThroughLongRepliesOnSeveralThreads) {
   EXPECT_TRUE(other.get());
 }
 
-TEST(Matchers, GiveUpOnAGrammarThatIsTooAmbiguous) {
-  Matcher matcher(compile(G::ebnf(R"(root ::= root root root | "a" | "aa")")));
-  const auto read_on = [&] {
-    while (matcher.allowed() && matcher.advance(letter('a'))) {
-    }
+TEST(Matchers, GoOnThroughAGrammarThatIsVeryAmbiguous) {
+  Matcher matcher(compile(G::ebnf(R"(root ::= x "."  x ::= x x x | "a" | "aa")")));
+  for (int length = 0; length < 201; ++length) {
+    ASSERT_TRUE(matcher.allowed()->allows(letter('a')) && matcher.advance(letter('a')));
+  }
+  EXPECT_TRUE(matcher.allowed()->allows(letter('.')));
+  EXPECT_TRUE(matcher.advance(letter('.')) && matcher.complete());
+}
+
+TEST(Compiler, BoundsWhatTheGrammarsInUseHoldTogether) {
+  const GrammarCompiler compiler(walk_tokenizer(), 1 << 20);
+  auto next = [&, length = 2000]() mutable {
+    return compiler.compile(G::regex(fmt::format("[a-z]{{{}}}", ++length)));
   };
-  EXPECT_THAT(read_on, fails_with("too ambiguous"));
+  std::vector<std::shared_ptr<const Grammar>> held;
+  EXPECT_THROW(while (held.size() < 30) held.push_back(next()), NoRoomForGrammar);
+  EXPECT_GT(held.size(), 5);
+  held.clear();
+  for (int count = 0; count < 30; ++count) EXPECT_NE(next(), nullptr);
+}
+
+TEST(Compiler, StopsWhenItIsCancelled) {
+  std::stop_source source;
+  source.request_stop();
+  const Cancellable cancellable(source.get_token());
+  EXPECT_THROW(compile(G::or_else(G::regex("b{100000}"), G::literal("a"))), Cancelled);
 }
 
 TEST(Compiler, RemembersAGrammar) {

@@ -11,12 +11,6 @@ namespace {
 // How far below a value to look for the member that tells two alternatives apart.
 constexpr int kProbeDepth = 4;
 
-class CircularSchema : public SchemaError {
- public:
-  explicit CircularSchema(std::string_view path)
-      : SchemaError(path, "it refers to itself other than for a property or an item") {}
-};
-
 // Gives a variable a value until the end of the scope.
 template <class Value>
 class Setting {
@@ -34,10 +28,10 @@ class Setting {
 
 }  // namespace
 
-Document::Document(const Json& root, Budget& budget) : budget_(budget) {
+Document::Document(const Json& root, bool loose, Budget& budget) : budget_(budget), loose_(loose) {
   results_[schemas_.intern({})].shapes = all_shapes();
   results_[add({.kind = Condition::Kind::kNot, .negated = kAnything})].shapes = Shapes();
-  root_ = schema_at({&root, &root, "#"});
+  root_ = schema_at({&root, &root, "#", &root});
 }
 
 SchemaId Document::add(Condition condition) {

@@ -13,11 +13,17 @@
 
 namespace tacit::grammar {
 
+class CircularSchema : public SchemaError {
+ public:
+  explicit CircularSchema(std::string_view path)
+      : SchemaError(path, "it refers to itself other than for a property or an item") {}
+};
+
 // The schemas of one document and their combinations, each worked out when it is first needed.
 class Document final : public Schemas {
  public:
   // `root` must outlive this.
-  Document(const Json& root, Budget& budget);
+  Document(const Json& root, bool loose, Budget& budget);
 
   SchemaId root() const { return root_; }
 
@@ -32,6 +38,7 @@ class Document final : public Schemas {
   SchemaId both(SchemaId a, SchemaId b) override;
   SchemaId without(SchemaId a, SchemaId b) override;
   bool surely_empty(SchemaId id) override;
+  bool loose() const override { return loose_; }
   Budget& budget() override { return budget_; }
 
  private:
@@ -54,6 +61,7 @@ class Document final : public Schemas {
   Shapes evaluate(SchemaId id);
 
   Budget& budget_;
+  bool loose_;
   std::deque<Condition> conditions_;
   Interner<int32_t> schemas_;
   std::unordered_map<const Json*, SchemaId> schemas_at_;

@@ -1,7 +1,6 @@
 #include "grammar/schema/formats.h"
 
 #include <algorithm>
-#include <array>
 #include <string>
 
 #include "grammar/regex.h"
@@ -93,12 +92,6 @@ std::optional<Dfa> numbers_of_format(std::string_view name, Budget& budget) {
         .intersect(multiples_of(Decimal("1"), budget), budget);
   }
   return std::nullopt;
-}
-
-bool is_descriptive_format(std::string_view name) {
-  constexpr std::array<std::string_view, 8> kNames{
-      "float", "double", "binary", "password", "path", "file-path", "directory-path", "textarea"};
-  return std::ranges::count(kNames, name) > 0;
 }
 
 }  // namespace tacit::grammar

@@ -14,7 +14,4 @@ std::optional<Dfa> strings_of_format(std::string_view name, Budget& budget);
 // The same for numbers, such as "int32".
 std::optional<Dfa> numbers_of_format(std::string_view name, Budget& budget);
 
-// Whether it is known to say nothing about which values are valid.
-bool is_descriptive_format(std::string_view name);
-
 }  // namespace tacit::grammar

@@ -16,11 +16,11 @@ namespace {
 
 using Type = Shape::Type;
 
-// They would need a memory of what has been written, or of which keywords have applied.
-constexpr std::array<std::string_view, 9> kUnenforceable{
-    "uniqueItems",           "contains",    "unevaluatedItems",
-    "unevaluatedProperties", "$dynamicRef", "$recursiveRef",
-    "divisibleBy",           "extends",     "disallow"};
+constexpr std::array<std::string_view, 6> kUnenforceable{
+    "contains", "$dynamicRef", "$recursiveRef", "divisibleBy", "extends", "disallow"};
+
+// In a loose document, one pattern may not use up the steps of all the other keywords.
+constexpr int64_t kStepsPerLoosePattern = 2'000'000;
 
 Texts share(Dfa dfa) {
   return std::make_shared<Dfa>(std::move(dfa));
@@ -69,18 +69,22 @@ class Reader {
 
   Shapes read() {
     try {
-      refuse_unenforceable();
+      for (const std::string_view keyword : kUnenforceable) {
+        apply(keyword, [](const Place&) { fail("this keyword cannot be enforced"); });
+      }
       read_by_type();
       read_values();
       read_references();
       read_alternatives();
       read_conditions();
       read_dependencies();
+      read_unevaluated();
     } catch (const SchemaError&) {
       throw;
     } catch (const Error& error) {
       throw SchemaError(schema_.path + keyword_, error.what());
     }
+    for (Shape& shape : shapes_) shape.approximate |= left_out_;
     return std::move(shapes_);
   }
 
@@ -93,6 +97,41 @@ class Reader {
     return place;
   }
 
+  // In a loose document, a part that fails is left out. Returns whether it succeeded.
+  bool attempt(FunctionRef<void()> part) {
+    try {
+      part();
+      return true;
+    } catch (const CircularSchema&) {
+      throw;
+    } catch (const Error&) {
+      if (!document_.loose()) throw;
+      budget_.spend(500);  // an exception is slow
+      left_out_ = true;
+      return false;
+    }
+  }
+
+  // Returns false if the keyword is there, and was left out.
+  bool apply(std::string_view keyword, FunctionRef<void(const Place&)> read) {
+    const std::optional<Place> place = find(keyword);
+    return !place || attempt([&] { read(*place); });
+  }
+
+  Dfa texts_matching(std::string_view pattern) {
+    if (!document_.loose()) return texts_with_match(pattern, budget_);
+    const int64_t steps = std::min(budget_.left(), kStepsPerLoosePattern);
+    Budget own(steps, "the pattern is too large");
+    try {
+      Dfa texts = texts_with_match(pattern, own);
+      budget_.spend(steps - own.left());
+      return texts;
+    } catch (const Error&) {
+      budget_.spend(steps - own.left());
+      throw;
+    }
+  }
+
   const Shapes& shapes_at(const Place& place) {
     return document_.shapes(document_.schema_at(place));
   }
@@ -100,15 +139,6 @@ class Reader {
   void keep(const Shapes& shapes) { shapes_ = intersect(shapes_, shapes, document_); }
   void narrow(Shape& shape, Dfa texts) {
     shape.texts = intersect(shape.texts, share(std::move(texts)), budget_);
-  }
-
-  void refuse_unenforceable() {
-    for (const std::string_view keyword : kUnenforceable) {
-      const std::optional<Place> place = find(keyword);
-      if (!place || (keyword == "uniqueItems" && trivial_verdict(*place) == false)) continue;
-      if (keyword.starts_with("unevaluated") && trivial_verdict(*place) == true) continue;
-      fail("this keyword cannot be enforced");
-    }
   }
 
   void read_by_type() {
@@ -126,19 +156,19 @@ class Reader {
     for (size_t index = 0; index < shapes_.size(); ++index) {
       shapes_[index].unexpected = !described[index] && std::ranges::count(described, true) > 0;
     }
-    read_format();
+    apply("format", [&](const Place& format) { read_format(text_at(format)); });
     std::erase_if(shapes_, [](const Shape& shape) {
       return is_empty(shape.texts) || shape.size.min > shape.size.max;
     });
-    if (const std::optional<Place> type = find("type")) {
+    apply("type", [&](const Place& type) {
       Shapes declared;
       for (const Place& name :
-           type->value->is_array() ? items_at(*type, budget_) : std::vector{*type}) {
+           type.value->is_array() ? items_at(type, budget_) : std::vector{type}) {
         declared.push_back(shape_of_type(text_at(name)));
         declared.back().declared = true;
       }
       keep(declared);
-    }
+    });
   }
 
   Shape shape_of_type(const std::string& name) {
@@ -154,45 +184,53 @@ class Reader {
 
   Bounds read_size(std::string_view unit) {
     Bounds size;
-    if (const auto min = find(fmt::format("min{}", unit))) size.min = count_at(*min);
-    if (const auto max = find(fmt::format("max{}", unit))) size.max = count_at(*max);
+    apply(fmt::format("min{}", unit), [&](const Place& min) { size.min = count_at(min); });
+    apply(fmt::format("max{}", unit), [&](const Place& max) { size.max = count_at(max); });
     return size;
   }
 
   void read_object(Shape& object) {
     object.size = read_size("Properties");
     std::vector<std::string> names;
-    if (const std::optional<Place> properties = find("properties")) {
-      object.lists_members = true;
-      for (const auto& [name, schema] : members_at(*properties, budget_)) {
-        object.members.push_back({name, document_.schema_at(schema)});
+    apply("properties", [&](const Place& properties) {
+      for (const auto& [name, schema] : members_at(properties, budget_)) {
+        object.members.push_back({.name = name, .evaluated = true});
+        attempt([&] { object.members.back().schema = document_.schema_at(schema); });
         names.push_back(name);
       }
-    }
-    if (const std::optional<Place> patterns = find("patternProperties")) {
+      object.lists_members = true;
+    });
+    const bool knows_patterns = apply("patternProperties", [&](const Place& patterns) {
       object.invites_others = true;
-      for (const auto& [pattern, schema] : members_at(*patterns, budget_)) {
-        object.name_rules.push_back(
-            {share(texts_with_match(pattern, budget_)), document_.schema_at(schema)});
+      for (const auto& [pattern, schema] : members_at(patterns, budget_)) {
+        object.name_rules.push_back({share(texts_matching(pattern)), document_.schema_at(schema)});
+        object.evaluated_names.push_back(object.name_rules.back().names);
       }
-    }
-    if (const std::optional<Place> additional = find("additionalProperties")) {
+    });
+    if (!knows_patterns) object.evaluated_names = {nullptr};
+    apply("additionalProperties", [&](const Place& additional) {
       object.invites_others = true;
-      if (const SchemaId schema = document_.schema_at(*additional); schema != kAnything) {
-        Texts others = subtract(nullptr, share(Dfa::of_texts(names, budget_)), budget_);
-        for (const NameRule& rule : object.name_rules)
-          others = subtract(others, rule.names, budget_);
-        object.name_rules.push_back({others, schema});
-      }
-    }
-    if (const std::optional<Place> schema = find("propertyNames")) {
-      object.name_rules.push_back({names_refused_by(*schema), kNothing});
-    }
-    if (const std::optional<Place> required = find("required")) {
-      const Shapes narrowed = intersect({object}, {object_with(*required)}, document_);
+      const SchemaId schema = document_.schema_at(additional);
+      if (schema != kAnything) restrict_others(object, names, schema);
+      object.evaluated_names = {nullptr};
+    });
+    apply("propertyNames", [&](const Place& schema) {
+      object.name_rules.push_back({names_refused_by(schema), kNothing});
+    });
+    apply("required", [&](const Place& required) {
+      const Shapes narrowed = intersect({object}, {object_with(required)}, document_);
       if (!narrowed.empty()) object = narrowed[0];
       object.lists_members |= !object.members.empty();
+    });
+  }
+
+  // Holds to `schema` the members that are neither among `names` nor evaluated by a pattern.
+  void restrict_others(Shape& object, const std::vector<std::string>& names, SchemaId schema) {
+    Texts others = subtract(nullptr, share(Dfa::of_texts(names, budget_)), budget_);
+    for (const Texts& evaluated : object.evaluated_names) {
+      others = subtract(others, evaluated, budget_);
     }
+    object.name_rules.push_back({others, schema});
   }
 
   Shape object_with(const Place& names) {
@@ -207,6 +245,7 @@ class Reader {
     Texts refused;
     for (const Shape& shape : shapes_at(schema)) {
       if (shape.type != Type::kString) continue;
+      left_out_ |= shape.approximate;
       const Dfa any = Dfa::any_text();
       Dfa names = (shape.texts ? *shape.texts : any).with_min_length(shape.size.min, budget_);
       if (shape.size.max != kUnbounded) {
@@ -220,96 +259,105 @@ class Reader {
   // Before draft 2020-12, "items" and "additionalItems" did for "prefixItems" and "items".
   void read_array(Shape& array) {
     array.size = read_size("Items");
-    std::optional<Place> prefix = find("prefixItems");
-    std::optional<Place> rest = find("items");
-    if (!prefix && rest && rest->value->is_array()) {
-      prefix = std::exchange(rest, find("additionalItems"));
-    }
-    if (prefix) {
-      for (const Place& item : items_at(*prefix, budget_)) {
+    const auto read_prefix = [&](const Place& prefix) {
+      for (const Place& item : items_at(prefix, budget_)) {
         array.prefix.push_back(document_.schema_at(item));
+        ++array.evaluated_items;
       }
+    };
+    const auto read_rest = [&](const Place& rest) {
+      restrict_items(array, document_.schema_at(rest));
+    };
+    const std::optional<Place> items = find("items");
+    const bool is_old = items && items->value->is_array() && !find("prefixItems");
+    if (apply(is_old ? "items" : "prefixItems", read_prefix)) {
+      apply(is_old ? "additionalItems" : "items", read_rest);
     }
-    if (rest) array.items = document_.schema_at(*rest);
-    if (array.items == kNothing) {
-      array.size.max = std::min(array.size.max, static_cast<int32_t>(array.prefix.size()));
+    apply("uniqueItems", [&](const Place& unique) {
+      if (!unique.value->is_boolean()) fail("it must be a boolean");
+      array.distinct = unique.value->get<bool>();
+    });
+  }
+
+  // Holds to `schema` the items that are not yet evaluated.
+  void restrict_items(Shape& array, SchemaId schema) {
+    const int32_t first = std::exchange(array.evaluated_items, kUnbounded);
+    if (first == kUnbounded) return;
+    for (size_t index = first; index < array.prefix.size(); ++index) {
+      array.prefix[index] = document_.both(array.prefix[index], schema);
     }
+    array.items = document_.both(array.items, schema);
+    if (schema == kNothing) array.size.max = std::min(array.size.max, first);
   }
 
   void read_string(Shape& string) {
     string.size = read_size("Length");
-    if (const std::optional<Place> pattern = find("pattern")) {
-      narrow(string, texts_with_match(text_at(*pattern), budget_));
-    }
+    apply("pattern",
+          [&](const Place& pattern) { narrow(string, texts_matching(text_at(pattern))); });
   }
 
   void read_number(Shape& number) {
     read_bound(number, "minimum", "exclusiveMinimum", Relation::kAtLeast, Relation::kAbove);
     read_bound(number, "maximum", "exclusiveMaximum", Relation::kAtMost, Relation::kBelow);
-    if (const std::optional<Place> place = find("multipleOf")) {
-      const Decimal factor = number_at(*place);
+    apply("multipleOf", [&](const Place& place) {
+      const Decimal factor = number_at(place);
       if (factor.negative || factor.zero()) fail("it must be above 0");
       narrow(number, multiples_of(factor, budget_));
-    }
+    });
   }
 
   // In draft 4 the exclusive keyword is a switch on the other.
   void read_bound(Shape& number, std::string_view keyword, std::string_view exclusive_keyword,
                   Relation inclusive, Relation exclusive) {
-    if (const std::optional<Place> bound = find(exclusive_keyword)) {
-      if (!bound->value->is_boolean()) {
-        narrow(number, numbers_that_are(exclusive, number_at(*bound), budget_));
-      } else if (bound->value->get<bool>()) {
+    apply(exclusive_keyword, [&](const Place& bound) {
+      if (!bound.value->is_boolean()) {
+        narrow(number, numbers_that_are(exclusive, number_at(bound), budget_));
+      } else if (bound.value->get<bool>()) {
         inclusive = exclusive;
       }
-    }
-    if (const std::optional<Place> bound = find(keyword)) {
-      narrow(number, numbers_that_are(inclusive, number_at(*bound), budget_));
-    }
+    });
+    apply(keyword, [&](const Place& bound) {
+      narrow(number, numbers_that_are(inclusive, number_at(bound), budget_));
+    });
   }
 
-  void read_format() {
-    const std::optional<Place> place = find("format");
-    if (!place) return;
-    const std::string& name = text_at(*place);
+  // One that is not known is an annotation.
+  void read_format(const std::string& name) {
     if (std::optional<Dfa> strings = strings_of_format(name, budget_)) {
       narrow(shapes_[static_cast<size_t>(Type::kString)], std::move(*strings));
     } else if (std::optional<Dfa> numbers = numbers_of_format(name, budget_)) {
       narrow(shapes_[static_cast<size_t>(Type::kNumber)], std::move(*numbers));
-    } else if (!is_descriptive_format(name)) {
-      fail("the format '{}' cannot be enforced", name);
     }
   }
 
   void read_values() {
-    if (const auto value = find("const")) keep(shapes_of_values({*value}, document_));
-    if (const auto list = find("enum")) keep(shapes_of_values(items_at(*list, budget_), document_));
+    apply("const", [&](const Place& value) { keep(shapes_of_values({value}, document_)); });
+    apply("enum",
+          [&](const Place& list) { keep(shapes_of_values(items_at(list, budget_), document_)); });
   }
 
   // The members of the parts come before the schema's own, as those of a base class do.
   void read_references() {
     Shapes inherited = all_shapes();
-    if (const std::optional<Place> reference = find("$ref")) {
-      const Place target = resolve_reference(*reference, budget_);
-      inherited = intersect(inherited, shapes_at(target), document_);
-    }
-    if (const std::optional<Place> parts = find("allOf")) {
-      for (const Place& part : items_at(*parts, budget_)) {
-        inherited = intersect(inherited, shapes_at(part), document_);
-      }
-    }
+    const auto inherit = [&](const Place& part) {
+      inherited = intersect(inherited, shapes_at(part), document_);
+    };
+    apply("$ref", [&](const Place& reference) { inherit(resolve_reference(reference, budget_)); });
+    apply("allOf", [&](const Place& parts) {
+      for (const Place& part : items_at(parts, budget_)) inherit(part);
+    });
     shapes_ = intersect(inherited, shapes_, document_);
   }
 
   void read_alternatives() {
-    if (const std::optional<Place> parts = find("anyOf")) {
+    apply("anyOf", [&](const Place& parts) {
       Shapes any;
-      for (const Place& part : items_at(*parts, budget_)) append(any, shapes_at(part), budget_);
+      for (const Place& part : items_at(parts, budget_)) append(any, shapes_at(part), budget_);
       keep(any);
-    }
-    if (const std::optional<Place> parts = find("oneOf")) {
+    });
+    apply("oneOf", [&](const Place& parts) {
       std::vector<const Shapes*> alternatives;
-      for (const Place& part : items_at(*parts, budget_)) alternatives.push_back(&shapes_at(part));
+      for (const Place& part : items_at(parts, budget_)) alternatives.push_back(&shapes_at(part));
       Shapes one;
       for (size_t chosen = 0; chosen < alternatives.size(); ++chosen) {
         Shapes only = intersect(shapes_, *alternatives[chosen], document_);
@@ -319,33 +367,59 @@ class Reader {
         append(one, only, budget_);
       }
       shapes_ = std::move(one);
-    }
+    });
   }
 
   void read_conditions() {
-    if (const std::optional<Place> negated = find("not")) {
-      shapes_ = subtract(std::move(shapes_), shapes_at(*negated), document_);
-    }
+    apply("not", [&](const Place& negated) {
+      shapes_ = subtract(shapes_, shapes_at(negated), document_);
+    });
     const std::optional<Place> then = find("then");
     const std::optional<Place> otherwise = find("else");
-    const std::optional<Place> condition = find("if");
-    if (!condition || (!then && !otherwise)) return;
-    const Shapes any = all_shapes();
-    branch(shapes_at(*condition), then ? shapes_at(*then) : any,
-           otherwise ? shapes_at(*otherwise) : any);
+    if (!then && !otherwise) return;
+    apply("if", [&](const Place& condition) {
+      const Shapes any = all_shapes();
+      branch(shapes_at(condition), then ? shapes_at(*then) : any,
+             otherwise ? shapes_at(*otherwise) : any);
+    });
   }
 
   void read_dependencies() {
     for (const std::string_view keyword :
          {"dependentRequired", "dependentSchemas", "dependencies"}) {
-      const std::optional<Place> dependencies = find(keyword);
-      if (!dependencies) continue;
-      for (const auto& [name, needed] : members_at(*dependencies, budget_)) {
-        branch({{.members = {{name, kAnything, /*required=*/true}}}},
-               needed.value->is_array() ? Shapes{object_with(needed)} : shapes_at(needed),
-               all_shapes());
-      }
+      apply(keyword, [&](const Place& dependencies) {
+        for (const auto& [name, needed] : members_at(dependencies, budget_)) {
+          branch({{.members = {{name, kAnything, /*required=*/true}}}},
+                 needed.value->is_array() ? Shapes{object_with(needed)} : shapes_at(needed),
+                 all_shapes());
+        }
+      });
     }
+  }
+
+  // What a keyword that was left out would have evaluated is not known.
+  void read_unevaluated() {
+    const auto for_each = [&](Type type, FunctionRef<void(Shape&)> restrict) {
+      for (Shape& shape : shapes_) {
+        if (shape.type == type && !shape.approximate && !left_out_) restrict(shape);
+      }
+    };
+    apply("unevaluatedItems", [&](const Place& place) {
+      for_each(Type::kArray,
+               [&](Shape& array) { restrict_items(array, document_.schema_at(place)); });
+      std::erase_if(shapes_, [](const Shape& shape) { return shape.size.min > shape.size.max; });
+    });
+    apply("unevaluatedProperties", [&](const Place& place) {
+      for_each(Type::kObject, [&](Shape& object) {
+        std::vector<std::string> names;
+        for (const Member& member : object.members) {
+          if (member.evaluated) names.push_back(member.name);
+        }
+        restrict_others(object, names, document_.schema_at(place));
+        object.evaluated_names = {nullptr};
+        object.invites_others = true;
+      });
+    });
   }
 
   void branch(const Shapes& condition, const Shapes& then, const Shapes& otherwise) {
@@ -360,6 +434,7 @@ class Reader {
   Shapes shapes_;
   std::string keyword_;
   int found_ = 0;
+  bool left_out_ = false;  // some keyword
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <span>
 
 namespace tacit::grammar {
 namespace {
@@ -32,7 +33,7 @@ const std::string* resource_id(const Json& value, Budget& budget) {
 Place child(const Place& parent, std::string_view step, const Json& value, Budget& budget) {
   budget.spend(4 + std::ssize(parent.path) / 16 + std::ssize(step) / 16);
   return {&value, resource_id(value, budget) != nullptr ? &value : parent.resource,
-          fmt::format("{}/{}", parent.path, step)};
+          fmt::format("{}/{}", parent.path, step), parent.root};
 }
 
 // Undoes the escapes of a URI, and then those of a JSON pointer.
@@ -61,6 +62,25 @@ std::optional<Place> step_into(const Place& place, const std::string& step, Budg
   const bool found = place.value->is_array() && error == std::errc() &&
                      end == step.data() + step.size() && index < place.value->size();
   return found ? std::optional(child(place, step, (*place.value)[index], budget)) : std::nullopt;
+}
+
+// The first schema at or below `place` in which one of `keywords` has the value `name`.
+std::optional<Place> find_named(const Place& place, std::span<const std::string_view> keywords,
+                                std::string_view name, Budget& budget) {
+  const Budget::Level level(budget);
+  for (const auto& entry : place.value->items()) {
+    const Json& value = entry.value();
+    budget.spend(1);
+    if (value.is_string() && std::ranges::count(keywords, entry.key()) > 0) {
+      std::string_view own = value.get_ref<const std::string&>();
+      if (own.ends_with('#')) own.remove_suffix(1);
+      if (own == name) return place;
+    }
+    if (!value.is_structured()) continue;
+    const Place below = child(place, entry.key(), value, budget);
+    if (std::optional<Place> found = find_named(below, keywords, name, budget)) return found;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -120,14 +140,25 @@ Place resolve_reference(const Place& reference, Budget& budget) {
   const std::string& target = text_at(reference);
   budget.spend(std::ssize(target));
   const size_t hash = std::min(target.find('#'), target.size());
-  const std::string* id = resource_id(*reference.resource, budget);
+  const std::string_view document = std::string_view(target).substr(0, hash);
   std::string_view pointer = std::string_view(target).substr(std::min(hash + 1, target.size()));
-  const bool local = hash == 0 || (id != nullptr && *id == target.substr(0, hash));
-  if (!local || (!pointer.empty() && pointer[0] != '/')) {
-    fail("'{}' cannot be followed: only references within the schema, such as '#/$defs/a', can",
-         target);
+  constexpr std::array<std::string_view, 2> kIds{"$id", "id"};  // the second is draft 4's
+  constexpr std::array<std::string_view, 2> kAnchors{"$anchor", "$dynamicAnchor"};
+  std::optional<Place> place = Place{reference.resource, reference.resource, "#", reference.root};
+  if (!document.empty()) {
+    place =
+        find_named({reference.root, reference.root, "#", reference.root}, kIds, document, budget);
+    if (!place) {
+      fail("'{}' cannot be followed: only references within the schema, such as '#/$defs/a', can",
+           target);
+    }
   }
-  std::optional<Place> place = Place{reference.resource, reference.resource, "#"};
+  if (!pointer.empty() && pointer[0] != '/') {
+    std::optional<Place> anchor = find_named(*place, kAnchors, pointer, budget);
+    if (!anchor) anchor = find_named(*place, kIds, target.substr(hash), budget);
+    if (!anchor) fail("'{}' is not in the schema", target);
+    return std::move(*anchor);
+  }
   while (!pointer.empty()) {
     const std::string_view step = pointer.substr(1, pointer.find('/', 1) - 1);
     pointer.remove_prefix(1 + step.size());

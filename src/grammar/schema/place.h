@@ -30,6 +30,7 @@ struct Place {
   const Json* value = nullptr;
   const Json* resource = nullptr;  // what "#" means here
   std::string path;                // for messages, such as "#/properties/age"
+  const Json* root = nullptr;
 };
 
 // What `true`, `false` or `{}` says of every value. Any other schema has no verdict.

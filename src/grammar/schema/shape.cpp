@@ -11,7 +11,8 @@ namespace {
 using Type = Shape::Type;
 
 Shape copy_of(const Shape& shape, Budget& budget) {
-  int64_t steps = 10 + std::ssize(shape.prefix) + 2 * std::ssize(shape.name_rules);
+  int64_t steps = 10 + std::ssize(shape.prefix) + 2 * std::ssize(shape.name_rules) +
+                  std::ssize(shape.evaluated_names);
   for (const Member& member : shape.members) steps += 3 + std::ssize(member.name) / 16;
   budget.spend(steps);
   return shape;
@@ -33,13 +34,15 @@ void add_members(Shape& object, const std::vector<Member>& members, Schemas& sch
     Member& merged = object.members[place->second];
     merged.schema = schemas.both(merged.schema, member.schema);
     merged.required = merged.required || member.required;
+    merged.evaluated = merged.evaluated || member.evaluated;
   }
 }
 
 // They have the same type.
 std::optional<Shape> common_part(const Shape& a, const Shape& b, Schemas& schemas) {
   Shape shape = copy_of(a, schemas.budget());
-  schemas.budget().spend(std::ssize(b.prefix) + 2 * std::ssize(b.name_rules));
+  schemas.budget().spend(std::ssize(b.prefix) + 2 * std::ssize(b.name_rules) +
+                         std::ssize(b.evaluated_names));
   shape.texts = intersect(a.texts, b.texts, schemas.budget());
   shape.size = {std::max(a.size.min, b.size.min), std::min(a.size.max, b.size.max)};
   if (is_empty(shape.texts) || shape.size.min > shape.size.max) return std::nullopt;
@@ -50,6 +53,11 @@ std::optional<Shape> common_part(const Shape& a, const Shape& b, Schemas& schema
   shape.items = schemas.both(a.items, b.items);
   add_members(shape, b.members, schemas);
   shape.name_rules.insert(shape.name_rules.end(), b.name_rules.begin(), b.name_rules.end());
+  shape.evaluated_items = std::max(a.evaluated_items, b.evaluated_items);
+  shape.evaluated_names.insert(shape.evaluated_names.end(), b.evaluated_names.begin(),
+                               b.evaluated_names.end());
+  shape.distinct |= b.distinct;
+  shape.approximate |= b.approximate;
   shape.declared |= b.declared;
   shape.unexpected |= b.unexpected;
   shape.listed |= b.listed;
@@ -65,6 +73,7 @@ class Difference {
       : kept_(kept), removed_(removed), schemas_(schemas), pieces_(pieces) {}
 
   void find() {
+    if (removed_.approximate) return give_up("a keyword that was left out does not hold");
     const Type type = kept_.type;
     if (removed_.texts) {
       add({.type = type, .texts = subtract(nullptr, removed_.texts, schemas_.budget())});
@@ -76,6 +85,12 @@ class Difference {
   }
 
  private:
+  void give_up(std::string_view requirement) {
+    if (!schemas_.loose())
+      fail("it cannot be enforced, since it would require that {}", requirement);
+    add({.type = kept_.type, .approximate = true});
+  }
+
   void add(const Shape& condition) {
     std::optional<Shape> piece = common_part(kept_, condition, schemas_);
     if (piece && !surely_empty(*piece, schemas_)) pieces_.push_back(std::move(*piece));
@@ -92,8 +107,9 @@ class Difference {
     }
     if (std::cmp_greater(std::min(kept_.size.max, removed_.size.max), count) &&
         !schemas_.surely_empty(schemas_.without(kept_.items, removed_.items))) {
-      fail("it cannot be enforced, since it would require that some item does not match 'items'");
+      give_up("some item does not match 'items'");
     }
+    if (removed_.distinct && !kept_.distinct && kept_.size.max > 1) give_up("some items are equal");
   }
 
   void find_in_members() {
@@ -120,8 +136,7 @@ class Difference {
         if (!schemas_.surely_empty(schemas_.without(own.schema, rule.schema))) continue;
         in_doubt = subtract(in_doubt, own.names, budget);
       }
-      if (is_empty(in_doubt)) continue;
-      fail("it cannot be enforced, since it would require some property that is not named");
+      if (!is_empty(in_doubt)) return give_up("there is some property that is not named");
     }
   }
 

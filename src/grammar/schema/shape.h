@@ -23,6 +23,7 @@ struct Member {
   std::string name;
   SchemaId schema = kAnything;
   bool required = false;
+  bool evaluated = false;  // "properties" names it
 };
 
 // Every member whose name is among `names` must satisfy `schema`.
@@ -43,9 +44,16 @@ struct Shape {
 
   std::vector<SchemaId> prefix;
   SchemaId items = kAnything;  // after the prefix
+  bool distinct = false;       // no two items are equal
 
   std::vector<Member> members;
   std::vector<NameRule> name_rules;  // they hold for `members` too
+
+  // What "unevaluatedItems" and "unevaluatedProperties" leave alone.
+  int32_t evaluated_items = 0;
+  std::vector<Texts> evaluated_names;
+
+  bool approximate = false;  // a keyword was left out, so some of these values are not valid
 
   // What the schema's author seems to expect. These narrow what is written, not what is valid.
   bool declared = false;        // "type" names it
@@ -71,6 +79,9 @@ class Schemas {
   // False if in doubt.
   virtual bool surely_empty(SchemaId id) = 0;
 
+  // Whether what cannot be enforced is left out, rather than refused.
+  virtual bool loose() const = 0;
+
   virtual Budget& budget() = 0;
 };
 
@@ -88,7 +99,8 @@ bool surely_empty(const Shape& shape, Schemas& schemas);
 
 Shapes intersect(const Shapes& a, const Shapes& b, Schemas& schemas);
 
-// Throws an Error if shapes cannot say what is left, such as "some item is not a string".
+// If shapes cannot say what is left, such as "some item is not a string", it throws an Error, or
+// for loose schemas leaves too much.
 Shapes subtract(Shapes a, const Shapes& b, Schemas& schemas);
 
 // Takes the cost of a copy from the budget.

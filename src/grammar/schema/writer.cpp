@@ -19,20 +19,18 @@ bool may_be_empty(const Shape& object) {
   return object.size.min == 0 && std::ranges::none_of(object.members, &Member::required);
 }
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \n"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \n") + 1);
-}
-
 }  // namespace
 
-SchemaWriter::SchemaWriter(const Json& schema, Speller& speller)
+SchemaWriter::SchemaWriter(const Json& schema, GrammarSpec::Purpose purpose, Speller& speller)
     : speller_(speller),
       network_(speller.network()),
       budget_(network_.budget()),
-      document_(schema, budget_),
+      document_(schema, purpose == GrammarSpec::Purpose::kLooseArguments, budget_),
+      in_order_(purpose == GrammarSpec::Purpose::kAnswer),
       space_(network_.add_node()),
-      comma_(network_.add_node()) {
+      comma_(network_.add_node()),
+      first_key_(network_.add_node()),
+      later_key_(network_.add_node()) {
   network_.set_final(space_);
   network_.set_final(network_.text(space_, " "));
   NodeId indent = network_.text(space_, "\n");
@@ -43,6 +41,8 @@ SchemaWriter::SchemaWriter(const Json& schema, Speller& speller)
   }
   network_.set_final(indent);
   network_.set_final(network_.call(network_.text(comma_, ","), space_));
+  network_.set_final(network_.text(network_.call(first_key_, space_), "\""));
+  network_.set_final(network_.text(network_.call(later_key_, comma_), "\""));
 }
 
 NodeId SchemaWriter::json() {
@@ -52,19 +52,13 @@ NodeId SchemaWriter::json() {
 }
 
 NodeId SchemaWriter::tagged_members(const GrammarSpec::Tags& tags) {
-  // A marker that has a special token in it cannot be mistaken for text.
-  const auto texts_before = [&](std::string_view marker) {
-    if (speller_.has_special_token(marker)) return Dfa::any_text();
-    return texts_without(std::vector{std::string(trimmed(marker))}, budget_);
-  };
-  const Dfa raw_values = texts_before(tags.after_value);
+  const Dfa raw_values = speller_.texts_before(tags.after_value);
   const Dfa raw_names = whole_matches(R"([^\x00-\x1f<>"]+)", budget_);
 
   const auto member = [&](const Dfa& names, SchemaId schema) {
     const NodeId rule = network_.add_node();
     const NodeId named =
-        network_.call(speller_.markup(rule, tags.before_key),
-                      speller_.rule(names.intersect(raw_names, budget_), Spelling::kRaw));
+        network_.call(rule, speller_.rule(names.intersect(raw_names, budget_), Spelling::kRaw));
     const NodeId before_string = speller_.markup(named, tags.before_string);
     const NodeId before_json = speller_.markup(named, tags.before_json);
     const NodeId end = network_.add_node();
@@ -78,10 +72,12 @@ NodeId SchemaWriter::tagged_members(const GrammarSpec::Tags& tags) {
     network_.set_final(speller_.markup(end, tags.after_value));
     return rule;
   };
+  const NodeId key = network_.add_node();
+  network_.set_final(speller_.markup(key, tags.before_key));
   const NodeId rule = network_.add_node();
   for (const Shape* shape : expected_shapes(document_.root())) {
     if (shape->type != Type::kObject) continue;
-    network_.set_final(write_members(rule, *shape, {member}));
+    network_.set_final(write_members(rule, *shape, {member, key, key}));
     if (may_be_empty(*shape)) network_.set_final(rule);
   }
   write_pending();
@@ -149,17 +145,18 @@ NodeId SchemaWriter::number_rule(const Shape& number) {
 }
 
 // At least one, and otherwise `count` of `rule`, with separators between them.
-NodeId SchemaWriter::separated(NodeId from, std::optional<NodeId> separator, NodeId rule,
-                               Bounds count) {
+NodeId SchemaWriter::separated(NodeId from, NodeId separator, NodeId rule, Bounds count) {
   const NodeId another = network_.add_node();
-  network_.set_final(network_.call(separator ? network_.call(another, *separator) : another, rule));
+  network_.set_final(network_.call(network_.call(another, separator), rule));
   return network_.repeat(network_.call(from, rule), another, std::max(count.min - 1, 0),
                          count.max == kUnbounded ? kUnbounded : count.max - 1);
 }
 
 NodeId SchemaWriter::write_array(NodeId from, const Shape& array) {
   const auto [min, max] = array.size;
-  const NodeId open = network_.call(network_.text(from, "["), space_);
+  const NodeId bracket = network_.text(from, "[");
+  if (array.distinct) network_.set_opens_set(bracket);
+  const NodeId open = network_.call(bracket, space_);
   const NodeId last = network_.add_node();  // after the last item
   const NodeId close = network_.call(last, space_);
   if (min == 0) network_.link(open, close);
@@ -181,26 +178,45 @@ NodeId SchemaWriter::write_array(NodeId from, const Shape& array) {
 NodeId SchemaWriter::write_object(NodeId from, const Shape& object) {
   const auto member = [&](const Dfa& names, SchemaId schema) {
     const NodeId rule = network_.add_node();
-    NodeId node = network_.call(network_.text(rule, "\""), speller_.rule(names, Spelling::kJson));
+    NodeId node = network_.call(rule, speller_.rule(names, Spelling::kJson));
     node = network_.call(network_.text(node, "\":"), space_);
     network_.set_final(network_.call(node, value_rule(schema)));
     return rule;
   };
-  const NodeId open = network_.call(network_.text(from, "{"), space_);
-  const NodeId close = network_.call(write_members(open, object, {member, comma_}), space_);
-  if (may_be_empty(object)) network_.link(open, close);
-  return network_.text(close, "}");
+  const NodeId open = network_.text(from, "{");
+  const NodeId last = write_members(open, object, {member, first_key_, later_key_});
+  if (may_be_empty(object)) network_.link(open, last);
+  return network_.text(network_.call(last, space_), "}");
 }
 
-// One member or more: the named ones in their order, and then any others. The others count as one
-// towards minProperties, since nothing stops a name from being repeated.
+// One member or more. Those that the schema does not name count as one towards minProperties, since
+// nothing stops a name from being repeated.
 NodeId SchemaWriter::write_members(NodeId from, const Shape& object, const MemberSyntax& syntax) {
-  const auto [min, max] = object.size;
-  const auto named = static_cast<int32_t>(object.members.size());
-  const std::optional<NodeId> others = other_members_rule(object, syntax);
-  if (others && min > named + 1) {
-    fail("minProperties cannot be enforced if it needs several properties that are not named");
+  std::vector<NetworkBuilder::Part> parts;
+  for (const Member& member : object.members) {
+    const NodeId rule = syntax.member(Dfa::of_texts(std::span(&member.name, 1), budget_),
+                                      schema_of(member, object, document_));
+    parts.push_back({rule, member.required ? Edge::Use::kOnce : Edge::Use::kAtMostOnce});
   }
+  Bounds size = object.size;
+  if (const std::optional<NodeId> others = other_members_rule(object, syntax)) {
+    parts.push_back({*others, Edge::Use::kAnyNumber});
+    if (size.min > std::ssize(parts) && !document_.loose()) {
+      fail("minProperties cannot be enforced if it needs several properties that are not named");
+    }
+    size.min = std::min(size.min, static_cast<int32_t>(parts.size()));
+  }
+  from = network_.call(from, syntax.opening);
+  return in_order_ ? write_in_order(from, object, size, parts, syntax.separator)
+                   : network_.permutation(from, parts, syntax.separator, size.min, size.max);
+}
+
+// The named members in their order, and then any others.
+NodeId SchemaWriter::write_in_order(NodeId from, const Shape& object, Bounds size,
+                                    std::span<const NetworkBuilder::Part> parts, NodeId separator) {
+  const auto [min, max] = size;
+  const auto named = static_cast<int32_t>(object.members.size());
+  const bool others = std::ssize(parts) > named;
   const bool counts_all = max != kUnbounded && (others || max < named);
   const int32_t highest_count = counts_all ? max : min;
   int32_t last_required = -1;
@@ -213,8 +229,6 @@ NodeId SchemaWriter::write_members(NodeId from, const Shape& object, const Membe
   const NodeId end = network_.add_node();
   for (int32_t index = 0; index < named; ++index) {
     const Member& member = object.members[index];
-    const NodeId rule = syntax.member(Dfa::of_texts(std::span(&member.name, 1), budget_),
-                                      schema_of(member, object, document_));
     std::map<int32_t, NodeId> next_starts;
     const auto go_on = [&](NodeId node, int32_t count) {
       if (!next_starts.contains(count)) next_starts[count] = network_.add_node();
@@ -223,17 +237,16 @@ NodeId SchemaWriter::write_members(NodeId from, const Shape& object, const Membe
     for (const auto& [count, start] : starts) {
       if (!member.required) go_on(start, count);
       if (counts_all && count == max) continue;
-      const NodeId after = network_.call(start, rule);
+      const NodeId after = network_.call(start, parts[index].rule);
       if (index >= last_required && count + 1 >= min) network_.link(after, end);
-      go_on(syntax.separator ? network_.call(after, *syntax.separator) : after,
-            std::min(count + 1, highest_count));
+      go_on(network_.call(after, separator), std::min(count + 1, highest_count));
     }
     starts = std::move(next_starts);
   }
   for (const auto& [count, start] : starts) {
     if (!others || count + 1 < min || count >= max) continue;
     const Bounds room{1, max == kUnbounded ? kUnbounded : max - count};
-    network_.link(separated(start, syntax.separator, *others, room), end);
+    network_.link(separated(start, separator, parts.back().rule, room), end);
   }
   return end;
 }

@@ -14,7 +14,7 @@ namespace tacit::grammar {
 class SchemaWriter {
  public:
   // `schema` must outlive this.
-  SchemaWriter(const Json& schema, Speller& speller);
+  SchemaWriter(const Json& schema, GrammarSpec::Purpose purpose, Speller& speller);
 
   // Each returns a rule. Only one of them may be called, once.
   NodeId json();
@@ -24,7 +24,8 @@ class SchemaWriter {
   // How the members of an object are written.
   struct MemberSyntax {
     FunctionRef<NodeId(const Dfa& names, SchemaId schema)> member;  // returns a rule
-    std::optional<NodeId> separator;                                // a rule
+    NodeId opening = 0;    // a rule, before the first member
+    NodeId separator = 0;  // a rule, before each of the others
   };
 
   std::vector<const Shape*> expected_shapes(SchemaId id);
@@ -36,15 +37,20 @@ class SchemaWriter {
   NodeId write_array(NodeId from, const Shape& array);
   NodeId write_object(NodeId from, const Shape& object);
   NodeId write_members(NodeId from, const Shape& object, const MemberSyntax& syntax);
+  NodeId write_in_order(NodeId from, const Shape& object, Bounds size,
+                        std::span<const NetworkBuilder::Part> parts, NodeId separator);
   std::optional<NodeId> other_members_rule(const Shape& object, const MemberSyntax& syntax);
-  NodeId separated(NodeId from, std::optional<NodeId> separator, NodeId rule, Bounds count);
+  NodeId separated(NodeId from, NodeId separator, NodeId rule, Bounds count);
 
   Speller& speller_;
   NetworkBuilder& network_;
   Budget& budget_;
   Document document_;
+  bool in_order_;
   NodeId space_ = 0;  // rules
   NodeId comma_ = 0;
+  NodeId first_key_ = 0;  // up to the opening quote of a name
+  NodeId later_key_ = 0;
   std::optional<NodeId> any_number_;
   std::map<SchemaId, NodeId> values_;
   std::vector<SchemaId> pending_;  // their rules are still empty
