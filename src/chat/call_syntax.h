@@ -23,9 +23,10 @@ struct CallSyntax {
     std::vector<std::string_view> openers() const;
 
     std::string_view open_section, close_section;
+    std::string_view other_open_section, other_close_section;  // read, but never asked for
     std::string_view open_call, close_call;  // if none, a call is known by starting the answer
     std::string_view other_open_call;        // what some models write in its place
-    std::string_view open_key;
+    std::string_view open_key, close_key;
     std::string_view open_value, close_value;  // without open_value, a name or key ends at '>'
   };
 

@@ -156,6 +156,7 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
   const bool may_open = traits.has_reasoning && prompt.reasoning == Prompt::Reasoning::kUntouched;
   parsing.starts_text = !conversation.continue_final_message;
   parsing.verbatim = format.has_value();
+  parsing.follows_reasoning = traits.has_reasoning;
   parsing.trim_reasoning = traits.trims_reasoning;
   if (is_open) {
     parsing.reasoning = ParserOptions::Reasoning::kOpen;

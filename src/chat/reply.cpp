@@ -43,7 +43,8 @@ class ReplyListener final : public GenerationListener {
     const bool out_of_tokens = reason == FinishReason::kLength;
     Reply part{.segments = parser_.finish(out_of_tokens)};
     part.stop_string = written.stop_string();
-    if (out_of_tokens && !written.stopped()) {
+    // Clients take any other ending as leave to run the calls.
+    if ((out_of_tokens && !written.stopped()) || written.has_unended_call()) {
       part.end = ReplyEnd::kLength;
     } else {
       part.end = written.calls() > 0 ? ReplyEnd::kCalls : ReplyEnd::kStop;

@@ -19,6 +19,7 @@ struct ReplyToken {
   int64_t offset = 0;  // how many characters of the reply come before it
 };
 
+// kLength is also the end of a reply with a call that is not whole.
 enum class ReplyEnd { kStop, kCalls, kLength, kFailure };
 
 // A reply, or a part of one. A reply arrives as one part per token and a last part that has `end`;

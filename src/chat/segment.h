@@ -16,7 +16,7 @@ struct Segment {
   std::string text;  // of a call, its arguments
 
   // Of a call. Only its first piece has an id and a name, and neither is then empty. A call that is
-  // cut short never ends, and its arguments are not JSON.
+  // cut short, or has two readings, never ends, and its arguments are not JSON.
   std::string id;
   std::string name;
   bool ends_call = false;

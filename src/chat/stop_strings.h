@@ -12,11 +12,12 @@ namespace tacit {
 // result does not depend on where the pieces end. Each byte costs O(1) per stop string, amortised.
 class StopStrings {
  public:
-  // Empty strings are ignored.
-  explicit StopStrings(std::span<const std::string> strings);
+  // Empty strings are ignored. With `keeps_match`, the cut is after the stop string.
+  explicit StopStrings(std::span<const std::string> strings, bool keeps_match = false);
 
-  // Returns the text that can no longer be part of a stop string.
-  std::string push(std::string_view text);
+  // Returns the text that can no longer be part of a stop string. Without `may_stop`, one that
+  // ends in `text` is only text.
+  std::string push(std::string_view text, bool may_stop = true);
 
   // Returns what push() was still holding back. No stop string spans this point.
   std::string finish();
@@ -35,6 +36,7 @@ class StopStrings {
   };
 
   std::vector<Pattern> patterns_;
+  bool keeps_match_;
   std::string held_;
   std::optional<std::string> match_;
 };

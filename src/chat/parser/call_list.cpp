@@ -11,7 +11,7 @@ namespace {
 class CallListReader final : public CallReader {
  public:
   CallListReader(std::string_view opening, const ParserOptions& options, SegmentWriter& writer)
-      : CallReader(options, writer), held_(opening), calls_before_(writer.calls()) {}
+      : CallReader(opening, options, writer), held_(opening), calls_before_(writer.calls()) {}
 
   Status read(Lexeme lexeme) override {
     if (!element_ && lexeme.is('{')) {
@@ -22,8 +22,8 @@ class CallListReader final : public CallReader {
     return element_ ? read_element(lexeme) : read_between(lexeme);
   }
 
-  void finish(bool cut_short) override {
-    if (element_) return element_->finish(cut_short);
+  void finish(CallEnd end) override {
+    if (element_) return element_->finish(end);
     if (!has_call()) writer_.add_text(held_);
   }
 
@@ -43,7 +43,7 @@ class CallListReader final : public CallReader {
     if (has_call() && lexeme.is(']')) return Status::kEnded;
     const bool is_punctuation = has_call() ? lexeme.is(',') || lexeme.is('}') : lexeme.is('[');
     if (!is_punctuation && !is_blank(lexeme.text)) {
-      finish(false);
+      finish(CallEnd::kMarked);
       return Status::kEndedBefore;
     }
     held_ += lexeme.text;

@@ -2,91 +2,78 @@
 
 #include <utility>
 
-#include "chat/json.h"
 #include "chat/white_space.h"
 
 namespace tacit {
 
 bool ObjectScanner::push(char c) {
-  if (in_string_) {
-    in_string_ = escaped_ || c != '"';
+  const bool is_space = is_blank({&c, 1});
+  const char last = is_space ? last_ : std::exchange(last_, c);
+  if (in_string()) {
+    if (!escaped_ && c == quote_) quote_ = 0;
     escaped_ = !escaped_ && c == '\\';
-  } else if (closers_.size() == 1 && (c == ',' || c == '}')) {
-    if (c == '}') closers_.clear();
+  } else if (depth_ == 1 && (c == ',' || c == '}')) {
+    if (c == '}') depth_ = 0;
     key_text_.clear();
     in_value_ = false;
     return false;
-  } else if (closers_.size() == 1 && c == ':' && !in_value_) {
-    key_ = parse_json_string(std::exchange(key_text_, {})).value_or("");
+  } else if (depth_ == 1 && c == ':' && !in_value_) {
+    key_ = mended_string(key_text_).value_or(key_text_);
+    key_text_.clear();
     in_value_ = true;
     return false;
-  } else if (closers_.size() == 1 && is_blank({&c, 1})) {
+  } else if (depth_ == 1 && is_space) {
     return false;
   } else if (c == '{' || c == '[') {
-    closers_ += c == '{' ? '}' : ']';
-  } else if ((c == '}' || c == ']') && closers_.size() > 1) {
-    closers_.pop_back();
-  } else {
-    in_string_ = c == '"';
+    ++depth_;
+  } else if ((c == '}' || c == ']') && depth_ > 1) {
+    --depth_;
+  } else if (c == '"' || (c == '\'' && std::string_view("{[,:").find(last) != std::string::npos)) {
+    quote_ = c;
   }
   if (!in_value_) key_text_ += c;
   return in_value_;
 }
 
 bool JsonArguments::push(char c) {
-  if (object_) {
-    if (object_->closed()) return false;
-    push_in_object(c);
-  } else if (c == '{' &&
-             (before_.empty() || trimmed(before_) == "```" || trimmed(before_) == "```json")) {
+  if (object_ && object_->depth() == 0) return false;
+  if (!object_ && c == '{' &&
+      (before_.empty() || trimmed(before_) == "```" || trimmed(before_) == "```json")) {
     before_.clear();
-    object_.emplace();
-    writer_.add_arguments("{");
-  } else if (!before_.empty() || !is_blank({&c, 1})) {
-    before_ += c;
+    object_.emplace(place_);
   }
+  if (!object_) {
+    if (!before_.empty() || !is_blank({&c, 1})) before_ += c;
+    return true;
+  }
+  object_->push(c);
+  std::string text = object_->take();
+  if (object_->depth() == 0) {
+    last_bracket_ = text.back();
+    text.pop_back();
+  }
+  writer_.add_arguments(text);
   return true;
 }
 
-void JsonArguments::push_in_object(char c) {
-  const bool is_raw_control = object_->in_string() && static_cast<uint8_t>(c) < ' ';
-  const std::string text = is_raw_control ? json_escape({&c, 1}) : std::string(1, c);
-  const bool was_in_value = std::exchange(in_value_, object_->push(c));
-  if (!in_value_) release_value();
-  if (in_value_ && !was_in_value) {
-    const ValueTypes types = types_.of(tool_, object_->key());
-    const bool is_scalar = c == '-' || c == 't' || c == 'f' || (c >= '0' && c <= '9');
-    holds_value_ = c == '"' ? !types.allows(ValueTypes::kString)
-                            : is_scalar && types.bits == ValueTypes::kString;
-  }
-  if (holds_value_) {
-    held_ += text;
-  } else if (!object_->closed()) {
-    writer_.add_arguments(text);
-  }
-}
-
-void JsonArguments::release_value() {
-  if (!std::exchange(holds_value_, false)) return;
-  writer_.add_arguments(types_.of(tool_, object_->key()).to_json(std::exchange(held_, {})));
+bool JsonArguments::is_complete() const {
+  return object_ ? object_->depth() == 0 : mended_json(before_).has_value();
 }
 
 void JsonArguments::close() {
-  if (!object_) {
-    // Some models put the object into a string.
-    std::string text = std::exchange(before_, {});
-    text = parse_json_string(text).value_or(text);
-    const bool is_none = is_blank(text) || trimmed(text) == "null";
-    return writer_.add_arguments(is_none ? "{}" : trimmed(text));
+  if (object_) {
+    object_->finish(/*close_brackets=*/true);
+    return writer_.add_arguments(object_->take() + last_bracket_);
   }
-  // A string that never closed has swallowed the end of the call, and cannot be mended.
-  if (in_string()) return cut();
-  release_value();
-  writer_.add_arguments(object_->closed() ? "}" : object_->closing_text());
+  // Some models put the object into a string.
+  const std::string text = mended_string(before_).value_or(before_);
+  const std::string json = mended_json(text, place_).value_or(std::string(trimmed(text)));
+  writer_.add_arguments(json.empty() || json == "null" ? "{}" : json);
 }
 
 void JsonArguments::cut() {
-  writer_.add_arguments(object_ ? held_ : '{' + before_);
+  if (object_) object_->finish(/*close_brackets=*/false);
+  writer_.add_arguments(object_ ? object_->take() : '{' + before_);
 }
 
 }  // namespace tacit

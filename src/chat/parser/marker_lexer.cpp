@@ -19,10 +19,13 @@ MarkerLexer::MarkerLexer(const Tokenizer& tokenizer, bool reasoning, const CallS
   const CallSyntax::Markers& markers = calls->markers;
   add(Marker::kOpenSection, markers.open_section, calls->by_text);
   add(Marker::kCloseSection, markers.close_section, calls->by_text);
+  add(Marker::kOpenSection, markers.other_open_section, calls->by_text);
+  add(Marker::kCloseSection, markers.other_close_section, calls->by_text);
   add(Marker::kOpenCall, markers.open_call, calls->by_text);
   add(Marker::kOpenCall, markers.other_open_call, calls->by_text);
   add(Marker::kCloseCall, markers.close_call, calls->by_text);
   add(Marker::kOpenKey, markers.open_key, calls->by_text);
+  add(Marker::kCloseKey, markers.close_key, calls->by_text);
   add(Marker::kOpenValue, markers.open_value, calls->by_text);
   add(Marker::kCloseValue, markers.close_value, calls->by_text);
 }
@@ -44,7 +47,8 @@ void MarkerLexer::add(Marker marker, std::string_view spelling, bool by_text) {
     marker_tokens_.push_back(token);
   }
   add_bytes(rest.size());
-  patterns_.push_back({marker, spelling, std::move(symbols)});
+  const bool by_id = std::ranges::max(symbols) >= kFirstToken;
+  patterns_.push_back({marker, spelling, std::move(symbols), by_id});
 }
 
 bool MarkerLexer::is_marker_token(TokenId token) const {
@@ -72,7 +76,7 @@ void MarkerLexer::push(Symbol symbol, Receiver receive) {
       release_first(receive);
     } else if (pattern->symbols.size() == held_.size()) {
       held_.clear();
-      receive({pattern->marker, pattern->spelling});
+      receive({pattern->marker, pattern->spelling, pattern->by_id});
     } else {
       return;
     }

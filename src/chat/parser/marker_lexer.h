@@ -6,30 +6,10 @@
 
 #include "base/function_ref.h"
 #include "chat/call_syntax.h"
+#include "chat/parser/lexeme.h"
 #include "tokenizer/tokenizer.h"
 
 namespace tacit {
-
-enum class Marker {
-  kNone,
-  kOpenReasoning,
-  kCloseReasoning,
-  kOpenSection,
-  kCloseSection,
-  kOpenCall,
-  kCloseCall,
-  kOpenKey,
-  kOpenValue,
-  kCloseValue,
-};
-
-// A marker with its spelling, or one byte of text, which lasts only for the call that gives it.
-struct Lexeme {
-  bool is(char c) const { return marker == Marker::kNone && text == std::string_view(&c, 1); }
-
-  Marker marker = Marker::kNone;
-  std::string_view text;
-};
 
 // Finds markers in a model's output. Where the vocabulary has a special token for a marker or for
 // part of it, only that token counts, so the same letters in other tokens stay text.
@@ -57,6 +37,7 @@ class MarkerLexer {
     Marker marker;
     std::string_view spelling;
     std::u32string symbols;
+    bool by_id;
   };
 
   void add(Marker marker, std::string_view spelling, bool by_text);

@@ -7,7 +7,7 @@
 
 #include "chat/call_syntax.h"
 #include "chat/conversation.h"
-#include "chat/parser/value_types.h"
+#include "chat/parser/tool_types.h"
 
 namespace tacit {
 
@@ -33,14 +33,15 @@ struct ParserOptions {
   bool verbatim = false;
 
   Reasoning reasoning = Reasoning::kNever;
-  bool trim_reasoning = false;  // of the line breaks around it
+  bool trim_reasoning = false;     // of the line breaks around it
+  bool follows_reasoning = false;  // with kNever: the prompt holds it, so a closing tag is stray
 
   const CallSyntax* calls = nullptr;       // if null, calls are not looked for
   std::shared_ptr<const ToolTypes> tools;  // with `calls`
   bool single_call = false;                // the first call ends the reply
   std::string id_prefix = "call_";
-  // For a syntax that numbers its calls: how many came before, and whether the model's own number
-  // may stand if it is no lower.
+  // For a syntax that numbers its calls: the first number that is free, and whether the model's own
+  // number may stand if it is no lower.
   int64_t earlier_calls = 0;
   bool trust_numbers = true;
 };

@@ -1,5 +1,6 @@
 #include "chat/parser/reply_parser.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "chat/white_space.h"
@@ -11,17 +12,19 @@ using Reasoning = ParserOptions::Reasoning;
 ReplyParser::ReplyParser(ParserOptions options, const Tokenizer& tokenizer)
     : options_(std::move(options)),
       tokenizer_(tokenizer),
-      lexer_(tokenizer, options_.reasoning != Reasoning::kNever, options_.calls),
+      lexer_(tokenizer, options_.reasoning != Reasoning::kNever || options_.follows_reasoning,
+             options_.calls),
       state_(options_.reasoning == Reasoning::kOpen       ? State::kReasoning
              : options_.reasoning == Reasoning::kIfOpened ? State::kStart
                                                           : State::kAnswer) {}
 
 std::vector<Segment> ReplyParser::push(TokenId token) {
   const auto receive = [this](Lexeme lexeme) { read(lexeme); };
+  writer_.count_token();
   if (lexer_.is_marker_token(token)) {
     lexer_.push_text(decoder_.finish(), receive);
     lexer_.push_marker_token(token, receive);
-  } else if (call_ || !options_.skip_control_tokens || !tokenizer_.is_control(token)) {
+  } else if (answer_.in_call() || !options_.skip_control_tokens || !tokenizer_.is_control(token)) {
     const bool is_first = std::exchange(options_.starts_text, false);
     lexer_.push_text(is_first ? decoder_.push(tokenizer_.decode({&token, 1}))
                               : decoder_.push(tokenizer_.piece(token)),
@@ -37,9 +40,13 @@ std::vector<Segment> ReplyParser::finish(bool cut_short) {
   if (state_ == State::kStart) writer_.add_text(leading_space_);
   if (state_ == State::kReasoning) {
     writer_.end_reasoning();
-    if (!cut_short) answer_with_reasoning();
+    // The model has ended its turn without closing its reasoning, so that is all the answer there
+    // is.
+    if (!cut_short) thoughts_.replay([this](Lexeme lexeme) { answer_.read(lexeme); });
   }
-  if (call_) call_->finish(cut_short);
+  answer_.finish(cut_short);
+  const bool has_answer = writer_.has_text() || writer_.calls() > 0 || writer_.stopped();
+  if (!cut_short && !has_answer && options_.calls != nullptr) answer_with_last_calls();
   writer_.finish();
   return writer_.take();
 }
@@ -51,7 +58,7 @@ void ReplyParser::read(Lexeme lexeme) {
     case State::kReasoning:
       return read_reasoning(lexeme);
     case State::kAnswer:
-      return read_answer(lexeme);
+      return answer_.read(lexeme);
   }
 }
 
@@ -65,13 +72,12 @@ void ReplyParser::read_start(Lexeme lexeme) {
   } else {
     state_ = State::kAnswer;
     writer_.add_text(leading_space_);
-    read_answer(lexeme);
+    answer_.read(lexeme);
   }
 }
 
 void ReplyParser::read_reasoning(Lexeme lexeme) {
   if (lexeme.marker == Marker::kCloseReasoning) {
-    thoughts_.clear();
     writer_.end_reasoning();
     state_ = State::kAnswer;
     return;
@@ -79,53 +85,29 @@ void ReplyParser::read_reasoning(Lexeme lexeme) {
   // Some models open it again, although the prompt has.
   if (lexeme.marker == Marker::kOpenReasoning && thoughts_.empty()) return;
   writer_.add_reasoning(lexeme.text);
-  if (lexeme.marker != Marker::kNone || thoughts_.empty() ||
-      thoughts_.back().marker != Marker::kNone) {
-    thoughts_.push_back({lexeme.marker, {}});
-  }
-  thoughts_.back().text += lexeme.text;
+  thoughts_.add(lexeme);
 }
 
-void ReplyParser::read_answer(Lexeme lexeme) {
-  if (call_) {
-    const CallReader::Status status = call_->read(lexeme);
-    if (status == CallReader::Status::kReading) return;
-    call_.reset();
-    if (status == CallReader::Status::kEnded) return;
-  }
-  const bool takes_bare_call =
-      options_.calls != nullptr && options_.calls->markers.open_call.empty() && !writer_.has_text();
-  if (lexeme.marker == Marker::kOpenCall && !(options_.verbatim && writer_.has_text())) {
-    open_call(lexeme.text);
-  } else if (takes_bare_call && lexeme.is('{')) {
-    open_call("");
-    call_->read(lexeme);
-  } else {
-    const bool separates_calls = takes_bare_call && writer_.calls() > 0 && lexeme.is(';');
-    const bool is_section =
-        lexeme.marker == Marker::kOpenSection || lexeme.marker == Marker::kCloseSection;
-    if (!separates_calls && !is_section) writer_.add_text(lexeme.text);
-  }
-}
-
-void ReplyParser::open_call(std::string_view opening) {
-  using Shape = CallSyntax::Shape;
-  const Shape shape = options_.calls->shape;
-  const auto start_reading = shape == Shape::kTagged     ? read_tagged_call
-                             : shape == Shape::kJsonList ? read_call_list
-                                                         : read_json_call;
-  call_ = start_reading(opening, options_, writer_);
-}
-
-// The model has ended its turn without closing its reasoning, so that is all the answer there is.
-void ReplyParser::answer_with_reasoning() {
-  state_ = State::kAnswer;
-  for (const auto& [marker, text] : std::exchange(thoughts_, {})) {
-    if (marker != Marker::kNone) {
-      read_answer({marker, text});
-      continue;
-    }
-    for (const char& byte : text) read_answer({.text = {&byte, 1}});
+// No answer has followed the reasoning, so the calls that it ends with are meant.
+void ReplyParser::answer_with_last_calls() {
+  const ParserOptions options{.calls = options_.calls, .tools = options_.tools};
+  SegmentWriter scratch(options);
+  AnswerReader reader(options, scratch);
+  thoughts_.replay([&](Lexeme lexeme) { reader.read(lexeme); });
+  reader.finish(/*cut_short=*/false);
+  scratch.finish();
+  const std::vector<Segment> segments = scratch.take();
+  const auto first =
+      std::ranges::find(segments.rbegin(), segments.rend(), Segment::Kind::kText, &Segment::kind)
+          .base();
+  const auto is_sure = [&](const Segment& call) {
+    return call.ends_call && options_.tools->has(call.name);
+  };
+  if (!std::all_of(first, segments.end(), is_sure)) return;
+  for (auto call = first; call != segments.end(); ++call) {
+    writer_.open_call(call->name);
+    writer_.add_arguments(call->text);
+    writer_.close_call();
   }
 }
 

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
-#include "chat/parser/call_reader.h"
+#include "chat/parser/answer_reader.h"
 #include "chat/parser/marker_lexer.h"
 #include "chat/parser/options.h"
 #include "chat/parser/segment_writer.h"
@@ -34,18 +33,10 @@ class ReplyParser {
  private:
   enum class State { kStart, kReasoning, kAnswer };
 
-  // A marker, or a run of text.
-  struct Thought {
-    Marker marker;
-    std::string text;
-  };
-
   void read(Lexeme lexeme);
   void read_start(Lexeme lexeme);
   void read_reasoning(Lexeme lexeme);
-  void read_answer(Lexeme lexeme);
-  void open_call(std::string_view opening);
-  void answer_with_reasoning();
+  void answer_with_last_calls();
 
   ParserOptions options_;
   const Tokenizer& tokenizer_;
@@ -54,8 +45,8 @@ class ReplyParser {
   SegmentWriter writer_{options_};
   State state_;
   std::string leading_space_;
-  std::vector<Thought> thoughts_;     // the reasoning so far
-  std::unique_ptr<CallReader> call_;  // the one being read
+  LexemeLog thoughts_;  // the reasoning so far
+  AnswerReader answer_{options_, writer_};
 };
 
 }  // namespace tacit

@@ -11,7 +11,9 @@
 namespace tacit {
 
 SegmentWriter::SegmentWriter(const ParserOptions& options)
-    : options_(options), stop_strings_(options.stop_strings), next_number_(options.earlier_calls) {}
+    : options_(options),
+      stop_strings_(options.stop_strings, options.keep_stop_string),
+      next_number_(options.earlier_calls) {}
 
 void SegmentWriter::add_reasoning(std::string_view text) {
   if (options_.trim_reasoning && text == "\n") {
@@ -33,7 +35,8 @@ void SegmentWriter::add_text(std::string_view text) {
   if (start == std::string_view::npos || stopped()) return;
   skipped_ = {};
   has_text_ = has_text_ || !is_blank(text);
-  release_text(stop_strings_.push(text.substr(start)));
+  for (const char c : text.substr(start)) code_.push(c);
+  release_text(stop_strings_.push(text.substr(start), tokens_ > options_.min_tokens));
 }
 
 void SegmentWriter::release_text(std::string_view text) {
@@ -50,6 +53,7 @@ void SegmentWriter::open_call(std::string_view name, std::optional<int64_t> numb
   // White space after text stays held, to part that text from any that follows the calls.
   if (!has_text_) held_.clear();
   skipped_ = kWhiteSpace;
+  forget_code();
   ++calls_;
   segments_.push_back(
       {.kind = Segment::Kind::kCall, .id = make_id(name, number), .name = std::string(name)});
@@ -71,7 +75,7 @@ void SegmentWriter::close_call() {
   if (stopped()) return;
   end_arguments();
   append_segment(segments_, {.kind = Segment::Kind::kCall, .ends_call = true});
-  closed_a_call_ = true;
+  ++closed_calls_;
   skipped_ = kWhiteSpace;
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "chat/parser/code_tracker.h"
 #include "chat/parser/options.h"
 #include "chat/segment.h"
 #include "chat/stop_strings.h"
@@ -19,6 +20,9 @@ class SegmentWriter {
  public:
   // `options` must outlive this.
   explicit SegmentWriter(const ParserOptions& options);
+
+  // Another token of the reply is about to be read.
+  void count_token() { ++tokens_; }
 
   void add_reasoning(std::string_view text);
   void end_reasoning();
@@ -35,12 +39,17 @@ class SegmentWriter {
   // What has been added since the last call of this.
   std::vector<Segment> take() { return std::exchange(segments_, {}); }
 
+  // Of the text since the last call.
+  const CodeTracker& code() const { return code_; }
+  void forget_code() { code_ = {}; }
+
   bool has_text() const { return has_text_; }
   int64_t calls() const { return calls_; }
+  bool has_unended_call() const { return closed_calls_ < calls_; }
   const std::optional<std::string>& stop_string() const { return stop_strings_.match(); }
 
   // Whether the reply has to end here. Whatever is added afterwards is ignored.
-  bool stopped() const { return stop_string() || (options_.single_call && closed_a_call_); }
+  bool stopped() const { return stop_string() || (options_.single_call && closed_calls_ > 0); }
 
  private:
   void add(Segment::Kind kind, std::string_view text);
@@ -51,14 +60,16 @@ class SegmentWriter {
   const ParserOptions& options_;
   std::vector<Segment> segments_;
   StopStrings stop_strings_;
+  CodeTracker code_;
   std::string_view skipped_;  // characters that cannot start the next text
   std::string held_;          // white space that is dropped if its segment ends there
   std::string arguments_;     // their end, if that is an escape which is not yet whole
   int64_t next_number_;
+  int64_t tokens_ = 0;
   int64_t calls_ = 0;
+  int64_t closed_calls_ = 0;
   bool has_reasoning_ = false;
   bool has_text_ = false;
-  bool closed_a_call_ = false;
 };
 
 }  // namespace tacit

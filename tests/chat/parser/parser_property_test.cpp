@@ -6,9 +6,12 @@
 #include "chat/json.h"
 #include "chat/markup.h"
 #include "chat/utf8_decoder.h"
+#include "chat/white_space.h"
 
 namespace tacit::test {
 namespace {
+
+using Shape = CallSyntax::Shape;
 
 // How a family writes calls, stated apart from the parser's own tables. In `call`, {0} is the name,
 // {1} the arguments and {2} the number. In `member`, {0} is the key, {1} the value and {2} whether
@@ -155,7 +158,8 @@ class ParserProperty : public ::testing::TestWithParam<std::tuple<Family, Marker
     return tokenizer.encode(text, ranges);
   }
 
-  Sample random_sample() {
+  // With `plain_words`, its strings hold no markup.
+  Sample random_sample(bool plain_words = false) {
     Sample sample{.reasoning = below(2) == 0 ? "I wonder 😀 <" : ""};
     if (family.most_calls > 1 && below(2) == 0) sample.text = "Let's <see>,\n\né";
     std::string output = sample.reasoning + "</think>" + sample.text + family.before;
@@ -165,7 +169,9 @@ class ParserProperty : public ::testing::TestWithParam<std::tuple<Family, Marker
       Json schema = Json::object();
       for (size_t k = below(4); k > 0; --k) {
         const std::string key = fmt::format("key_{}", k);
-        schema["properties"][key]["type"] = (arguments[key] = random_value()).type_name();
+        Json& value = arguments[key] = random_value();
+        if (plain_words && value.dump().find('<') != std::string::npos) value = " a\n";
+        schema["properties"][key]["type"] = value.type_name();
       }
       const std::string name = fmt::format("mcp__tool-{}", i);
       tools.push_back(tool(name, schema.dump()));
@@ -246,9 +252,87 @@ TEST_P(ParserProperty, NoCutPassesAPartialCallOffAsWhole) {
       for (const Segment& call : reply.segments) {
         if (call.kind != Segment::Kind::kCall) continue;
         ASSERT_EQ(call.name, sample.calls[index].first);
-        ASSERT_EQ(call.ends_call, size >= sample.call_ends[index]);
+        // Qwen's "</function>" may yet be part of a value while its "</tool_call>" is not whole.
+        const size_t end = sample.call_ends[index];
+        const bool may_wait = sample.options.calls->padded_values && size > end + 1 &&
+                              size < end + encode(family.after).size();
+        if (!may_wait) {
+          ASSERT_EQ(call.ends_call, size >= end);
+        }
         ASSERT_EQ(try_parse_json(call.text).has_value(), call.ends_call) << call.text;
         ++index;
+      }
+    }
+  }
+}
+
+TEST_P(ParserProperty, NoEndOfTurnPassesAPartialValueOffAsWhole) {
+  for (int trial = 0; trial < 6; ++trial) {
+    const Sample sample = random_sample(/*plain_words=*/true);
+    for (size_t size = 0; size < sample.tokens.size(); ++size) {
+      std::vector<TokenId> tokens(sample.tokens.begin(), sample.tokens.begin() + size);
+      tokens.push_back(sample.tokens.back());
+      SCOPED_TRACE(tokenizer.decode(tokens));
+      const Reply reply = parse(sample, tokenizer, tokens);
+      size_t index = 0;
+      for (const Segment& call : reply.segments) {
+        if (call.kind != Segment::Kind::kCall) continue;
+        const Json& meant = sample.calls[index++].second;
+        const Json arguments = try_parse_json(call.text).value_or(Json::object());
+        ASSERT_EQ(is_json_object(call.text), call.ends_call) << call.text;
+        ASSERT_TRUE(call.ends_call || reply.end == ReplyEnd::kLength);
+        for (const auto& item : arguments.items()) ASSERT_EQ(item.value(), meant.at(item.key()));
+      }
+    }
+  }
+}
+
+// Where each marker lies in a text.
+std::vector<TextRange> markers_in(const std::string& text) {
+  std::vector<TextRange> found;
+  for (size_t begin = 0; (begin = text.find('<', begin)) != std::string::npos; ++begin) {
+    // A tag that holds a name loses only what comes before that.
+    const size_t end = text.find_first_of(" =>", begin);
+    if (end != std::string::npos) found.push_back({begin, text[end] == ' ' ? end : end + 1});
+  }
+  return found;
+}
+
+TEST_P(ParserProperty, MendsAnyOneMarkerThatIsDroppedOrDoubled) {
+  for (int trial = 0; trial < 12; ++trial) {
+    Sample sample = random_sample(/*plain_words=*/true);
+    const std::string text = tokenizer.decode(sample.tokens);
+    for (const auto& [begin, end] : markers_in(text)) {
+      const std::string marker = text.substr(begin, end - begin);
+      if (marker == "<|user|>" || marker.starts_with("<see") || marker.starts_with("<<")) continue;
+      for (const bool doubles : {false, true}) {
+        const std::string slipped =
+            text.substr(0, doubles ? end : begin) + text.substr(doubles ? begin : end);
+        SCOPED_TRACE(slipped);
+        const Reply reply = parse(sample, tokenizer, tokenizer.encode(slipped));
+        std::vector<std::pair<std::string, Json>> calls;
+        for (const ToolCall& call : reply.to_message().tool_calls) {
+          calls.emplace_back(call.name, arguments_object(call.arguments));
+        }
+        // A bare list may be an answer in JSON, as may an object after other text.
+        const Shape shape = sample.options.calls->shape;
+        const bool is_thought = marker == "</think>";
+        if (!doubles && (is_thought ? family.most_calls == 1 && !sample.reasoning.empty()
+                                    : shape == Shape::kJsonList)) {
+          ASSERT_THAT(calls, ::testing::IsEmpty());
+          continue;
+        }
+        // In ordinary tokens, this is just how a value that ends with the tag is written.
+        if (doubles && markers == Markers::kText && !sample.options.calls->padded_values &&
+            marker == sample.options.calls->markers.close_value) {
+          ASSERT_EQ(calls.size(), sample.calls.size());
+          continue;
+        }
+        ASSERT_EQ(calls, sample.calls) << outline(reply);
+        ASSERT_EQ(reply.end, ReplyEnd::kCalls);
+        if (doubles || !is_thought) {
+          ASSERT_EQ(trimmed(reply.text()), sample.text);
+        }
       }
     }
   }

@@ -1,7 +1,8 @@
 #include <gmock/gmock.h>
 
+#include "chat/json.h"
 #include "chat/markup.h"
-#include "chat/parser/value_types.h"
+#include "chat/parser/tool_types.h"
 
 namespace tacit::test {
 namespace {
@@ -16,11 +17,23 @@ constexpr std::string_view kSchema = R"({"properties": {"s": {"type": "string"},
     "either": {"type": ["number", "string"]}},
     "$defs": {"name": {"type": "string"}, "loop": {"anyOf": [{"$ref": "#/$defs/loop"}]}}})";
 
+constexpr std::string_view kCommand =
+    R"({"properties": {"command": {"type": "string"}}, "required": ["command"]})";
+
+std::string xml(const std::string& members) {
+  return "<tool_call>\n<function=f>\n" + members + "</function>\n</tool_call>";
+}
+
+std::string hermes(const std::string& arguments) {
+  return R"(<tool_call>{"name": "f", "arguments": )" + arguments + "}</tool_call>";
+}
+
 class ParserTest : public ::testing::Test {
  protected:
-  void use(std::string_view evidence) {
+  void use(std::string_view evidence, std::string_view schema = kSchema) {
     options.calls = &find_call_syntax(evidence);
-    options.tools = std::make_shared<ToolTypes>(std::vector{tool("f", kSchema), tool("g")});
+    options.tools = std::make_shared<ToolTypes>(
+        std::vector{tool("f", schema), tool("g"), tool("run", kCommand)});
   }
 
   // Whatever is between « and » is not written in special tokens.
@@ -52,8 +65,8 @@ TEST_F(ParserTest, PartsReasoningFromTheAnswer) {
           {"\n plain ", "T(\n plain )"},
           {"  ", "T(  )"},
           {"</think>late", "T(late)"},
-          {"a <think>b</think>", "T(a <think>b</think>)"},
-          {"<think>not «</think>» yet</think>now</think>", "R(not </think> yet) T(now</think>)"},
+          {"a <think>b</think>", "T(a <think>b)"},
+          {"<think>not «</think>» yet</think>now</think>", "R(not </think> yet) T(now)"},
           {"<think>never closed", "R(never closed) T(never closed)"}});
   options.reasoning = Reasoning::kOpen;
   expect({{"<think>\nhm\n</think>a", "R(\nhm\n) T(a)"}, {"</think>a", "T(a)"}});
@@ -133,10 +146,10 @@ TEST_F(ParserTest, ForgivesGlm) {
            R"(f({"n": 1}))"},
           {"<tool_call>f" + member + "</arg_value>", R"(f({"n": 1}))"},
           {"<tool_call>f" + member + "</tool_call>", R"(f({"n": 1}))"},
-          {"<tool_call>f" + member, R"(f({"n": 1}))"},
+          {"<tool_call>f" + member, R"(f({"n": "1)...)"},
           {"<tool_call>f" + member + "</arg_value><tool_call>g", R"(f({"n": 1}) g({}))"},
           {"<tool_call>f<arg_key>n<arg_value>1</arg_value></tool_call>", R"(f({"n": 1}))"},
-          {"<tool_call>f\nwhy<arg_key>n</tool_call>", "f({}) T(whyn)"},
+          {"<tool_call>f\nwhy<arg_key>n</tool_call>", "f({)... T(whyn)"},
           {"<tool_call>made_up</tool_call> Done.", "made_up({}) T(Done.)"},
           {"<tool_call></tool_call>", "T(<tool_call></tool_call>)"},
           {"A <tool_call> is a tag.\nYes.", "T(A <tool_call> is a tag.\nYes.)"},
@@ -154,7 +167,7 @@ TEST_F(ParserTest, ForgivesHermes) {
           {R"(<tool_call>{"name": "f", "arguments": {"a": [1</tool_call>)", R"(f({"a": [1]}))"},
           {"<tool_call>{\"name\": \"f\", \"arguments\": {\"s\": \"a\n</tool_call>\"}}",
            R"(f({"s": "a\n</tool_call>"}))"},
-          {R"(<tool_call>{"name": "f", "arguments": {"s": "open)", R"(f({"s": "open))"},
+          {R"(<tool_call>{"name": "f", "arguments": {"s": "open)", R"(f({"s": "open)...)"},
           {R"(<tool_call>{"name": "g"} and so on)", "g({}) T(and so on)"},
           {R"(<tool_call>{"tool": "g"}</tool_call>)", R"(T(<tool_call>{"tool": "g"}</tool_call>))"},
           {"<tool_call> what?</tool_call>", "T(<tool_call> what?</tool_call>)"}});
@@ -210,6 +223,146 @@ TEST_F(ParserTest, KimisIdsCountOnFromTheHistory) {
   for (const ToolCall& call : said(text).to_message().tool_calls) ids.push_back(call.id);
   EXPECT_THAT(ids, ::testing::ElementsAre("functions.read:2", "functions.read:3", "functions.g:4",
                                           "functions.a.b:7"));
+}
+
+TEST_F(ParserTest, KimisIdsPassThoseOfATrimmedHistory) {
+  const Conversation history{.messages = {{.tool_calls = {{.id = "functions.g:7"}}}}};
+  options.expect_calls(history, find_call_syntax("<|tool_call_begin|>"));
+  const Reply reply = said("<|tool_call_begin|>functions.g:7{}<|tool_call_end|>");
+  EXPECT_EQ(reply.segments.at(0).id, "functions.g:8");
+}
+
+TEST_F(ParserTest, KimisDamagedIdsAreMendedIfOneToolFits) {
+  use("<|tool_call_begin|>");
+  const auto call = [](const std::string& id) {
+    return "<|tool_call_begin|>" + id +
+           R"(<|tool_call_argument_begin|>{"command": "ls"}<|tool_call_end|>)";
+  };
+  for (const char* id : {"functionsrun4", "functions_run_4", "functions.run", "functions.run.4",
+                         "function.run:4", "run:4", "run4", "4", "", "call_x7Gh"}) {
+    expect({{call(id), R"(run({"command": "ls"}))"}});
+  }
+  expect({{call("functions.run2:0"), R"(run2({"command": "ls"}))"}});
+  options.tools =
+      std::make_shared<ToolTypes>(std::vector{tool("run", kCommand), tool("run2", kCommand)});
+  for (const char* id : {"functionsrun24", "4"}) expect({{call(id), "T(" + call(id) + ")"}});
+}
+
+TEST_F(ParserTest, ATurnThatEndsTooEarlyMakesNoWholeCall) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"<parameter=", "<function=run>\n<parameter=command>\nrm -r build/"},
+      {"<parameter=", "<function=run>\n<parameter=command>\nrm -r build/\n</param"},
+      {"<parameter=", "<function=run>\n"},
+      {"<arg_key>", "<tool_call>f<arg_key>s</arg_key><arg_value>a</arg_value><arg_key>n"},
+      {"<arg_key>", "<tool_call>f<arg_key>s</arg_key>"},
+      {"<tool_call>", R"(<tool_call>{"name": "f", "arguments": {"n": 1)"},
+      {"<tool_call>", R"(<tool_call>{"name": "f", "arguments": {"a": ["x")"},
+      {"<tool_call>", R"(<tool_call>{"name": "f")"},
+      {"<tool_call>", R"(<tool_call>{"name": "run", "command": "ls"}</tool_call>)"},
+      {"<|tool_call_begin|>", "<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>"}};
+  for (const auto& [evidence, text] : cases) {
+    use(evidence);
+    const Reply reply = said(text);
+    EXPECT_EQ(reply.end, ReplyEnd::kLength) << text;
+    EXPECT_FALSE(reply.segments.at(0).ends_call) << text;
+    EXPECT_FALSE(is_json_object(reply.segments.at(0).text)) << text;
+  }
+}
+
+TEST_F(ParserTest, QuotedMarkupIsText) {
+  use("<parameter=");
+  const std::string call = xml("<parameter=s>\na\n\nb\n</parameter>\n");
+  const std::string texts[] = {"Has `<tool_call>` and `<function=g>`, not `</think>`.",
+                               "So: `" + call + "`",
+                               "So: ``a ` " + call + "`` it is",
+                               "```xml\n" + call + "\n```\nSee?",
+                               "````\n```\n" + call + "\n```\n````",
+                               "- ```\n\n  " + call,
+                               "~~~\n" + call + "\n~~~",
+                               "A <tool_call> has <function=NAME> in it.",
+                               "<function=g> takes nothing.",
+                               "<function>x</function>"};
+  for (const std::string& text : texts) expect({{text, "T(" + text + ")"}});
+  for (const std::string text :
+       {"`a`", "```\na\n```", "A ` alone.", "Use ``` here.\n\nSo", "\\`"}) {
+    expect({{text + call, "T(" + text + R"() f({"s": "a\n\nb"}))"}});
+  }
+}
+
+TEST_F(ParserTest, AValueKeepsTheTagsThatItReallyHolds) {
+  use("<parameter=");
+  for (const std::string value :
+       {"a </parameter> b", "a</parameter>", "<parameter=other> opens", "<parameter=n> opens",
+        "a\n<parameter=b>\nTrue\n</parameter>\nz", "a\n</parameter>\n</function>\nz",
+        "<function=g>\n<parameter=b>\n1\n</parameter>\n</function>\n</tool_call>"}) {
+    expect({{xml("<parameter=s>\n" + value + "\n</parameter>\n<parameter=n>\n2\n</parameter>\n"),
+             R"(f({"s": )" + json_string(value) + R"(, "n": 2}))"}});
+  }
+}
+
+TEST_F(ParserTest, ForgivesQwenCoder) {
+  use("<parameter=");
+  expect(
+      {{xml("<parameter=s>\na\n<parameter=n>\n2\n"), R"(f({"s": "a", "n": 2}))"},
+       {xml("<parameter=n>\n\n</parameter>\n<parameter=s>\n\n</parameter>\n"), R"(f({"s": ""}))"},
+       {xml("<parameter=n\n2\n</parameter>\n"), R"(f({"n": 2}))"},
+       {"<function=run>\nls\n</parameter>\n</function>", R"(run({"command": "ls"}))"},
+       {hermes(R"({"n": 2})"), R"(f({"n": 2}))"},
+       {xml("2\n</parameter>\n"), "T(" + xml("2\n</parameter>\n") + ")"},
+       {xml("<parameter=n>\n1\n</parameter>\n<parameter=n>\n2\n</parameter>\n"),
+        R"(f({"n": 1, "n": 2)...)"}});
+}
+
+TEST_F(ParserTest, ReadsDsmlsShortForms) {
+  use("｜DSML｜");
+  expect({{R"(<｜DSML｜tool_calls><｜DSML｜invoke name="g"/></｜DSML｜tool_calls>)", "g({})"},
+          {R"(<｜DSML｜invoke name=g /><｜DSML｜invoke name="f"> {"n": "2"} </｜DSML｜invoke>)",
+           R"(g({}) f({"n": 2}))"},
+          {R"(<｜DSML｜invoke name="f"><｜DSML｜parameter name="s"/></｜DSML｜invoke>)",
+           R"(f({"s": ""}))"}});
+}
+
+TEST_F(ParserTest, MendsJsonThatHasOneReading) {
+  use("<tool_call>");
+  const Cases cases = {
+      {R"({"s": "\d+\.py \"x\" \user"})", R"({"s": "\\d+\\.py \"x\" \\user"})"},
+      {R"({"b": True, "a": [None, "True",],})", R"({"b": true, "a": [null, "True"]})"},
+      {R"({'s': 'a"}', n: '2'})", R"({"s": "a\"}", "n": 2})"},
+      {R"({"s": "C:\new\dir"})", R"({"s": "C:\new\dir"})"},
+      {R"({"s": "C:\dir\new"})", R"({"s": "C:\dir\new"})"}};
+  for (const auto& [text, json] : cases) expect({{hermes(text), "f(" + json + ")"}});
+}
+
+TEST_F(ParserTest, FindsTypesAtAnyDepth) {
+  use("<tool_call>", R"({"allOf": [{"$ref": "#/$defs/a~1b%20c"}], "oneOf": [
+      {"properties": {"do": {"const": "close"}, "id": {"type": "string"}}},
+      {"properties": {"do": {"const": "list"}, "id": {"type": "integer"}}}],
+      "$defs": {"a/b c": {"properties": {
+        "both": {"allOf": [{"type": ["string", "integer"]}, {"type": "integer"}]},
+        "pair": {"prefixItems": [{"$anchor": "s", "type": "string"}], "items": {"type": "number"}},
+        "same": {"$ref": "#s"}, "more": {"type": "array", "items": {"$ref": "#"}}}}}})");
+  const Cases cases = {{R"({"do": "close", "id": 1})", R"({"do": "close", "id": "1"})"},
+                       {R"({"do": "list", "id": "1"})", R"({"do": "list", "id": 1})"},
+                       {R"({"both": "1", "same": 1.10})", R"({"both": 1, "same": "1.10"})"},
+                       {R"({"more": "[{\"more\": [{\"pair\": [1, \"2\"]}]}]"})",
+                        R"({"more": [{"more": [{"pair": ["1", 2]}]}]})"}};
+  for (const auto& [text, json] : cases) expect({{hermes(text), "f(" + json + ")"}});
+}
+
+TEST_F(ParserTest, CallsThatEndAClosedThoughtCountIfNoAnswerFollows) {
+  use("<arg_key>");
+  const std::string call = "<tool_call>g</tool_call>";
+  expect({{"<think>so " + call + "\n</think>\n", "R(so " + call + "\n) g({})"},
+          {"<think>" + call + " or not</think>", "R(" + call + " or not)"},
+          {"<think>`" + call + "`</think>", "R(`" + call + "`)"},
+          {"<think>" + call + "</think><tool_call>f</tool_call>", "R(" + call + ") f({})"}});
+}
+
+TEST_F(ParserTest, StrayClosingTagsAreNotShown) {
+  use("<arg_key>");
+  expect({{"<think>a</think>b </think>c</tool_call>", "R(a) T(b c)"}});
+  options = {.follows_reasoning = true};
+  expect({{"b</think>c", "T(bc)"}});
 }
 
 }  // namespace

@@ -111,6 +111,17 @@ TEST_F(ReplyTest, AStopStringEndsTheReplyAtTheTokenThatCompletesIt) {
   EXPECT_EQ(reply.end, ReplyEnd::kStop);
 }
 
+TEST_F(ReplyTest, AStopStringIsKeptOnRequest) {
+  const Reply reply =
+      recite({kHello, kWorld}, {.stop_strings = {"lo w"}, .keep_stop_string = true});
+  EXPECT_EQ(reply.text(), " Hello w");
+  EXPECT_EQ(reply.stop_string, "lo w");
+}
+
+TEST_F(ReplyTest, AStopStringWithinTheFewestTokensIsText) {
+  EXPECT_EQ(recite(byte_tokens("aaaaaa"), {.stop_strings = {"aa"}, .min_tokens = 3}).text(), "aa");
+}
+
 TEST_F(ReplyTest, AStopTokenCountsButAddsNoTextAndReleasesWhatWasHeld) {
   const Reply reply = recite({kHello, '!', kWorld}, {.stop_strings = {"lo w"}});
   EXPECT_EQ(reply.text(), " Hello");
