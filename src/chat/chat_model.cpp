@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "chat/call_grammar.h"
+#include "chat/deferred_tools.h"
 #include "chat/json.h"
 #include "chat/prompt.h"
 #include "chat/reply_memory.h"
@@ -29,9 +30,11 @@ struct KnownTemplate {
 void add_defaults(Conversation& conversation, const Json& defaults) {
   if (defaults.empty()) return;
   Json variables = parse_json(conversation.template_variables);
+  const bool has_switch = conversation.thinking.enabled.has_value() ||
+                          variables.contains("enable_thinking") || variables.contains("thinking");
   for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) {
     const bool is_switch = name == "enable_thinking" || name == "thinking";
-    if (is_switch && conversation.thinking.enabled) continue;
+    if (is_switch && has_switch) continue;
     if (name == "reasoning_effort" && conversation.thinking.effort) continue;
     variables.emplace(name, Json(value));
   }
@@ -84,30 +87,43 @@ struct ChatModel::Implementation {
     }
   }
 
+  // A deferred tool does not count, since it must not change the prompt before its message.
   const KnownTemplate& template_for(const Conversation& conversation) const {
-    return !conversation.tools.empty() && with_tools ? *with_tools : plain;
+    const bool lists_tools = !std::ranges::all_of(conversation.tools, &Tool::deferred);
+    return lists_tools && with_tools ? *with_tools : plain;
+  }
+
+  // Makes `conversation` what the model is shown, and what is remembered. Returns its template.
+  const KnownTemplate& settle(Conversation& conversation) const {
+    const KnownTemplate& known = template_for(conversation);
+    add_defaults(conversation, default_variables);
+    known.traits.efforts.fit(conversation);
+    spell_out_deferred_tools(conversation, known.traits);
+    return known;
   }
 
   // Puts the model's own tokens back into `prompt`. Returns what remembers the reply to it, if any.
-  std::function<void(const Reply&)> recall(const Conversation& conversation, Prompt& prompt) {
+  std::function<void(const Reply&)> recall(const Conversation& conversation,
+                                           const CacheScope& scope, Prompt& prompt) {
     if (!memory) return {};
     const TemplateTraits& traits = template_for(conversation).traits;
-    auto [tokens, remember] =
-        memory->recall(conversation, std::move(prompt.tokens), traits.syntax->layout,
-                       !conversation.tools.empty() && traits.stops_before_results);
+    auto [tokens, remember] = memory->recall(conversation, scope, std::move(prompt.tokens),
+                                             *traits.syntax, traits.stops_before_results);
     prompt.tokens = std::move(tokens);
     return remember;
   }
 
   // The tokens of `history`, which ends with a reply, up to where the model stopped writing that.
   // If they are not remembered, this is what the template makes of them before anything follows.
-  std::vector<TokenId> tokens_through_reply(Conversation history) {
-    if (auto tokens = memory ? memory->tokens_of(history) : std::nullopt) return std::move(*tokens);
+  std::vector<TokenId> tokens_through_reply(Conversation history, const CacheScope& scope) {
+    if (auto tokens = memory ? memory->tokens_of(history, scope) : std::nullopt) {
+      return std::move(*tokens);
+    }
     history.add_generation_prompt = false;
     history.continue_final_message = false;
     const auto& [program, traits] = template_for(history);
     Prompt prompt = build_prompt(history, program, traits, tokenizer);
-    recall(history, prompt);
+    recall(history, scope, prompt);
     const std::vector<TokenId> closing = tokens_after_reply(history, history.messages.size() - 1,
                                                             program, traits, tokenizer, stop_tokens)
                                              .value_or(std::vector<TokenId>());
@@ -136,16 +152,19 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
                         std::optional<GrammarSpec>& format) const {
   Implementation& self = *implementation_;
   const Tokenizer& tokenizer = self.tokenizer;
+  const bool may_call = conversation.tool_choice.mode != ToolChoice::Mode::kNone;
   const auto& [program, traits] = self.template_for(conversation);
   const CallSyntax& syntax = *traits.syntax;
-  const bool may_call = conversation.tool_choice.mode != ToolChoice::Mode::kNone;
   // No ban stops a model that opens its calls in several ways, so it is not shown the tools.
   if (!may_call && !syntax.markers.other_open_call.empty()) conversation.tools.clear();
   const bool has_tools = !conversation.tools.empty();
-  add_defaults(conversation, self.default_variables);
+  std::vector<Tool> callable = conversation.tools;
+  self.settle(conversation);
 
   Prompt prompt = build_prompt(conversation, program, traits, tokenizer);
-  std::function<void(const Reply&)> remember = self.recall(conversation, prompt);
+  std::function<void(const Reply&)> remember =
+      self.recall(conversation, request.generation.scope, prompt);
+  conversation.tools = std::move(callable);
   if (conversation.add_generation_prompt && !conversation.continue_final_message) {
     request.on_whole = std::move(remember);
   }
@@ -173,8 +192,10 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
   format = reply_grammar(conversation, syntax, std::move(format));
   parsing.trust_numbers = !format;
   if (is_open || may_open) {
-    limit_reasoning(prompt.reasoning, conversation.thinking.budget, tokenizer, request.generation,
-                    format);
+    // A model that opens its thought by itself is kept from reasoning only by a budget.
+    const Thinking& thinking = conversation.thinking;
+    limit_reasoning(prompt.reasoning, may_open && thinking.enabled == false ? 0 : thinking.budget,
+                    tokenizer, request.generation, format);
   }
   std::optional<ReasoningSpan>& reasoning = request.generation.reasoning;
   if (reasoning && conversation.tool_choice.mode == ToolChoice::Mode::kRequired) {
@@ -186,31 +207,37 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
 
 std::string ChatModel::media_note(Media media) const {
   constexpr std::array kNames = {"an image", "a recording", "a video", "a file"};
-  return fmt::format("[{} was here, but you cannot see it]", kNames[static_cast<size_t>(media)]);
+  const auto kind = static_cast<size_t>(media);
+  const std::string& own = implementation_->plain.traits.media_notes[kind];
+  return own.empty() ? fmt::format("[{} was here, but you cannot see it]", kNames[kind]) : own;
+}
+
+const std::string& ChatModel::call_failure() const {
+  const Implementation& self = *implementation_;
+  return (self.with_tools ? *self.with_tools : self.plain).traits.call_failure;
 }
 
 std::vector<TokenId> ChatModel::rendered_prompt(Conversation conversation) const {
   const Implementation& self = *implementation_;
-  add_defaults(conversation, self.default_variables);
-  const auto& [program, traits] = self.template_for(conversation);
+  const auto& [program, traits] = self.settle(conversation);
   return build_prompt(std::move(conversation), program, traits, self.tokenizer).tokens;
 }
 
-std::vector<TokenId> ChatModel::appended_prompt(Conversation conversation) const {
+std::vector<TokenId> ChatModel::appended_prompt(Conversation conversation,
+                                                const CacheScope& scope) const {
   Implementation& self = *implementation_;
-  add_defaults(conversation, self.default_variables);
+  const auto& [program, traits] = self.settle(conversation);
   std::vector<Message>& messages = conversation.messages;
   const auto last_reply =
       std::ranges::find(messages.rbegin() + 1, messages.rend(), Role::kAssistant, &Message::role);
-  if (last_reply == messages.rend()) return rendered_prompt(std::move(conversation));
   const size_t through_reply = messages.rend() - last_reply;
-
-  const auto& [program, traits] = self.template_for(conversation);
-  const std::optional<std::vector<TokenId>> rest = tokens_after_reply(
-      conversation, through_reply - 1, program, traits, self.tokenizer, self.stop_tokens);
-  if (!rest) return rendered_prompt(std::move(conversation));
+  const std::optional<std::vector<TokenId>> rest =
+      through_reply == 0 ? std::nullopt
+                         : tokens_after_reply(conversation, through_reply - 1, program, traits,
+                                              self.tokenizer, self.stop_tokens);
+  if (!rest) return build_prompt(std::move(conversation), program, traits, self.tokenizer).tokens;
   messages.resize(through_reply);
-  std::vector<TokenId> tokens = self.tokens_through_reply(std::move(conversation));
+  std::vector<TokenId> tokens = self.tokens_through_reply(std::move(conversation), scope);
   tokens.insert(tokens.end(), rest->begin(), rest->end());
   return tokens;
 }

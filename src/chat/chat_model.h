@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/cache_scope.h"
 #include "chat/chat_template.h"
 #include "chat/conversation.h"
 #include "chat/reply.h"
@@ -39,13 +40,16 @@ class ChatModel {
   // The text that stands in a message for a part that the model cannot see.
   std::string media_note(Media media) const;
 
+  // The error with which the template fails on a call, if it does. Calls then reach it as text.
+  const std::string& call_failure() const;
+
   // The prompt for `conversation`, as the template renders it.
   std::vector<TokenId> rendered_prompt(Conversation conversation) const;
 
   // The prompt for a `conversation` that ends with a user's message and the start of its answer,
   // such that the cache holds all up to the end of the last whole reply. What follows that reply is
   // appended to its tokens, whereas many templates would print the history anew.
-  std::vector<TokenId> appended_prompt(Conversation conversation) const;
+  std::vector<TokenId> appended_prompt(Conversation conversation, const CacheScope& scope) const;
 
  private:
   struct Implementation;

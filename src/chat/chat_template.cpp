@@ -1,5 +1,7 @@
 #include "chat/chat_template.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -94,6 +96,11 @@ RenderedPrompt ChatTemplate::render(const nlohmann::ordered_json& request,
   trust_own_parts(variables, markup);
   auto [text, user_text] = implementation_->program.render(variables, now);
   return {std::move(text), std::move(user_text)};
+}
+
+std::string template_json(const nlohmann::ordered_json& value) {
+  static const ChatTemplate printer("{{ value | tojson }}", {});
+  return printer.render({{"value", value}}).text;
 }
 
 }  // namespace tacit

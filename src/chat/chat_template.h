@@ -48,4 +48,7 @@ class ChatTemplate {
   std::unique_ptr<Implementation> implementation_;
 };
 
+// `value` as a template's tojson prints it, with a space after each comma and colon.
+std::string template_json(const nlohmann::ordered_json& value);
+
 }  // namespace tacit

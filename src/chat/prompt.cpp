@@ -118,9 +118,7 @@ void describe_tools(Conversation& conversation, const CallSyntax& syntax) {
   std::string list = "## Tools\n\nYou can call these tools:";
   for (const Tool& tool : conversation.tools) list += '\n' + tool.definition;
   add_paragraph(messages.front().content, list);
-  add_paragraph(messages.front().content,
-                "To call one, write exactly this, with arguments that fit its schema:");
-  spell_sample_call(syntax, messages.front());
+  explain_calls(syntax, messages.front());
 }
 
 Prompt::Reasoning reasoning_at_end(const RenderedPrompt& prompt) {
@@ -131,16 +129,58 @@ Prompt::Reasoning reasoning_at_end(const RenderedPrompt& prompt) {
                                            : Prompt::Reasoning::kUntouched;
 }
 
-void begin_reply(RenderedPrompt& prompt, const Message& start) {
+// The thought with which a client begins a reply.
+struct BegunThought {
+  std::string text;
+  bool is_closed = true;
+};
+
+// Takes it from the message's own field, or from between tags at the start of its text. A client
+// that knows that the prompt opens the thought may write only the closing tag.
+std::optional<BegunThought> take_thought(Message& start, bool is_opened) {
+  const std::string_view field = start.reasoning ? *start.reasoning : std::string_view();
+  std::string_view content = start.content;
+  const bool has_opening = trimmed(content).starts_with(kThink);
+  if (has_opening) content.remove_prefix(content.find(kThink) + kThink.size());
+  const size_t end = content.find(kThinkEnd);
+  const bool is_closed = end != std::string_view::npos;
+  if (!has_opening && !(is_closed && is_opened && is_blank(field))) {
+    return is_blank(field) ? std::nullopt : std::optional(BegunThought{std::string(field)});
+  }
+  const std::string_view tagged = content.substr(0, end);
+  BegunThought thought{.is_closed = is_closed};
+  if (trimmed(field) != trimmed(tagged)) thought.text = field;
+  thought.text += tagged;
+  start.content = is_closed ? std::string(content.substr(end + kThinkEnd.size())) : "";
+  return thought;
+}
+
+// Leaves the prompt at the start of a thought, whatever the template has made of that.
+void open_thought(RenderedPrompt& prompt) {
+  if (reasoning_at_end(prompt) == Prompt::Reasoning::kClosed) {
+    prompt.text.resize(prompt.text.rfind(kThinkEnd));
+  }
+  if (reasoning_at_end(prompt) != Prompt::Reasoning::kOpen) prompt.text += kThink;
+}
+
+Prompt::Reasoning begin_reply(RenderedPrompt& prompt, Message start, bool can_reason) {
   const auto add_user_text = [&](std::string_view text) {
     prompt.user_text.push_back({prompt.text.size(), prompt.text.size() + text.size()});
     prompt.text += text;
   };
-  if (reasoning_at_end(prompt) == Prompt::Reasoning::kOpen) {
-    add_user_text(start.reasoning.value_or(""));
-    prompt.text += kThinkEnd;
+  const bool is_opened = reasoning_at_end(prompt) == Prompt::Reasoning::kOpen;
+  const auto thought = can_reason ? take_thought(start, is_opened) : std::nullopt;
+  if (thought) {
+    open_thought(prompt);
+    // The template may have written the line break after the tag already.
+    if (thought->text.starts_with('\n'))
+      prompt.text.resize(prompt.text.rfind(kThink) + kThink.size());
+    add_user_text(thought->text);
+    if (!thought->is_closed) return Prompt::Reasoning::kOpen;
   }
+  if (thought || is_opened) prompt.text += kThinkEnd;
   add_user_text(start.content);
+  return Prompt::Reasoning::kClosed;
 }
 
 void adapt_history(Conversation& conversation, const TemplateTraits& traits) {
@@ -162,6 +202,12 @@ void adapt_history(Conversation& conversation, const TemplateTraits& traits) {
 
 }  // namespace
 
+void explain_calls(const CallSyntax& syntax, Message& message) {
+  add_paragraph(message.content,
+                "To call one, write exactly this, with arguments that fit its schema:");
+  spell_sample_call(syntax, message);
+}
+
 Prompt build_prompt(Conversation conversation, const ChatTemplate& chat_template,
                     const TemplateTraits& traits, const Tokenizer& tokenizer) {
   std::optional<Message> start;
@@ -176,9 +222,15 @@ Prompt build_prompt(Conversation conversation, const ChatTemplate& chat_template
   }
 
   RenderedPrompt prompt = render_conversation(conversation, chat_template, traits.call_form);
-  if (start) begin_reply(prompt, *start);
-  return {.tokens = tokenizer.encode(prompt.text, prompt.user_text),
-          .reasoning = start ? Prompt::Reasoning::kClosed : reasoning_at_end(prompt)};
+  Prompt::Reasoning reasoning = reasoning_at_end(prompt);
+  if (start) {
+    reasoning = begin_reply(prompt, std::move(*start),
+                            traits.has_reasoning || tokenizer.find_special(kThink));
+  } else if (reasoning == Prompt::Reasoning::kOpen && conversation.thinking.enabled == false) {
+    prompt.text += kThinkEnd;  // the template has no switch
+    reasoning = Prompt::Reasoning::kClosed;
+  }
+  return {.tokens = tokenizer.encode(prompt.text, prompt.user_text), .reasoning = reasoning};
 }
 
 // Two stand-ins for the reply are rendered with what follows it. They end alike from there on.

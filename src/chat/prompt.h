@@ -25,6 +25,9 @@ struct Prompt {
 Prompt build_prompt(Conversation conversation, const ChatTemplate& chat_template,
                     const TemplateTraits& traits, const Tokenizer& tokenizer);
 
+// Adds to `message` how to call a tool.
+void explain_calls(const CallSyntax& syntax, Message& message);
+
 // The end of the prompt for `conversation`, from where a model would have stopped writing the reply
 // at index `reply`. It includes the token that ends the turn. Empty if the template leaves no way
 // to tell where that is.

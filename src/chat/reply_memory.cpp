@@ -61,11 +61,11 @@ class Record {
 
 }  // namespace
 
-ReplyMemory::Key::Key(const Conversation& conversation) {
+ReplyMemory::Key::Key(const Conversation& conversation, const CacheScope& scope) {
   Json variables = parse_json(conversation.template_variables);
   for (const char* name : {"enable_thinking", "thinking", "reasoning_effort"})
     variables.erase(name);
-  Record own;
+  Record own(scope.digest);
   own.add(json_text(variables));
   words = own.digest();
 
@@ -79,6 +79,12 @@ ReplyMemory::Key::Key(const Conversation& conversation) {
   settings.add(thinking.enabled ? fmt::format("{}", *thinking.enabled) : "");
   settings.add(thinking.effort.value_or(""));
   reasoning = settings.digest();
+}
+
+ReplyMemory::Key ReplyMemory::Key::words_alone() const {
+  Key least;
+  least.words = words;
+  return least;
 }
 
 void ReplyMemory::Key::add(const Message& message) {
@@ -95,27 +101,36 @@ void ReplyMemory::Key::add(const Message& message) {
   Record thought(reasoning);
   thought.add(trimmed(message.reasoning.value_or("")));
   reasoning = thought.digest();
+
+  if (!message.tool_calls.empty()) {
+    call_id = digest_of(std::as_bytes(std::span(message.tool_calls.back().id)));
+  }
 }
 
 ReplyMemory::ReplyMemory(const Tokenizer& tokenizer, std::vector<TokenId> stop_tokens,
                          int64_t capacity)
     : tokenizer_(tokenizer), stop_tokens_(std::move(stop_tokens)), capacity_(capacity) {}
 
-ReplyMemory::Recall ReplyMemory::recall(const Conversation& conversation,
-                                        std::vector<TokenId> rendered,
-                                        const CallSyntax::Layout& layout, bool splices) {
+ReplyMemory::Recall ReplyMemory::recall(const Conversation& conversation, const CacheScope& scope,
+                                        std::vector<TokenId> rendered, const CallSyntax& syntax,
+                                        bool splices) {
   const std::vector<Message>& messages = conversation.messages;
-  Key key(conversation);
+  Key key(conversation, scope);
   std::optional<Key> superseded;
+  std::optional<Digest> drawn_id;  // the latest that is known to be tacit's
   std::shared_ptr<const Entry> latest;
   const Message* latest_message = nullptr;
   for (size_t i = 0; i < messages.size(); ++i) {
     key.add(messages[i]);
     if (messages[i].role != Role::kAssistant) continue;
-    if (const auto alike = find_alike(key)) superseded = alike->conversation;
+    const std::shared_ptr<const Entry> spelled_out = find_spelled_out(key);
+    std::shared_ptr<const Entry> alike = find_proven(key);
+    if (alike) drawn_id = key.call_id;
+    if (!alike) alike = spelled_out ? spelled_out : find_from(key.words_alone());
+    if (alike) superseded = alike->conversation;
     if (!splices || i + 1 == messages.size() || messages[i + 1].role != Role::kTool) continue;
-    if (auto entry = find(key); entry && entry->splices) {
-      latest = std::move(entry);
+    if (spelled_out && spelled_out->splices) {
+      latest = spelled_out;
       latest_message = &messages[i];
     }
   }
@@ -129,28 +144,37 @@ ReplyMemory::Recall ReplyMemory::recall(const Conversation& conversation,
   if (latest) splice(*latest, *latest_message, rendered);
   context->tokens = rendered;
 
-  auto remember = [=, this](const Reply& reply) {
+  auto remember = [=, this, &syntax](const Reply& reply) {
     if (reply.end == ReplyEnd::kFailure || reply.tokens.empty()) return;
     const bool has_whole_calls = reply.end == ReplyEnd::kCalls && !reply.stop_string;
-    Entry entry{.conversation = key, .context = context, .splices = splices && has_whole_calls};
-    entry.conversation.add(reply.to_message());
+    Entry entry{.conversation = key,
+                .context = context,
+                .splices = splices && has_whole_calls,
+                .hides_text = reply.stop_string.has_value()};
+    const Message said = reply.to_message();
+    entry.conversation.add(said);
+    entry.has_proof = said.tool_calls.empty() ? drawn_id == key.call_id : !syntax.numbered;
     std::vector<TokenId>& generated = entry.generated;
     generated.reserve(reply.tokens.size());
     for (const ReplyToken& token : reply.tokens) generated.push_back(token.scored.token);
     if (std::ranges::count(stop_tokens_, generated.back()) > 0) {
       generated.pop_back();
     } else if (has_whole_calls) {
-      close_calls(layout, generated);
+      close_calls(syntax.layout, generated);
     }
     insert(std::move(entry), superseded);
   };
   return {std::move(rendered), std::move(remember)};
 }
 
-std::optional<std::vector<TokenId>> ReplyMemory::tokens_of(const Conversation& conversation) {
-  Key key(conversation);
+std::optional<std::vector<TokenId>> ReplyMemory::tokens_of(const Conversation& conversation,
+                                                           const CacheScope& scope) {
+  Key key(conversation, scope);
   for (const Message& message : conversation.messages) key.add(message);
-  const std::shared_ptr<const Entry> entry = find_alike(key);
+  std::shared_ptr<const Entry> entry = find_proven(key);
+  const bool has_other_tools =
+      entry && key.tools != Digest() && key.tools != entry->conversation.tools;
+  if (!entry || has_other_tools) entry = find_spelled_out(key);
   if (!entry) return std::nullopt;
   std::vector<TokenId> tokens = entry->context->tokens;
   tokens.insert(tokens.end(), entry->generated.begin(), entry->generated.end());
@@ -208,21 +232,32 @@ void ReplyMemory::splice(const Entry& entry, const Message& message,
   rendered = std::move(spliced);
 }
 
-std::shared_ptr<const ReplyMemory::Entry> ReplyMemory::find(const Key& conversation) {
-  const std::lock_guard lock(mutex_);
-  const auto found = index_.find(conversation);
-  return found == index_.end() ? nullptr : *found->second;
+// The same in all but the ids of its calls, which some clients replace.
+std::shared_ptr<const ReplyMemory::Entry> ReplyMemory::find_spelled_out(const Key& conversation) {
+  Key least = conversation;
+  for (const Digest& call_id : {conversation.call_id, Digest()}) {
+    least.call_id = call_id;
+    std::shared_ptr<const Entry> entry = find_from(least);
+    if (entry && entry->conversation.tools == least.tools &&
+        entry->conversation.reasoning == least.reasoning && !entry->hides_text) {
+      return entry;
+    }
+  }
+  return nullptr;
 }
 
-// The same conversation, or else one that differs only in its reasoning or in having tools.
-std::shared_ptr<const ReplyMemory::Entry> ReplyMemory::find_alike(const Key& conversation) {
-  if (auto same = find(conversation)) return same;
-  Key least = conversation;
-  least.reasoning = {};
+// It may differ in its reasoning and its tools.
+std::shared_ptr<const ReplyMemory::Entry> ReplyMemory::find_proven(const Key& conversation) {
+  const std::lock_guard lock(mutex_);
+  const auto found = proofs_.find(conversation.proof());
+  return found == proofs_.end() ? nullptr : *found->second;
+}
+
+// The first from `least` on, if it has the same words. It may be anyone's.
+std::shared_ptr<const ReplyMemory::Entry> ReplyMemory::find_from(const Key& least) {
   const std::lock_guard lock(mutex_);
   const auto found = index_.lower_bound(least);
-  if (found == index_.end() || found->first.words != least.words) return nullptr;
-  return least.tools == Digest() || least.tools == found->first.tools ? *found->second : nullptr;
+  return found != index_.end() && found->first.words == least.words ? *found->second : nullptr;
 }
 
 void ReplyMemory::insert(Entry entry, const std::optional<Key>& superseded) {
@@ -237,13 +272,19 @@ void ReplyMemory::insert(Entry entry, const std::optional<Key>& superseded) {
   }
   size_ += entry.size();
   entries_.push_back(std::make_shared<const Entry>(std::move(entry)));
-  index_[entries_.back()->conversation] = std::prev(entries_.end());
+  const auto place = std::prev(entries_.end());
+  index_[(*place)->conversation] = place;
+  if ((*place)->has_proof) proofs_[(*place)->conversation.proof()] = place;
   while (size_ > capacity_) erase(entries_.begin());
 }
 
 void ReplyMemory::erase(Entries::iterator place) {
   size_ -= (*place)->size();
   index_.erase((*place)->conversation);
+  if (const auto found = proofs_.find((*place)->conversation.proof());
+      found != proofs_.end() && found->second == place) {
+    proofs_.erase(found);
+  }
   entries_.erase(place);
 }
 

@@ -11,8 +11,10 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "base/cache_scope.h"
 #include "chat/call_syntax.h"
 #include "chat/conversation.h"
 #include "chat/reply.h"
@@ -24,6 +26,10 @@ namespace tacit {
 // printed afresh, and the template and the tokenizer then spell it in their own way, so the cache
 // would miss from the first difference. This gives the model's own tokens back: within a tool loop,
 // and for a handoff.
+//
+// A request gets only tokens of its own scope, and of those only what it spells out itself, unless
+// it proves to be the same conversation. The proof is its latest call's id, if tacit drew that.
+//
 // Safe to use from several threads at once.
 class ReplyMemory {
  public:
@@ -36,28 +42,33 @@ class ReplyMemory {
     std::function<void(const Reply&)> remember;
   };
 
-  // `rendered` is the prompt for `conversation`. `layout` completes a reply that was stopped at
+  // `rendered` is the prompt for `conversation`. `syntax` completes a reply that was stopped at
   // the end of a call. Replies that called tools are put back if `splices`, which takes a template
   // that puts a stop token between a call and its result.
-  Recall recall(const Conversation& conversation, std::vector<TokenId> rendered,
-                const CallSyntax::Layout& layout, bool splices);
+  Recall recall(const Conversation& conversation, const CacheScope& scope,
+                std::vector<TokenId> rendered, const CallSyntax& syntax, bool splices);
 
-  // The prompt and the reply, less its stop token, with which `conversation` ends. The conversation
-  // may have come back without its reasoning or its tools.
-  std::optional<std::vector<TokenId>> tokens_of(const Conversation& conversation);
+  // The prompt and the reply, less its stop token, with which `conversation` ends. If it has the
+  // proof, it may have come back without its reasoning or its tools.
+  std::optional<std::vector<TokenId>> tokens_of(const Conversation& conversation,
+                                                const CacheScope& scope);
 
  private:
   using Digest = std::array<uint8_t, 32>;
 
   // Of a conversation up to some message.
   struct Key {
-    explicit Key(const Conversation& conversation);  // before its first message
+    Key() = default;
+    Key(const Conversation& conversation, const CacheScope& scope);  // before its first message
     void add(const Message& message);
     auto operator<=>(const Key&) const = default;
+    Key words_alone() const;
+    std::pair<Digest, Digest> proof() const { return {words, call_id}; }
 
-    Digest words{};      // what was said and called, and the template's own variables
+    Digest words{};      // the scope, what was said and called, and the template's own variables
     Digest tools{};      // zero if there are none
     Digest reasoning{};  // and the settings for it
+    Digest call_id{};    // of the latest call
   };
 
   // The prompt of a remembered reply.
@@ -81,12 +92,15 @@ class ReplyMemory {
     std::shared_ptr<const Context> context;
     std::vector<TokenId> generated;  // without the stop token
     bool splices = false;            // it ended with whole calls
+    bool hides_text = false;         // it has a stop string, which the client was not sent
+    bool has_proof = false;          // nobody can guess the id of its latest call
   };
 
   using Entries = std::list<std::shared_ptr<const Entry>>;
 
-  std::shared_ptr<const Entry> find(const Key& conversation);
-  std::shared_ptr<const Entry> find_alike(const Key& conversation);
+  std::shared_ptr<const Entry> find_spelled_out(const Key& conversation);
+  std::shared_ptr<const Entry> find_proven(const Key& conversation);
+  std::shared_ptr<const Entry> find_from(const Key& least);
   void insert(Entry entry, const std::optional<Key>& superseded);
   void erase(Entries::iterator place);
   size_t stable_size(std::span<const TokenId> rendered) const;
@@ -100,6 +114,7 @@ class ReplyMemory {
   std::mutex mutex_;
   Entries entries_;  // the next to be forgotten first
   std::map<Key, Entries::iterator> index_;
+  std::map<std::pair<Digest, Digest>, Entries::iterator> proofs_;
   int64_t size_ = 0;
 };
 

@@ -8,11 +8,14 @@
 
 #include "base/error.h"
 #include "chat/json.h"
+#include "chat/typescript_tools.h"
+#include "chat/white_space.h"
 
 namespace tacit {
 namespace {
 
 constexpr size_t kAbsent = std::string::npos;
+constexpr const char* kTypescriptVariable = "tools_ts_str";
 
 Json call_json(const ToolCall& call, CallForm form) {
   Json arguments = form.arguments_as_text ? Json(call.arguments.empty() ? "{}" : call.arguments)
@@ -39,11 +42,8 @@ Json message_json(const Message& message, CallForm form) {
 
 // A user's question, and an assistant's calls with their results.
 Conversation sample_loop(int calls, std::string reasoning = "sample-thought") {
-  const char* definition = R"({"type": "function", "function": {"name": "sample_tool",
-      "description": "A sample.", "parameters": {"type": "object",
-      "properties": {"key": {"type": "string", "description": "A sample."}}}}})";
   Conversation sample{.messages = {{.role = Role::kUser, .content = "sample-question"}},
-                      .tools = {{.name = "sample_tool", .definition = definition}},
+                      .tools = {sample_tool()},
                       .thinking = {.enabled = true}};
   if (calls == 0) return sample;
   sample.messages.push_back({.role = Role::kAssistant, .reasoning = std::move(reasoning)});
@@ -79,6 +79,47 @@ std::optional<CallForm> find_call_form(const ChatTemplate& chat_template) {
   return std::nullopt;
 }
 
+std::string find_call_failure(const ChatTemplate& chat_template) {
+  try {
+    render_conversation(sample_loop(1), chat_template, {});
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+// What the template prints for a part of that type, if it is a sentence. A model that can see has
+// placeholders printed instead, and some templates print the part's fields.
+std::string find_media_note(const char* type, const ChatTemplate& chat_template,
+                            const Tokenizer& tokenizer) {
+  constexpr std::string_view kBefore = "sample-before";
+  constexpr int kFewestSpaces = 3;
+  const Json parts = {{{"type", "text"}, {"text", kBefore}},
+                      {{"type", type}},
+                      {{"type", "text"}, {"text", "sample-after"}}};
+  const Json message = {{"role", "user"}, {"content", parts}};
+  std::string text;
+  try {
+    text = chat_template.render({{"messages", Json::array({message})}}).text;
+  } catch (const Error&) {
+    return {};
+  }
+  const size_t before = text.find(kBefore);
+  const size_t end = text.find("sample-after", before);
+  if (end == kAbsent) return {};
+  const size_t start = before + kBefore.size();
+  const std::string_view note = trimmed(std::string_view(text).substr(start, end - start));
+  const bool is_sentence =
+      std::ranges::count(note, ' ') >= kFewestSpaces && note.find('{') == kAbsent &&
+      std::ranges::none_of(tokenizer.encode(note),
+                           [&](TokenId token) { return tokenizer.is_markup(token); });
+  return is_sentence ? std::string(note) : "";
+}
+
+bool reads_typescript(const ChatTemplate& chat_template) {
+  return chat_template.source().find(kTypescriptVariable) != kAbsent;
+}
+
 TemplateTraits::LateSystem find_late_system(const ChatTemplate& chat_template) {
   const Conversation sample{.messages = {{.role = Role::kUser, .content = "a"},
                                          {.role = Role::kAssistant, .content = "b"},
@@ -93,6 +134,13 @@ TemplateTraits::LateSystem find_late_system(const ChatTemplate& chat_template) {
 
 }  // namespace
 
+Tool sample_tool() {
+  return {.name = "sample_tool",
+          .definition = R"({"type": "function", "function": {"name": "sample_tool",
+      "description": "A sample.", "parameters": {"type": "object",
+      "properties": {"key": {"type": "string", "description": "A sample."}}}}})"};
+}
+
 RenderedPrompt render_conversation(const Conversation& conversation,
                                    const ChatTemplate& chat_template, CallForm form) {
   Json tools;
@@ -105,13 +153,15 @@ RenderedPrompt render_conversation(const Conversation& conversation,
   }
   Json variables = parse_json(conversation.template_variables);
   const Thinking& thinking = conversation.thinking;
-  if (thinking.enabled && !variables.contains("enable_thinking") &&
-      !variables.contains("thinking")) {
-    variables["enable_thinking"] = *thinking.enabled;
-    variables["thinking"] = *thinking.enabled;  // DeepSeek's name for it
+  if (thinking.enabled) {
+    variables.emplace("enable_thinking", *thinking.enabled);
+    variables.emplace("thinking", *thinking.enabled);  // DeepSeek's name for it
   }
   if (thinking.effort) variables.emplace("reasoning_effort", *thinking.effort);
   variables["add_generation_prompt"] = conversation.add_generation_prompt;
+  if (!tools.empty() && reads_typescript(chat_template)) {
+    if (auto text = typescript_tools(tools)) variables[kTypescriptVariable] = std::move(*text);
+  }
   variables["tools"] = std::move(tools);
   variables["messages"] = std::move(messages);
   return chat_template.render(variables, std::chrono::system_clock::now(), markup);
@@ -121,9 +171,19 @@ TemplateTraits::TemplateTraits(const ChatTemplate& chat_template, const Tokenize
                                std::span<const TokenId> stop_tokens)
     : syntax(&find_call_syntax(chat_template.source())),
       late_system(find_late_system(chat_template)),
-      has_reasoning(chat_template.source().find("think>") != kAbsent) {
+      has_reasoning(chat_template.source().find("think>") != kAbsent),
+      takes_typescript(reads_typescript(chat_template)),
+      efforts([&](const Thinking& thinking) {
+        return try_render({.messages = {{.content = "sample-question"}}, .thinking = thinking},
+                          chat_template, {});
+      }) {
+  constexpr std::array kPartTypes = {"image", "audio", "video", "file"};
+  std::ranges::transform(kPartTypes, media_notes.begin(), [&](const char* type) {
+    return find_media_note(type, chat_template, tokenizer);
+  });
   const std::optional<CallForm> form = find_call_form(chat_template);
   prints_calls = form.has_value();
+  if (!prints_calls) call_failure = find_call_failure(chat_template);
   call_form = form.value_or(CallForm());
   const auto render = [&](const Conversation& sample) {
     return try_render(sample, chat_template, call_form);

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <array>
 #include <span>
+#include <string>
 
 #include "base/token.h"
 #include "chat/call_syntax.h"
 #include "chat/chat_template.h"
 #include "chat/conversation.h"
+#include "chat/effort.h"
 #include "tokenizer/tokenizer.h"
 
 namespace tacit {
@@ -19,6 +22,9 @@ struct CallForm {
 // Gives the template `conversation` as it stands. Throws an Error if the template refuses it.
 RenderedPrompt render_conversation(const Conversation& conversation,
                                    const ChatTemplate& chat_template, CallForm form);
+
+// For trying a template.
+Tool sample_tool();
 
 // What a template can do. None declares it, so it is tried on sample conversations.
 struct TemplateTraits {
@@ -36,7 +42,12 @@ struct TemplateTraits {
   bool stops_before_results = false;  // a stop token lies between a call and its result
   LateSystem late_system = LateSystem::kInPlace;
   bool has_reasoning = false;
-  bool trims_reasoning = false;  // of the line breaks around it
+  bool trims_reasoning = false;   // of the line breaks around it
+  bool takes_typescript = false;  // for its tools
+  EffortScale efforts;
+  std::string call_failure;  // its error, if that is why it prints no calls
+  // By Media: what it tells the model of a part that it cannot see, if anything.
+  std::array<std::string, 4> media_notes;
 };
 
 }  // namespace tacit

@@ -18,6 +18,7 @@ struct TemplateOptions {
 };
 
 // Null, after a warning, if there is no usable template: the model can still complete text.
+// Throws an Error if what should be the template is something else, or `options.file` is unusable.
 std::unique_ptr<ChatModel> make_chat_model(const TemplateOptions& options, bool deterministic,
                                            const Checkpoint& checkpoint,
                                            const Tokenizer& tokenizer);

@@ -50,7 +50,7 @@ class ChatModelTest : public ::testing::Test {
   }
 
   ReplyRequest prepare(const ChatModel& model) {
-    ReplyRequest request;
+    ReplyRequest request{.generation = {.scope = scope}};
     model.prepare(conversation, request, format);
     return request;
   }
@@ -76,6 +76,7 @@ class ChatModelTest : public ::testing::Test {
   Tokenizer tokenizer = markup_tokenizer(Markers::kTokens);
   Conversation conversation{.messages = {{.content = "hi"}}, .tools = {tool("f")}};
   std::optional<GrammarSpec> format;
+  CacheScope scope;
 };
 
 constexpr const char* kOddCall = R"(<tool_call> {"name":"f","arguments":{"b":1.0,"a":"\u00e9"}})";
@@ -113,12 +114,43 @@ TEST_F(ChatModelTest, AnyRealChangeIsRenderedAfresh) {
       [&] { messages.pop_back(); },
       [&] { conversation.tools.push_back(tool("g")); },
       [&] { conversation.thinking.enabled = false; },
+      [&] { scope = scope.narrowed("another key"); },
   };
   for (const auto& change : changes) {
     conversation = replayed;
     change();
     EXPECT_EQ(tokenizer.decode(prompt(model)), tokenizer.decode(prompt(forgetful)));
   }
+}
+
+TEST_F(ChatModelTest, AToolThatComesLateKeepsTheTokensBeforeIt) {
+  const ChatModel model = model_with(kHermes);
+  const std::vector<TokenId> so_far = take_turn(model, kOddCall);
+  conversation.tools.push_back(tool("late", "{}"));
+  conversation.tools.back().deferred = true;
+  EXPECT_THAT(tokenizer.decode(prompt(model)), Not(HasSubstr("late")));
+  conversation.messages.back().loaded_tools = {"late", "unknown"};
+  EXPECT_EQ(tokenizer.decode(prompt(model)),
+            tokenizer.decode(so_far) + "<|im_start|>tool:ok\n\n<tools>\n" +
+                R"({"name": "late", "description": "", "parameters": {}})" +
+                "\n</tools><|im_end|><|im_start|>assistant:");
+}
+
+TEST_F(ChatModelTest, IfEveryToolIsDeferredTheFirstComesWithTheSyntax) {
+  const ChatModel model = model_with(kHermes);
+  conversation.tools[0].deferred = true;
+  conversation.messages[0].loaded_tools = {"f"};
+  EXPECT_THAT(tokenizer.decode(prompt(model)),
+              ::testing::StartsWith("<|im_start|>user:hi\n\n<tools>\n{\"name\": \"f\""));
+  EXPECT_THAT(tokenizer.decode(prompt(model)), HasSubstr("</tools>\n\nTo call one"));
+  EXPECT_TRUE(prompt_starts_with(model, take_turn(model, kOddCall)));
+}
+
+TEST_F(ChatModelTest, LoadingOneToolAgainAndAgainDoesNotMultiplyIt) {
+  conversation.tools = {tool("f", fmt::format(R"({{"title": "{:x<300000}"}})", ""))};
+  conversation.tools[0].deferred = true;
+  conversation.messages[0].loaded_tools.assign(1000, "f");
+  EXPECT_LT(text(kHermes).size(), 2'000'000);
 }
 
 TEST_F(ChatModelTest, ABusyConversationDoesNotPushOutAnIdleOne) {
@@ -140,8 +172,7 @@ TEST_F(ChatModelTest, ABusyConversationDoesNotPushOutAnIdleOne) {
 
 TEST_F(ChatModelTest, ThePromptDecidesWhereReasoningStarts) {
   using Reasoning = ParserOptions::Reasoning;
-  conversation = {.messages = {{.content = "<think>"}},
-                  .thinking = {.enabled = false, .budget = 5}};
+  conversation = {.messages = {{.content = "<think>"}}, .thinking = {.budget = 5}};
   const ReplyRequest open = prepare(model_with("<think>\n"));
   EXPECT_EQ(open.parsing.reasoning, Reasoning::kOpen);
   EXPECT_EQ(open.generation.reasoning->budget, 5);
@@ -150,6 +181,7 @@ TEST_F(ChatModelTest, ThePromptDecidesWhereReasoningStarts) {
   const ReplyRequest quoted = prepare(model_with("{# </think> #}{{ messages[0].content }}"));
   EXPECT_EQ(quoted.parsing.reasoning, Reasoning::kIfOpened);
   EXPECT_EQ(tokenizer.decode(quoted.generation.reasoning->opening), "\n<think>");
+  conversation.thinking.enabled = false;
   EXPECT_FALSE(prepare(model_with(kHermes)).generation.reasoning);
 }
 
@@ -159,7 +191,7 @@ TEST_F(ChatModelTest, ThinkingBecomesVariablesUnlessTheRequestSetsThem) {
   conversation.thinking = {.enabled = true, .effort = "low"};
   EXPECT_EQ(text(kSource), "True True low");
   conversation.template_variables = R"({"thinking": false, "reasoning_effort": "high"})";
-  EXPECT_EQ(text(kSource), " False high");
+  EXPECT_EQ(text(kSource), "False False high");
 }
 
 TEST_F(ChatModelTest, NoChoiceOfToolsChangesThePromptAndOnlySomeNeedAGrammar) {

@@ -7,6 +7,7 @@
 #include "chat/chat_model.h"
 #include "chat/json.h"
 #include "chat/markup.h"
+#include "chat/template_check.h"
 #include "support/files.h"
 
 namespace tacit::test {
@@ -91,12 +92,13 @@ TEST_P(MakersTemplate, ARequestIsAppendedToTheTokensOfAToolLoop) {
     asking.messages.push_back({.content = "Sum up."});
     asking.messages.push_back({.role = Role::kAssistant, .content = "First"});
     asking.continue_final_message = true;
-    const std::string text = tokenizer.decode(model.appended_prompt(asking));
+    const std::string text = tokenizer.decode(model.appended_prompt(asking, {}));
     ASSERT_THAT(text, ::testing::StartsWith(so_far));
     const std::string rest = text.substr(so_far.size());
     EXPECT_THAT(stops, ::testing::Contains(tokenizer.encode(rest).front())) << rest;
     EXPECT_THAT(rest, ::testing::ContainsRegex(fmt::format("{}.*Sum up\\..*First$", between)));
-    EXPECT_THAT(tokenizer.decode(make_model().appended_prompt(asking)), ::testing::EndsWith(rest));
+    EXPECT_THAT(tokenizer.decode(make_model().appended_prompt(asking, {})),
+                ::testing::EndsWith(rest));
   };
 
   const std::string after_call = take_turn(as_output(
@@ -108,6 +110,28 @@ TEST_P(MakersTemplate, ARequestIsAppendedToTheTokensOfAToolLoop) {
   std::vector<TokenId> answer = tokenizer.encode(reasons ? "So.</think>Done." : "Done.");
   answer.push_back(stops[0]);
   expect_appended(take_turn(answer), "");
+}
+
+TEST_P(MakersTemplate, ALateToolLeavesTheEarlierPromptAsItWas) {
+  SKIP_WITHOUT_FIXTURES();
+  const ChatModel model = make_model();
+  conversation.messages.push_back(
+      {.role = Role::kAssistant, .tool_calls = {{"1", "edit", kArguments}}});
+  conversation.messages.push_back({.role = Role::kTool, .content = "Found:", .tool_call_id = "1"});
+  const std::string before = tokenizer.decode(prepare(model).generation.prompt);
+  conversation.tools.push_back(tool("late_tool"));
+  conversation.tools.back().deferred = true;
+  conversation.messages.back().loaded_tools = {"late_tool"};
+  const std::string after = tokenizer.decode(prepare(model).generation.prompt);
+  EXPECT_THAT(after, ::testing::StartsWith(before.substr(0, before.find("Found:"))));
+  EXPECT_THAT(after, ::testing::ContainsRegex("Found:.*late_tool"));
+}
+
+TEST_P(MakersTemplate, PassesTheChecksOfStartUp) {
+  SKIP_WITHOUT_FIXTURES();
+  const auto path = fixture_path(fmt::format("templates/{}.jinja", GetParam()));
+  EXPECT_NO_THROW(checked_template(read_text_file(path), {{"bos_token", ""}}));
+  EXPECT_EQ(make_model().call_failure(), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(, MakersTemplate,

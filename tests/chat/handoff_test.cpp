@@ -66,6 +66,13 @@ TEST(CarryOn, KeepsTheSystemPromptAndWhatFollowsTheLastHandoff) {
   EXPECT_THAT(summary(messages), ::testing::MatchesRegex("s:rules u:[^:]*SUM a:[^:]* u:new"));
 }
 
+TEST(CarryOn, KeepsTheToolsThatWereLoaded) {
+  std::vector messages = {Message{.loaded_tools = {"late"}}, handoff::make_message("SUM")};
+  handoff::carry_on(messages);
+  ASSERT_EQ(messages.size(), 1);
+  EXPECT_THAT(messages[0].loaded_tools, ElementsAre("late"));
+}
+
 TEST(Paths, AreFoundInTextsAndCalls) {
   Message calling{
       .role = Role::kAssistant,
@@ -214,7 +221,8 @@ class HandoffTest : public ::testing::Test {
                                                          "\r## ",     "\u2028",  "##"};
 
   handoff::Plan plan(const ChatModel& model, int64_t max_tokens = INT64_MAX) const {
-    return handoff::make_plan(conversation, {.max_tokens = max_tokens, .stop_tokens = stops}, "",
+    return handoff::make_plan(conversation,
+                              {.scope = scope, .max_tokens = max_tokens, .stop_tokens = stops}, "",
                               {model, tokenizer, grammars, context});
   }
   std::string prompt(const ChatModel& model) const {
@@ -255,6 +263,7 @@ class HandoffTest : public ::testing::Test {
   GrammarCompiler grammars{tokenizer};
   ChatModel chat = make_chat();
   int64_t context = 8192;
+  CacheScope scope;  // of the handoffs; the turns have the default one
   Conversation conversation{.messages = {{.content = "Fix src/a.c and src/a.cpp."}},
                             .tools = {tool("f")}};
 };
@@ -365,6 +374,31 @@ TEST_F(HandoffTest, TheRequestIsAppendedToTheModelsOwnTokens) {
 
   conversation.tools = {tool("other")};
   EXPECT_THAT(prompt(chat), Not(HasSubstr("<think>")));
+}
+
+TEST_F(HandoffTest, MatchingWordsDoNotEarnAnotherClientsToolsOrReasoning) {
+  conversation.tools = {tool("secret")};
+  conversation.messages.push_back(
+      {.role = Role::kAssistant, .tool_calls = {{"call_1", "f", "{}"}}});
+  conversation.messages.push_back(said(Role::kTool, "ok"));
+  take_turn("<think>secret</think>Hello!");
+  conversation.tools.clear();
+  conversation.messages.back().reasoning.reset();
+  EXPECT_EQ(prompt(chat), prompt(make_chat()));
+}
+
+TEST_F(HandoffTest, OnlyTheIdThatWasIssuedProvesAConversationAndOnlyInItsScope) {
+  conversation.tools = {tool("secret")};
+  take_turn(R"(<tool_call>{"name":"f","arguments":{}}</tool_call>)");
+  conversation.messages.push_back(said(Role::kTool, "ok"));
+  take_turn("Done.");
+  conversation.tools.clear();
+  EXPECT_THAT(prompt(chat), HasSubstr("secret"));
+  scope = scope.narrowed("another key");
+  EXPECT_EQ(prompt(chat), prompt(make_chat()));
+  scope = {};
+  conversation.messages[1].tool_calls[0].id = "call_guessed";
+  EXPECT_EQ(prompt(chat), prompt(make_chat()));
 }
 
 TEST_F(HandoffTest, AConversationThatFillsTheContextIsShortened) {

@@ -48,6 +48,8 @@ def test_a_template_file_is_used_and_a_broken_one_named(tmp_path):
         assert server.post("/detokenize", tokens=tokens)["prompt"] == "Q: Hello"
     template.write_text("{% if %}")
     assert "chat.jinja" in failure_to_start(LLAMA, "--chat-template", str(template))
+    template.write_text("Not Found")
+    assert "the user's message" in failure_to_start(LLAMA, "--chat-template", str(template))
 
 
 def test_sigterm_during_a_stream_exits_cleanly_and_frees_the_port():

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <iterator>
+#include <set>
 #include <utility>
 
 #include "chat/handoff/outline.h"
@@ -39,7 +40,8 @@ bool is_tag_name(std::string_view name) {
 }
 
 bool is_empty_user_message(const Message& message) {
-  return message.role == Role::kUser && is_empty_text(message.content);
+  return message.role == Role::kUser && message.loaded_tools.empty() &&
+         is_empty_text(message.content);
 }
 
 // An empty turn that a handoff answered would teach the model to answer silence, or to be silent.
@@ -50,6 +52,15 @@ void spell_out_requests(std::vector<Message>& messages) {
       messages[i - 1].content = kEarlierRequest;
     }
   }
+}
+
+// The model goes on calling them, so they outlive their messages.
+std::vector<std::string> tools_loaded_by(std::span<const Message> messages) {
+  std::set<std::string> names;
+  for (const Message& message : messages) {
+    names.insert(message.loaded_tools.begin(), message.loaded_tools.end());
+  }
+  return {names.begin(), names.end()};
 }
 
 }  // namespace
@@ -109,9 +120,10 @@ void carry_on(std::vector<Message>& messages) {
   std::vector<Message> kept;
   for (Message& message : messages) {
     if (message.role == Role::kAssistant) break;
-    if (message.role == Role::kSystem) kept.push_back(std::move(message));
+    if (message.role == Role::kSystem) kept.push_back(std::exchange(message, {}));
   }
-  kept.push_back({.content = fmt::format("{}\n\n{}", kIntroduction, last->content)});
+  kept.push_back({.content = fmt::format("{}\n\n{}", kIntroduction, last->content),
+                  .loaded_tools = tools_loaded_by({messages.begin(), last.base()})});
   // Some templates insist that the user and the assistant take turns.
   const auto next = std::find_if(last.base(), messages.end(), [](const Message& message) {
     return message.role != Role::kSystem;

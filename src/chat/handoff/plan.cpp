@@ -79,15 +79,17 @@ std::vector<TokenId> shortened_prompt(const Conversation& conversation, std::str
 }
 
 // `space` is for the prompt and the budget. A smaller budget is better than reading it all again.
-std::vector<TokenId> choose_prompt(const Conversation& conversation, std::string_view instructions,
-                                   int64_t space, int64_t budget, const Model& model) {
+std::vector<TokenId> choose_prompt(const Conversation& conversation, const CacheScope& scope,
+                                   std::string_view instructions, int64_t space, int64_t budget,
+                                   const Model& model) {
   std::vector<std::string> requests = {full_request(), std::string(kBriefRequest)};
   if (std::ssize(model.tokenizer.encode(requests[0])) > model.context / 5) {
     requests.erase(requests.begin());
   }
   for (std::string& request : requests) {
     if (!instructions.empty()) request += fmt::format("\n\n{}", instructions);
-    std::vector<TokenId> prompt = model.chat.appended_prompt(with_request(conversation, request));
+    std::vector<TokenId> prompt =
+        model.chat.appended_prompt(with_request(conversation, request), scope);
     if (std::ssize(prompt) + (budget + 1) / 2 <= space) return prompt;
   }
   return shortened_prompt(conversation, requests[0], space - budget, model.chat);
@@ -103,7 +105,8 @@ Plan make_plan(Conversation conversation, GenerationRequest generation,
 
   const int64_t space = model.context - outline_tokens(model.tokenizer);
   const int64_t budget = std::min({generation.max_tokens, kLargestBudget, model.context / 8});
-  generation.prompt = choose_prompt(conversation, instructions, space, budget, model);
+  generation.prompt =
+      choose_prompt(conversation, generation.scope, instructions, space, budget, model);
   const int64_t length = std::ssize(generation.prompt);
   generation.max_tokens =
       std::min({budget, space - length, std::max(length / 2, kBudgetOfShortConversation)});

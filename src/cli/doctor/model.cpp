@@ -1,6 +1,6 @@
 #include "base/error.h"
 #include "base/progress.h"
-#include "chat/chat_template.h"
+#include "chat/template_check.h"
 #include "checkpoint/hub/hub.h"
 #include "cli/doctor/checks.h"
 #include "cli/inventory.h"
@@ -13,7 +13,7 @@ namespace {
 Finding check_template(const ChatFormat& format) {
   try {
     if (!format.template_source) fail("the model has no chat template");
-    const ChatTemplate parsed(*format.template_source, format.special_tokens);
+    checked_template(*format.template_source, format.special_tokens);
     return {.topic = "template", .text = "the model's chat template parses"};
   } catch (const Error& error) {
     return {Verdict::kWarning, "template", error.what(), "chat requests need --chat-template FILE"};
