@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <ranges>
 #include <string_view>
 
 #include "base/error.h"
@@ -12,24 +13,37 @@
 namespace tacit {
 namespace {
 
-std::string checked_key(std::string_view text, std::string_view source) {
-  const std::string_view key = trimmed(text);
-  if (key.empty()) fail("{} is empty; to serve without a key, leave it out", source);
-  if (std::ranges::any_of(key, [](uint8_t byte) { return byte < ' ' || byte == 0x7f; })) {
-    fail("{} must hold one key, on one line", source);
+void add_keys(std::string_view text, std::string_view source, std::vector<std::string>& keys) {
+  if (is_blank(text)) fail("{} is empty; to serve without a key, leave it out", source);
+  for (const auto line : std::views::split(text, '\n')) {
+    const std::string_view key = trimmed(std::string_view(line.begin(), line.end()));
+    if (std::ranges::any_of(key, [](uint8_t byte) { return byte < ' ' || byte == 0x7f; })) {
+      fail("{} has a key with a control character in it", source);
+    }
+    if (!key.empty()) keys.emplace_back(key);
   }
-  return std::string(key);
 }
 
 }  // namespace
 
-std::string read_api_key(const ApiKeySources& sources) {
-  if (sources.key) return checked_key(*sources.key, "--api-key");
-  if (sources.file) {
-    return checked_key(read_text_file(*sources.file), "--api-key-file " + sources.file->string());
+std::vector<std::string> read_api_keys(const std::vector<std::string>& keys,
+                                       const std::optional<std::filesystem::path>& file) {
+  std::vector<std::string> found;
+  if (!keys.empty()) {
+    for (const std::string& key : keys) add_keys(key, "--api-key", found);
+  } else if (file) {
+    add_keys(read_text_file(*file), "--api-key-file " + file->string(), found);
+  } else if (const char* variable = std::getenv("TACIT_API_KEY")) {
+    add_keys(variable, "TACIT_API_KEY", found);
   }
-  const char* variable = std::getenv("TACIT_API_KEY");
-  return variable != nullptr ? checked_key(variable, "TACIT_API_KEY") : "";
+  return found;
+}
+
+std::string read_api_key(const ApiKeySources& sources) {
+  const std::vector<std::string> keys = read_api_keys(
+      sources.key ? std::vector{*sources.key} : std::vector<std::string>(), sources.file);
+  if (keys.size() > 1) fail("{} API keys are given, but a client can send only one", keys.size());
+  return keys.empty() ? "" : keys.front();
 }
 
 }  // namespace tacit

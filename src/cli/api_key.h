@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace tacit {
 
@@ -11,8 +12,13 @@ struct ApiKeySources {
   std::optional<std::filesystem::path> file;
 };
 
-// From the first that is given of the two and TACIT_API_KEY; empty if none is. Throws an Error,
-// which does not quote the key, if that source is empty or holds what no header could carry.
+// From the first that is given of `keys`, `file` and TACIT_API_KEY, each of which has a key on
+// every line; none if none is. Throws an Error, which quotes no key, if that source is empty or
+// holds what no header could carry.
+std::vector<std::string> read_api_keys(const std::vector<std::string>& keys,
+                                       const std::optional<std::filesystem::path>& file);
+
+// The same for a client, which can send only one. Empty if there is none.
 std::string read_api_key(const ApiKeySources& sources);
 
 }  // namespace tacit

@@ -7,7 +7,6 @@
 
 #include "checkpoint/hub/settings.h"
 #include "checkpoint/rewrite/rewrite.h"
-#include "cli/api_key.h"
 #include "cli/chat_setup.h"
 #include "cli/throughput.h"
 #include "runtime/forecast.h"
@@ -20,7 +19,8 @@ namespace tacit {
 struct ServeOptions {
   EngineOptions engine;
   ServerOptions server;
-  ApiKeySources api_key;
+  std::vector<std::string> api_keys;
+  std::optional<std::filesystem::path> api_key_file;
   std::chrono::milliseconds shutdown_timeout = std::chrono::seconds(10);
   std::chrono::milliseconds step_timeout = std::chrono::minutes(5);
   std::optional<std::string> served_model_name;

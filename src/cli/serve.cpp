@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/phase.h"
 #include "chat/chat_model.h"
+#include "cli/api_key.h"
 #include "cli/commands.h"
 #include "cli/doctor/checks.h"
 #include "cli/monitor.h"
@@ -35,7 +36,7 @@ void raise_open_file_limit() {
 
 std::unique_ptr<Server> listen(const ServeOptions& options) {
   ServerOptions settings = options.server;
-  settings.access.api_key = read_api_key(options.api_key);
+  settings.access.api_keys = read_api_keys(options.api_keys, options.api_key_file);
   raise_open_file_limit();
   std::unique_ptr<Server> server;
   try {
@@ -44,7 +45,7 @@ std::unique_ptr<Server> listen(const ServeOptions& options) {
     const doctor::Finding finding = doctor::explain_port("/", settings.port, error.what());
     fail("{}: {}", finding.text, finding.advice);
   }
-  if (!server->is_loopback() && settings.access.api_key.empty()) {
+  if (!server->is_loopback() && settings.access.api_keys.empty()) {
     log::warning(
         "there is no API key, so anyone who can reach {} can use the model: set TACIT_API_KEY or "
         "--api-key-file",

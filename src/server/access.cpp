@@ -2,14 +2,12 @@
 
 #include <arpa/inet.h>
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <climits>
-#include <utility>
 
 namespace tacit {
 namespace {
@@ -20,14 +18,8 @@ std::string lower_case(std::string_view text) {
   return lower;
 }
 
-// Comparing digests hides the key's length as well as its content.
-bool equal_in_constant_time(std::string_view left, std::string_view right) {
-  const auto digest = [](std::string_view text) {
-    std::array<uint8_t, SHA256_DIGEST_LENGTH> bytes{};
-    SHA256(reinterpret_cast<const uint8_t*>(text.data()), text.size(), bytes.data());
-    return bytes;
-  };
-  return CRYPTO_memcmp(digest(left).data(), digest(right).data(), SHA256_DIGEST_LENGTH) == 0;
+CacheScope scope_of_key(std::string_view key) {
+  return CacheScope().narrowed("API key").narrowed(key);
 }
 
 // "Example.org.:8000" gives "example.org", and "[::1]:8000" gives "::1".
@@ -61,10 +53,12 @@ bool is_own_origin(std::string_view origin, std::string_view host) {
 
 }  // namespace
 
-Access::Access(AccessOptions options, std::string_view host, bool loopback)
-    : api_key_(std::move(options.api_key)),
-      hosts_{"localhost", host_name(host), host_name(machine_name())},
+Access::Access(const AccessOptions& options, std::string_view host, bool loopback)
+    : hosts_{"localhost", host_name(host), host_name(machine_name())},
       checks_every_host_(loopback || !options.allowed_hosts.empty()) {
+  for (const std::string& key : options.api_keys) {
+    if (!find_key(key)) keys_.push_back(scope_of_key(key));
+  }
   for (std::string_view origin : options.allowed_origins) {
     if (origin.ends_with('/')) origin.remove_suffix(1);
     origins_.push_back(lower_case(origin));
@@ -94,7 +88,7 @@ std::optional<ApiError> Access::check_site(const HttpRequest& request) const {
                     "origin_not_allowed");
   }
   // Programs reach an exposed server by any number of names, and a page has no key to offer.
-  const bool checks_host = checks_every_host_ || (is_unlisted_page && api_key_.empty());
+  const bool checks_host = checks_every_host_ || (is_unlisted_page && keys_.empty());
   if (checks_host && !is_known_host(host)) {
     return ApiError(403,
                     fmt::format("this server does not answer to the name '{:.200}', unless "
@@ -105,16 +99,26 @@ std::optional<ApiError> Access::check_site(const HttpRequest& request) const {
   return std::nullopt;
 }
 
-std::optional<ApiError> Access::check_key(const HttpRequest& request) const {
-  if (api_key_.empty()) return std::nullopt;
+// Comparing digests hides a key's length as well as its content.
+std::optional<CacheScope> Access::find_key(std::string_view key) const {
+  const CacheScope scope = scope_of_key(key);
+  const auto is_same = [&](const CacheScope& known) {
+    return CRYPTO_memcmp(known.digest.data(), scope.digest.data(), scope.digest.size()) == 0;
+  };
+  return std::ranges::any_of(keys_, is_same) ? std::optional(scope) : std::nullopt;
+}
+
+std::optional<CacheScope> Access::scope_of(const HttpRequest& request) const {
+  if (keys_.empty()) return CacheScope();
   constexpr std::string_view kScheme = "bearer ";
   const std::string_view credentials = request.header("authorization");
-  const bool is_bearer = lower_case(credentials.substr(0, kScheme.size())) == kScheme;
-  if ((is_bearer && equal_in_constant_time(credentials.substr(kScheme.size()), api_key_)) ||
-      equal_in_constant_time(request.header("x-api-key"), api_key_)) {
-    return std::nullopt;
+  std::optional<CacheScope> scope;
+  if (lower_case(credentials.substr(0, kScheme.size())) == kScheme) {
+    scope = find_key(credentials.substr(kScheme.size()));
   }
-  return ApiError(401, "the API key is missing or wrong", "invalid_api_key");
+  if (!scope) scope = find_key(request.header("x-api-key"));
+  // A sole key has nobody to be parted from, and so keeps its disk cache when it is changed.
+  return scope && keys_.size() == 1 ? CacheScope() : scope;
 }
 
 HttpHeaders Access::cross_origin_headers(const HttpRequest& request) const {
@@ -122,7 +126,7 @@ HttpHeaders Access::cross_origin_headers(const HttpRequest& request) const {
   if (!is_allowed_origin(origin)) return {};
   HttpHeaders headers = {{"Access-Control-Allow-Origin", std::string(origin)}, {"Vary", "Origin"}};
   if (request.method != "OPTIONS") {
-    headers["Access-Control-Expose-Headers"] = "Retry-After, X-Request-Id";
+    headers["Access-Control-Expose-Headers"] = "Retry-After, X-Request-Id, Request-Id";
     return headers;
   }
   headers["Access-Control-Allow-Methods"] = "GET, POST";

@@ -330,7 +330,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     call_.status = status;
     headers.merge(screening_.headers);
     if (status == 429 || status == 503) headers["Retry-After"] = "1";
-    if (!call_.id.empty()) headers["X-Request-Id"] = call_.id;
+    // OpenAI's clients read the one, and Anthropic's the other.
+    if (!call_.id.empty()) headers["X-Request-Id"] = headers["Request-Id"] = call_.id;
     if (!call_.keep_alive) headers["Connection"] = "close";
     const std::string reason(http::obsolete_reason(http::int_to_status(status)));
     std::string head = fmt::format("HTTP/1.1 {} {}\r\n", status, reason);

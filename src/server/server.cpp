@@ -98,12 +98,12 @@ void check_model_name(const HttpRequest& request, const Field& name, const Serve
 // A request passes from the I/O thread to a reader, which parses, renders and tokenises it. Its
 // tokens come back from the engine's thread through the writer, which builds the JSON.
 struct Server::Implementation {
-  explicit Implementation(ServerOptions options)
+  explicit Implementation(const ServerOptions& options)
       : http({.host = options.host,
               .port = options.port,
               .limits = options.limits,
               .heartbeat_interval = options.heartbeat_interval}),
-        access(std::move(options.access), options.host, http.is_loopback()) {
+        access(options.access, options.host, http.is_loopback()) {
     http.start({.handle = std::bind_front(&Implementation::admit, this),
                 .refuse = word_refusal,
                 .screen = std::bind_front(&Implementation::screen, this)});
@@ -120,8 +120,9 @@ struct Server::Implementation {
     } else if (std::optional answer = public_answer(head)) {
       screening.answer = std::move(answer);
       screening.logged = false;
-    } else if (const std::optional no_key = access.check_key(head)) {
-      screening.answer = error_response(head.path, *no_key);
+    } else if (!access.scope_of(head)) {
+      screening.answer =
+          error_response(head.path, {401, "the API key is missing or wrong", "invalid_api_key"});
     }
     return screening;
   }
@@ -184,7 +185,8 @@ struct Server::Implementation {
     const Field body(json);
     check_model_name(request, body["model"], *model);
     const std::string_view resource = std::string_view(request.path).substr(route.path.size());
-    routes::Outcome outcome = route.run({.body = body, .resource = resource}, *model);
+    routes::Outcome outcome = route.run(
+        {.body = body, .key = access.scope_of(request).value(), .resource = resource}, *model);
     Job* job = std::get_if<Job>(&outcome);
     if (job == nullptr) return responder->send(std::get<HttpResponse>(std::move(outcome)));
     if (job->slow_grammar) return start_later(route, std::move(*job), request.charge, responder);
@@ -233,8 +235,8 @@ struct Server::Implementation {
   const Access access;
 };
 
-Server::Server(ServerOptions options)
-    : implementation_(std::make_unique<Implementation>(std::move(options))) {}
+Server::Server(const ServerOptions& options)
+    : implementation_(std::make_unique<Implementation>(options)) {}
 
 Server::~Server() {
   stop();

@@ -29,7 +29,7 @@ class Server {
  public:
   // Binds the port and starts to answer, with 503 until serve() is called. Throws an Error that
   // names the address if it cannot be bound.
-  explicit Server(ServerOptions options);
+  explicit Server(const ServerOptions& options);
   ~Server();  // calls stop()
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;

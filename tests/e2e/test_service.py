@@ -172,8 +172,23 @@ def test_the_key_comes_from_any_source_and_no_secret_reaches_the_log(source, tmp
     assert "16 generated, the first after" in line
 
 
-@pytest.mark.parametrize("key", ["", " \n", "hush\nhush"])
-def test_a_key_that_is_empty_or_has_two_lines_stops_start_up(key, monkeypatch):
+@pytest.mark.parametrize("source", ["flag", "file", "environment"])
+def test_any_source_may_give_several_keys(source, tmp_path, monkeypatch):
+    keys = ["[a,b]", "c d"]
+    file = tmp_path / "keys"
+    file.write_text("\r\n\n".join(keys))
+    if source == "environment":
+        monkeypatch.setenv("TACIT_API_KEY", "\n".join(keys))
+    flags = {"flag": [f"--api-key={key}" for key in keys], "file": [f"--api-key-file={file}"]}
+    with serve(LLAMA, *flags.get(source, [])) as server:
+        for key in keys:
+            assert server.client.with_options(api_key=key).models.list().data
+        with pytest.raises(openai.AuthenticationError):
+            server.client.with_options(api_key="c").models.list()
+
+
+@pytest.mark.parametrize("key", ["", " \n", "hush\thush"])
+def test_a_key_that_is_empty_or_has_a_control_character_stops_start_up(key, monkeypatch):
     monkeypatch.setenv("TACIT_API_KEY", key)
     with pytest.raises(StartError, match="TACIT_API_KEY") as failure, serve(LLAMA):
         pass

@@ -47,7 +47,7 @@ TEST(Access, AnExposedServerTakesAnyNameFromProgramsButNotFromPagesWithoutAKey) 
   EXPECT_EQ(verdict(open, "box.example", "http://box.example"), "host_not_allowed");
   EXPECT_EQ(verdict(open, "192.0.2.1", "http://192.0.2.1"), "ok");
 
-  const Access keyed({.api_key = "secret"}, "0.0.0.0", false);
+  const Access keyed({.api_keys = {"secret"}}, "0.0.0.0", false);
   EXPECT_EQ(verdict(keyed, "box.example", "http://box.example"), "ok");
 
   const Access named({.allowed_hosts = {"box.example"}}, "0.0.0.0", false);
@@ -56,7 +56,7 @@ TEST(Access, AnExposedServerTakesAnyNameFromProgramsButNotFromPagesWithoutAKey) 
 }
 
 TEST_F(ApiTest, AKeyGuardsAllButHealth) {
-  Server guarded({.port = 0, .access = {.api_key = "secret"}});
+  Server guarded({.port = 0, .access = {.api_keys = {"secret"}}});
   guarded.serve(model());
   const std::pair<const char*, int> cases[] = {
       {"", 401},
@@ -73,8 +73,42 @@ TEST_F(ApiTest, AKeyGuardsAllButHealth) {
   EXPECT_EQ(call(guarded, "GET /health").status, 200);
 }
 
+TEST(Access, EachOfSeveralKeysHasAScopeOfItsOwn) {
+  const Access access({.api_keys = {"ann", "bob"}}, "::1", true);
+  const CacheScope ann = access.scope_of({.headers = {{"x-api-key", "ann"}}}).value();
+  EXPECT_FALSE(ann.is_everyones);
+  EXPECT_EQ(access.scope_of({.headers = {{"authorization", "Bearer ann"}}}), ann);
+  EXPECT_NE(access.scope_of({.headers = {{"x-api-key", "bob"}}}).value(), ann);
+  EXPECT_EQ(access.scope_of({.headers = {{"x-api-key", "eve"}}}), std::nullopt);
+  EXPECT_EQ(access.scope_of({}), std::nullopt);
+
+  const Access reordered({.api_keys = {"eve", "bob", "ann"}}, "::1", true);
+  EXPECT_EQ(reordered.scope_of({.headers = {{"x-api-key", "ann"}}}), ann);
+}
+
+TEST(Access, ASoleKeyHasTheScopeOfAServerWithNone) {
+  EXPECT_EQ(Access({}, "::1", true).scope_of({}), CacheScope());
+  const Access sole({.api_keys = {"ann", "ann"}}, "::1", true);
+  EXPECT_EQ(sole.scope_of({.headers = {{"x-api-key", "ann"}}}), CacheScope());
+}
+
+TEST_F(ApiTest, SeveralKeysDoNotSeeWhichExpertsTheOthersTokensTook) {
+  const ExpertLoad load{.layers = {3}, .experts = 2, .tokens = {1, 2}};
+  generator.set_metrics({.expert_load = std::make_shared<ExpertLoad>(load)});
+  Server shared({.port = 0, .access = {.api_keys = {"ann", "bob"}}});
+  shared.serve(model());
+  EXPECT_EQ(call(shared, "GET /status/experts", "", "X-Api-Key: bob\r\n").body,
+            R"({"layers":[],"tokens":[]})");
+}
+
+TEST_F(ApiTest, ARequestsIdIsInTheHeaderOfEitherSdk) {
+  const std::string head = call(server, "POST /v1/messages", "{").head;
+  EXPECT_THAT(head, HasSubstr("\nRequest-Id: req_"));
+  EXPECT_THAT(head, HasSubstr("\nX-Request-Id: req_"));
+}
+
 TEST_F(ApiTest, ARequestWithoutTheKeyIsRefusedBeforeItsBody) {
-  const Server guarded({.port = 0, .access = {.api_key = "secret"}});
+  const Server guarded({.port = 0, .access = {.api_keys = {"secret"}}});
   Client client(guarded.url());
   client.send("POST /v1/messages HTTP/1.1\r\nContent-Length: 9999\r\nExpect: 100-continue\r\n\r\n");
   const Response response = client.read_response();
@@ -91,7 +125,7 @@ TEST_F(ApiTest, AForeignPageStartsNoGeneration) {
 }
 
 TEST_F(ApiTest, AnAllowedPageGetsItsPreflightAndCanReadEveryAnswer) {
-  Server shared({.port = 0, .access = {"secret", {"http://site.example"}}});
+  Server shared({.port = 0, .access = {{"secret"}, {"http://site.example"}}});
   shared.serve(model());
   const std::string origin = "Origin: http://site.example\r\n";
   const auto permission = HasSubstr("Access-Control-Allow-Origin: http://site.example\r\n");

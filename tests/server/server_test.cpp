@@ -175,7 +175,7 @@ TEST_F(ApiTest, LogsOneLineForARequestWithoutItsText) {
 }
 
 TEST_F(ApiTest, ARequestHasAnIdInItsAnswerAndInTheLogHoweverItEnds) {
-  Server guarded({.port = 0, .access = {.api_key = "secret"}, .limits = {.body_bytes = 100}});
+  Server guarded({.port = 0, .access = {.api_keys = {"secret"}}, .limits = {.body_bytes = 100}});
   guarded.serve(model());
   constexpr std::string_view kKey = "X-Api-Key: secret\r\n";
   ::testing::internal::CaptureStderr();

@@ -15,7 +15,7 @@ using ::testing::StartsWith;
 using WebTest = ApiTest;
 
 TEST_F(WebTest, ServesThePageWithoutAKeyWhileTheModelLoads) {
-  const Server loading({.port = 0, .access = {.api_key = "secret"}});
+  const Server loading({.port = 0, .access = {.api_keys = {"secret"}}});
   for (const std::string path : {"/", "/web/main.js", "/web/page.css", "/web/icon.svg"}) {
     const Response response = call(loading, "GET " + path);
     EXPECT_EQ(response.status, 200) << path;

@@ -178,6 +178,14 @@ Flag Command::seconds(const std::string& name, std::chrono::milliseconds& time, 
       .shown_default(fmt::format("{}", static_cast<double>(time.count()) / 1000));
 }
 
+Flag Command::texts(const std::string& name, std::vector<std::string>& values,
+                    const std::string& help) const {
+  // Taken one by one, since CLI11 would split a list's item that looks like "[a,b]".
+  const TakeText take = [&values](const std::string& text) { values.push_back(text); };
+  return Flag(*app_->add_option_function<std::string>(name, take, help)->trigger_on_parse())
+      .check(emptiness);
+}
+
 Flag Command::list(const std::string& name, std::vector<std::string>& values,
                    const std::string& help) const {
   const auto take = [&values](const std::vector<std::string>& uses) {

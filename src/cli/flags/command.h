@@ -84,6 +84,10 @@ class Command {
     return flag;
   }
 
+  // Every use adds its text, which must not be empty, to `values`.
+  Flag texts(const std::string& name, std::vector<std::string>& values,
+             const std::string& help) const;
+
   // Every use adds to `values`: a JSON array of strings, as vLLM takes, or words between commas.
   Flag list(const std::string& name, std::vector<std::string>& values,
             const std::string& help) const;

@@ -19,11 +19,13 @@ void add_connection_limit(const Command& command, HttpLimits& limits) {
 
 void add_access(const Command& command, ServeOptions& options) {
   command.group("Access options");
-  command.text("--api-key", options.api_key.key,
-               "Key that requests must carry [default: TACIT_API_KEY, if it is set]");
-  command.text("--api-key-file", options.api_key.file, "File that holds the key").type_name("FILE");
+  command.texts("--api-key", options.api_keys,
+                "Key that requests must carry; repeat it for users who must share no cache "
+                "[default: the lines of TACIT_API_KEY, if it is set]");
+  command.text("--api-key-file", options.api_key_file, "File with a key on each line")
+      .type_name("FILE");
   command.validate([&options] {
-    if (options.api_key.key && options.api_key.file) {
+    if (!options.api_keys.empty() && options.api_key_file) {
       throw WrongCall("--api-key excludes --api-key-file");
     }
   });
