@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/cancellation.h"
 #include "base/error.h"
+#include "base/memory_budget.h"
 #include "chat/white_space.h"
 
 namespace tacit {
@@ -15,13 +17,22 @@ namespace {
 
 constexpr size_t kMaxDepth = 128;
 
-// A value of two bytes takes fifty times that once it is parsed and read. A million-token prompt,
-// as ids, is a quarter of this.
+// A million-token prompt, as ids, is a quarter of this.
 constexpr size_t kMaxValues = 1 << 22;
+
+// A value of two bytes takes this many once it is parsed and read.
+constexpr int64_t kValueBytes = 128;
+constexpr int64_t kValuesPerCharge = 256;
+
+// A string is in two of the parser's buffers, which grow. Later it is in the result and its
+// readers.
+constexpr int64_t kTextCopies = 3;
 
 // The library's own builder has no depth limit, and searches an ordered object for each new key.
 class Builder final : public Json::json_sax_t {
  public:
+  explicit Builder(Charge& memory) : memory_(memory) {}
+
   Json take() { return std::move(open_.front().values.front()); }
 
   bool null() override { return add(nullptr); }
@@ -73,6 +84,10 @@ class Builder final : public Json::json_sax_t {
 
   bool add(Json value) {
     if (++values_ > kMaxValues) fail("JSON has more than {} values", kMaxValues);
+    if (values_ % kValuesPerCharge == 0) {
+      throw_if_cancelled();
+      memory_.add(kValuesPerCharge * kValueBytes);
+    }
     open_.back().values.push_back(std::move(value));
     return true;
   }
@@ -89,6 +104,7 @@ class Builder final : public Json::json_sax_t {
     return container;
   }
 
+  Charge& memory_;
   std::vector<Container> open_ = std::vector<Container>(1);  // the first receives the document
   size_t values_ = 0;
 };
@@ -141,11 +157,17 @@ std::string take_mended_json(std::string& text, bool is_last) {
 }
 
 Json parse_json(std::string_view text) {
+  Charge memory;
+  return parse_json(text, memory);
+}
+
+Json parse_json(std::string_view text, Charge& memory) {
   // The library would take this byte for the end of the text.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
     fail("invalid JSON at byte {}: NUL must be escaped", nul + 1);
   }
-  Builder builder;
+  memory.add(kTextCopies * std::ssize(text));
+  Builder builder(memory);
   const std::optional<std::string> mended = replace_lone_surrogates(text);
   Json::sax_parse(mended ? *mended : text, &builder);
   return builder.take();

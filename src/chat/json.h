@@ -8,6 +8,8 @@
 
 namespace tacit {
 
+class Charge;
+
 // Members keep their order, since templates print them into prompts.
 using Json = nlohmann::ordered_json;
 
@@ -15,6 +17,10 @@ using Json = nlohmann::ordered_json;
 // values, or is nested too deeply for code that recurses over it. The escape of half a surrogate
 // pair, which JavaScript writes for a string that was cut within an emoji, becomes U+FFFD.
 Json parse_json(std::string_view text);
+
+// The same. It adds to `memory` what the result takes, and what reading it into a request will.
+Json parse_json(std::string_view text, Charge& memory);
+
 std::optional<Json> try_parse_json(std::string_view text);
 
 // For JSON text that arrives in pieces. Takes from `text` all that later pieces cannot affect, and

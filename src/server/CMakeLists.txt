@@ -1,9 +1,8 @@
 tacit_library(server
   SOURCES
-    access.cpp chat_job.cpp chat_request.cpp compaction.cpp field.cpp http.cpp job.cpp metrics.cpp
-    output_format.cpp routes.cpp sampling.cpp server.cpp tokenize.cpp work_queue.cpp
-    content.cpp text_tool.cpp unsupported.cpp
-    web/page.cpp web/status.cpp
+    access.cpp chat_job.cpp chat_request.cpp compaction.cpp content.cpp field.cpp http.cpp
+    http_limits.cpp job.cpp job_memory.cpp metrics.cpp output_format.cpp routes.cpp sampling.cpp
+    server.cpp text_tool.cpp tokenize.cpp unsupported.cpp work_queue.cpp web/page.cpp web/status.cpp
   PUBLIC tacit_chat
   PRIVATE Boost::headers OpenSSL::Crypto)
 add_subdirectory(anthropic)

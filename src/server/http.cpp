@@ -11,8 +11,8 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cctype>
+#include <deque>
 #include <future>
 #include <optional>
 #include <thread>
@@ -41,25 +41,16 @@ constexpr size_t kReadBytes = 16 << 10;
 // new one, and how long a surplus one is waited for.
 constexpr std::chrono::milliseconds kGrace = std::chrono::seconds(2);
 
-// A request's part of a count of bytes, which it gives back on whichever thread is done with it.
-class Charge {
- public:
-  explicit Charge(std::shared_ptr<std::atomic<int64_t>> total) : total_(std::move(total)) {}
-  ~Charge() { *total_ -= bytes_; }
-  Charge(const Charge&) = delete;
-  Charge& operator=(const Charge&) = delete;
+// Writes are joined up to this size. A larger one is not copied.
+constexpr size_t kJoinedBytes = 1 << 20;
 
-  int64_t bytes() const { return bytes_; }
-
-  // Returns the total.
-  int64_t add(int64_t bytes) {
-    bytes_ += bytes;
-    return *total_ += bytes;
-  }
-
- private:
-  std::shared_ptr<std::atomic<int64_t>> total_;
-  int64_t bytes_ = 0;
+// Takes memory as the body arrives, rather than all that its head announces.
+struct GrowingBody : http::string_body {
+  // NOLINTNEXTLINE(readability-identifier-naming): Beast looks for this name.
+  struct reader : http::string_body::reader {
+    using http::string_body::reader::reader;
+    static void init(const boost::optional<uint64_t>& /*length*/, error_code& error) { error = {}; }
+  };
 };
 
 class Connection;
@@ -70,7 +61,8 @@ struct Site {
   HttpOptions options;
   HttpHandler handler;
   std::unordered_set<std::shared_ptr<Connection>> connections;
-  std::shared_ptr<std::atomic<int64_t>> pending_bytes = std::make_shared<std::atomic<int64_t>>(0);
+  std::shared_ptr<MemoryBudget> memory =
+      std::make_shared<MemoryBudget>(options.limits.memory_bytes_or_default());
 };
 
 std::string path_of(const http::request_header<>& head) {
@@ -143,7 +135,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       response.headers["Content-Length"] = std::to_string(response.body.size());
     }
     write_head(response.status, std::move(response.headers));
-    if (!call_.head_only) write(response.body);
+    if (!call_.head_only) write(std::move(response.body));
     finish_answer();
   }
 
@@ -157,10 +149,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     await_heartbeat();
   }
 
-  void write_events(const std::string& events) {
+  void write_events(std::string events) {
     if (events.empty()) return;  // an empty chunk would end the stream
-    if (std::ssize(queued_) > site_.options.limits.unread_bytes) return close();
-    write(call_.http_1_1 ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
+    if (is_too_far_behind(std::ssize(events))) return close();
+    if (call_.http_1_1) write(fmt::format("{:x}\r\n", events.size()));
+    write(std::move(events));
+    if (call_.http_1_1) write("\r\n");
   }
 
   void close_stream() {
@@ -209,7 +203,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     stage_start_ = Clock::now();
     head_bytes_ = 0;
     screening_ = {};
-    charge_ = std::make_shared<Charge>(site_.pending_bytes);
+    body_memory_ = Charge(std::make_shared<MemoryBudget::Account>(site_.memory));
+    output_memory_ = Charge(body_memory_.account());
     parser_.emplace();
     parser_->header_limit(kMaxHeaderBytes);
     parser_->body_limit(site_.options.limits.body_bytes);
@@ -251,7 +246,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (error == http::error::need_more && input_.size() <= kMaxHeaderBytes) break;
       if (error) return refuse(error);
       if (!parser_->is_header_done()) continue;
-      if (!(had_head ? accept_body_part(used) : accept_head())) return;
+      if (!(had_head ? accept_body_part() : accept_head())) return;
       reset_deadline();
     }
     if (parser_->is_done()) {
@@ -282,12 +277,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return true;
   }
 
-  bool accept_body_part(size_t bytes) {
-    const HttpLimits& limits = site_.options.limits;
-    const int64_t total = charge_->add(static_cast<int64_t>(bytes));
-    if (total / limits.pending_bodies <= limits.body_bytes) return true;
-    refuse(429, "too many large requests are being read");
-    return false;
+  bool accept_body_part() {
+    try {
+      body_memory_.resize(static_cast<int64_t>(parser_->get().body().capacity()));
+      return true;
+    } catch (const OverBudget& error) {
+      refuse(error.even_alone ? 413 : 429, error.what());
+      return false;
+    }
   }
 
   void begin_answer() {
@@ -322,7 +319,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     begin_answer();
     call_.keep_alive = false;
     parser_.emplace();  // frees the body
-    charge_.reset();
+    body_memory_.force(0);
     send(site_.handler.refuse(call_.path, status, cause));
   }
 
@@ -339,20 +336,46 @@ class Connection : public std::enable_shared_from_this<Connection> {
     write(head + "\r\n");
   }
 
+  // A stream whose reader keeps up is never lost for want of memory.
+  bool is_too_far_behind(int64_t more_bytes) {
+    if (queued_bytes_ > site_.options.limits.unread_bytes) return true;
+    if (std::cmp_less_equal(queued_bytes_, kReadBytes)) return false;
+    try {
+      output_memory_.add(more_bytes);
+      return false;
+    } catch (const OverBudget&) {
+      return true;
+    }
+  }
+
   // Whatever is written before the event loop's next turn leaves in one system call.
-  void write(std::string_view bytes) {
-    queued_ += bytes;
+  void write(std::string bytes) {
+    if (bytes.empty()) return;
+    queued_bytes_ += std::ssize(bytes);
+    output_memory_.force(queued_bytes_ + std::ssize(sending_));
+    if (!queued_.empty() && queued_.back().size() + bytes.size() <= kJoinedBytes) {
+      queued_.back() += bytes;
+    } else {
+      queued_.push_back(std::move(bytes));
+    }
     if (std::exchange(writing_, true)) return;
     asio::post(socket_.get_executor(), [self = shared_from_this()] { self->on_written({}, 0); });
+  }
+
+  void take_next_write() {
+    std::string().swap(sending_);  // an assignment would keep its memory
+    sent_ = 0;
+    output_memory_.force(queued_bytes_);
+    if (queued_.empty()) return;
+    sending_ = std::move(queued_.front());
+    queued_.pop_front();
+    queued_bytes_ -= std::ssize(sending_);
   }
 
   void on_written(error_code error, size_t size) {
     if (error || state_ == State::kClosed) return close();
     sent_ += size;
-    if (sent_ == sending_.size()) {
-      sending_ = std::exchange(queued_, {});
-      sent_ = 0;
-    }
+    if (sent_ == sending_.size()) take_next_write();
     writing_ = !sending_.empty();
     reset_deadline();
     if (writing_) {
@@ -388,7 +411,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     Clock::time_point from = Clock::now();
     if (state_ == State::kReceiving && parser_->is_header_done()) {
       // Each byte of a body earns a little time, so a trickle cannot hold the connection for ever.
-      const std::chrono::milliseconds earned(charge_->bytes() * 1000 /
+      const std::chrono::milliseconds earned(std::ssize(parser_->get().body()) * 1000 /
                                              limits.least_bytes_per_second);
       from = std::min(from, stage_start_ + earned);
     }
@@ -438,14 +461,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   std::array<char, kReadBytes> received_{};
   boost::beast::flat_buffer input_;  // received, but not yet parsed
-  std::optional<http::request_parser<http::string_body>> parser_;
+  std::optional<http::request_parser<GrowingBody>> parser_;
   size_t head_bytes_ = 0;
   HttpRequest request_;
   Screening screening_;
-  std::shared_ptr<Charge> charge_;
+  Charge body_memory_;
   bool input_ended_ = false;
 
-  std::string queued_;
+  std::deque<std::string> queued_;
+  int64_t queued_bytes_ = 0;
+  Charge output_memory_;
   std::string sending_;  // in the socket's hands, so it cannot grow
   size_t sent_ = 0;
   bool writing_ = false;
@@ -467,7 +492,8 @@ class ConnectionResponder final : public Responder {
     post([heartbeat = std::move(heartbeat)](Connection& c) { c.open_stream(heartbeat); });
   }
   void write(std::string events) override {
-    post([events = std::move(events)](Connection& c) { c.write_events(events); });
+    post(
+        [events = std::move(events)](Connection& c) mutable { c.write_events(std::move(events)); });
   }
   void close_stream() override { post(&Connection::close_stream); }
   void on_disconnect(std::function<void()> callback) override {
@@ -498,7 +524,7 @@ class ConnectionResponder final : public Responder {
 void Connection::dispatch() {
   begin_answer();
   request_.body = std::move(parser_->get().body());
-  request_.charge = std::move(charge_);
+  request_.memory = std::move(body_memory_);
   site_.handler.handle(
       std::exchange(request_, {}),
       std::make_shared<ConnectionResponder>(site_.context, weak_from_this(), call_number_));

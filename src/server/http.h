@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/memory_budget.h"
 #include "server/http_limits.h"
 
 namespace tacit {
@@ -23,7 +24,7 @@ struct HttpRequest {
   std::string path;     // without the query
   HttpHeaders headers;  // the names in lower case
   std::string body;
-  std::shared_ptr<const void> charge;  // while it lives, the body counts as pending
+  Charge memory;  // of the body, to the account that all of this request's memory goes to
 };
 
 struct HttpResponse {

@@ -2,16 +2,24 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <ranges>
+#include <stop_token>
 #include <utility>
 
+#include "base/cancellation.h"
 #include "chat/handoff/writer.h"
 #include "engine/stopwatch.h"
+#include "server/job_memory.h"
 
 namespace tacit {
 namespace {
+
+constexpr int64_t kBulkyLogprobs = 1 << 14;  // take some tens of milliseconds to write
+constexpr size_t kMaxSleepingParts = 64;
 
 using Compile = std::shared_ptr<const Grammar> (GrammarCompiler::*)(const GrammarSpec&) const;
 
@@ -32,6 +40,18 @@ void compile_slow_grammar(Job& job, const ServedModel& model) {
   for (ReplyRequest& choice : job.choices) choice.generation.grammar = grammar;
 }
 
+// Before the model works on them, so that a request for too many is refused at once.
+void charge_for_prompt_scores(Job& job) {
+  job_memory::PromptScores all;
+  for (const ReplyRequest& choice : job.choices) {
+    const auto [numbers, tree, text] = job_memory::of_prompt_scores(choice.generation);
+    all = {all.numbers + numbers, std::max(all.tree, tree), all.text + text};
+  }
+  job.memory.add(all.numbers);
+  // A whole answer's text is held twice while it is joined.
+  Charge(job.memory.account()).resize(all.tree + (job.stream ? 0 : 2 * all.text));
+}
+
 // Carries the parts of a job's replies from the engine's thread to the writer's, and answers there.
 class RunningJob : public std::enable_shared_from_this<RunningJob> {
  public:
@@ -44,6 +64,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
         replies_(job_.handoff ? 1 : job_.choices.size()),
         begun_(replies_.size()),
         unfinished_(replies_.size()),
+        has_logprobs_(!job_.choices.empty() && job_.choices.front().generation.top_logprobs),
         usage_{.prompt_tokens = job_.prompt_tokens} {}
 
   void start() {
@@ -88,22 +109,30 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     });
   }
 
-  // On the engine's thread. Unless there is a stream to feed, the writer sleeps until a reply ends.
+  // On the engine's thread. Unless there is a stream to feed, the writer sleeps until a reply ends
+  // or many parts have gathered.
   void receive(size_t choice, Reply part) {
     const bool urgent = job_.stream || part.end;
     {
       const std::lock_guard lock(mutex_);
       if (!first_token_seconds_ && !part.tokens.empty()) first_token_seconds_ = age_.seconds();
       inbox_.push_back({choice, std::move(part)});
-      if (!urgent || std::exchange(write_scheduled_, true)) return;
+      if (!urgent && inbox_.size() < kMaxSleepingParts) return;
+      if (std::exchange(write_scheduled_, true)) return;
     }
     schedule_write();
   }
 
   void schedule_write() {
     writer_->post([self = shared_from_this()] {
+      const Billing billing(self->job_.memory.account());
+      const Cancellable cancellable(self->stop_.get_token());
       try {
         self->write(self->take_inbox());
+      } catch (const Cancelled&) {
+        self->answered_ = true;  // the client has gone
+      } catch (const OverBudget& error) {
+        self->abort(to_api_error(error));
       } catch (const ApiError& error) {
         self->abort(error);
       } catch (const QueueFull& error) {
@@ -135,6 +164,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   void write(std::vector<Part> parts) {
     if (answered_) return;
     for (auto& [choice, part] : parts) {
+      throw_if_cancelled();
       if (part.end == ReplyEnd::kFailure) {
         if (met_full_queue_) throw QueueFull(part.failure);
         return abort({500, part.failure, "generation_failed"});
@@ -155,7 +185,11 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   }
 
   void pass_on(size_t choice, Reply part) {
-    if (!job_.stream) return replies_[choice].append(std::move(part));
+    if (!job_.stream) {
+      job_.memory.add(job_memory::of_tokens(part));
+      return replies_[choice].append(std::move(part));
+    }
+    const Charge tree(part.prompt_scores.empty() ? 0 : job_memory::of_tree(part));
     responder_->write(job_.format->stream_part(choice, part, !begun_[choice]));
     begun_[choice] = true;
   }
@@ -168,6 +202,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
       compacted.next_prompt_tokens = sequel.prompt_tokens;
       usage_ = {.prompt_tokens = sequel.prompt_tokens};
       unfinished_ = 1;
+      job_.memory.add(sequel.memory.bytes());
       submit(std::move(sequel.choices));
     }
     std::string events = job_.format->add_compaction(compacted);
@@ -187,12 +222,18 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
     return note + fmt::format(", then {:.1f} a second", (usage_.completion_tokens - 1) / seconds);
   }
 
+  int64_t largest_tree_bytes() const {
+    if (!has_logprobs_) return 0;
+    return std::ranges::max(replies_ | std::views::transform(job_memory::of_tree));
+  }
+
   void finish() {
     responder_->set_log_note(log_note());
     if (job_.stream) {
       responder_->write(job_.format->stream_end(usage_));
       responder_->close_stream();
     } else {
+      const Charge tree(largest_tree_bytes());
       responder_->send(job_.format->response(replies_, usage_));
     }
     answered_ = true;
@@ -213,7 +254,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
 
   void cancel() {
     std::unique_lock lock(mutex_);
-    cancelled_ = true;
+    stop_.request_stop();
     const std::function<void()> canceller = canceller_;
     lock.unlock();
     canceller();
@@ -223,7 +264,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   void set_canceller(std::function<void()> canceller) {
     std::unique_lock lock(mutex_);
     canceller_ = std::move(canceller);
-    if (!cancelled_) return;
+    if (!stop_.stop_requested()) return;
     lock.unlock();
     cancel();
   }
@@ -240,7 +281,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   std::mutex mutex_;
   std::vector<Part> inbox_;
   std::function<void()> canceller_;
-  bool cancelled_ = false;
+  std::stop_source stop_;
   std::optional<double> first_token_seconds_;
   bool write_scheduled_ = true;  // the first write is left to start(), and follows open()
 
@@ -248,6 +289,7 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   std::vector<Reply> replies_;
   std::vector<bool> begun_;
   size_t unfinished_;
+  bool has_logprobs_;
   Usage usage_;
   bool answered_ = false;
 };
@@ -259,12 +301,35 @@ std::shared_ptr<const Grammar> compile_if_quick(const GrammarSpec& grammar,
   return compile_with(&GrammarCompiler::compile_if_quick, grammar, model);
 }
 
+ApiError to_api_error(const OverBudget& error) {
+  if (error.even_alone) return {413, error.what(), "request_too_large"};
+  return {429, error.what(), "rate_limit_exceeded"};
+}
+
+void Job::add_choice(const ReplyRequest& choice) {
+  memory.add(job_memory::of_choice(choice));
+  choices.push_back(choice);
+}
+
+bool Job::is_bulky() const {
+  int64_t logprobs = 0;
+  for (const ReplyRequest& choice : choices) {
+    const GenerationRequest& request = choice.generation;
+    if (!request.top_logprobs) continue;
+    const int64_t tokens =
+        (request.score_prompt ? std::ssize(request.prompt) : 0) + (stream ? 0 : request.max_tokens);
+    logprobs += tokens * (*request.top_logprobs + 1);
+  }
+  return logprobs > kBulkyLogprobs;
+}
+
 std::string typed_event(const Json& data) {
   return fmt::format("event: {}\ndata: {}\n\n", data["type"].get<std::string>(), json_text(data));
 }
 
 void start_job(Job job, const ServedModel& model, std::shared_ptr<Responder> responder,
                std::shared_ptr<WorkQueue> writer) {
+  charge_for_prompt_scores(job);
   compile_slow_grammar(job, model);
   std::make_shared<RunningJob>(std::move(job), model, std::move(responder), std::move(writer))
       ->start();

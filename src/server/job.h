@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/memory_budget.h"
 #include "chat/handoff/plan.h"
 #include "chat/json.h"
 #include "chat/reply.h"
@@ -56,8 +57,16 @@ class WireFormat {
 // A server-sent event that is named after the "type" of its data.
 std::string typed_event(const Json& data);
 
+ApiError to_api_error(const OverBudget& error);
+
 // A request for generated text, once it has been read and checked.
 struct Job {
+  // Throws OverBudget if there is no room for another copy of its prompt.
+  void add_choice(const ReplyRequest& choice);
+
+  // Whether its logprobs could keep the thread that writes them busy for long at a time.
+  bool is_bulky() const;
+
   std::string id;
   std::vector<ReplyRequest> choices;  // ordered by prompt
   int64_t choices_per_prompt = 1;
@@ -71,6 +80,8 @@ struct Job {
 
   std::optional<GrammarSpec>
       slow_grammar;  // for every choice; start_job() takes long to compile it
+
+  Charge memory;  // of all that it holds
 };
 
 // Null if `grammar` is a slow one. Throws an ApiError if it cannot be enforced.
@@ -79,7 +90,8 @@ std::shared_ptr<const Grammar> compile_if_quick(const GrammarSpec& grammar,
 
 // Submits every choice, and answers through `responder` as the replies arrive. `format` runs on
 // `writer`, which must have one thread. The job is cancelled if its client leaves or one of its
-// choices fails. Throws an Error, and leaves the answer to the caller, if the engine refuses it.
+// choices fails. Throws an Error, and leaves the answer to the caller, if the engine refuses it;
+// or OverBudget, if the scores of its prompts would not fit.
 void start_job(Job job, const ServedModel& model, std::shared_ptr<Responder> responder,
                std::shared_ptr<WorkQueue> writer);
 

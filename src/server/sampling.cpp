@@ -203,7 +203,7 @@ void add_choices(Job& job, ReplyRequest options, const std::optional<GrammarSpec
   job.choices_per_prompt = count;
   job.prompt_tokens += length;
   for (int64_t i = 0; i < count; ++i) {
-    job.choices.push_back(options);
+    job.add_choice(options);
     if (generation.sampling.seed) ++*generation.sampling.seed;
   }
 }

@@ -7,9 +7,12 @@
 #include <atomic>
 #include <cmath>
 #include <optional>
+#include <stop_token>
 #include <thread>
 #include <utility>
 
+#include "base/cancellation.h"
+#include "base/effort.h"
 #include "base/function_ref.h"
 #include "base/phase.h"
 #include "server/anthropic/format.h"
@@ -20,7 +23,14 @@
 namespace tacit {
 namespace {
 
-constexpr size_t kBulkBytes = 1 << 20;  // a body that takes about a tenth of a second to read
+constexpr int64_t kSmallBytes = 64 << 10;
+constexpr int64_t kBulkBytes = 1 << 20;  // a body that takes about a tenth of a second to read
+// The effort that a request may take among the quick ones: a tenth of a second's, and more for its
+// size.
+constexpr int64_t kQuickEffort = 2'000'000;
+constexpr int64_t kQuickEffortPerByte = 4;
+constexpr int64_t kSlowEffortFactor = 8;
+
 constexpr size_t kMaxWaitingGrammars = 64;
 constexpr std::chrono::milliseconds kPollInterval{10};
 constexpr std::chrono::milliseconds kFlushTime{500};
@@ -56,6 +66,10 @@ void refuse(std::string_view path, Responder& responder, const ApiError& error,
 void refusing_on_error(std::string_view path, Responder& responder, FunctionRef<void()> work) {
   try {
     work();
+  } catch (const Cancelled&) {
+    return;  // there is nobody to answer
+  } catch (const OverBudget& error) {
+    refuse(path, responder, to_api_error(error));
   } catch (const ApiError& error) {
     refuse(path, responder, error);
   } catch (const QueueFull& error) {
@@ -75,13 +89,46 @@ HttpResponse word_refusal(std::string_view path, int status, const std::string& 
   return error_response(path, {status, cause, code});
 }
 
-Json parse_body(const HttpRequest& request) {
-  if (request.method != "POST") return Json::object();
-  try {
-    return parse_json(request.body);
-  } catch (const Error& error) {
-    throw ApiError(400, error.what(), "invalid_json");
+// A request, from its arrival until it is answered or has become a running job.
+struct Incoming {
+  // Parses it once, and frees its text.
+  const Json& body() {
+    if (json) return *json;
+    try {
+      json = request.method == "POST" ? parse_json(request.body, json_memory) : Json::object();
+    } catch (const Error& error) {
+      throw ApiError(400, error.what(), "invalid_json");
+    }
+    std::string().swap(request.body);
+    request.memory.force(0);
+    return *json;
   }
+
+  // Only for long work, since a client that has shut its sending side then counts as gone.
+  void cancel_on_disconnect() const {
+    responder->on_disconnect([source = stop]() mutable { source.request_stop(); });
+  }
+
+  const Route& route;
+  HttpRequest request;
+  std::shared_ptr<Responder> responder;
+  int64_t size = std::ssize(request.body);
+  Charge json_memory{request.memory.account()};
+  std::optional<Json> json;
+  std::stop_source stop;
+};
+
+using IncomingPointer = std::shared_ptr<Incoming>;
+
+void post_step(WorkQueue& queue, IncomingPointer incoming, std::function<void()> step) {
+  queue.post([incoming = std::move(incoming), step = std::move(step)] {
+    const Billing billing(incoming->request.memory.account());
+    const Cancellable cancellable(incoming->stop.get_token());
+    refusing_on_error(incoming->route.path, *incoming->responder, [&] {
+      throw_if_cancelled();
+      step();
+    });
+  });
 }
 
 void check_model_name(const HttpRequest& request, const Field& name, const ServedModel& model) {
@@ -98,6 +145,8 @@ void check_model_name(const HttpRequest& request, const Field& name, const Serve
 // A request passes from the I/O thread to a reader, which parses, renders and tokenises it. Its
 // tokens come back from the engine's thread through the writer, which builds the JSON.
 struct Server::Implementation {
+  enum class Pace { kQuick, kSlow, kSlowest };
+
   explicit Implementation(const ServerOptions& options)
       : http({.host = options.host,
               .port = options.port,
@@ -154,10 +203,10 @@ struct Server::Implementation {
     if (!ready) {
       return refuse(path, *responder, {503, "the model is still loading", "model_loading"});
     }
-    WorkQueue& queue = queue_for(request);
-    queue.post([this, route = *match, request = std::move(request), responder] {
-      refusing_on_error(route->path, *responder, [&] { answer(*route, request, responder); });
-    });
+    const auto incoming =
+        std::make_shared<Incoming>(Incoming{**match, std::move(request), responder});
+    if (incoming->size > kBulkBytes) incoming->cancel_on_disconnect();
+    post_reading(incoming, Pace::kQuick);
   }
 
   HttpResponse health() const {
@@ -174,38 +223,62 @@ struct Server::Implementation {
     return {.status = state["status"] == "ok" ? 200 : 503, .body = json_text(state)};
   }
 
-  WorkQueue& queue_for(const HttpRequest& request) {
-    if (request.method == "GET") return lookups;
-    return request.body.size() > kBulkBytes ? bulk_readers : readers;
+  WorkQueue& queue_for(const Incoming& incoming, Pace pace) {
+    if (pace != Pace::kQuick) return pace == Pace::kSlow ? slow_readers : slowest_readers;
+    if (incoming.request.method == "GET") return lookups;
+    return incoming.size > kBulkBytes ? bulk_readers : readers;
   }
 
-  void answer(const Route& route, const HttpRequest& request,
-              const std::shared_ptr<Responder>& responder) {
-    const Json json = parse_body(request);
-    const Field body(json);
+  static int64_t effort_for(const Incoming& incoming, Pace pace) {
+    const int64_t quick = kQuickEffort + kQuickEffortPerByte * incoming.size;
+    if (pace == Pace::kSlowest) return INT64_MAX;
+    return pace == Pace::kSlow ? kSlowEffortFactor * quick : quick;
+  }
+
+  // A request that takes more effort than its pace allows begins again among slower ones.
+  void post_reading(const IncomingPointer& incoming, Pace pace) {
+    post_step(queue_for(*incoming, pace), incoming, [this, incoming, pace] {
+      if (std::optional outcome = try_to_read(*incoming, effort_for(*incoming, pace))) {
+        return answer(incoming, std::move(*outcome));
+      }
+      incoming->cancel_on_disconnect();
+      post_reading(incoming, pace == Pace::kQuick ? Pace::kSlow : Pace::kSlowest);
+    });
+  }
+
+  std::optional<routes::Outcome> try_to_read(Incoming& incoming, int64_t effort) const {
+    const HttpRequest& request = incoming.request;
+    const Field body(incoming.body());
     check_model_name(request, body["model"], *model);
-    const std::string_view resource = std::string_view(request.path).substr(route.path.size());
-    routes::Outcome outcome = route.run(
-        {.body = body, .key = access.scope_of(request).value(), .resource = resource}, *model);
-    Job* job = std::get_if<Job>(&outcome);
-    if (job == nullptr) return responder->send(std::get<HttpResponse>(std::move(outcome)));
-    if (job->slow_grammar) return start_later(route, std::move(*job), request.charge, responder);
-    start_job(std::move(*job), *model, responder, writer);
+    const std::string_view resource =
+        std::string_view(request.path).substr(incoming.route.path.size());
+    const CacheScope key = access.scope_of(request).value();
+    try {
+      const EffortLimit limit(effort);
+      return incoming.route.run({.body = body, .key = key, .resource = resource}, *model);
+    } catch (const TooMuchEffort&) {
+      return std::nullopt;
+    }
   }
 
-  void start_later(const Route& route, Job job, std::shared_ptr<const void> charge,
-                   const std::shared_ptr<Responder>& responder) {
+  void answer(const IncomingPointer& incoming, routes::Outcome outcome) {
+    if (auto* response = std::get_if<HttpResponse>(&outcome)) {
+      // Its client may be slow to take it. A small one, such as the metrics, is never refused.
+      const Charge room(std::ssize(response->body) > kSmallBytes ? std::ssize(response->body) : 0);
+      return incoming->responder->send(std::move(*response));
+    }
+    const auto job = std::make_shared<Job>(std::get<Job>(std::move(outcome)));
+    job->memory.add(incoming->size);  // it may keep the conversation, to compact it or to store it
+    const auto start = [this, job, responder = incoming->responder] {
+      const std::shared_ptr<WorkQueue>& thread = job->is_bulky() ? bulk_writer : writer;
+      start_job(std::move(*job), *model, responder, thread);
+    };
+    if (!job->slow_grammar) return start();
     if (compilers.waiting() >= kMaxWaitingGrammars) {
       throw QueueFull("too many large grammars are waiting to be compiled");
     }
-    const auto client_left = std::make_shared<std::atomic<bool>>(false);
-    responder->on_disconnect([client_left] { *client_left = true; });
-    compilers.post([this, &route, job = std::make_shared<Job>(std::move(job)),
-                    charge = std::move(charge), responder, client_left] {
-      if (*client_left) return;
-      refusing_on_error(route.path, *responder,
-                        [&] { start_job(std::move(*job), *model, responder, writer); });
-    });
+    incoming->cancel_on_disconnect();
+    post_step(compilers, incoming, start);
   }
 
   // Returns whether every request has been answered.
@@ -226,9 +299,12 @@ struct Server::Implementation {
 
   // Work that can take seconds has threads of its own, so that it holds up only its own kind.
   std::shared_ptr<WorkQueue> writer = std::make_shared<WorkQueue>(1);
+  std::shared_ptr<WorkQueue> bulk_writer = std::make_shared<WorkQueue>(1);
   WorkQueue lookups{1};
   WorkQueue readers{4};
   WorkQueue bulk_readers{2};
+  WorkQueue slow_readers{2};
+  WorkQueue slowest_readers{2};
   WorkQueue compilers{2};
 
   HttpServer http;
@@ -273,9 +349,12 @@ void Server::stop() {
   implementation_->lookups.stop();
   implementation_->readers.stop();
   implementation_->bulk_readers.stop();
+  implementation_->slow_readers.stop();
+  implementation_->slowest_readers.stop();
   implementation_->compilers.stop();
   implementation_->http.stop();
   implementation_->writer->stop();
+  implementation_->bulk_writer->stop();
 }
 
 }  // namespace tacit

@@ -1,8 +1,10 @@
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <utility>
 
+#include "base/memory_budget.h"
 #include "chat/utf8_decoder.h"
 #include "server/openai/messages.h"
 #include "server/routes.h"
@@ -10,8 +12,22 @@
 namespace tacit {
 namespace {
 
-HttpResponse respond(const Json& json) {
-  return {.body = json_text(json)};
+constexpr int64_t kDecodedCopies = 5;  // as bytes, as UTF-8 and as JSON, some of which grow
+
+// Written directly, since a tree of JSON would take four times the memory of the tokens.
+std::string tokens_json(const std::vector<TokenId>& tokens) {
+  std::string text = fmt::format(R"({{"count":{},"tokens":[)", tokens.size());
+  size_t size = text.size() + 2;
+  for (const TokenId token : tokens) size += fmt::format_int(token).size() + 1;
+  const Charge memory(static_cast<int64_t>(size + tokens.capacity() * sizeof(TokenId)));
+  text.reserve(size);
+  for (const TokenId token : tokens) {
+    const fmt::format_int digits(token);
+    text.append(digits.data(), digits.size()) += ',';
+  }
+  if (!tokens.empty()) text.pop_back();
+  text += "]}";
+  return text;
 }
 
 std::vector<TokenId> read_raw_prompt(const Field& body, const Tokenizer& tokenizer) {
@@ -32,14 +48,18 @@ routes::Outcome routes::tokenize(const Request& incoming, const ServedModel& mod
   const Field& body = incoming.body;
   const std::vector<TokenId> tokens =
       body["messages"] ? read_chat_prompt(incoming, model) : read_raw_prompt(body, model.tokenizer);
-  return respond({{"count", tokens.size()}, {"tokens", tokens}});
+  return HttpResponse{.body = tokens_json(tokens)};
 }
 
 routes::Outcome routes::detokenize(const Request& incoming, const ServedModel& model) {
   const Field& body = incoming.body;
   const int64_t size = std::max(model.tokenizer.size(), model.generator.vocabulary_size());
-  const std::string bytes = model.tokenizer.decode(body["tokens"].token_ids(size));
-  return respond({{"prompt", to_valid_utf8(bytes)}});
+  const std::vector<TokenId> tokens = body["tokens"].token_ids(size);
+  int64_t bytes = 0;
+  for (const TokenId token : tokens) bytes += std::ssize(model.tokenizer.piece(token));
+  const Charge memory(kDecodedCopies * bytes);
+  return HttpResponse{.body =
+                          json_text({{"prompt", to_valid_utf8(model.tokenizer.decode(tokens))}})};
 }
 
 }  // namespace tacit

@@ -2,14 +2,26 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "tokenizer/spelling.h"
 #include "tokenizer/unicode.h"
 
 namespace tacit {
+namespace {
+
+constexpr int64_t kBytesPerSymbol = 32;  // with its spelling and its merges in the queue
+constexpr uint32_t kMergesPerCheck = 1 << 14;
+
+}  // namespace
 
 void PieceEncoder::encode(std::string_view piece, std::vector<TokenId>& tokens) {
   if (piece.size() >= kNone) fail("the text has a word of {} bytes", piece.size());
+  if (piece.size() > symbols_.capacity()) {
+    symbols_ = std::vector<Symbol>();
+    memory_.resize(std::ssize(piece) * kBytesPerSymbol);
+    symbols_.reserve(piece.size());
+  }
   if (vocabulary_.ignore_merges) {
     if (const std::optional<TokenId> whole = find_token(piece)) {
       tokens.push_back(*whole);
@@ -69,7 +81,8 @@ void PieceEncoder::queue_merge(uint32_t position) {
 void PieceEncoder::merge_all() {
   queue_.expect(symbols_.size());
   for (uint32_t position = 0; position < symbols_.size(); ++position) queue_merge(position);
-  while (!queue_.empty()) {
+  for (uint32_t merges = 1; !queue_.empty(); ++merges) {
+    if (merges % kMergesPerCheck == 0) throw_if_cancelled();
     const auto [rank, position] = queue_.pop();
     Symbol& left = symbols_[position];
     if (left.merge.rank != rank) continue;  // the pair has changed since it was queued

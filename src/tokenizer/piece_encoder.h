@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/memory_budget.h"
 #include "base/token.h"
 #include "tokenizer/merge_queue.h"
 #include "tokenizer/merge_table.h"
@@ -44,6 +45,7 @@ class PieceEncoder {
   std::string spelling_;
   std::vector<Symbol> symbols_;
   MergeQueue queue_;
+  Charge memory_;  // of those three
 };
 
 }  // namespace tacit

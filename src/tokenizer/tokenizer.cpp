@@ -1,10 +1,13 @@
 #include "tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <bit>
 #include <unordered_map>
 #include <utility>
 
+#include "base/effort.h"
 #include "base/error.h"
+#include "base/memory_budget.h"
 #include "tokenizer/merge_table.h"
 #include "tokenizer/piece_encoder.h"
 #include "tokenizer/special_matcher.h"
@@ -101,6 +104,7 @@ class Tokenizer::Implementation::Encoding {
         encoder_(tokenizer.vocabulary, tokenizer.table) {}
 
   std::vector<TokenId> run(std::string_view text) && {
+    const Charge copy(std::ssize(text));  // as it is normalised or given a prefix
     cut(tokenizer_.exact_matcher, text, 0, &Encoding::cut_normalized);
     return std::move(tokens_);
   }
@@ -113,6 +117,22 @@ class Tokenizer::Implementation::Encoding {
            !overlaps(plain_, {offset, offset + vocabulary_.tokens[token].size()});
   }
 
+  // Comes before the tokens of that much text are added. Each byte gives at most one.
+  void expect_bytes(size_t bytes) {
+    spend_effort(static_cast<int64_t>(bytes));
+    if (tokens_.size() + bytes <= tokens_.capacity()) return;
+    const size_t capacity = std::bit_ceil(tokens_.size() + bytes);
+    const auto memory = static_cast<int64_t>(capacity * sizeof(TokenId));
+    memory_.add(memory);
+    tokens_.reserve(capacity);
+    memory_.resize(memory);
+  }
+
+  void encode_piece(std::string_view piece) {
+    expect_bytes(piece.size());
+    encoder_.encode(piece, tokens_);
+  }
+
   // Emits the special tokens in `text`, and hands what lies between them to `next`.
   void cut(const SpecialMatcher& matcher, std::string_view text, size_t offset, Stage next) {
     const auto filter = [&](TokenId token, size_t position) {
@@ -123,6 +143,7 @@ class Tokenizer::Implementation::Encoding {
       const size_t end = match ? match->begin : text.size();
       if (end > position) (this->*next)(text.substr(position, end - position), offset + position);
       if (!match) break;
+      expect_bytes(1);
       tokens_.push_back(match->token);
       position = match->end;
     }
@@ -149,7 +170,7 @@ class Tokenizer::Implementation::Encoding {
       const bool valid = first_character(fragment).valid();
       const std::string_view run = leading_run(fragment, valid);
       if (!valid) {
-        encoder_.encode(run, tokens_);
+        encode_piece(run);
       } else if (vocabulary_.normalize_nfc) {
         encode_pieces(to_nfc(run));
       } else {
@@ -160,8 +181,7 @@ class Tokenizer::Implementation::Encoding {
   }
 
   void encode_pieces(std::string_view text) {
-    tokenizer_.splitter.split(text,
-                              [&](std::string_view piece) { encoder_.encode(piece, tokens_); });
+    tokenizer_.splitter.split(text, [&](std::string_view piece) { encode_piece(piece); });
   }
 
   const Implementation& tokenizer_;
@@ -170,6 +190,7 @@ class Tokenizer::Implementation::Encoding {
   IsHidden is_hidden_;
   PieceEncoder encoder_;
   std::vector<TokenId> tokens_;
+  Charge memory_;  // of the tokens
 };
 
 Tokenizer::Tokenizer(Vocabulary vocabulary) {

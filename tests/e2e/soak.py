@@ -1,7 +1,7 @@
 """Keep a server busy with mixed traffic, and check that nothing breaks, leaks or changes.
 
-Clients send requests of every API, whole and streamed; some hang up, and some send nonsense. The
-cache is far too small for them, so requests are preempted and prefixes go to the disk and back.
+Clients send requests of every API, whole and streamed; some hang up, and some send nonsense or ask
+for too much. They have several keys and salts. The cache is far too small for them, so requests are preempted and prefixes go to the disk and back.
 Each answer must equal the one that a server with no cache and no drafts gave to it alone.
 """
 
@@ -23,6 +23,8 @@ from serving import GLM52, Server, generate, random_prompt, serve, wait_until
 
 CLIENTS = 8
 POOL_TOKENS = 2048
+KEYS = ["unused", "second", "third"]  # the first is the one that serving.py sends
+HEAVY_SHARE = 0.05  # of the requests
 LEAST_SECONDS_FOR_MEMORY = 300  # in less, the caches and the allocator are still filling
 WORDS = ["the", "cache", "of", "a", "page", "é", "字", "<|user|>", "</think>", "42", "\n", "{", "}"]
 COUNTERS = [
@@ -41,6 +43,32 @@ HEARTBEATS = {"ping", "response.in_progress"}
 class Request:
     route: str
     body: bytes
+    key: str
+
+
+def heavy_kinds(chance: random.Random, text: str) -> list[tuple[str, dict[str, Any]]]:
+    """The choices of a stream may come in any order, so these are answered whole."""
+    short = {"prompt": text[:40], "max_tokens": 1, "stream": False}
+    return [
+        ("/tokenize", {"prompt": text.ljust(100, "x") * (1_100_000 // max(len(text), 100))}),
+        ("/v1/completions", short | {"n": 256}),
+        ("/v1/completions", short | {"n": 24, "echo": True, "logprobs": 20}),
+        ("/v1/completions", short | {"guided_regex": f"[a-f]{{1,{chance.randrange(1, 50_000)}}}"}),
+    ]
+
+
+def make_heavy_requests(chance: random.Random, text: str) -> list[Request]:
+    return [with_common_fields(chance, *kind) for kind in heavy_kinds(chance, text)]
+
+
+def with_common_fields(chance: random.Random, route: str, fields: dict[str, Any]) -> Request:
+    common = {
+        "stream": chance.random() < 0.5,
+        "temperature": chance.choice([0, 0.8]),
+        "seed": chance.randrange(1000),
+        "cache_salt": chance.choice([None, None, "salt", "pepper"]),
+    }
+    return Request(route, json.dumps(common | fields).encode(), chance.choice(KEYS))
 
 
 def make_request(chance: random.Random, openings: list[str]) -> Request:
@@ -71,13 +99,9 @@ def make_request(chance: random.Random, openings: list[str]) -> Request:
         ("/v1/responses", {"input": text, "max_output_tokens": count}),
         ("/v1/responses/compact", {"input": [*messages, reply], "stream": False}),
     ]
-    route, fields = chance.choice(kinds)
-    common = {
-        "stream": chance.random() < 0.5,
-        "temperature": chance.choice([0, 0.8]),
-        "seed": chance.randrange(1000),
-    }
-    return Request(route, json.dumps(common | fields).encode())
+    if chance.random() < HEAVY_SHARE:
+        kinds = heavy_kinds(chance, text)
+    return with_common_fields(chance, *chance.choice(kinds))
 
 
 def damaged(request: Request, chance: random.Random) -> Request:
@@ -88,7 +112,13 @@ def damaged(request: Request, chance: random.Random) -> Request:
         json.dumps(fields | {"messages": 7, "prompt": {}, "input": 7}).encode(),
         json.dumps(fields | {"model": "absent"}).encode(),
     ]
-    return Request(request.route, chance.choice(bodies))
+    return Request(request.route, chance.choice(bodies), request.key)
+
+
+def greedy(chance: random.Random) -> Request:
+    """Its answer would not fit in the memory for requests."""
+    fields = {"prompt": random_prompt(1, 1500), "echo": True, "logprobs": 20, "n": 256}
+    return with_common_fields(chance, "/v1/completions", fields | {"stream": False})
 
 
 def stable(value: Any) -> Any:
@@ -99,7 +129,7 @@ def stable(value: Any) -> Any:
 
 def ask(server: Server, request: Request) -> tuple[int, Any]:
     with server.connect() as connection:
-        connection.request("POST", request.route, request.body)
+        connection.request("POST", request.route, request.body, {"X-Api-Key": request.key})
         response = connection.getresponse()
         body = response.read()
     if body.startswith(b"{"):
@@ -114,6 +144,7 @@ def hang_up(server: Server, request: Request, chance: random.Random) -> None:
     with server.connect() as connection:
         connection.putrequest("POST", request.route)
         connection.putheader("Content-Length", str(len(request.body)))
+        connection.putheader("X-Api-Key", request.key)
         connection.endheaders(request.body[: chance.choice([20, len(request.body)])])
         time.sleep(chance.uniform(0, 0.05))
 
@@ -138,6 +169,9 @@ def run_client(
         bad = damaged(novel, chance)
         assert ask(server, bad)[0] in (400, 404), bad
         yield "bad requests"
+        if chance.random() < 0.2:
+            assert ask(server, greedy(chance))[0] == 413
+            yield "requests for too much"
         if time.monotonic() > deadline:
             return
 
@@ -161,9 +195,11 @@ def soak(seconds: float, seed: int, flags: list[str]) -> dict[str, float]:
     """Returns what was done and measured. Raises an AssertionError at the first fault."""
     chance = random.Random(seed)
     openings = [" ".join(chance.choices(WORDS, k=chance.randrange(200))) for _ in range(12)]
-    requests = [make_request(chance, openings) for _ in range(int(min(20 + seconds, 300)))]
+    requests = [make_request(chance, openings) for _ in range(int(min(14 + seconds, 300)))]
+    requests += make_heavy_requests(chance, " ".join(WORDS))
     shared = ["--deterministic", "--kv-cache-dtype=fp8", "--handoff-on-empty", *flags]
     shared += [f"--kv-cache-tokens={POOL_TOKENS}", "--max-num-batched-tokens=128"]
+    shared += ["--max-request-memory=512MB", *(f"--api-key={key}" for key in KEYS)]
 
     answers = {}
     with serve(GLM52, *shared, "--no-enable-prefix-caching", "--speculative=off") as solo:

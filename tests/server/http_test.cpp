@@ -113,7 +113,7 @@ TEST_F(HttpTest, ATrickleDoesNotKeepABodyComing) {
 }
 
 TEST_F(HttpTest, LimitsTheBodiesThatAreHeldAtOnce) {
-  const std::string url = start({.limits = {.body_bytes = 1000, .pending_bodies = 1}});
+  const std::string url = start({.limits = {.body_bytes = 1000, .memory_bytes = 1600}});
   const auto status_of_another = [&] {
     Client client(url);
     client.send_request("POST /", std::string(600, 'x'));

@@ -1,5 +1,11 @@
 #include <list>
+#include <optional>
+#include <stop_token>
 
+#include "base/cancellation.h"
+#include "base/memory_budget.h"
+#include "chat/jinja/template.h"
+#include "chat/jinja/value.h"
 #include "server/api_fixture.h"
 
 namespace tacit::test {
@@ -16,6 +22,102 @@ std::string zeros(int count) {
 // Uses up the whole budget of a compilation.
 std::string endless_grammar(int variant) {
   return fmt::format(R"({{"prompt": "a", "guided_regex": ".*a.{{{}}}"}})", 40 + variant);
+}
+
+constexpr const char* kQuadraticTemplate =
+    "{% for i in range(size or 1) %}{% for j in range(size or 1) %}{% endfor %}{% endfor %}"
+    "{{ 'a' * (letters or 1) }}{{ messages[0].content }}";
+
+std::string chat_with(const json& variables) {
+  return json{{"messages", {{{"role", "user"}, {"content", "a"}}}},
+              {"chat_template_kwargs", variables}}.dump();
+}
+
+// Whether it was refused for its own size, or empty if it fitted.
+std::optional<bool> refusal(Charge& charge, int64_t bytes) {
+  try {
+    charge.resize(bytes);
+    return std::nullopt;
+  } catch (const OverBudget& error) {
+    return error.even_alone;
+  }
+}
+
+TEST(MemoryBudget, ALargeRequestLeavesRoomForSmallerOnes) {
+  const auto budget = std::make_shared<MemoryBudget>(1200);
+  Charge large(std::make_shared<MemoryBudget::Account>(budget));
+  Charge other(std::make_shared<MemoryBudget::Account>(budget));
+  EXPECT_EQ(refusal(large, 901), true);
+  EXPECT_EQ(refusal(large, 900), std::nullopt);
+  Charge more(large.account());
+  EXPECT_EQ(refusal(more, 1), true);
+  EXPECT_EQ(refusal(other, 226), false);
+  EXPECT_EQ(refusal(other, 225), std::nullopt);
+  large = Charge();
+  EXPECT_EQ(refusal(other, 900), std::nullopt);
+}
+
+TEST_F(ApiTest, EveryKindOfMemoryCountsAndComesBack) {
+  const ChatModel wordy(ChatTemplate(kQuadraticTemplate, {}), tokenizer);
+  Server small({.port = 0, .limits = {.memory_bytes = 1 << 20}});
+  small.serve({.name = "small", .generator = generator, .tokenizer = tokenizer, .chat = &wordy});
+  const auto completion = [](int tokens, std::string_view rest) {
+    return fmt::format(R"({{"prompt": {}, {}}})", zeros(tokens), rest);
+  };
+  const std::pair<std::string_view, std::string> too_large[] = {
+      {"POST /tokenize", std::string(1 << 20, ' ')},
+      {"POST /tokenize", R"({"prompt": "a", "extra": )" + zeros(10'000) + "}"},
+      {"POST /tokenize", json{{"prompt", std::string(50'000, 'a')}}.dump()},
+      {kChat, chat_with({{"letters", 1 << 20}})},
+      {kCompletions, completion(10, R"("n": 256)")},
+      {kCompletions, completion(50, R"("n": 20, "echo": true, "logprobs": 20)")},
+  };
+  for (const auto& [target, body] : too_large) {
+    const Response response = call(small, target, body);
+    EXPECT_EQ(response.status, 413) << body.substr(0, 50);
+    EXPECT_THAT(response.body, HasSubstr("--max-request-memory"));
+  }
+  EXPECT_TRUE(generator.requests().empty());
+  for (int i = 0; i < 30; ++i) {
+    EXPECT_EQ(call(small, kCompletions, completion(10, R"("n": 20)")).status, 200);
+  }
+}
+
+TEST_F(ApiTest, AWholeAnswerThatOutgrowsTheMemoryFails) {
+  generator.set_script(std::vector<TokenId>(50, kHello));
+  Server small({.port = 0, .limits = {.memory_bytes = 100'000}});
+  small.serve(model());
+  json request = {{"prompt", "a"}, {"n", 12}, {"max_tokens", 50}};
+  EXPECT_EQ(call(small, kCompletions, request.dump()).status, 413);
+  request["max_tokens"] = 5;
+  EXPECT_EQ(call(small, kCompletions, request.dump()).status, 200);
+}
+
+TEST_F(ApiTest, SlowTemplatesHoldUpNoOtherRequest) {
+  const ChatModel quadratic(ChatTemplate(kQuadraticTemplate, {}), tokenizer);
+  Server odd({.port = 0});
+  odd.serve({.name = "odd", .generator = generator, .tokenizer = tokenizer, .chat = &quadratic});
+  const std::string quick_answer = call(odd, "POST /tokenize", chat_with(json::object())).body;
+  {
+    std::list<Client> endless;
+    for (int i = 0; i < 5; ++i) {
+      endless.emplace_back(odd.url()).send_request(kChat, chat_with({{"size", 100'000}}));
+    }
+    EXPECT_EQ(call(odd, "POST /tokenize", chat_with(json::object())).body, quick_answer);
+    EXPECT_EQ(std::ranges::count_if(endless, &Client::has_input), 0);
+  }
+  // This is past the effort of a quick request, and so is read a second time.
+  EXPECT_EQ(call(odd, "POST /tokenize", chat_with({{"size", 1500}})).body, quick_answer);
+}
+
+TEST_F(ApiTest, ReadingEndsWhenItIsCancelled) {
+  const jinja::Template loop("{% for i in range(100000) %}{% endfor %}");
+  std::stop_source source;
+  source.request_stop();
+  const Cancellable cancellable(source.get_token());
+  EXPECT_THROW(loop.render({}, {}), Cancelled);
+  EXPECT_THROW(tokenizer.encode("a b"), Cancelled);
+  EXPECT_THROW(parse_json(zeros(1000)), Cancelled);
 }
 
 TEST_F(ApiTest, JsonIsLimitedInDepthAndInValues) {

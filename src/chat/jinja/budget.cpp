@@ -2,22 +2,30 @@
 
 #include <utility>
 
+#include "base/effort.h"
 #include "base/error.h"
+#include "base/memory_budget.h"
 
 namespace tacit::jinja {
 namespace {
 
+constexpr int64_t kStepsPerReport = 4096;
+constexpr int64_t kBytesPerCharge = 64 << 10;
+
 thread_local Budget* current = nullptr;
+thread_local Charge peak_memory{nullptr};  // of `current`, to the account of its request
 
 }  // namespace
 
 Budget::Budget(const Limits& limits) : limits_(limits) {
   check(current == nullptr, "a thread renders one template at a time");
   current = this;
+  peak_memory = Charge();
 }
 
 Budget::~Budget() {
   current = nullptr;
+  peak_memory = Charge(nullptr);
   check(memory_bytes_ == 0, "no value outlives its budget");
 }
 
@@ -27,6 +35,9 @@ void Budget::spend(int64_t steps) {
   if (current->steps_ > current->limits_.steps) {
     fail("rendering takes more than {} steps", current->limits_.steps);
   }
+  const int64_t reports =
+      current->steps_ / kStepsPerReport - (current->steps_ - steps) / kStepsPerReport;
+  if (reports > 0) spend_effort(reports * kStepsPerReport);
 }
 
 void Budget::allow_text(size_t bytes) {
@@ -49,6 +60,9 @@ void Allocation::resize(size_t bytes) {
   const int64_t growth = static_cast<int64_t>(bytes) - bytes_;
   if (budget_->memory_bytes_ + growth > budget_->limits_.memory_bytes) {
     fail("rendering takes more than {} bytes of memory", budget_->limits_.memory_bytes);
+  }
+  if (const int64_t total = budget_->memory_bytes_ + growth; total > peak_memory.bytes()) {
+    peak_memory.resize(total + kBytesPerCharge);
   }
   budget_->memory_bytes_ += growth;
   bytes_ += growth;

@@ -41,6 +41,11 @@ void add_limits(const Command& command, ServeOptions& options) {
   HttpLimits& limits = options.server.limits;
   add_connection_limit(command, limits);
   command.size("--max-body-size", limits.body_bytes, "Most bytes in a request");
+  command
+      .size("--max-request-memory", limits.memory_bytes,
+            "Most memory for all requests together, besides the KV cache [default: the most of "
+            "1GiB, 16 times --max-body-size and a 64th of the memory]")
+      .shown_default("");
   command.seconds("--client-timeout", limits.client_timeout, 0.001,
                   "How long a client may pause while it sends or reads");
   command.seconds("--step-timeout", options.step_timeout, 0.001,

@@ -4,7 +4,10 @@
 
 #include <ctime>
 #include <utility>
+#include <vector>
 
+#include "base/cancellation.h"
+#include "base/memory_budget.h"
 #include "chat/random_id.h"
 #include "chat/utf8_decoder.h"
 
@@ -57,14 +60,31 @@ ChoicesFormat::ChoicesFormat(const Names& names, const Field& body, const Served
       include_usage_(body["stream_options"]["include_usage"].boolean_or(false)),
       tokens_as_ids_(body["return_tokens_as_token_ids"].boolean_or(false)) {}
 
+// Only one choice at a time is a tree, which takes many times the memory of its text.
 HttpResponse ChoicesFormat::response(std::span<const Reply> choices, const Usage& usage) {
-  Json list = Json::array();
-  for (size_t i = 0; i < choices.size(); ++i) list.push_back(choice_json(i, choices[i], true));
-  return {.body = json_text(envelope(std::move(list), &usage))};
+  Charge memory;
+  std::vector<std::string> texts;
+  size_t size = 0;
+  for (size_t i = 0; i < choices.size(); ++i) {
+    throw_if_cancelled();
+    std::string& text = texts.emplace_back(json_text(choice_json(i, choices[i], true)));
+    text.shrink_to_fit();
+    memory.add(2 * std::ssize(text));  // here, and in the body
+    size += text.size() + 1;
+  }
+  constexpr std::string_view kEnd = "]}";  // the choices are the envelope's last member
+  std::string body = json_text(envelope(Json::array(), &usage));
+  body.reserve(body.size() + size);
+  body.resize(body.size() - kEnd.size());
+  for (size_t i = 0; i < texts.size(); ++i) body.append(i > 0 ? "," : "").append(texts[i]);
+  body += kEnd;
+  return {.body = std::move(body)};
 }
 
 std::string ChoicesFormat::stream_part(size_t choice, const Reply& part, bool is_first) {
-  return event(envelope(Json::array({choice_json(choice, part, is_first)}), nullptr));
+  Json list = Json::array();
+  list.push_back(choice_json(choice, part, is_first));
+  return event(envelope(std::move(list), nullptr));
 }
 
 std::string ChoicesFormat::stream_end(const Usage& usage) {
@@ -83,7 +103,10 @@ std::string ChoicesFormat::token_text(TokenId token) const {
 Json ChoicesFormat::choice_json(size_t index, const Reply& reply, bool is_first) {
   Json choice = {{"index", index}, {"finish_reason", nullptr}};
   if (reply.end) choice["finish_reason"] = finish_reason(*reply.end);
-  choice.update(choice_content(index, reply, is_first));
+  Json content = choice_content(index, reply, is_first);
+  // An object that grows copies its members, so all have their places before any is filled.
+  for (const auto& [name, member] : content.items()) choice[name] = nullptr;
+  for (const auto& [name, member] : content.items()) choice[name] = std::move(member);
   return choice;
 }
 
