@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "base/cancellation.h"
-#include "base/effort.h"
+#include "base/work_limit.h"
 #include "base/function_ref.h"
 #include "base/phase.h"
 #include "server/anthropic/format.h"
@@ -25,11 +25,11 @@ namespace {
 
 constexpr int64_t kSmallBytes = 64 << 10;
 constexpr int64_t kBulkBytes = 1 << 20;  // a body that takes about a tenth of a second to read
-// The effort that a request may take among the quick ones: a tenth of a second's, and more for its
+// The work that a request may take among the quick ones: a tenth of a second's, and more for its
 // size.
-constexpr int64_t kQuickEffort = 2'000'000;
-constexpr int64_t kQuickEffortPerByte = 4;
-constexpr int64_t kSlowEffortFactor = 8;
+constexpr int64_t kQuickWork = 2'000'000;
+constexpr int64_t kQuickWorkPerByte = 4;
+constexpr int64_t kSlowWorkFactor = 8;
 
 constexpr size_t kMaxWaitingGrammars = 64;
 constexpr std::chrono::milliseconds kPollInterval{10};
@@ -229,16 +229,16 @@ struct Server::Implementation {
     return incoming.size > kBulkBytes ? bulk_readers : readers;
   }
 
-  static int64_t effort_for(const Incoming& incoming, Pace pace) {
-    const int64_t quick = kQuickEffort + kQuickEffortPerByte * incoming.size;
+  static int64_t work_for(const Incoming& incoming, Pace pace) {
+    const int64_t quick = kQuickWork + kQuickWorkPerByte * incoming.size;
     if (pace == Pace::kSlowest) return INT64_MAX;
-    return pace == Pace::kSlow ? kSlowEffortFactor * quick : quick;
+    return pace == Pace::kSlow ? kSlowWorkFactor * quick : quick;
   }
 
-  // A request that takes more effort than its pace allows begins again among slower ones.
+  // A request that takes more work than its pace allows begins again among slower ones.
   void post_reading(const IncomingPointer& incoming, Pace pace) {
     post_step(queue_for(*incoming, pace), incoming, [this, incoming, pace] {
-      if (std::optional outcome = try_to_read(*incoming, effort_for(*incoming, pace))) {
+      if (std::optional outcome = try_to_read(*incoming, work_for(*incoming, pace))) {
         return answer(incoming, std::move(*outcome));
       }
       incoming->cancel_on_disconnect();
@@ -246,7 +246,7 @@ struct Server::Implementation {
     });
   }
 
-  std::optional<routes::Outcome> try_to_read(Incoming& incoming, int64_t effort) const {
+  std::optional<routes::Outcome> try_to_read(Incoming& incoming, int64_t work) const {
     const HttpRequest& request = incoming.request;
     const Field body(incoming.body());
     check_model_name(request, body["model"], *model);
@@ -254,9 +254,9 @@ struct Server::Implementation {
         std::string_view(request.path).substr(incoming.route.path.size());
     const CacheScope key = access.scope_of(request).value();
     try {
-      const EffortLimit limit(effort);
+      const WorkLimit limit(work);
       return incoming.route.run({.body = body, .key = key, .resource = resource}, *model);
-    } catch (const TooMuchEffort&) {
+    } catch (const TooMuchWork&) {
       return std::nullopt;
     }
   }

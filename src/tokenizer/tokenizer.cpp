@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "base/effort.h"
+#include "base/work_limit.h"
 #include "base/error.h"
 #include "base/memory_budget.h"
 #include "tokenizer/merge_table.h"
@@ -119,7 +119,7 @@ class Tokenizer::Implementation::Encoding {
 
   // Comes before the tokens of that much text are added. Each byte gives at most one.
   void expect_bytes(size_t bytes) {
-    spend_effort(static_cast<int64_t>(bytes));
+    count_work(static_cast<int64_t>(bytes));
     if (tokens_.size() + bytes <= tokens_.capacity()) return;
     const size_t capacity = std::bit_ceil(tokens_.size() + bytes);
     const auto memory = static_cast<int64_t>(capacity * sizeof(TokenId));

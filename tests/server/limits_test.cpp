@@ -106,7 +106,7 @@ TEST_F(ApiTest, SlowTemplatesHoldUpNoOtherRequest) {
     EXPECT_EQ(call(odd, "POST /tokenize", chat_with(json::object())).body, quick_answer);
     EXPECT_EQ(std::ranges::count_if(endless, &Client::has_input), 0);
   }
-  // This is past the effort of a quick request, and so is read a second time.
+  // This is past the work limit of a quick request, and so is read a second time.
   EXPECT_EQ(call(odd, "POST /tokenize", chat_with({{"size", 1500}})).body, quick_answer);
 }
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/effort.h"
+#include "base/work_limit.h"
 #include "base/error.h"
 #include "base/memory_budget.h"
 
@@ -37,7 +37,7 @@ void Budget::spend(int64_t steps) {
   }
   const int64_t reports =
       current->steps_ / kStepsPerReport - (current->steps_ - steps) / kStepsPerReport;
-  if (reports > 0) spend_effort(reports * kStepsPerReport);
+  if (reports > 0) count_work(reports * kStepsPerReport);
 }
 
 void Budget::allow_text(size_t bytes) {

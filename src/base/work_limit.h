@@ -8,24 +8,24 @@
 namespace tacit {
 
 // Not an Error, so that no handler takes it for a fault of the input.
-class TooMuchEffort : public std::exception {
+class TooMuchWork : public std::exception {
  public:
   const char* what() const noexcept override { return "the work is past its limit"; }
 };
 
 // While it lives, this thread may spend only `units`.
-class EffortLimit {
+class WorkLimit {
  public:
-  explicit EffortLimit(int64_t units);
-  ~EffortLimit();
-  EffortLimit(const EffortLimit&) = delete;
-  EffortLimit& operator=(const EffortLimit&) = delete;
+  explicit WorkLimit(int64_t units);
+  ~WorkLimit();
+  WorkLimit(const WorkLimit&) = delete;
+  WorkLimit& operator=(const WorkLimit&) = delete;
 
  private:
   int64_t outer_;
 };
 
-// Throws TooMuchEffort, or Cancelled if nobody waits for the work any longer.
-void spend_effort(int64_t units);
+// Throws TooMuchWork, or Cancelled if nobody waits for the work any longer.
+void count_work(int64_t units);
 
 }  // namespace tacit
