@@ -4,7 +4,8 @@
 ON_EVERY_RUN=(tests conformance lint asan_readers)
 # .ci/run skips these while their inputs are those that they last passed on.
 ON_A_CHANGE=(asan_backend asan_emulator tsan_engine tsan_server neon)
-ONLY_IN_CHECK_ALL=(asan_emulator_rest asan_slow tsan_slow emulated_cards cuda_architectures packages)
+ONLY_IN_CHECK_ALL=(asan_emulator_rest asan_slow tsan_slow emulated_cards cuda_architectures packages
+  agents)
 
 # Paths, and targets of build/. A target stands for all that it is compiled from, headers included.
 declare -A INPUTS=(
@@ -24,6 +25,8 @@ declare -A INPUTS=(
   [cuda_architectures]='cuda_emulated_test src/backend/cuda tests/cuda bench/cuda scripts/gpu-check
     scripts/check-kernels scripts/check_kernels.py'
   [packages]='src packaging pyproject.toml scripts/check-packages'
+  [agents]='src tests/agents tests/e2e/reciter.py tests/e2e/serving.py scripts/check-agents
+    scripts/requirements/agents.txt'
 )
 
 # Under a sanitizer these take minutes each.
@@ -137,4 +140,9 @@ check_cuda_architectures() {
 check_packages() {
   compile release --target tacit
   scripts/check-packages
+}
+
+check_agents() {
+  compile release --target tacit
+  TACIT_FIXTURES=$SHARED/fixtures scripts/check-agents
 }
