@@ -47,13 +47,13 @@ bool has_blocks_under(const std::filesystem::path& folder, const BlockId& root) 
 bool inherits_blocks(const std::filesystem::path& folder, const std::string& identity,
                      const std::string& weights) {
   const BlockId root = root_id(identity);
-  const auto heir_file = (folder / block_file_name(root)).replace_extension("heir");
-  const std::string heir = fmt::format("tacit heir 1\n{}\n", weights);
+  const auto maker_file = (folder / block_file_name(root)).replace_extension("maker");
+  const std::string maker = fmt::format("tacit maker 1\n{}\n", weights);
   try {
-    if (!stamp_of(heir_file)) {
-      write_atomically(heir_file, has_blocks_under(folder, root) ? heir : "");
+    if (!stamp_of(maker_file)) {
+      write_atomically(maker_file, has_blocks_under(folder, root) ? maker : "");
     }
-    return read_file(heir_file) == heir;
+    return read_file(maker_file) == maker;
   } catch (const Error& error) {
     log::warning("older blocks of the disk cache are left unused: {}", error.what());
     return false;

@@ -66,7 +66,7 @@ def test_the_disk_cache_follows_every_weight(large_model: Path, tmp_path: Path) 
     set_last_byte(large_model, b"\0")
     assert is_cached(large_model, cache)
 
-    for sidecar in (record, *cache.glob("*.heir")):
+    for sidecar in (record, *cache.glob("*.maker")):
         sidecar.unlink()
     set_last_byte(large_model, b"\2")
     assert not is_cached(large_model, cache)
@@ -74,10 +74,10 @@ def test_the_disk_cache_follows_every_weight(large_model: Path, tmp_path: Path) 
 
 def test_blocks_without_a_hash_go_to_the_first_weights(large_model: Path, tmp_path: Path) -> None:
     assert not is_cached(large_model, tmp_path / "first")
-    (heir,) = (tmp_path / "first").glob("*.heir")
+    (maker,) = (tmp_path / "first").glob("*.maker")
     block = max((tmp_path / "first").glob("*.tkv"), key=lambda path: path.stat().st_size)
     # The first block again, but under the root of the sampled identity, which names that file.
-    stored, root = block.read_bytes(), bytes.fromhex(heir.stem)
+    stored, root = block.read_bytes(), bytes.fromhex(maker.stem)
     cache = tmp_path / "cache"
     cache.mkdir()
     name = hashlib.sha256(root + stored[64 : 64 + 4 * 256]).hexdigest()
