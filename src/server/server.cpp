@@ -12,9 +12,9 @@
 #include <utility>
 
 #include "base/cancellation.h"
-#include "base/work_limit.h"
 #include "base/function_ref.h"
 #include "base/phase.h"
+#include "base/work_limit.h"
 #include "server/anthropic/format.h"
 #include "server/openai/format.h"
 #include "server/routes.h"

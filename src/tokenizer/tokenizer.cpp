@@ -5,9 +5,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "base/work_limit.h"
 #include "base/error.h"
 #include "base/memory_budget.h"
+#include "base/work_limit.h"
 #include "tokenizer/merge_table.h"
 #include "tokenizer/piece_encoder.h"
 #include "tokenizer/special_matcher.h"

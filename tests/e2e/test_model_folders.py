@@ -11,8 +11,8 @@ import pytest
 from serving import MODELS, StartError, complete_greedily, serve
 
 DEEPSEEK_V32 = MODELS / "deepseek32-nvfp4" / "hf"
-START, END = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"  # noqa: RUF001
-USER, ASSISTANT, DSML = "<｜User｜>", "<｜Assistant｜>", "｜DSML｜"  # noqa: RUF001
+START, END = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
+USER, ASSISTANT, DSML = "<｜User｜>", "<｜Assistant｜>", "｜DSML｜"
 
 Stored = tuple[str, list[int], bytes]  # a tensor's type, shape and data
 
@@ -61,7 +61,9 @@ def test_fp8_beside_nvfp4_answers_as_its_decoded_weights_do(tmp_path: Path) -> N
         ("up_proj", width, hidden, True),
         ("down_proj", hidden, width, False),
     ):
-        codes = [generator.choice((0, 0x80)) + generator.randrange(8, 64) for _ in range(rows * columns)]
+        codes = [
+            generator.choice((0, 0x80)) + generator.randrange(8, 64) for _ in range(rows * columns)
+        ]
         scales = [generator.uniform(0.1, 0.4) for _ in range(rows if by_row else 1)]
         values = [normal_e4m3(c) * scales[i // columns * by_row] for i, c in enumerate(codes)]
         coded[f"{mlp}{module}.weight"] = ("F8_E4M3", [rows, columns], bytes(codes))

@@ -30,7 +30,8 @@ constexpr const char* kQuadraticTemplate =
 
 std::string chat_with(const json& variables) {
   return json{{"messages", {{{"role", "user"}, {"content", "a"}}}},
-              {"chat_template_kwargs", variables}}.dump();
+              {"chat_template_kwargs", variables}}
+      .dump();
 }
 
 // Whether it was refused for its own size, or empty if it fitted.

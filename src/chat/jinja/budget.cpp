@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "base/work_limit.h"
 #include "base/error.h"
 #include "base/memory_budget.h"
+#include "base/work_limit.h"
 
 namespace tacit::jinja {
 namespace {
