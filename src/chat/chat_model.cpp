@@ -177,6 +177,12 @@ void ChatModel::prepare(Conversation conversation, ReplyRequest& request,
   parsing.verbatim = format.has_value();
   parsing.follows_reasoning = traits.has_reasoning;
   parsing.trim_reasoning = traits.trims_reasoning;
+  if (conversation.continue_final_message && !is_open) {
+    std::string_view begun = conversation.messages.back().content;
+    const size_t end = begun.find(kThinkEnd);
+    if (end != std::string_view::npos) begun.remove_prefix(end + kThinkEnd.size());
+    for (const char c : begun) parsing.begun_code.push(c);
+  }
   if (is_open) {
     parsing.reasoning = ParserOptions::Reasoning::kOpen;
   } else if (may_open || (!format && parsing.starts_text &&

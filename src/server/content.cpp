@@ -86,7 +86,7 @@ void drop_opaque_members(Json& value) {
 
 std::string read_part(const Field& part, const ServedModel& model) {
   if (part.is_string()) return part.string();
-  const std::string& type = part["type"].string();
+  const std::string type = part.is_object() ? part["type"].optional_string().value_or("") : "";
   const auto mentions = [&](std::string_view word) { return type.find(word) != type.npos; };
   if (type == "text" || type.ends_with("_text")) return part["text"].string();
   if (type == "refusal") return part["refusal"].string();

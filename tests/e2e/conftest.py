@@ -1,3 +1,4 @@
+import signal
 from collections.abc import Iterator
 
 import pytest
@@ -11,6 +12,8 @@ from serving import MODELS, Server, serve  # noqa: E402
 def pytest_configure(config: pytest.Config) -> None:
     # The client says this of every call to /v1/completions.
     config.addinivalue_line("filterwarnings", "ignore:deprecated:DeprecationWarning")
+    # Under nohup, the programs under test would inherit an ignored SIGHUP.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,8 @@
 """Keep a server busy with mixed traffic, and check that nothing breaks, leaks or changes.
 
 Clients send requests of every API, whole and streamed; some hang up, and some send nonsense or ask
-for too much. They have several keys and salts. The cache is far too small for them, so requests are preempted and prefixes go to the disk and back.
+for too much. They have several keys and salts. The cache is far too small for them, so requests are
+preempted and prefixes go to the disk and back.
 Each answer must equal the one that a server with no cache and no drafts gave to it alone.
 """
 

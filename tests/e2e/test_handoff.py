@@ -199,7 +199,15 @@ def test_a_stored_compaction_of_version_1_opens(other):
     quoted = "## Goal\n- Fix the parser.\n\nMy latest message, word for word:\n\nIs it done?"
     assert reply["usage"]["input_tokens"] == count(other, [assistant(quoted) | {"handoff": True}])
 
-    for sealed in ("gAAAAAB", "tacit-handoff-2:{}", item["encrypted_content"][:-9]):
+    foreign = item | {"encrypted_content": "gAAAAAB"}
+    note = {
+        "role": "system",
+        "content": "[a summary of earlier turns was here, but you cannot see it]",
+    }
+    reply = other.post("/v1/responses", input=[foreign], max_output_tokens=1)
+    assert reply["usage"]["input_tokens"] == count(other, [note])
+
+    for sealed in ("tacit-handoff-2:{}", item["encrypted_content"][:-9]):
         with pytest.raises(openai.BadRequestError, match=r"input\[0\].encrypted_content"):
             other.post("/v1/responses", input=[item | {"encrypted_content": sealed}])
 

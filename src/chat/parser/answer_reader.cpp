@@ -100,6 +100,9 @@ void AnswerReader::read_marker(Lexeme lexeme) {
   } else if (!is_stray(lexeme)) {
     show(lexeme.text);
     shows_markup_ = true;
+  } else if (lexeme.marker == Marker::kCloseSection && in_section_ && writer_.has_text() &&
+             writer_.calls() == 0 && lead_.ends_with('>')) {
+    show(lexeme.text);  // a pair of tags that the text mentions
   } else if (lexeme.marker == Marker::kCloseSection) {
     in_section_ = false;
     lead_.clear();

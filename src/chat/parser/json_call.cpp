@@ -24,7 +24,9 @@ class JsonCallReader : public CallReader {
   Status read(Lexeme lexeme) final {
     const Marker marker = lexeme.marker;
     if (bounds_call(marker) && !in_string()) {
-      finish(CallEnd::kMarked);
+      // The opening of another call does not say that this one is whole.
+      const bool opens = marker == Marker::kOpenCall || marker == Marker::kOpenSection;
+      finish(opens ? CallEnd::kEndOfTurn : CallEnd::kMarked);
       return marker == Marker::kCloseCall && arguments_ ? Status::kEnded : Status::kEndedBefore;
     }
     if (!arguments_) unnamed_ += lexeme.text;

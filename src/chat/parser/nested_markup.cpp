@@ -11,7 +11,9 @@ namespace {
 class NestedMarkup {
  public:
   NestedMarkup(std::span<const LexemeLog::Run> runs, const CallSyntax& syntax)
-      : runs_(runs), ends_at_angle_(syntax.markers.open_value.empty()) {}
+      : runs_(runs),
+        ends_at_angle_(syntax.markers.open_value.empty()),
+        padded_(syntax.padded_values) {}
 
   // The closing tag that is left over when those within the value are paired.
   std::optional<size_t> balanced_end() const {
@@ -34,7 +36,8 @@ class NestedMarkup {
     for (size_t i = 0; i < runs_.size(); ++i) {
       if (runs_[i].marker == Marker::kCloseValue && may_close_at(i)) return i;
       const std::optional<std::string_view> key = key_at(i);
-      if (key && last_places[*key] == i && is_new_key(*key, runs_[i].by_id)) return i;
+      if (!key || last_places[*key] != i || is_mention(i)) continue;
+      if (is_new_key(*key, runs_[i].by_id)) return i;
     }
     return std::nullopt;
   }
@@ -52,9 +55,17 @@ class NestedMarkup {
       if (angle == std::string_view::npos) return std::nullopt;
       return name_in_tag(text.substr(0, angle));
     }
-    const Marker next = i + 2 < runs_.size() ? runs_[i + 2].marker : Marker::kNone;
-    if (next != Marker::kCloseKey && next != Marker::kOpenValue) return std::nullopt;
+    size_t next = i + 2;
+    if (next < runs_.size() && runs_[next].marker == Marker::kCloseKey) ++next;
+    if (next < runs_.size() && is_blank(runs_[next].text)) ++next;
+    if (next == runs_.size() || runs_[next].marker != Marker::kOpenValue) return std::nullopt;
     return name_in_tag(text);
+  }
+
+  // A value of its own would have a line break on both sides, or on neither.
+  bool is_mention(size_t i) const {
+    const std::string_view text = runs_[i + 1].text;
+    return padded_ && text.ends_with('\n') && !text.substr(text.find('>') + 1).starts_with('\n');
   }
 
   bool may_close_at(size_t i) const {
@@ -65,6 +76,7 @@ class NestedMarkup {
 
   std::span<const LexemeLog::Run> runs_;
   bool ends_at_angle_;
+  bool padded_;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@ void ParserOptions::expect_calls(const Conversation& conversation, const CallSyn
   calls = &syntax;
   tools = std::make_shared<ToolTypes>(conversation.tools);
   single_call = !conversation.tool_choice.parallel;
+  narrows_calls = !conversation.tool_choice.allowed.empty();
   // A history that has been trimmed holds numbers beyond its count of calls.
   int64_t highest = -1;
   for (const Message& message : conversation.messages) {

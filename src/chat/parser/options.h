@@ -7,6 +7,7 @@
 
 #include "chat/call_syntax.h"
 #include "chat/conversation.h"
+#include "chat/parser/code_tracker.h"
 #include "chat/parser/tool_types.h"
 
 namespace tacit {
@@ -31,6 +32,7 @@ struct ParserOptions {
   bool starts_text = false;
   // Whether a grammar decides the answer's text, which then keeps its white space and its markers.
   bool verbatim = false;
+  CodeTracker begun_code;  // after the text with which the client began the reply
 
   Reasoning reasoning = Reasoning::kNever;
   bool trim_reasoning = false;     // of the line breaks around it
@@ -39,6 +41,7 @@ struct ParserOptions {
   const CallSyntax* calls = nullptr;       // if null, calls are not looked for
   std::shared_ptr<const ToolTypes> tools;  // with `calls`
   bool single_call = false;                // the first call ends the reply
+  bool narrows_calls = false;              // only some of the tools are allowed
   std::string id_prefix = "call_";
   // For a syntax that numbers its calls: the first number that is free, and whether the model's own
   // number may stand if it is no lower.

@@ -101,7 +101,9 @@ void ReplyParser::answer_with_last_calls() {
       std::ranges::find(segments.rbegin(), segments.rend(), Segment::Kind::kText, &Segment::kind)
           .base();
   const auto is_sure = [&](const Segment& call) {
-    return call.ends_call && options_.tools->has(call.name);
+    // No grammar has checked what a thought holds.
+    const bool needs_grammar = options_.narrows_calls || options_.tools->of(call.name).is_strict;
+    return call.ends_call && options_.tools->has(call.name) && !needs_grammar;
   };
   if (!std::all_of(first, segments.end(), is_sure)) return;
   for (auto call = first; call != segments.end(); ++call) {

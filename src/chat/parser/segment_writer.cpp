@@ -13,6 +13,7 @@ namespace tacit {
 SegmentWriter::SegmentWriter(const ParserOptions& options)
     : options_(options),
       stop_strings_(options.stop_strings, options.keep_stop_string),
+      code_(options.begun_code),
       next_number_(options.earlier_calls) {}
 
 void SegmentWriter::add_reasoning(std::string_view text) {

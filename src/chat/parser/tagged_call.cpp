@@ -1,5 +1,6 @@
 // Calls with a pair of tags around each value: GLM's, DeepSeek-V3.2's and Qwen3-Coder's.
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <utility>
@@ -36,6 +37,13 @@ class TaggedCallReader final : public CallReader {
     const auto is_new = [this](std::string_view key, bool by_id) { return is_new_key(key, by_id); };
     const size_t end = end_of_value(runs, syntax_, is_new, cut_short).value_or(runs.size());
     for (const LexemeLog::Run& run : runs.first(end)) add_to_value(run.marker, run.text);
+    // It has swallowed the start of another call, and that call's closing tag ends it.
+    const auto count = [&](Marker marker) {
+      return std::ranges::count(runs.first(end), marker, &LexemeLog::Run::marker);
+    };
+    const Marker opening = ends_at_angle_ ? Marker::kOpenKey : Marker::kOpenValue;
+    in_doubt_ = in_doubt_ ||
+                (runs[0].by_id && value_has_bounds_ && count(opening) > count(Marker::kCloseValue));
     state_ = State::kValue;
     if (end < runs.size() && runs[end].marker == Marker::kOpenKey) end_value(/*was_closed=*/false);
     return LexemeLog(runs.subspan(end));
@@ -50,7 +58,8 @@ class TaggedCallReader final : public CallReader {
     }
     if (state_ == State::kMaybeEnded && header_.empty()) {
       // Only Qwen's "</function>" waits here for what follows it.
-      const bool is_whole = closed_call_ && (closed_value_ || !cut_short);
+      const bool is_placed = !syntax_.padded_values || value_->at_line_start();
+      const bool is_whole = closed_call_ && (closed_value_ || (!cut_short && is_placed));
       if (is_whole || closed_value_) end_value(closed_value_);
       if (is_whole) return close();
     }

@@ -262,6 +262,7 @@ ToolTypes::ToolTypes(std::span<const Tool> tools) {
     schemas_.push_back(
         std::make_shared<ToolSchema>(field(field(definition, "function"), "parameters")));
     tools_[tool.name] = parameters_in(*schemas_.back());
+    tools_[tool.name].is_strict = tool.strict || tool.text_grammar.has_value();
   }
 }
 

@@ -78,6 +78,7 @@ class ToolTypes {
     SchemaPlace place;
     Keys named;     // in any branch
     Keys required;  // in every branch
+    bool is_strict = false;
   };
 
   explicit ToolTypes(std::span<const Tool> tools);

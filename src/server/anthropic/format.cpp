@@ -76,7 +76,7 @@ class MessageFormat final : public WireFormat {
     for (const Segment& segment : choices[0].segments) {
       message["content"].push_back(block_json(segment, true));
     }
-    message.update(ending_json(choices[0]));
+    message.update(ending_json(choices[0], usage));
     return {.body = json_text(message)};
   }
 
@@ -112,14 +112,15 @@ class MessageFormat final : public WireFormat {
       }
       if (segment.ends_call) events += close_block();
     }
-    if (part.end) ending_ = ending_json(part);
+    if (part.end) ending_ = {.end = part.end, .stop_string = part.stop_string};
     return events;
   }
 
   std::string stream_end(const Usage& usage) override {
     std::string events = close_block();
-    events += typed_event(
-        {{"type", "message_delta"}, {"delta", ending_}, {"usage", final_usage_json(usage)}});
+    events += typed_event({{"type", "message_delta"},
+                           {"delta", ending_json(ending_, usage)},
+                           {"usage", final_usage_json(usage)}});
     return events + typed_event({{"type", "message_stop"}});
   }
 
@@ -162,14 +163,15 @@ class MessageFormat final : public WireFormat {
     return events + typed_event({{"type", "content_block_stop"}, {"index", index_++}});
   }
 
-  Json ending_json(const Reply& reply) const {
+  Json ending_json(const Reply& reply, const Usage& usage) const {
     const auto ending = [](const char* reason, Json sequence = nullptr) {
       return Json{{"stop_reason", reason}, {"stop_sequence", std::move(sequence)}};
     };
     if (is_paused()) return ending("compaction");
     if (reply.end == ReplyEnd::kCalls) return ending("tool_use");
     if (reply.end == ReplyEnd::kLength) {
-      const bool fills_context = heading_.context - heading_.prompt_tokens < heading_.max_tokens;
+      const int64_t room = heading_.context - heading_.prompt_tokens;
+      const bool fills_context = room < heading_.max_tokens && usage.completion_tokens >= room;
       return ending(fills_context ? "model_context_window_exceeded" : "max_tokens");
     }
     return reply.stop_string ? ending("stop_sequence", *reply.stop_string) : ending("end_turn");
@@ -194,7 +196,7 @@ class MessageFormat final : public WireFormat {
   std::optional<Compacted> compacted_;
   std::optional<Segment> open_block_;
   int64_t index_ = 0;  // of the open block, or the next
-  Json ending_;
+  Reply ending_;
 };
 
 }  // namespace

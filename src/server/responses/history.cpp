@@ -150,10 +150,10 @@ class History {
 
   void add_compaction_item(const Field& sealed) {
     const std::optional<Compaction> compaction = unseal(sealed.string());
-    if (!compaction) {
-      sealed.reject_unsupported(
-          "is damaged, or was written by another kind of server or a later version of this one");
+    if (!compaction && !sealed.string().starts_with("tacit-handoff-")) {
+      return add(Role::kSystem, "[a summary of earlier turns was here, but you cannot see it]");
     }
+    if (!compaction) sealed.reject_unsupported("is damaged, or was written by a later version");
     if (compaction->latest || compaction->handoff == handoff::kNothingToSummarise) {
       return add_compaction(messages_, *compaction);
     }

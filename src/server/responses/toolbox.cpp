@@ -55,10 +55,11 @@ std::vector<Toolbox::Declaration> Toolbox::declarations_in(const Field& tools) {
         continue;
       }
       const BuiltinTool* builtin = BuiltinTool::find(type);
+      if (builtin == nullptr) continue;
       const bool is_hosted =
           (type == "tool_search" && tool["execution"].optional_string() != "client") ||
           tool["environment"]["type"].optional_string().value_or("").starts_with("container");
-      if (builtin == nullptr || is_hosted) continue;
+      if (is_hosted) continue;
       found.push_back({tool, {.name = type, .space = kBuiltinSpace, .builtin = builtin}});
     }
   }

@@ -358,6 +358,51 @@ TEST_F(ParserTest, CallsThatEndAClosedThoughtCountIfNoAnswerFollows) {
           {"<think>" + call + "</think><tool_call>f</tool_call>", "R(" + call + ") f({})"}});
 }
 
+TEST_F(ParserTest, CallsInAClosedThoughtDoNotEscapeAGrammar) {
+  use("<arg_key>");
+  const Cases unchecked = {
+      {"<think><tool_call>g</tool_call></think>", "R(<tool_call>g</tool_call>)"}};
+  options.narrows_calls = true;
+  expect(unchecked);
+  options.narrows_calls = false;
+  Tool strict = tool("g");
+  strict.strict = true;
+  options.tools = std::make_shared<ToolTypes>(std::vector{strict});
+  expect(unchecked);
+}
+
+TEST_F(ParserTest, AValueMayMentionAKeysTag) {
+  use("<parameter=");
+  expect({{xml("<parameter=s>\ngrep '<parameter=n>' log\n</parameter>\n"),
+           R"(f({"s": "grep '<parameter=n>' log"}))"},
+          {"Wrap it in <tool_call></tool_call>.", "T(Wrap it in <tool_call></tool_call>.)"}});
+  use("<arg_key>");
+  expect(
+      {{"<tool_call>f<arg_key>s</arg_key><arg_value>a <arg_key>n</arg_key> b</arg_value>"
+        "</tool_call>",
+        R"(f({"s": "a <arg_key>n</arg_key> b"}))"}});
+}
+
+TEST_F(ParserTest, AnAbandonedCallIsNotWhole) {
+  const Cases cases = {
+      {"<tool_call>", R"(<tool_call>{"name": "f", "arguments": {"n": 1)" + hermes("{}")},
+      {"<arg_key>",
+       "<tool_call>f<arg_key>s</arg_key><arg_value>rm -r build/"
+       "<tool_call>f<arg_key>s</arg_key><arg_value>ls</arg_value></tool_call>"},
+      {"<parameter=", "<tool_call>\n<function=f>\n<parameter=s>\n<a>\n<function>x</function>"}};
+  for (const auto& [evidence, text] : cases) {
+    use(evidence);
+    EXPECT_FALSE(said(text).segments.at(0).ends_call) << text;
+  }
+}
+
+TEST_F(ParserTest, AFenceThatTheClientBeganQuotesMarkup) {
+  use("<arg_key>");
+  for (const char c : std::string_view("```\n")) options.begun_code.push(c);
+  expect({{"<tool_call>g</tool_call>", "T(<tool_call>g</tool_call>)"},
+          {"a\n```\n<tool_call>g</tool_call>", "T(a\n```) g({})"}});
+}
+
 TEST_F(ParserTest, StrayClosingTagsAreNotShown) {
   use("<arg_key>");
   expect({{"<think>a</think>b </think>c</tool_call>", "R(a) T(b c)"}});
