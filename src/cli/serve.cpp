@@ -11,6 +11,7 @@
 #include "base/function_ref.h"
 #include "base/log.h"
 #include "base/phase.h"
+#include "base/standard_error.h"
 #include "chat/chat_model.h"
 #include "cli/api_key.h"
 #include "cli/commands.h"
@@ -80,6 +81,7 @@ void warn_of_findings(const ServeOptions& options) {
     }
   }
   leave_ranks(options.engine);
+  flush_standard_error();
   std::_Exit(EXIT_SUCCESS);
 }
 

@@ -66,7 +66,11 @@ class DistinctItems::Lookahead {
 
  private:
   bool can_differ(const DistinctItems& items, StateId state, int depth) {
-    if (items.between_items_ || items.repeating_ends(1).empty()) return true;
+    if (!items.active() || (items.between_items_ && items.sets_.size() == 1)) return true;
+    // "1." and "1.0" may yet be the item 1, whose text they do not start.
+    const bool padded =
+        !items.in_string_ && (items.text_.ends_with('.') || items.text_.ends_with('0'));
+    if (!padded && items.repeating_ends(1).empty()) return true;
     if (depth == kLookaheadBytes || table_.steps() > last_step_) return true;
     const auto [entry, is_new] =
         verdicts_.try_emplace({state, items.text_, items.sets_.back().latest}, true);

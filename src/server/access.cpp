@@ -117,8 +117,8 @@ std::optional<CacheScope> Access::scope_of(const HttpRequest& request) const {
     scope = find_key(credentials.substr(kScheme.size()));
   }
   if (!scope) scope = find_key(request.header("x-api-key"));
-  // A sole key has nobody to be parted from, and so keeps its disk cache when it is changed.
-  return scope && keys_.size() == 1 ? CacheScope() : scope;
+  if (scope) scope->is_everyones = keys_.size() == 1;
+  return scope;
 }
 
 HttpHeaders Access::cross_origin_headers(const HttpRequest& request) const {
@@ -129,7 +129,7 @@ HttpHeaders Access::cross_origin_headers(const HttpRequest& request) const {
     headers["Access-Control-Expose-Headers"] = "Retry-After, X-Request-Id, Request-Id";
     return headers;
   }
-  headers["Access-Control-Allow-Methods"] = "GET, POST";
+  headers["Access-Control-Allow-Methods"] = "GET, POST, DELETE";
   headers["Access-Control-Allow-Headers"] = request.header("access-control-request-headers");
   headers["Access-Control-Allow-Private-Network"] = "true";
   headers["Access-Control-Max-Age"] = "600";

@@ -312,6 +312,7 @@ void Job::add_choice(const ReplyRequest& choice) {
 }
 
 bool Job::is_bulky() const {
+  if (sequel) return true;  // its template is rendered on the thread that writes it
   int64_t logprobs = 0;
   for (const ReplyRequest& choice : choices) {
     const GenerationRequest& request = choice.generation;

@@ -64,7 +64,7 @@ struct Job {
   // Throws OverBudget if there is no room for another copy of its prompt.
   void add_choice(const ReplyRequest& choice);
 
-  // Whether its logprobs could keep the thread that writes them busy for long at a time.
+  // Whether it could keep the thread that writes it busy for long at a time.
   bool is_bulky() const;
 
   std::string id;

@@ -30,6 +30,8 @@ constexpr int64_t kBulkBytes = 1 << 20;  // a body that takes about a tenth of a
 constexpr int64_t kQuickWork = 2'000'000;
 constexpr int64_t kQuickWorkPerByte = 4;
 constexpr int64_t kSlowWorkFactor = 8;
+// A message or a tool is copied several times on its way into a prompt.
+constexpr int64_t kItemBytes = 2048;
 
 constexpr size_t kMaxWaitingGrammars = 64;
 constexpr std::chrono::milliseconds kPollInterval{10};
@@ -250,6 +252,10 @@ struct Server::Implementation {
     const HttpRequest& request = incoming.request;
     const Field body(incoming.body());
     check_model_name(request, body["model"], *model);
+    Charge items;
+    for (const char* name : {"messages", "input", "tools"}) {
+      if (body[name].is_array()) items.add(kItemBytes * std::ssize(body[name].json()));
+    }
     const std::string_view resource =
         std::string_view(request.path).substr(incoming.route.path.size());
     const CacheScope key = access.scope_of(request).value();

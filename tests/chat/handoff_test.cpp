@@ -401,6 +401,15 @@ TEST_F(HandoffTest, OnlyTheIdThatWasIssuedProvesAConversationAndOnlyInItsScope) 
   EXPECT_EQ(prompt(chat), prompt(make_chat()));
 }
 
+TEST_F(HandoffTest, AMessageThatOverflowsIsCutAlone) {
+  context = 8192;
+  const std::string whole = take_turn(std::string(3000, 'x'));
+  conversation.messages.push_back(said(Role::kUser, "<" + std::string(100'000, 'y') + ">"));
+  const std::string text = prompt(chat);
+  EXPECT_TRUE(text.starts_with(whole));
+  EXPECT_THAT(text, HasSubstr("y\n[...]\ny"));
+}
+
 TEST_F(HandoffTest, AConversationThatFillsTheContextIsShortened) {
   context = 1024;
   NoiseGenerator generator = noise();

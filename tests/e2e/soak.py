@@ -53,6 +53,7 @@ def heavy_kinds(chance: random.Random, text: str) -> list[tuple[str, dict[str, A
     return [
         ("/tokenize", {"prompt": text.ljust(100, "x") * (1_100_000 // max(len(text), 100))}),
         ("/v1/completions", short | {"n": 256}),
+        ("/v1/completions", short | {"prompt": random_prompt(1, POOL_TOKENS - 150)}),
         ("/v1/completions", short | {"n": 24, "echo": True, "logprobs": 20}),
         ("/v1/completions", short | {"guided_regex": f"[a-f]{{1,{chance.randrange(1, 50_000)}}}"}),
     ]
@@ -81,7 +82,17 @@ def make_request(chance: random.Random, openings: list[str]) -> Request:
     messages = [{"role": "user", "content": text}]
     chat = {"messages": messages, "max_tokens": count}
     reply = {"role": "assistant", "content": "Done."}
+    plain = {"prompt": text, "max_tokens": count}
+    distinct = {"type": "array", "items": {"enum": [1, 2, 3]}, "uniqueItems": True}
     kinds: list[tuple[str, dict[str, Any]]] = [
+        ("/v1/completions", plain | {"grammar": 'start: ("a" | "b")+ "."'}),
+        ("/v1/completions", plain | {"guided_json": distinct}),
+        ("/v1/completions", plain | {"bad_words": ["the", "a page"], "min_tokens": 1}),
+        ("/v1/completions", plain | {"allowed_token_ids": [5, 6, 7]}),
+        (
+            "/v1/completions",
+            plain | {"prompt_logprobs": 2, "truncate_prompt_tokens": 64, "stream": False},
+        ),
         ("/v1/completions", {"prompt": text, "max_tokens": count, "logprobs": 2, "n": 1}),
         ("/v1/completions", {"prompt": text, "max_tokens": count, "n": 3, "stream": False}),
         ("/v1/completions", {"prompt": text, "max_tokens": count, "guided_regex": "[a-f ]+"}),

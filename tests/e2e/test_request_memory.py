@@ -47,8 +47,9 @@ def test_a_body_near_the_limit_is_tokenised(capped):
             "/v1/completions",
             lambda: {"prompt": random_prompt(1, 8000), "echo": True, "logprobs": 20, "n": 256},
         ),
+        ("/v1/messages", lambda: {"messages": [{"role": "user", "content": "a"}] * 1_000_000}),
     ],
-    ids=["one long word", "echoed logprobs"],
+    ids=["one long word", "echoed logprobs", "many messages"],
 )
 def test_a_request_that_could_never_fit_is_refused(capped, route, body):
     status, answer = ask(capped, route, body())

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "grammar/schema/document.h"
 #include "grammar/walks.h"
 
 namespace tacit::test {
@@ -230,6 +231,30 @@ bool has_long_number(const std::string& text) {
   });
 }
 
+bool has_approximate_shape(grammar::Document& document, grammar::SchemaId id, int depth) {
+  if (depth < 0) return false;
+  return std::ranges::any_of(document.shapes(id), [&](const grammar::Shape& shape) {
+    std::vector<grammar::SchemaId> parts = shape.prefix;
+    parts.push_back(shape.items);
+    for (const auto& member : shape.members) parts.push_back(schema_of(member, shape, document));
+    for (const auto& rule : shape.name_rules) parts.push_back(rule.schema);
+    return shape.approximate || std::ranges::any_of(parts, [&](grammar::SchemaId part) {
+             return has_approximate_shape(document, part, depth - 1);
+           });
+  });
+}
+
+// Whether it has values that are valid only by a later item, or by a property that is not named.
+bool has_unwritten_values(const Json& schema) {
+  grammar::Budget budget(100'000'000, "the schema");
+  try {
+    grammar::Document document(schema, /*loose=*/false, budget);
+    return has_approximate_shape(document, document.root(), 2);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 TEST(RandomSchemas, AllowWhatIsValidAndNothingElse) {
   std::mt19937 random(::testing::GTEST_FLAG(random_seed));
   Generator generator(random);
@@ -258,7 +283,8 @@ TEST(RandomSchemas, AllowWhatIsValidAndNothingElse) {
     }
     // Of the members that a schema does not name, only one counts towards this keyword.
     const bool narrowed = schema.dump().find("Properties\":2") != std::string::npos ||
-                          schema.dump().find("maxProperties\":1") != std::string::npos;
+                          schema.dump().find("maxProperties\":1") != std::string::npos ||
+                          has_unwritten_values(schema);
     for (int attempt = 0; attempt < 30; ++attempt) {
       const Json value = generator.value(attempt % 3);
       const bool valid = validator.valid(schema, value);

@@ -129,6 +129,12 @@ TEST(Schema, HoldsWhatNoOtherKeywordHasEvaluated) {
                 {"[5,5]"});
 }
 
+TEST(Schema, ArraysOfDifferentItemsAreToldApartByTheFirst) {
+  expect_values(R"({"oneOf": [{"type": "array", "items": {"type": "number"}},
+                              {"type": "array", "items": {"type": "string"}}]})",
+                {"[1, 2]", R"(["a"])"}, {"[]", R"([1, "a"])"});
+}
+
 TEST(UniqueItems, EqualValuesAreNotRepeatedHoweverTheyAreSpelled) {
   expect_values(R"({"type": "array", "uniqueItems": true})",
                 {R"(["a", "ab", "", "a\"", 1, 10, "1", [1, 1], {"a": "]"}, {"a": 2}])"},
@@ -145,6 +151,8 @@ TEST(UniqueItems, AReplyIsNeverLedToWhereItMustRepeat) {
       {R"({"enum": ["a", "ab", "abc", 1, 10, null]})",
        R"({"type": "string", "pattern": "^[ab]{2}$"})",
        R"({"type": "integer", "minimum": 8, "maximum": 11})",
+       R"({"type": "number", "minimum": 0, "maximum": 1, "multipleOf": 0.5})",
+       R"({"type": "array", "uniqueItems": true, "items": {"enum": ["a", "b"]}})",
        R"({"type": "array", "uniqueItems": true, "items": {"type": "boolean"}})",
        R"({"properties": {"a": {"enum": [1, 2]}, "b": {"type": "boolean"}}, "required": ["a"]})"}) {
     const auto grammar = compile(G::json_schema({{"type", "array"},

@@ -86,10 +86,16 @@ TEST(Access, EachOfSeveralKeysHasAScopeOfItsOwn) {
   EXPECT_EQ(reordered.scope_of({.headers = {{"x-api-key", "ann"}}}), ann);
 }
 
-TEST(Access, ASoleKeyHasTheScopeOfAServerWithNone) {
+TEST(Access, ASoleKeyIsEveryonesButHasItsOwnScope) {
   EXPECT_EQ(Access({}, "::1", true).scope_of({}), CacheScope());
-  const Access sole({.api_keys = {"ann", "ann"}}, "::1", true);
-  EXPECT_EQ(sole.scope_of({.headers = {{"x-api-key", "ann"}}}), CacheScope());
+  const auto scope_among = [](std::vector<std::string> keys) {
+    const Access access({.api_keys = std::move(keys)}, "::1", true);
+    return access.scope_of({.headers = {{"x-api-key", "ann"}}}).value();
+  };
+  const CacheScope sole = scope_among({"ann", "ann"});
+  EXPECT_TRUE(sole.is_everyones);
+  EXPECT_NE(sole.digest, CacheScope().digest);
+  EXPECT_EQ(sole.digest, scope_among({"ann", "bob"}).digest);
 }
 
 TEST_F(ApiTest, SeveralKeysDoNotSeeWhichExpertsTheOthersTokensTook) {

@@ -28,7 +28,7 @@ constexpr const char* kQuadraticTemplate =
     "{% for i in range(size or 1) %}{% for j in range(size or 1) %}{% endfor %}{% endfor %}"
     "{{ 'a' * (letters or 1) }}{{ messages[0].content }}";
 
-std::string chat_with(const json& variables) {
+std::string chat_with_variables(const json& variables) {
   return json{{"messages", {{{"role", "user"}, {"content", "a"}}}},
               {"chat_template_kwargs", variables}}
       .dump();
@@ -69,7 +69,7 @@ TEST_F(ApiTest, EveryKindOfMemoryCountsAndComesBack) {
       {"POST /tokenize", std::string(1 << 20, ' ')},
       {"POST /tokenize", R"({"prompt": "a", "extra": )" + zeros(10'000) + "}"},
       {"POST /tokenize", json{{"prompt", std::string(50'000, 'a')}}.dump()},
-      {kChat, chat_with({{"letters", 1 << 20}})},
+      {kChat, chat_with_variables({{"letters", 1 << 20}})},
       {kCompletions, completion(10, R"("n": 256)")},
       {kCompletions, completion(50, R"("n": 20, "echo": true, "logprobs": 20)")},
   };
@@ -98,17 +98,18 @@ TEST_F(ApiTest, SlowTemplatesHoldUpNoOtherRequest) {
   const ChatModel quadratic(ChatTemplate(kQuadraticTemplate, {}), tokenizer);
   Server odd({.port = 0});
   odd.serve({.name = "odd", .generator = generator, .tokenizer = tokenizer, .chat = &quadratic});
-  const std::string quick_answer = call(odd, "POST /tokenize", chat_with(json::object())).body;
+  const std::string quick_answer =
+      call(odd, "POST /tokenize", chat_with_variables(json::object())).body;
   {
     std::list<Client> endless;
     for (int i = 0; i < 5; ++i) {
-      endless.emplace_back(odd.url()).send_request(kChat, chat_with({{"size", 100'000}}));
+      endless.emplace_back(odd.url()).send_request(kChat, chat_with_variables({{"size", 100'000}}));
     }
-    EXPECT_EQ(call(odd, "POST /tokenize", chat_with(json::object())).body, quick_answer);
+    EXPECT_EQ(call(odd, "POST /tokenize", chat_with_variables(json::object())).body, quick_answer);
     EXPECT_EQ(std::ranges::count_if(endless, &Client::has_input), 0);
   }
   // This is past the work limit of a quick request, and so is read a second time.
-  EXPECT_EQ(call(odd, "POST /tokenize", chat_with({{"size", 1500}})).body, quick_answer);
+  EXPECT_EQ(call(odd, "POST /tokenize", chat_with_variables({{"size", 1500}})).body, quick_answer);
 }
 
 TEST_F(ApiTest, ReadingEndsWhenItIsCancelled) {

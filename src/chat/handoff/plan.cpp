@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <utility>
@@ -20,6 +21,8 @@ namespace {
 constexpr int64_t kLargestBudget = 4096;
 constexpr int64_t kBudgetOfShortConversation = 512;
 constexpr int kAttemptsToShorten = 8;
+constexpr size_t kShortestEnd = 512;  // bytes; rather than leave fewer, all turns are cut
+constexpr size_t kMostBytesPerToken = 8;
 
 constexpr std::string_view kBriefRequest =
     "Write a handoff of this chat. Keep my instructions and what failed. Mark guesses "
@@ -58,6 +61,31 @@ Conversation with_request(Conversation conversation, std::string_view request) {
   return conversation;
 }
 
+// Cuts only what has come since the last reply, so that all before it is still cached.
+std::optional<std::vector<TokenId>> prompt_with_shorter_end(Conversation conversation,
+                                                            const CacheScope& scope,
+                                                            std::string_view request,
+                                                            int64_t longest,
+                                                            const ChatModel& chat) {
+  std::vector<Message>& messages = conversation.messages;
+  const auto end =
+      std::ranges::find(messages.rbegin(), messages.rend(), Role::kAssistant, &Message::role)
+          .base();
+  if (end == messages.begin()) return std::nullopt;
+  const std::vector<Message> latest(end, messages.end());
+  const size_t answered = messages.size() - latest.size();
+  for (size_t bytes = size_in_bytes(latest) / 2; bytes >= kShortestEnd; bytes /= 2) {
+    messages.resize(answered);
+    std::ranges::move(shortened(latest, bytes), std::back_inserter(messages));
+    std::vector<TokenId> prompt = chat.appended_prompt(with_request(conversation, request), scope);
+    if (std::ssize(prompt) <= longest) return prompt;
+    // Every attempt renders the whole conversation, so none is made that cannot fit.
+    bytes = std::min(bytes,
+                     2 * kMostBytesPerToken * static_cast<size_t>(std::max<int64_t>(longest, 0)));
+  }
+  return std::nullopt;
+}
+
 std::vector<TokenId> shortened_prompt(const Conversation& conversation, std::string_view request,
                                       int64_t longest, const ChatModel& chat) {
   Conversation shorter = conversation;
@@ -92,7 +120,10 @@ std::vector<TokenId> choose_prompt(const Conversation& conversation, const Cache
         model.chat.appended_prompt(with_request(conversation, request), scope);
     if (std::ssize(prompt) + (budget + 1) / 2 <= space) return prompt;
   }
-  return shortened_prompt(conversation, requests[0], space - budget, model.chat);
+  const int64_t longest = space - budget;
+  auto prompt = prompt_with_shorter_end(conversation, scope, requests[0], longest, model.chat);
+  return prompt ? std::move(*prompt)
+                : shortened_prompt(conversation, requests[0], longest, model.chat);
 }
 
 }  // namespace

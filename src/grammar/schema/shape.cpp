@@ -73,7 +73,10 @@ class Difference {
       : kept_(kept), removed_(removed), schemas_(schemas), pieces_(pieces) {}
 
   void find() {
-    if (removed_.approximate) return give_up("a keyword that was left out does not hold");
+    if (removed_.approximate) {
+      add_approximate();
+      if (schemas_.loose()) return;
+    }
     const Type type = kept_.type;
     if (removed_.texts) {
       add({.type = type, .texts = subtract(nullptr, removed_.texts, schemas_.budget())});
@@ -88,8 +91,11 @@ class Difference {
   void give_up(std::string_view requirement) {
     if (!schemas_.loose())
       fail("it cannot be enforced, since it would require that {}", requirement);
-    add({.type = kept_.type, .approximate = true});
+    add_approximate();
   }
+
+  // Values that no shape tells from invalid ones. Only a loose document writes them.
+  void add_approximate() { add({.type = kept_.type, .approximate = true}); }
 
   void add(const Shape& condition) {
     std::optional<Shape> piece = common_part(kept_, condition, schemas_);
@@ -98,16 +104,18 @@ class Difference {
 
   void find_in_items() {
     const size_t count = std::max(kept_.prefix.size(), removed_.prefix.size());
-    for (size_t index = 0; index < count; ++index) {
+    const bool in_rest = std::cmp_greater(std::min(kept_.size.max, removed_.size.max), count) &&
+                         !schemas_.surely_empty(schemas_.without(kept_.items, removed_.items));
+    for (size_t index = 0; index < count + (in_rest ? 1 : 0); ++index) {
       if (removed_.item(index) == kAnything) continue;
       Shape condition{.type = Type::kArray, .size = {static_cast<int32_t>(index + 1)}};
       condition.prefix.resize(index + 1, kAnything);
       condition.prefix[index] = schemas_.without(kAnything, removed_.item(index));
       add(condition);
     }
-    if (std::cmp_greater(std::min(kept_.size.max, removed_.size.max), count) &&
-        !schemas_.surely_empty(schemas_.without(kept_.items, removed_.items))) {
-      give_up("some item does not match 'items'");
+    // Or only a later item does not match.
+    if (in_rest && !schemas_.surely_empty(schemas_.both(kept_.items, removed_.items))) {
+      add_approximate();
     }
     if (removed_.distinct && !kept_.distinct && kept_.size.max > 1) give_up("some items are equal");
   }
@@ -136,7 +144,9 @@ class Difference {
         if (!schemas_.surely_empty(schemas_.without(own.schema, rule.schema))) continue;
         in_doubt = subtract(in_doubt, own.names, budget);
       }
-      if (!is_empty(in_doubt)) return give_up("there is some property that is not named");
+      if (is_empty(in_doubt)) continue;
+      if (!kept_.invites_others) return add_approximate();
+      return give_up("there is some property that is not named");
     }
   }
 

@@ -89,6 +89,7 @@ std::vector<const Shape*> SchemaWriter::expected_shapes(SchemaId id) {
   std::vector<const Shape*> all;
   std::vector<const Shape*> expected;
   for (const Shape& shape : document_.shapes(id)) {
+    if (shape.approximate && !document_.loose()) continue;
     all.push_back(&shape);
     if (shape.declared || !shape.unexpected) expected.push_back(&shape);
   }
