@@ -44,7 +44,7 @@ TEST_F(ListGrammar, NeitherMarkerLetsAStrictToolOffItsSchema) {
 
 TEST_F(ListGrammar, AKeywordThatCannotBeEnforcedCostsOnlyItself) {
   conversation.tools = {
-      tool("f", R"({"properties": {"n": {"type": "integer"}, "m": {"contains": {}}}})")};
+      tool("f", R"({"properties": {"n": {"type": "integer"}, "m": {"$dynamicRef": "#"}}})")};
   conversation.tool_choice.mode = ToolChoice::Mode::kRequired;
   expect_language(grammar(), {list(f)}, {list(mistyped)});
 }

@@ -135,6 +135,11 @@ TEST(Schema, ArraysOfDifferentItemsAreToldApartByTheFirst) {
                 {"[1, 2]", R"(["a"])"}, {"[]", R"([1, "a"])"});
 }
 
+TEST(Schema, AnArrayContainsWhatItMust) {
+  expect_values(R"({"type": "array", "items": {"type": "integer"}, "contains": {"minimum": 5}})",
+                {"[5]", "[7, 1]"}, {"[]", "[1, 2]", R"([5, "a"])"});
+}
+
 TEST(UniqueItems, EqualValuesAreNotRepeatedHoweverTheyAreSpelled) {
   expect_values(R"({"type": "array", "uniqueItems": true})",
                 {R"(["a", "ab", "", "a\"", 1, 10, "1", [1, 1], {"a": "]"}, {"a": 2}])"},
@@ -196,7 +201,7 @@ TEST(Arguments, AnyOrderHasNoLimitOnTheirNumber) {
 TEST(Arguments, LooseOnesLoseOnlyTheKeywordThatCannotBeEnforced) {
   const Json schema = Json::parse(R"({"required": ["a"], "properties": {
       "a": {"enum": ["yes", "no"], "required": true},
-      "b": {"type": "array", "contains": {"const": 1}, "maxItems": 1},
+      "b": {"type": "array", "contains": {"const": 1}, "maxContains": 1, "maxItems": 1},
       "c": {"type": "string", "pattern": "(a)\\1", "maxLength": 2},
       "d": {"$ref": "other.json", "type": "integer"},
       "e": {"type": "string", "not": {"pattern": "\\bx"}},
@@ -225,8 +230,8 @@ TEST(Schema, StaysSmallWhenAlternativesShareAPrefixAtEveryLevel) {
 
 TEST(Schema, RefusesByNameAndPlace) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"({"properties": {"tags": {"contains": {}}}})",
-       "#/properties/tags/contains: this keyword cannot be enforced"},
+      {R"({"properties": {"tags": {"contains": {}, "maxContains": 1}}})",
+       "#/properties/tags/maxContains: this keyword cannot be enforced"},
       {R"({"not": {"uniqueItems": true}})", "some items are equal"},
       {R"({"$dynamicRef": "#a"})", "#/$dynamicRef"},
       {R"({"$ref": "other.json#/a"})", "#/$ref: 'other.json#/a' cannot be followed"},

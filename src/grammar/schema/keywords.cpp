@@ -16,8 +16,8 @@ namespace {
 
 using Type = Shape::Type;
 
-constexpr std::array<std::string_view, 6> kUnenforceable{
-    "contains", "$dynamicRef", "$recursiveRef", "divisibleBy", "extends", "disallow"};
+constexpr std::array<std::string_view, 5> kUnenforceable{"$dynamicRef", "$recursiveRef",
+                                                         "divisibleBy", "extends", "disallow"};
 
 // In a loose document, one pattern may not use up the steps of all the other keywords.
 constexpr int64_t kStepsPerLoosePattern = 2'000'000;
@@ -76,6 +76,7 @@ class Reader {
       read_values();
       read_references();
       read_alternatives();
+      read_contains();
       read_conditions();
       read_dependencies();
       read_unevaluated();
@@ -367,6 +368,18 @@ class Reader {
         append(one, only, budget_);
       }
       shapes_ = std::move(one);
+    });
+  }
+
+  // It is not so that every item fails to match.
+  void read_contains() {
+    apply("contains", [&](const Place& wanted) {
+      for (const std::string_view keyword : {"minContains", "maxContains", "unevaluatedItems"}) {
+        if (find(keyword)) fail("this keyword cannot be enforced beside 'contains'");
+      }
+      Shape lacking{.type = Type::kArray};
+      lacking.items = document_.without(kAnything, document_.schema_at(wanted));
+      shapes_ = subtract(shapes_, {lacking}, document_);
     });
   }
 
