@@ -53,7 +53,7 @@ class Recorder:
 
 @contextlib.contextmanager
 def record(upstream: str, folder: Path) -> Iterator[Recorder]:
-    """Each request and its answer are also written to `folder`, for whoever looks into a failure."""
+    """Each request and its answer are also written to `folder`, to look into a failure."""
     recorder = Recorder()
     folder.mkdir()
 

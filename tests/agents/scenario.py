@@ -11,7 +11,7 @@ from pathlib import Path
 
 import late_tool
 from clients import Agent, Call
-from reciter import AWAIT_RESULTS, END, MARKERS, Script, write_reciter
+from reciter import AWAIT_RESULTS, END, MARKERS, TEMPLATE, Script, write_reciter
 
 TASK_CUE, NOTES_CUE = "cue_task", "cue_notes"
 TASK_ANSWER = "The tide is high."
@@ -56,7 +56,8 @@ def write_model(path: Path, agent: type[Agent], image_note: str) -> Path:
     scripts += [answering(answer, cue) for cue, answer in ANSWERS.items()]
     scripts.append(answering(f"<summary>{SUMMARY}</summary>", SUMMARY_CUE))
     cues = [script.cue for script in scripts if script.cue]
-    return write_reciter(path, *scripts, markers=MARKERS + cues)
+    template = TEMPLATE.replace(" if loop.index0 > turn.start", "")  # it keeps all reasoning
+    return write_reciter(path, *scripts, template=template, markers=MARKERS + cues)
 
 
 def black_png(side: int) -> bytes:
@@ -73,11 +74,11 @@ def black_png(side: int) -> bytes:
 
 def write_project(folder: Path) -> Path:
     folder.mkdir()
-    (folder / "notes.txt").write_text(f"Look at chart.png. {NOTES_CUE}\n")
+    (folder / "notes.txt").write_text(f"Look at chart.png. {NOTES_CUE}{log_of(6_000)}\n")
     (folder / "chart.png").write_bytes(black_png(32))
     return folder
 
 
 def log_of(tokens: int) -> str:
-    """Text for a user to paste. The model reads a byte as a token."""
+    """Text of about that length: the model reads a byte as a token."""
     return "".join(f"\nline {number:06} is good" for number in range(tokens // 20))

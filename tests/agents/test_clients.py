@@ -1,4 +1,4 @@
-"""The real Claude Code and Codex get through a long conversation. scripts/check-agents runs this."""
+"""The real Claude Code and Codex get through a long conversation. Run scripts/check-agents."""
 
 import json
 import os
@@ -23,10 +23,10 @@ from scenario import (
 from serving import serve
 
 LEAST_CACHED = 0.95
-# Room for the agent's own prompt and for what it keeps free. Claude Code compacts 33,000 tokens
-# short of the context, and Codex at 90% of it.
-CONTEXTS = {ClaudeCode: 90_000, Codex: 80_000, CodexWithCatalog: 60_000}
-FULL = {ClaudeCode: 60_000, Codex: 74_000, CodexWithCatalog: 55_000}
+# Little more than each agent's own prompt needs, at a byte to a token.
+CONTEXTS = {ClaudeCode: 100_000, Codex: 80_000, CodexWithCatalog: 60_000}
+# Enough to make it compact: Claude Code does 33,000 tokens short of the context, and Codex at 90%.
+FULL = {ClaudeCode: 70_000, Codex: 74_000, CodexWithCatalog: 55_000}
 
 
 @dataclass
@@ -78,6 +78,7 @@ def conversation(request, tmp_path):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run scripts/check-agents"
     kind = request.param
     flags = ["--served-model-name", MODEL, "--max-model-len", str(CONTEXTS[kind])]
+    flags += ["--default-chat-template-kwargs", '{"clear_thinking": false}']
     template = Path(os.environ.get("TACIT_FIXTURES", "")) / "templates" / "glm-5.2.jinja"
     image_note = "but you cannot see it"
     if template.is_file():
