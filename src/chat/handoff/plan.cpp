@@ -22,7 +22,6 @@ constexpr int64_t kLargestBudget = 4096;
 constexpr int64_t kBudgetOfShortConversation = 512;
 constexpr int kAttemptsToShorten = 8;
 constexpr size_t kShortestEnd = 512;  // bytes; rather than leave fewer, all turns are cut
-constexpr size_t kMostBytesPerToken = 8;
 
 constexpr std::string_view kBriefRequest =
     "Write a handoff of this chat. Keep my instructions and what failed. Mark guesses "
@@ -74,16 +73,15 @@ std::optional<std::vector<TokenId>> prompt_with_shorter_end(Conversation convers
   if (end == messages.begin()) return std::nullopt;
   const std::vector<Message> latest(end, messages.end());
   const size_t answered = messages.size() - latest.size();
-  for (size_t bytes = size_in_bytes(latest) / 2; bytes >= kShortestEnd; bytes /= 2) {
+  std::optional<std::vector<TokenId>> best;
+  for (size_t bytes = kShortestEnd; bytes < size_in_bytes(latest); bytes *= 2) {
     messages.resize(answered);
     std::ranges::move(shortened(latest, bytes), std::back_inserter(messages));
     std::vector<TokenId> prompt = chat.appended_prompt(with_request(conversation, request), scope);
-    if (std::ssize(prompt) <= longest) return prompt;
-    // Every attempt renders the whole conversation, so none is made that cannot fit.
-    bytes = std::min(bytes,
-                     2 * kMostBytesPerToken * static_cast<size_t>(std::max<int64_t>(longest, 0)));
+    if (std::ssize(prompt) > longest) break;
+    best = std::move(prompt);
   }
-  return std::nullopt;
+  return best;
 }
 
 std::vector<TokenId> shortened_prompt(const Conversation& conversation, std::string_view request,
