@@ -20,6 +20,8 @@ constexpr int kLookaheadPlaces = 2000;
 constexpr int kLookaheadBytes = 200;
 constexpr int64_t kLookaheadSteps = 200'000;
 constexpr size_t kLookaheadItems = 256;
+// Those that close come first, since they settle the question soonest.
+constexpr std::string_view kBytesOutsideStrings = "]}\"[{:123456789aeflnrstuE+-.0,";
 
 bool is_json_space(char byte) {
   return byte == ' ' || byte == '\n' || byte == '\t';
@@ -75,9 +77,10 @@ class DistinctItems::Lookahead {
     const auto [entry, is_new] =
         verdicts_.try_emplace({state, items.text_, items.sets_.back().latest}, true);
     if (!is_new || std::ssize(verdicts_) > kLookaheadPlaces) return entry->second;
-    for (int code = '!'; code < 256 + '!'; ++code) {
-      const auto byte = static_cast<char>(code);
-      if (!items.in_string_ && is_json_space(byte)) continue;
+    const int choices = items.in_string_ ? 256 : std::ssize(kBytesOutsideStrings);
+    for (int index = 0; index < choices; ++index) {
+      const char byte =
+          items.in_string_ ? static_cast<char>('!' + index) : kBytesOutsideStrings[index];
       if (table_.after_byte(state, byte) == StateTable::kDead) continue;
       if (allows(items, state, {&byte, 1}, depth + 1)) return true;
     }

@@ -134,6 +134,7 @@ StateId StateTable::find_transition(StateId state, uint8_t byte) {
       }
     }
   }
+  std::ranges::sort(pending_, std::greater(), &Item::callers);  // as in resume_callers()
   const StateId next = pending_.empty() ? kDead : close();
   const auto row = transitions_.begin() + state * classes_;
   std::fill(row + network_.byte_class[low], row + network_.byte_class[high] + 1, next);

@@ -88,7 +88,8 @@ std::string read_part(const Field& part, const ServedModel& model) {
   if (part.is_string()) return part.string();
   const std::string type = part.is_object() ? part["type"].optional_string().value_or("") : "";
   const auto mentions = [&](std::string_view word) { return type.find(word) != type.npos; };
-  if (type == "text" || type.ends_with("_text")) return part["text"].string();
+  const bool is_bare_text = type.empty() && part.is_object() && part["text"].is_string();
+  if (type == "text" || type.ends_with("_text") || is_bare_text) return part["text"].string();
   if (type == "refusal") return part["refusal"].string();
   if (type == "document") return read_document(part, model);
   if (type == "search_result") return read_search_result(part, model);

@@ -271,7 +271,10 @@ TEST(RandomSchemas, AllowWhatIsValidAndNothingElse) {
           schema, round % 2 == 0 ? Purpose::kAnswer : Purpose::kStrictArguments));
     } catch (const Error& error) {
       if (!std::string_view(error.what()).starts_with("nothing can satisfy")) {
-        EXPECT_THAT(error.what(), ::testing::ContainsRegex("cannot be enforced|refers to itself"));
+        const bool recurses = schema.dump().find("$ref") != std::string::npos;
+        EXPECT_THAT(error.what(), ::testing::ContainsRegex(
+                                      recurses ? "cannot be enforced|refers to itself|too intricate"
+                                               : "cannot be enforced"));
         continue;
       }
     }

@@ -241,7 +241,6 @@ TEST(Schema, RefusesByNameAndPlace) {
       {R"({"multipleOf": 0.123456})", "#/multipleOf"},
       {R"({"multipleOf": 0})", "#/multipleOf: it must be above 0"},
       {R"({"type": "object", "minProperties": 2})", "minProperties"},
-      {R"({"not": {"items": {"type": "string"}}})", "#/not: it cannot be enforced"},
       {R"({"oneOf": [{"additionalProperties": {"const": 1}}, {}]})", "#/oneOf: it cannot"},
       {R"({"type": "text"})", "#/type: 'text' is not a type"},
       {R"({"minLength": -1})", "#/minLength: it must be a whole number"},

@@ -26,7 +26,8 @@ class JsonCallReader : public CallReader {
     if (bounds_call(marker) && !in_string()) {
       // The opening of another call does not say that this one is whole.
       const bool opens = marker == Marker::kOpenCall || marker == Marker::kOpenSection;
-      finish(opens ? CallEnd::kEndOfTurn : CallEnd::kMarked);
+      finish(opens && arguments_ && arguments_->has_begun() ? CallEnd::kEndOfTurn
+                                                            : CallEnd::kMarked);
       return marker == Marker::kCloseCall && arguments_ ? Status::kEnded : Status::kEndedBefore;
     }
     if (!arguments_) unnamed_ += lexeme.text;

@@ -251,7 +251,8 @@ class TaggedCallReader final : public CallReader {
     } else if (marker == Marker::kOpenKey) {
       nested_.add(lexeme);
       state_ = State::kNested;
-    } else if (marker != Marker::kOpenValue || !lexeme.by_id || !value_->is_empty()) {
+    } else if (marker != Marker::kOpenValue || !value_->is_empty() ||
+               (!lexeme.by_id && value_->may_be_string())) {
       // The end of a key without its start: the value has swallowed that key.
       in_doubt_ = in_doubt_ || (marker == Marker::kOpenValue && !ends_at_angle_ &&
                                 value_->text().ends_with(syntax_.markers.close_key));

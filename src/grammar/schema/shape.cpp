@@ -145,7 +145,7 @@ class Difference {
         in_doubt = subtract(in_doubt, own.names, budget);
       }
       if (is_empty(in_doubt)) continue;
-      if (!kept_.invites_others) return add_approximate();
+      if (kept_.lists_members && !kept_.invites_others) return add_approximate();
       return give_up("there is some property that is not named");
     }
   }

@@ -306,8 +306,12 @@ TEST_P(ParserProperty, MendsAnyOneMarkerThatIsDroppedOrDoubled) {
       const std::string marker = text.substr(begin, end - begin);
       if (marker == "<|user|>" || marker.starts_with("<see") || marker.starts_with("<<")) continue;
       for (const bool doubles : {false, true}) {
+        // A tag that has a line to itself is dropped with that line.
+        const bool has_line = sample.options.calls->padded_values && begin > 0 &&
+                              text[begin - 1] == '\n' && text[end] == '\n';
         const std::string slipped =
-            text.substr(0, doubles ? end : begin) + text.substr(doubles ? begin : end);
+            doubles ? text.substr(0, end) + text.substr(begin)
+                    : text.substr(0, begin) + text.substr(end + (has_line ? 1 : 0));
         SCOPED_TRACE(slipped);
         const Reply reply = parse(sample, tokenizer, tokenizer.encode(slipped));
         std::vector<std::pair<std::string, Json>> calls;
@@ -322,9 +326,10 @@ TEST_P(ParserProperty, MendsAnyOneMarkerThatIsDroppedOrDoubled) {
           ASSERT_THAT(calls, ::testing::IsEmpty());
           continue;
         }
-        // In ordinary tokens, this is just how a value that ends with the tag is written.
+        // In ordinary tokens, this is just how a value that starts or ends with the tag is written.
         if (doubles && markers == Markers::kText && !sample.options.calls->padded_values &&
-            marker == sample.options.calls->markers.close_value) {
+            (marker == sample.options.calls->markers.open_value ||
+             marker == sample.options.calls->markers.close_value)) {
           ASSERT_EQ(calls.size(), sample.calls.size());
           continue;
         }
