@@ -242,6 +242,9 @@ class RunningJob : public std::enable_shared_from_this<RunningJob> {
   void abort(const ApiError& error) {
     answered_ = true;
     cancel();
+    // Before the client hears, so that there is room for what it sends next.
+    replies_.clear();
+    job_.memory.force(0);
     // The message stays out of the log, since it may quote the request or the reply.
     responder_->set_log_note(fmt::format("{}, {}", log_note(), error.code));
     if (job_.stream) {

@@ -79,8 +79,7 @@ def test_fp8_beside_nvfp4_answers_as_its_decoded_weights_do(tmp_path: Path) -> N
         write_tensors(folder / "model.safetensors", weights)
         overrides = json.dumps({"intermediate_size": width})
         with serve(folder, "--dtype", "float32", "--hf-overrides", overrides) as server:
-            reply = complete_greedily(server, list(range(30)), 8, logprobs=0)
-            answers.append(reply.choices[0].logprobs)
+            answers.append(complete_greedily(server, list(range(30)), 8, logprobs=0))
     assert answers[0].tokens == answers[1].tokens
     assert answers[0].token_logprobs == pytest.approx(answers[1].token_logprobs, abs=1e-4)
 

@@ -162,8 +162,8 @@ def test_the_key_comes_from_any_source_and_no_secret_reaches_the_log(source, tmp
             server.client.with_options(api_key="hush-other").completions.create(**request)
         client = server.client.with_options(api_key="hush-key")
         with pytest.raises(openai.BadRequestError, match="hush-type"):
-            client.chat.completions.create(
-                model="", messages=[{"role": "user", "content": [{"type": "hush-type"}]}]
+            client.completions.create(
+                model="", prompt="a", extra_body={"guided_json": {"type": "hush-type"}}
             )
         reply = client.completions.create(**request)
         log = server.log.read_text()
