@@ -135,6 +135,12 @@ TEST(Schema, ArraysOfDifferentItemsAreToldApartByTheFirst) {
                 {"[1, 2]", R"(["a"])"}, {"[]", R"([1, "a"])"});
 }
 
+TEST(Schema, APointerThatItsOwnResourceLacksStartsAtTheRoot) {
+  expect_values(R"({"type": "array", "items": {"$id": "item", "$ref": "#/$defs/n"},
+                    "$defs": {"n": {"type": "integer"}}})",
+                {"[1]"}, {R"(["a"])"});
+}
+
 TEST(Schema, AnArrayContainsWhatItMust) {
   expect_values(R"({"type": "array", "items": {"type": "integer"}, "contains": {"minimum": 5}})",
                 {"[5]", "[7, 1]"}, {"[]", "[1, 2]", R"([5, "a"])"});

@@ -5,8 +5,7 @@
 
 namespace tacit::deepseek_v32 {
 
-std::string_view chat_template() {
-  return R"jinja(
+constexpr std::string_view kTemplate = R"jinja(
 {%- set thinks = thinking if thinking is defined else enable_thinking | default(false) -%}
 {%- set turns = messages | rejectattr('role', 'equalto', 'system') | list -%}
 {%- set last = namespace(user=-1) -%}
@@ -96,6 +95,9 @@ Here are the functions available in JSONSchema format:
   {%- endif -%}
 {%- endfor -%}
 )jinja";
+
+std::string_view chat_template() {
+  return kTemplate;
 }
 
 }  // namespace tacit::deepseek_v32

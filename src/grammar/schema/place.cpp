@@ -163,6 +163,11 @@ Place resolve_reference(const Place& reference, Budget& budget) {
     const std::string_view step = pointer.substr(1, pointer.find('/', 1) - 1);
     pointer.remove_prefix(1 + step.size());
     place = step_into(*place, unescape(step), budget);
+    if (!place && document.empty() && reference.resource != reference.root) {
+      // Generators give every subschema an "$id", and still mean the root by "#".
+      return resolve_reference({reference.value, reference.root, reference.path, reference.root},
+                               budget);
+    }
     if (!place) fail("'{}' is not in the schema", target);
   }
   return std::move(*place);
