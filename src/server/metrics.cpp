@@ -75,7 +75,7 @@ class Exposition {
 
 }  // namespace
 
-routes::Outcome routes::metrics(const Request& /*request*/, const ServedModel& model) {
+routes::Outcome routes::metrics(const Request& /*incoming*/, const ServedModel& model) {
   const EngineMetrics now = model.generator.metrics();
   Exposition out(model.name);
   out.gauge("num_requests_waiting", now.waiting, "Requests in the queue.");

@@ -22,22 +22,22 @@ struct Request {
 
 using Outcome = std::variant<HttpResponse, Job>;
 
-Outcome completions(const Request& request, const ServedModel& model);
-Outcome chat_completions(const Request& request, const ServedModel& model);
-Outcome responses(const Request& request, const ServedModel& model);
-Outcome count_input_tokens(const Request& request, const ServedModel& model);
-Outcome stored_response(const Request& request, const ServedModel& model);
-Outcome delete_response(const Request& request, const ServedModel& model);
-Outcome compact(const Request& request, const ServedModel& model);
-Outcome messages(const Request& request, const ServedModel& model);
-Outcome count_tokens(const Request& request, const ServedModel& model);
-Outcome models(const Request& request, const ServedModel& model);
-Outcome model_card(const Request& request, const ServedModel& model);
-Outcome metrics(const Request& request, const ServedModel& model);
-Outcome status(const Request& request, const ServedModel& model);
-Outcome expert_status(const Request& request, const ServedModel& model);
-Outcome tokenize(const Request& request, const ServedModel& model);
-Outcome detokenize(const Request& request, const ServedModel& model);
+Outcome completions(const Request& incoming, const ServedModel& model);
+Outcome chat_completions(const Request& incoming, const ServedModel& model);
+Outcome responses(const Request& incoming, const ServedModel& model);
+Outcome count_input_tokens(const Request& incoming, const ServedModel& model);
+Outcome stored_response(const Request& incoming, const ServedModel& model);
+Outcome delete_response(const Request& incoming, const ServedModel& model);
+Outcome compact(const Request& incoming, const ServedModel& model);
+Outcome messages(const Request& incoming, const ServedModel& model);
+Outcome count_tokens(const Request& incoming, const ServedModel& model);
+Outcome models(const Request& incoming, const ServedModel& model);
+Outcome model_card(const Request& incoming, const ServedModel& model);
+Outcome metrics(const Request& incoming, const ServedModel& model);
+Outcome status(const Request& incoming, const ServedModel& model);
+Outcome expert_status(const Request& incoming, const ServedModel& model);
+Outcome tokenize(const Request& incoming, const ServedModel& model);
+Outcome detokenize(const Request& incoming, const ServedModel& model);
 
 struct Route {
   std::string_view method;

@@ -6,6 +6,7 @@
 #include "base/memory_budget.h"
 #include "chat/jinja/template.h"
 #include "chat/jinja/value.h"
+#include "chat/json.h"
 #include "server/api_fixture.h"
 
 namespace tacit::test {

@@ -42,7 +42,7 @@ bool spells(std::string_view path, std::string_view name) {
 
 }  // namespace
 
-routes::Outcome routes::models(const Request& /*request*/, const ServedModel& model) {
+routes::Outcome routes::models(const Request& /*incoming*/, const ServedModel& model) {
   return HttpResponse{.body = json_text({{"object", "list"},
                                          {"data", Json::array({card_of(model)})},
                                          {"has_more", false},
@@ -50,8 +50,8 @@ routes::Outcome routes::models(const Request& /*request*/, const ServedModel& mo
                                          {"last_id", model.name}})};
 }
 
-routes::Outcome routes::model_card(const Request& request, const ServedModel& model) {
-  if (!spells(request.resource, model.name)) {
+routes::Outcome routes::model_card(const Request& incoming, const ServedModel& model) {
+  if (!spells(incoming.resource, model.name)) {
     throw ApiError(404, fmt::format("there is no such model; this server has '{}'", model.name),
                    "model_not_found");
   }

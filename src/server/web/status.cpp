@@ -43,7 +43,7 @@ Json pool_json(const PoolMap& map) {
 
 }  // namespace
 
-routes::Outcome routes::status(const Request& /*request*/, const ServedModel& model) {
+routes::Outcome routes::status(const Request& /*incoming*/, const ServedModel& model) {
   static const std::string instance = random_id("");  // tells a reader that the counts began again
   const EngineMetrics now = model.generator.metrics();
   return status_response(
@@ -61,10 +61,10 @@ routes::Outcome routes::status(const Request& /*request*/, const ServedModel& mo
        {"pool", pool_json(model.generator.pool_map())}});
 }
 
-routes::Outcome routes::expert_status(const Request& request, const ServedModel& model) {
+routes::Outcome routes::expert_status(const Request& incoming, const ServedModel& model) {
   // The experts that a token takes tell which token it is, and two readings can single one out.
   const std::shared_ptr<const ExpertLoad> load =
-      request.key.is_everyones ? model.generator.metrics().expert_load : nullptr;
+      incoming.key.is_everyones ? model.generator.metrics().expert_load : nullptr;
   Json json = {{"layers", Json::array()}, {"tokens", Json::array()}};
   for (int64_t row = 0; load && row < std::ssize(load->layers); ++row) {
     json["layers"].push_back(load->layers[row]);
