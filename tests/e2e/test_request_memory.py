@@ -52,7 +52,11 @@ def test_a_body_near_the_limit_is_tokenised(capped):
     ids=["one long word", "echoed logprobs", "many messages"],
 )
 def test_a_request_that_could_never_fit_is_refused(capped, route, body):
-    status, answer = ask(capped, route, body())
+    # The memory of the request before comes back only after its answer has gone.
+    for _ in range(5):
+        status, answer = ask(capped, route, body())
+        if status != 429:
+            break
     assert status == 413
     assert "--max-request-memory" in json.loads(answer)["error"]["message"]
 

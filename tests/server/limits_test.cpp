@@ -1,6 +1,8 @@
+#include <chrono>
 #include <list>
 #include <optional>
 #include <stop_token>
+#include <thread>
 
 #include "base/cancellation.h"
 #include "base/memory_budget.h"
@@ -59,6 +61,17 @@ TEST(MemoryBudget, ALargeRequestLeavesRoomForSmallerOnes) {
   EXPECT_EQ(refusal(other, 900), std::nullopt);
 }
 
+// A request's memory comes back only after its answer has gone, so the next may have to try again.
+template <typename Call>
+Response once_there_is_room(Call call) {
+  Response response = call();
+  for (int attempt = 0; attempt < 500 && response.status == 429; ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    response = call();
+  }
+  return response;
+}
+
 TEST_F(ApiTest, EveryKindOfMemoryCountsAndComesBack) {
   const ChatModel wordy(ChatTemplate(kQuadraticTemplate, {}), tokenizer);
   Server small({.port = 0, .limits = {.memory_bytes = 1 << 20}});
@@ -74,14 +87,16 @@ TEST_F(ApiTest, EveryKindOfMemoryCountsAndComesBack) {
       {kCompletions, completion(10, R"("n": 256)")},
       {kCompletions, completion(50, R"("n": 20, "echo": true, "logprobs": 20)")},
   };
-  for (const auto& [target, body] : too_large) {
-    const Response response = call(small, target, body);
-    EXPECT_EQ(response.status, 413) << body.substr(0, 50);
+  for (const auto& request : too_large) {
+    const Response response =
+        once_there_is_room([&] { return call(small, request.first, request.second); });
+    EXPECT_EQ(response.status, 413) << request.second.substr(0, 50);
     EXPECT_THAT(response.body, HasSubstr("--max-request-memory"));
   }
   EXPECT_TRUE(generator.requests().empty());
   for (int i = 0; i < 30; ++i) {
-    EXPECT_EQ(call(small, kCompletions, completion(10, R"("n": 20)")).status, 200);
+    const auto ask = [&] { return call(small, kCompletions, completion(10, R"("n": 20)")); };
+    EXPECT_EQ(once_there_is_room(ask).status, 200);
   }
 }
 
@@ -92,7 +107,8 @@ TEST_F(ApiTest, AWholeAnswerThatOutgrowsTheMemoryFails) {
   json request = {{"prompt", "a"}, {"n", 12}, {"max_tokens", 50}};
   EXPECT_EQ(call(small, kCompletions, request.dump()).status, 413);
   request["max_tokens"] = 5;
-  EXPECT_EQ(call(small, kCompletions, request.dump()).status, 200);
+  const auto ask = [&] { return call(small, kCompletions, request.dump()); };
+  EXPECT_EQ(once_there_is_room(ask).status, 200);
 }
 
 TEST_F(ApiTest, SlowTemplatesHoldUpNoOtherRequest) {
