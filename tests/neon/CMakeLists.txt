@@ -23,9 +23,11 @@ add_compile_definitions(FMT_HEADER_ONLY)
 add_link_options(-static)
 
 tacit_library(base
-  SOURCES ${src}/base/buffer.cpp ${src}/base/cgroup.cpp ${src}/base/error.cpp ${src}/base/files.cpp
-          ${src}/base/log.cpp ${src}/base/phase.cpp ${src}/base/progress.cpp
-          ${src}/base/system_memory.cpp ${src}/base/thread_team.cpp flat_topology.cpp)
+  SOURCES ${src}/base/buffer.cpp ${src}/base/cgroup.cpp ${src}/base/error.cpp ${src}/base/fatal.cpp
+          ${src}/base/files.cpp ${src}/base/log.cpp ${src}/base/mapping_watch.cpp
+          ${src}/base/phase.cpp ${src}/base/progress.cpp ${src}/base/standard_error.cpp
+          ${src}/base/system_memory.cpp ${src}/base/text_decoding.cpp ${src}/base/thread_team.cpp
+          flat_topology.cpp)
 tacit_library(tensor
   SOURCES ${src}/checkpoint/blocks/codebooks.cpp ${src}/checkpoint/tensor.cpp
           ${src}/checkpoint/weight_type.cpp
