@@ -144,6 +144,30 @@ std::vector<int32_t> Dfa::distances() const {
   return distances;
 }
 
+int32_t Dfa::count_texts(int32_t limit) const {
+  if (empty()) return 0;
+  std::vector<int32_t> arcs_left(states_.size());  // that lead to each state
+  for (const State& state : states_) {
+    for (const Arc& arc : state.arcs) ++arcs_left[arc.target];
+  }
+  if (arcs_left[0] > 0) return limit;
+  std::vector<int64_t> paths(states_.size());  // from the start
+  paths[0] = 1;
+  std::vector<int32_t> ready = {0};
+  int64_t texts = 0;
+  for (size_t next = 0; next < ready.size(); ++next) {
+    const int32_t id = ready[next];
+    if (states_[id].accepts) texts += paths[id];
+    for (const auto& [characters, target] : states_[id].arcs) {
+      const int64_t more = paths[id] * (characters.high - characters.low + 1);
+      paths[target] = std::min<int64_t>(paths[target] + more, limit);
+      if (--arcs_left[target] == 0) ready.push_back(target);
+    }
+  }
+  const bool has_loop = ready.size() < states_.size();
+  return has_loop ? limit : static_cast<int32_t>(std::min<int64_t>(texts, limit));
+}
+
 void Dfa::remove_dead_ends() {
   std::vector<int32_t> new_ids = distances();
   std::vector<State> kept;

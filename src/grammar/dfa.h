@@ -61,6 +61,9 @@ class Dfa {
   bool empty() const { return states_.empty(); }
   bool contains(std::string_view text) const;
 
+  // How many texts it has, or `limit` if that is fewer.
+  int32_t count_texts(int32_t limit) const;
+
   // The first is the start. Each leads to one that accepts.
   const std::vector<State>& states() const { return states_; }
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
-#include <map>
 
+#include "grammar/named_rules.h"
 #include "grammar/scanner.h"
 #include "tokenizer/tokenizer.h"
 
@@ -24,30 +24,14 @@ class EbnfParser {
       if (name.empty()) scanner_.refuse("expected the name of a rule");
       skip_space();
       scanner_.expect("::=");
-      Rule& rule = rule_named(name);
-      if (rule.defined) scanner_.refuse(fmt::format("the rule '{}' is defined twice", name));
-      rule.defined = true;
-      network_.set_final(choice(rule.start));
+      network_.set_final(choice(rules_.define(name, scanner_)));
     }
-    const NodeId root = rule_named("root").start;
-    for (const auto& [name, rule] : rules_) {
-      if (!rule.defined) fail("the rule '{}' is not defined", name);
-    }
+    const NodeId root = rules_.start_of("root");
+    rules_.require_all_defined();
     return root;
   }
 
  private:
-  struct Rule {
-    NodeId start = 0;
-    bool defined = false;
-  };
-
-  Rule& rule_named(std::string_view name) {
-    const auto [entry, is_new] = rules_.try_emplace(name);
-    if (is_new) entry->second.start = network_.add_node();
-    return entry->second;
-  }
-
   void skip_space() { scanner_.skip_space_and_comments({"#"}, " \t\r\n"); }
   std::string_view take_name() { return scanner_.take_all_of(kNameCharacters); }
 
@@ -107,7 +91,7 @@ class EbnfParser {
     }
     const std::string_view name = take_name();
     if (name.empty()) scanner_.refuse("expected a rule, a string, a class or a group");
-    return network_.call(from, rule_named(name).start);
+    return network_.call(from, rules_.start_of(name));
   }
 
   // <[12]> or <think>.
@@ -129,7 +113,7 @@ class EbnfParser {
   Speller& speller_;
   NetworkBuilder& network_;
   Scanner scanner_;
-  std::map<std::string_view, Rule> rules_;
+  NamedRules rules_{network_};
 };
 
 }  // namespace

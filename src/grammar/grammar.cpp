@@ -109,7 +109,7 @@ std::shared_ptr<const TokenMask> Matcher::grammatical() {
   return memo_->masks[state_] = std::make_shared<TokenMask>(std::move(*all));
 }
 
-// An item is repeated only if nothing else is left, as when "minItems" exceeds an "enum".
+// An item is repeated only if nothing else is left, as when small objects have all been used.
 std::shared_ptr<const TokenMask> Matcher::find_allowed() {
   std::shared_ptr<const TokenMask> mask = grammatical();
   if (distinct_) {

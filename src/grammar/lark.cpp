@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "grammar/named_rules.h"
 #include "grammar/regex.h"
 #include "grammar/scanner.h"
 
@@ -72,10 +73,8 @@ class LarkParser {
       }
     }
     const NodeId start =
-        rule_named(rules_.contains("start") ? "start" : first_.value_or("start")).start;
-    for (const auto& [name, rule] : rules_) {
-      if (!rule.defined) fail("the rule '{}' is not defined", name);
-    }
+        rules_.start_of(rules_.contains("start") ? "start" : first_.value_or("start"));
+    rules_.require_all_defined();
     network_.set_final(ignored_);
     const NodeId root = network_.add_node();
     network_.set_final(network_.call(network_.call(root, start), ignored_));
@@ -83,24 +82,6 @@ class LarkParser {
   }
 
  private:
-  struct Rule {
-    NodeId start = 0;
-    bool defined = false;
-  };
-
-  Rule& rule_named(std::string_view name) {
-    const auto [entry, is_new] = rules_.try_emplace(name);
-    if (is_new) entry->second.start = network_.add_node();
-    return entry->second;
-  }
-
-  NodeId define(std::string_view name) {
-    Rule& rule = rule_named(name);
-    if (rule.defined) scanner_.refuse(fmt::format("the rule '{}' is defined twice", name));
-    rule.defined = true;
-    return rule.start;
-  }
-
   void skip_lines() { scanner_.skip_space_and_comments({"//", "#"}, " \t\r\n"); }
 
   // A rule ends with its line, unless a bracket is open or the line ends with a backslash.
@@ -132,7 +113,7 @@ class LarkParser {
     if (!take(":")) scanner_.refuse("expected ':' as in Lark, or '::=' as in GBNF");
     in_terminal_ = names_terminal(defined);
     if (!in_terminal_ && !first_) first_ = defined;
-    network_.set_final(choice(define(defined)));
+    network_.set_final(choice(rules_.define(defined, scanner_)));
   }
 
   void directive() {
@@ -161,7 +142,7 @@ class LarkParser {
   void import_common(std::string_view terminal, std::string_view alias) {
     const std::optional<std::string> pattern = common_terminal(terminal);
     if (!pattern) scanner_.refuse(fmt::format("'common' has no terminal '{}'", terminal));
-    network_.set_final(match(define(alias), whole_matches(*pattern, budget_)));
+    network_.set_final(match(rules_.define(alias, scanner_), whole_matches(*pattern, budget_)));
   }
 
   // The bar may start a later line.
@@ -232,7 +213,7 @@ class LarkParser {
     }
     const std::string_view called = name("a rule, a string, a regular expression or a group");
     return network_.call(names_terminal(called) ? before_terminal() : from,
-                         rule_named(called).start);
+                         rules_.start_of(called));
   }
 
   NodeId match(NodeId from, const Dfa& texts) {
@@ -296,7 +277,7 @@ class LarkParser {
   Embedding embedding_;
   Scanner scanner_;
   NodeId ignored_;  // a rule for any number of what %ignore names
-  std::map<std::string_view, Rule> rules_;
+  NamedRules rules_{network_};
   std::optional<std::string_view> first_;  // rule that is not a terminal
   bool in_terminal_ = false;
   int open_brackets_ = 0;

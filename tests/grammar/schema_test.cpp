@@ -155,6 +155,21 @@ TEST(UniqueItems, EqualValuesAreNotRepeatedHoweverTheyAreSpelled) {
                 {"[[1,2],[1,2]]"}, {"[[1,2],[1,1]]"});
 }
 
+TEST(UniqueItems, MoreThanThereAreCannotBeSatisfied) {
+  const std::pair<const char*, int> cases[] = {
+      {R"({"enum": ["a", "b", 1, 1.5, [1]]})", 5},
+      {R"({"type": ["boolean", "null"]})", 3},
+      {R"({"type": "string", "pattern": "^[ab]{2}$"})", 4},
+      {R"({"type": "number", "minimum": -1, "maximum": 1, "multipleOf": 0.5})", 5}};
+  for (const auto& [items, count] : cases) {
+    Json schema = {{"type", "array"}, {"uniqueItems", true}, {"items", Json::parse(items)}};
+    schema["minItems"] = count;
+    EXPECT_NO_THROW(compiling_schema(schema)()) << items;
+    schema["minItems"] = count + 1;
+    EXPECT_THAT(compiling_schema(schema), fails_with("nothing can satisfy")) << items;
+  }
+}
+
 TEST(UniqueItems, AReplyIsNeverLedToWhereItMustRepeat) {
   std::mt19937 random(1);
   for (

@@ -153,7 +153,28 @@ NodeId SchemaWriter::separated(NodeId from, NodeId separator, NodeId rule, Bound
                          count.max == kUnbounded ? kUnbounded : count.max - 1);
 }
 
+// Whether it needs more different items than can be written. False if in doubt.
+bool SchemaWriter::has_too_few_items(const Shape& array) {
+  const auto needed = static_cast<int32_t>(array.size.min - std::ssize(array.prefix));
+  if (!array.distinct || needed < 2) return false;
+  int64_t values = 0;
+  for (const Shape* item : expected_shapes(array.items)) {
+    if (!item->texts) {
+      values += item->listed ? 1 : needed;
+    } else if (item->type == Type::kNumber) {
+      const Dfa shortest = whole_matches(R"(0|-?[1-9]\d*|-?\d+\.\d*[1-9])", budget_);
+      values += spellings_of(*item->texts, item->listed, budget_)
+                    .intersect(shortest, budget_)
+                    .count_texts(needed);
+    } else {
+      values += item->texts->count_texts(needed);
+    }
+  }
+  return values < needed;
+}
+
 NodeId SchemaWriter::write_array(NodeId from, const Shape& array) {
+  if (has_too_few_items(array)) return network_.add_node();  // which nothing leads to
   const auto [min, max] = array.size;
   const NodeId bracket = network_.text(from, "[");
   if (array.distinct) network_.set_opens_set(bracket);

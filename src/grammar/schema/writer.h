@@ -34,6 +34,7 @@ class SchemaWriter {
   NodeId write(NodeId from, const Shape& shape);
   NodeId string_rule(const Shape& string, Spelling spelling, const Dfa* within);
   NodeId number_rule(const Shape& number);
+  bool has_too_few_items(const Shape& array);
   NodeId write_array(NodeId from, const Shape& array);
   NodeId write_object(NodeId from, const Shape& object);
   NodeId write_members(NodeId from, const Shape& object, const MemberSyntax& syntax);
