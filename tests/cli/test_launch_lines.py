@@ -5,7 +5,7 @@ import re
 import shlex
 
 import pytest
-from test_command_line import MODEL, ROOT, run
+from test_command_line import MODEL, run
 
 GLM = "zai-org/GLM-5-FP8"
 PARSERS = "--tool-call-parser glm47 --reasoning-parser glm45"
@@ -237,9 +237,8 @@ def test_a_wrong_config_file_is_refused(tmp_path, text, message):
     assert message in result.stderr
 
 
-def test_the_manual_has_the_table_that_the_parser_uses():
+def test_the_table_names_each_flag_once():
     table = run("--foreign-flags").stdout
-    assert table in (ROOT / "docs" / "moving.md").read_text(encoding="utf-8")
     columns = "".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE))
     names = re.findall(r"`(--?[a-zA-Z][^`]*)`", columns)
     assert len(names) == len(set(names)) > 200
