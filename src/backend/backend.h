@@ -18,6 +18,8 @@
 
 namespace tacit {
 
+class DraftChains;
+
 // The memory of a device that has its own.
 struct DeviceMemory {
   int64_t free_bytes = 0;
@@ -126,6 +128,9 @@ class Backend : public Ops {
   // Null if logits are as cheap to sample on the host. A back end that has one runs steps in the
   // background, and has copied a step by the time that run_step() returns.
   virtual TokenDrawer* token_drawer() { return nullptr; }
+
+  // Null before load(), and if the host must choose and accept drafts itself.
+  virtual DraftChains* draft_chains() { return nullptr; }
 
   // Copies from the host into the back end's memory, between steps.
   virtual void write(std::span<const std::byte> bytes, std::byte* memory) = 0;

@@ -1,5 +1,6 @@
 #include "backend/self_test.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <deque>
@@ -8,6 +9,7 @@
 #include <utility>
 
 #include "backend/create.h"
+#include "backend/draft_chains.h"
 #include "base/error.h"
 #include "base/random_bits.h"
 
@@ -254,6 +256,33 @@ class Trial {
   std::deque<std::vector<std::byte>> stored_;
 };
 
+// Two overlapping steps on fixed logits, in which every draft is token 1. The second root must be
+// the first token that is sampled in place of a draft.
+void test_chains(Backend& backend, DraftChains& chains) {
+  constexpr std::array<TokenId, 4> kSampled = {1, 1, 2, 1};
+  constexpr int32_t kDrafts = kSampled.size() - 1;
+  const Rows logits = backend.allocate_rows(kSampled.size(), 4);
+  std::vector<float> values(logits.count * logits.width);
+  for (int64_t row = 0; row < logits.count; ++row) values[row * logits.width + kSampled[row]] = 1;
+  backend.write(std::as_bytes(std::span(values)), reinterpret_cast<std::byte*>(logits.data));
+  chains.record(std::array{kDrafts}, logits.count,
+                {.guess = [&](int64_t rows, bool /*first*/) { return logits.first(rows); },
+                 .verify = [&](int64_t rows) { return logits.first(rows); },
+                 .follow = [](int64_t /*rows*/) {}});
+  for (const TokenId root : {3, drawn_token(0)}) {
+    Step roots;
+    roots.add_sequence(std::array{0}, {&root, 1}, 1);
+    chains.start(roots, {kDrafts, {{.end = kPageSlots}}});
+  }
+  for (const TokenId root : {3, 2}) {
+    const auto [verified, sampled] = chains.finish();
+    if (!std::ranges::equal(verified, std::array{root, 1, 1, 1}) ||
+        !std::ranges::equal(sampled, kSampled)) {
+      fail("the self-test failed on the {}: it accepted the wrong drafts", backend.description());
+    }
+  }
+}
+
 }  // namespace
 
 void self_test(Backend& unused) {
@@ -279,6 +308,7 @@ void self_test(Backend& unused) {
            unused.description(), name, 100 * error);
     }
   }
+  if (DraftChains* chains = unused.draft_chains()) test_chains(unused, *chains);
 }
 
 }  // namespace tacit

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "backend/op_arguments.h"
+#include "base/random_bits.h"
 
 namespace tacit {
 
@@ -16,6 +17,11 @@ struct Draw {
   int32_t top_k = 0;  // 0 keeps every token
   uint64_t key = 0;   // the only source of randomness
 };
+
+// The key for the token at `position` of a sequence.
+constexpr uint64_t draw_key(uint64_t seed, int64_t position) {
+  return mix_bits(mix_bits(seed) + position);
+}
 
 // Draws tokens where the logits lie, so that they need not cross to the host.
 class TokenDrawer {

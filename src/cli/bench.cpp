@@ -19,6 +19,7 @@ struct Report {
   double load_seconds = 0;
   Throughput throughput;
   SpeculationCounts speculation;
+  int64_t overlapped_steps = 0;
   std::vector<int64_t> peak_resident_bytes;  // per rank
 };
 
@@ -39,6 +40,7 @@ void print_json(const BenchOptions& options, const Report& report) {
                   {"drafts", report.speculation.drafts},
                   {"draft_tokens", report.speculation.draft_tokens},
                   {"accepted_tokens", report.speculation.accepted_tokens},
+                  {"overlapped_steps", report.overlapped_steps},
                   {"load_seconds", report.load_seconds},
                   {"peak_resident_bytes", std::ranges::max(report.peak_resident_bytes)},
                   {"rank_peak_resident_bytes", report.peak_resident_bytes}};
@@ -57,6 +59,7 @@ void print_table(const Workload& workload, const Report& report) {
   if (const auto& [drafts, drafted, accepted] = report.speculation; drafts > 0) {
     fmt::print("\n{} of {} drafted tokens were accepted, in {} drafts\n", accepted, drafted,
                drafts);
+    if (report.overlapped_steps > 0) fmt::print("{} steps overlapped\n", report.overlapped_steps);
   }
   std::vector<std::string> peaks(report.peak_resident_bytes.size());
   std::ranges::transform(report.peak_resident_bytes, peaks.begin(), format_bytes);
@@ -108,6 +111,7 @@ void run_bench(const BenchOptions& options) {
 
   report.throughput = measure_throughput(*engine, workload);
   report.speculation = engine->metrics().speculation;
+  report.overlapped_steps = engine->metrics().overlapped_steps;
   engine->stop();  // one thread at a time may talk to the other ranks
   report.peak_resident_bytes = ranks::Mirror(options.engine.world).peak_resident_bytes();
   if (options.json) {

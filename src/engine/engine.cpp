@@ -42,7 +42,8 @@ Engine::Engine(std::unique_ptr<Executor> executor, EngineLimits limits, EnginePo
                   : nullptr),
       speculator_(drafters.empty()
                       ? nullptr
-                      : std::make_unique<Speculator>(std::move(drafters), policy.speculation)),
+                      : std::make_unique<Speculator>(std::move(drafters), policy.speculation,
+                                                     executor_->chain_shapes())),
       scheduler_(limits.scheduler, policy, cache_, disk_.get(), speculator_.get(), states_.get()),
       seeds_(std::random_device()()),
       thread_([this] { run(); }) {}
@@ -193,8 +194,8 @@ bool Engine::start(const PlannedStep& planned) {
   follow_prefills();
   publish_metrics();
   if (planned.step.rows() == 0) return false;
-  metrics_.step_tokens.observe(static_cast<double>(planned.step.rows()));
-  executor_->start(planned.step, planned.tasks);
+  metrics_.step_tokens.observe(static_cast<double>(planned.rows()));
+  planned.start_on(*executor_);
   return true;
 }
 

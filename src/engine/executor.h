@@ -7,7 +7,9 @@
 #include <span>
 #include <vector>
 
+#include "backend/draft_chains.h"
 #include "backend/step.h"
+#include "base/error.h"
 #include "engine/cache_memory.h"
 #include "engine/generation.h"
 #include "engine/state/state_memory.h"
@@ -44,6 +46,9 @@ struct StepResult {
   // The output of a drafted row, given its task now that its history is known. Valid until the next
   // step starts.
   std::function<std::optional<ScoredToken>(int64_t output, const OutputTask& task)> sample_drafted;
+
+  // Per output row of a chained step: its own token.
+  std::vector<TokenId> verified;
 };
 
 // Turns a Step into tokens. Everything that touches a tensor lies behind it.
@@ -57,6 +62,14 @@ class Executor : public CacheMemory {
   // `tasks` has an entry for each of step.output_rows. What a task points to must last until
   // finish(), unless it is plain and the executor overlaps.
   virtual void start(const Step& step, std::span<const OutputTask> tasks) = 0;
+
+  // Those of the chained steps that it can run. If there are any, it overlaps.
+  virtual std::vector<ChainShape> chain_shapes() const { return {}; }
+
+  // As DraftChains::start(). The result has 1 + chains.drafts output rows for each sequence.
+  virtual void start_chains(const Step& /*roots*/, const Chains& /*chains*/) {
+    fail("this executor runs no chained steps");
+  }
 
   // Waits for the oldest unfinished step.
   virtual StepResult finish() = 0;

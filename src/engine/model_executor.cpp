@@ -10,10 +10,18 @@
 #include "base/mapping_watch.h"
 
 namespace tacit {
+namespace {
+
+std::optional<ScoredToken> output_of(TokenId drawn) {
+  return drawn == TokenDrawer::kNotFinite ? std::nullopt : std::optional(ScoredToken{drawn});
+}
+
+}  // namespace
 
 ModelExecutor::ModelExecutor(std::unique_ptr<ModelRunner> runner, int64_t vocabulary)
     : runner_(std::move(runner)),
       drawer_(runner_->backend().token_drawer()),
+      chains_(runner_->backend().draft_chains()),
       vocabulary_(vocabulary),
       sampler_(vocabulary) {}
 
@@ -33,17 +41,38 @@ void ModelExecutor::start(const Step& step, std::span<const OutputTask> tasks) {
   unfinished_.push_back(std::move(started));
 }
 
+std::vector<ChainShape> ModelExecutor::chain_shapes() const {
+  return chains_ != nullptr ? chains_->shapes() : std::vector<ChainShape>();
+}
+
+void ModelExecutor::start_chains(const Step& roots, const Chains& chains) {
+  runner_->start_chains(roots, chains);
+  unfinished_.push_back({.chained = true});
+}
+
 StepResult ModelExecutor::finish() {
   const Started step = std::move(unfinished_.front());
   unfinished_.pop_front();
+  StepResult result = step.chained ? finish_chains() : finish_step(step);
+  die_if_mapping_changed(kStalenessInSteps);
+  has_unchecked_slots_ = true;
+  return result;
+}
+
+StepResult ModelExecutor::finish_chains() {
+  const auto [verified, sampled] = chains_->finish();
+  StepResult result{.verified = {verified.begin(), verified.end()}};
+  for (const TokenId token : sampled) result.outputs.push_back(output_of(token));
+  result.sample_drafted = [drawn = result.outputs](int64_t output, const OutputTask& /*task*/) {
+    return drawn[output];
+  };
+  return result;
+}
+
+StepResult ModelExecutor::finish_step(const Started& step) {
   StepResult result;
   result.outputs.resize(step.logits.count);
-  if (step.drawing) {
-    const std::span<const TokenId> tokens = drawer_->finish();
-    for (int64_t row = 0; row < step.logits.count; ++row) {
-      if (tokens[row] != TokenDrawer::kNotFinite) result.outputs[row] = ScoredToken{tokens[row]};
-    }
-  }
+  if (step.drawing) std::ranges::transform(drawer_->finish(), result.outputs.begin(), output_of);
   if (step.logits.count == 0) read(step.logits);  // the scheduler needs to know what a chunk took
   if (step.has_drafts) {
     result.sample_drafted = [this, logits = step.logits, drawn = result.outputs](
@@ -53,8 +82,6 @@ StepResult ModelExecutor::finish() {
     };
   }
   sample_on_host(step, result);
-  die_if_mapping_changed(kStalenessInSteps);
-  has_unchecked_slots_ = true;
   return result;
 }
 
@@ -62,6 +89,7 @@ void ModelExecutor::discard() {
   for (const Started& step : std::exchange(unfinished_, {})) {
     try {
       if (step.drawing) drawer_->finish();
+      if (step.chained) chains_->finish();
     } catch (const std::exception& error) {
       log::error("a step that was given up has failed too: {}", error.what());
     }

@@ -22,6 +22,8 @@ class ModelExecutor final : public Executor, public StateMemory {
 
   bool overlaps() const override { return drawer_ != nullptr; }
   void start(const Step& step, std::span<const OutputTask> tasks) override;
+  std::vector<ChainShape> chain_shapes() const override;
+  void start_chains(const Step& roots, const Chains& chains) override;
   StepResult finish() override;
   void discard() override;
   std::shared_ptr<const ExpertLoad> expert_load() override;
@@ -43,14 +45,18 @@ class ModelExecutor final : public Executor, public StateMemory {
     std::vector<std::optional<OutputTask>> host_tasks;  // per output row; empty if drawn or drafted
     bool drawing = false;                               // some row is drawn
     bool has_drafts = false;
+    bool chained = false;  // if so, the rest is unset
   };
 
+  StepResult finish_step(const Started& step);
+  StepResult finish_chains();
   std::span<const float> read(Rows logits);
   void check_weights_for_export();
   void sample_on_host(const Started& step, StepResult& result);
 
   std::unique_ptr<ModelRunner> runner_;
   TokenDrawer* drawer_;
+  DraftChains* chains_;
   int64_t vocabulary_;
   Sampler sampler_;
   std::deque<Started> unfinished_;

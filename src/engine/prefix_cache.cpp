@@ -140,22 +140,21 @@ std::optional<int32_t> PrefixCache::find_unheld_run(int64_t count) {
   return std::nullopt;
 }
 
+// The whole page is copied, as a step in flight may be writing any slot that is not filled.
 void PrefixCache::move(CachePage& page, int32_t place) {
   const int32_t vacated = page.place;
   const int64_t from = page.first_slot();
   const int64_t to = int64_t{place} * kPageSlots;
-  // A step in flight may be writing the first slot that is not filled.
-  const int64_t slots = std::min(page.size + 1, kPageSlots);
   tally(page, -1);
   if (CachePage* other = page_at(place)) {
     tally(*other, -1);
     displaced_.resize(other->size * memory_.slot_bytes());
     memory_.export_slots(to, displaced_);
-    memory_.copy_slots(from, to, slots);
+    memory_.copy_slots(from, to, kPageSlots);
     memory_.import_slots(from, displaced_);
     settle(*other, vacated);
   } else {
-    memory_.copy_slots(from, to, slots);
+    memory_.copy_slots(from, to, kPageSlots);
     allocator_.take_page(place);
     allocator_.give_back(vacated);
     by_place_[vacated] = nullptr;

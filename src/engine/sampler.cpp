@@ -17,7 +17,7 @@ namespace {
 constexpr float kGreedyBelow = 1e-5f;
 
 uint64_t key_of(const OutputTask& task) {
-  return mix_bits(mix_bits(task.sampling->seed.value()) + task.position());
+  return draw_key(task.sampling->seed.value(), task.position());
 }
 
 // In [0, 1).

@@ -88,6 +88,7 @@ const PlannedStep& Scheduler::plan() {
     sequence.draft = {};
     if (sequence.pending() == 1) take_rows(sequence, room);
   }
+  if (may_chain() && plan_chains(streams(), {}, 0)) return planned_;
   if (speculator_ != nullptr) plan_drafts(room);
   const bool streaming = std::ranges::any_of(roster_.running(), &Sequence::streaming);
   if (!streaming) owed_to_streams_ = 0;
@@ -106,6 +107,7 @@ const PlannedStep& Scheduler::plan() {
 const PlannedStep* Scheduler::plan_ahead() {
   check(flights_.size() == 1, "a step is planned ahead of exactly one");
   if (roster_.may_admit()) return nullptr;
+  if (flights_.front().chain_drafts) return plan_chains_ahead();
   const auto goes_on = [](const Sequence& sequence) { return sequence.reply_room() > 1; };
   const auto lacks_page = [&](const Sequence& sequence) {
     return goes_on(sequence) &&
@@ -170,9 +172,20 @@ std::vector<RequestUpdate> Scheduler::commit(StepResult result, double cost) {
                    .first_output = first_output,
                    .rows = share.rows,
                    .state = std::move(state)});
+    if (flight.chain_drafts) {
+      // The last token of a reply needs no row.
+      const int64_t nodes = std::min(share.nodes, sequence->reply_room() - 1);
+      sequence->draft =
+          DraftTree::chain_of(std::span(result.verified).subspan(first_row + 1, nodes));
+    }
     take_outputs(all.back(), result, {first_output, first_output + share.output_rows}, updates);
+    if (flight.chain_drafts && !all.back().ended) {
+      speculator_->learn_chain(*sequence, std::ssize(all.back().path));
+    }
   }
-  if (speculator_ != nullptr && speculator_->follows_steps()) let_drafters_follow(all);
+  if (speculator_ != nullptr && speculator_->follows_steps()) {
+    flight.chain_drafts ? note_chain_ends(all) : let_drafters_follow(all);
+  }
   for (Progress& progress : all) commit_rows(progress);
   if (states_) accept_drafts(all);
   for (const Progress& progress : all) {
@@ -213,17 +226,22 @@ std::vector<Sequence*> Scheduler::streams() {
   return streams;
 }
 
-// Drafts leave half the room to any prompts, and at least a row to each. They take only pages that
-// no sequence holds.
+// Asks for places for that many rows after the stream's own, and returns how many it has. It takes
+// only pages that no sequence holds.
+int64_t Scheduler::reserve_places(Sequence& stream, int64_t nodes) {
+  const int64_t size = std::ssize(stream.tokens);
+  const int64_t lacking = pages_for(size + nodes) - std::ssize(stream.table.pages);
+  if (lacking > 0 && cache_.available_pages() > 0) {
+    const int64_t wanted = std::max(lacking, roster_.spare_pages(stream));
+    cache_.grow(stream.table, std::min(wanted, cache_.available_pages()));
+  }
+  return std::min(nodes, std::ssize(stream.table.pages) * kPageSlots - size);
+}
+
+// Drafts leave half the room to any prompts, and at least a row to each.
 void Scheduler::plan_drafts(Room& room) {
   const auto reserve = [&](Sequence& stream, int64_t nodes) {
-    const int64_t size = std::ssize(stream.tokens);
-    const int64_t lacking = pages_for(size + nodes) - std::ssize(stream.table.pages);
-    if (lacking > 0 && cache_.available_pages() > 0) {
-      const int64_t wanted = std::max(lacking, roster_.spare_pages(stream));
-      cache_.grow(stream.table, std::min(wanted, cache_.available_pages()));
-    }
-    return std::min(nodes, std::ssize(stream.table.pages) * kPageSlots - size);
+    return reserve_places(stream, nodes);
   };
   const int64_t prompts = std::ranges::count(roster_.running(), 0, &Sequence::rows);
   const int64_t rows = std::min(room.rows, room.output_rows);
@@ -304,9 +322,9 @@ void Scheduler::append_draft(const Sequence& sequence) {
 
 void Scheduler::append_row(const Sequence& sequence, TokenId token, int64_t position,
                            const std::optional<OutputTask>& task) {
-  auto& [step, tasks] = planned_;
+  Step& step = planned_.step;
   if (task) {
-    tasks.push_back(*task);
+    planned_.tasks.push_back(*task);
     step.output_rows.push_back(static_cast<int32_t>(step.rows()));
   }
   step.tokens.push_back(token);
@@ -316,17 +334,23 @@ void Scheduler::append_row(const Sequence& sequence, TokenId token, int64_t posi
 
 // Ends the sequence's part of the step, which starts at position `first`, from `state`.
 void Scheduler::close_rows(Sequence& sequence, int64_t first, StateSlot state) {
+  const Range positions{first, first + sequence.rows};
+  close_share(sequence, positions.end + sequence.draft.nodes(), sequence.draft.nodes());
+  if (!states_) return;
+  flights_.back().shares.back().state =
+      states_->plan(sequence, std::move(state), positions, planned_.step);
+}
+
+// The sequence's rows lie in the first `reach` places of its page table.
+void Scheduler::close_share(Sequence& sequence, int64_t reach, int64_t nodes) {
   sequence.count_safe_step();
   Step& step = planned_.step;
-  const Range positions{first, first + sequence.rows};
-  const std::vector pages = pool_pages(sequence.table, positions.end + sequence.draft.nodes());
+  const std::vector pages = pool_pages(sequence.table, reach);
   step.pages.insert(step.pages.end(), pages.begin(), pages.end());
   step.row_offsets.push_back(static_cast<int32_t>(step.rows()));
   step.page_offsets.push_back(static_cast<int32_t>(step.pages.size()));
   if (!step.ancestors.empty()) step.ancestors.resize(step.rows());
-  flights_.back().shares.push_back(
-      {sequence.id, sequence.rows, sequence.output_rows, sequence.draft.nodes(),
-       states_ ? states_->plan(sequence, std::move(state), positions, step) : StateUse{}});
+  flights_.back().shares.push_back({sequence.id, sequence.rows, sequence.output_rows, nodes});
 }
 
 void Scheduler::account(const Flight& flight, double cost) {
@@ -336,6 +360,9 @@ void Scheduler::account(const Flight& flight, double cost) {
     owed_to_streams_ -= (1 - policy_.decode_share) * cost;
   }
   if (speculator_ == nullptr || flight.prefill || !flight.streams) return;
+  if (flight.chain_drafts) {
+    return speculator_->measure_chains(std::ssize(flight.shares), *flight.chain_drafts, cost);
+  }
   int64_t nodes = 0;
   for (const Share& share : flight.shares) nodes += share.nodes;
   speculator_->measure(std::ssize(flight.shares), nodes, cost);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "backend/step.h"
@@ -30,8 +31,15 @@ struct SchedulerLimits {
 };
 
 struct PlannedStep {
+  int64_t rows() const { return step.rows() * (chains ? 1 + chains->drafts : 1); }
+
+  void start_on(Executor& executor) const {
+    chains ? executor.start_chains(step, *chains) : executor.start(step, tasks);
+  }
+
   Step step;
   std::vector<OutputTask> tasks;  // per output row
+  std::optional<Chains> chains;   // if set, `step` has only the roots, and there are no tasks
 };
 
 // Decides what each step computes, for the sequences that its Roster lets run. It has no tensors,
@@ -44,6 +52,9 @@ struct PlannedStep {
 // A stream's row may be the root of a tree of drafted rows. Each token is sampled as it would be
 // without them, and where a child has that token, the child's row gives the next one too.
 // Recurrent state stops at the root, and is taken over the accepted rows once they are known.
+//
+// A step of streams alone, all of whose tasks are plain, may be chained: the device drafts and
+// accepts by itself, so the next such step can be planned before the host knows how far each came.
 class Scheduler {
  public:
   // The last three may be null.
@@ -89,7 +100,8 @@ class Scheduler {
 
   // The step after the one in flight, with drawn_token() for the tokens which that one will give.
   // Null unless it would be a decode step of plain tasks that needs no other decision: nothing to
-  // admit, preempt, prefill or draft. A sequence that turns out to have ended loses its row.
+  // admit, preempt, prefill or draft on the host. A sequence that turns out to have ended loses its
+  // row.
   const PlannedStep* plan_ahead();
 
   // Takes the result of the oldest step in flight. `cost` is what planning and running it took, in
@@ -135,6 +147,7 @@ class Scheduler {
     std::vector<Share> shares;  // in order of admission
     bool prefill = false;
     bool streams = false;
+    std::optional<int32_t> chain_drafts;  // if it is chained
   };
 
   int64_t rows_until_useful(const Sequence& sequence) const;
@@ -148,6 +161,14 @@ class Scheduler {
   void append_row(const Sequence& sequence, TokenId token, int64_t position,
                   const std::optional<OutputTask>& task);
   void close_rows(Sequence& sequence, int64_t first, StateSlot state);
+  void close_share(Sequence& sequence, int64_t reach, int64_t nodes);
+  int64_t reserve_places(Sequence& stream, int64_t nodes);
+
+  bool may_chain() const;
+  const PlannedStep* plan_chains_ahead();
+  bool plan_chains(std::span<Sequence* const> streams, std::span<const TokenId> roots,
+                   int64_t unseen);
+  void note_chain_ends(std::span<const Progress> all);
 
   void account(const Flight& flight, double cost);
   void take_outputs(Progress& progress, StepResult& result, Range outputs,

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "backend/ops.h"
 
@@ -14,7 +15,7 @@ class ModelRunner;
 class ModelSource;
 
 // Guesses tokens for a runner's model, the target. It lives on the same back end, so its cache
-// streams are in the target's slots, and are shared, moved and dropped with them. It runs op by op.
+// streams are in the target's slots, and are shared, moved and dropped with them.
 class DraftModel {
  public:
   virtual ~DraftModel() = default;
@@ -35,8 +36,12 @@ class DraftModel {
 // These two declare their weights, so they come before ModelRunner::load(). The runner must outlive
 // the result.
 
-// The multi-token-prediction layer that follows the target's own layers in `source`.
-std::unique_ptr<DraftModel> make_mtp_layer(const ModelSource& source, ModelRunner& target);
+// The multi-token-prediction layer that follows the target's own layers in `source`. It gives the
+// target chained steps with each of `chain_lengths` drafts, and then must last until that has
+// loaded. A model with recurrent state gets none, since the host takes its state over the accepted
+// rows.
+std::unique_ptr<DraftModel> make_mtp_layer(const ModelSource& source, ModelRunner& target,
+                                           std::vector<int32_t> chain_lengths = {});
 
 // A whole model, with the target's token ids.
 std::unique_ptr<DraftModel> make_small_model(const ModelSource& source, ModelRunner& target);

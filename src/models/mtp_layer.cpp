@@ -1,7 +1,10 @@
 // Multi-token prediction: one more decoder layer, whose row i takes the target's final state at
 // position i and the token at i + 1, and guesses the token at i + 2.
 
+#include <utility>
+
 #include "backend/dispatch.h"
+#include "backend/draft_chains.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
 #include "checkpoint/model_source.h"
@@ -42,8 +45,7 @@ class MtpLayer final : public DraftModel {
     followed_.tokens.assign(next_tokens.begin(), next_tokens.end());
     followed_.output_rows.clear();
     backend_.begin_step(followed_);
-    take_states(target_.states.first(step.rows()), 0);
-    decoder_.write_cache(backend_, 0, mix_inputs(step.rows()));
+    write_cache(step.rows());
   }
 
   Rows guess(const Step& step, std::span<const int64_t> sources, bool chained) override {
@@ -53,17 +55,37 @@ class MtpLayer final : public DraftModel {
       while (end < step.rows() && sources[end] == sources[end - 1] + 1) ++end;
       take_states(states.slice(sources[first], end - first), first);
     }
-    const Rows x = mix_inputs(step.rows());
-    run_layer(backend_, x);
     if (!chained) guessed_rows_ = 0;
-    const Rows final_states = guessed_.slice(guessed_rows_, x.count);
-    guessed_rows_ += x.count;
+    guessed_rows_ += step.rows();
+    return compute_logits(guessed_.slice(guessed_rows_ - step.rows(), step.rows()));
+  }
+
+  ChainPasses chain_passes() {
+    return {.guess =
+                [this](int64_t rows, bool first) {
+                  const Rows states = guessed_.first(rows);
+                  if (first) backend_.enqueue(op::GatherOutputs{target_.states, states});
+                  take_states(states, 0);
+                  return compute_logits(states);
+                },
+            .follow = [this](int64_t rows) { write_cache(rows); }};
+  }
+
+ private:
+  void write_cache(int64_t rows) {
+    take_states(target_.states.first(rows), 0);
+    decoder_.write_cache(backend_, 0, mix_inputs(rows));
+  }
+
+  // From the states that have been taken.
+  Rows compute_logits(Rows final_states) {
+    const Rows x = mix_inputs(final_states.count);
+    run_layer(backend_, x);
     stream_->finish(backend_, x, final_states);
     target_.tables->compute_logits(backend_, final_states, logits_.first(x.count));
     return logits_.first(x.count);
   }
 
- private:
   void run_layer(Ops& ops, Rows x) const {
     decoder_.mix(ops, 0, x);
     decoder_.feed_forward(ops, 0, x);
@@ -100,8 +122,8 @@ class MtpLayer final : public DraftModel {
   Step followed_;
 };
 
-std::unique_ptr<DraftModel> declare(const ModelSource& source, Backend& backend, StepLimits limits,
-                                    Transformer::Ends target) {
+std::unique_ptr<MtpLayer> declare(const ModelSource& source, Backend& backend, StepLimits limits,
+                                  Transformer::Ends target) {
   const ModelConfig& config = source.config();
   if (!config.mtp_layer) fail("{} models have none", config.architecture);
   const Weights weights(source, backend);
@@ -111,8 +133,16 @@ std::unique_ptr<DraftModel> declare(const ModelSource& source, Backend& backend,
 
 }  // namespace
 
-std::unique_ptr<DraftModel> make_mtp_layer(const ModelSource& source, ModelRunner& target) {
-  return declare(source, target.backend(), target.limits(), target.model().share_ends());
+std::unique_ptr<DraftModel> make_mtp_layer(const ModelSource& source, ModelRunner& target,
+                                           std::vector<int32_t> chain_lengths) {
+  std::unique_ptr<MtpLayer> layer =
+      declare(source, target.backend(), target.limits(), target.model().share_ends());
+  // Not by the back end's sizes, as one rank may have no part of a state.
+  const ModelConfig& config = source.config();
+  if (!config.linear_attention && !config.compressed_attention && !config.ngrams) {
+    target.declare_chains(std::move(chain_lengths), layer->chain_passes());
+  }
+  return layer;
 }
 
 // A back end cannot take back what has been declared, so this tries on one of its own.

@@ -1,8 +1,10 @@
 #include "models/runner.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backend/dispatch.h"
+#include "backend/draft_chains.h"
 #include "base/error.h"
 #include "base/mapping_watch.h"
 #include "checkpoint/model_source.h"
@@ -33,19 +35,42 @@ int64_t ModelRunner::weight_bytes() const {
   return backend_->weight_bytes();
 }
 
+void ModelRunner::declare_chains(std::vector<int32_t> lengths, ChainPasses passes) {
+  if (lengths.empty()) return;
+  passes.verify = [this](int64_t rows) {
+    model_->forward(*backend_, {rows, rows});
+    return model_->logits(rows);
+  };
+  record_chains_ = [this, lengths = std::move(lengths), passes = std::move(passes)] {
+    DraftChains* chains = backend_->draft_chains();
+    if (chains == nullptr) return;
+    chains->record(lengths, std::min(limits_.rows, limits_.output_rows), passes);
+  };
+}
+
 void ModelRunner::load(PoolSizes pools, const std::function<void(double)>& progress) {
   backend_->reserve_states(pools.states);
   backend_->load(pools.pages * kPageSlots, progress);
   die_if_mapping_changed();
   backend_->warm_up(limits_, [&](StepShape shape) { model_->forward(*backend_, shape); });
+  if (record_chains_) std::exchange(record_chains_, {})();
 }
 
-Rows ModelRunner::start(const Step& step) {
+void ModelRunner::prepare_for(const Step& step) {
   check_limits(step);
   die_if_mapping_changed(kStalenessInSteps);
   if (balancer_) balancer_->before_step();
+}
+
+Rows ModelRunner::start(const Step& step) {
+  prepare_for(step);
   backend_->run_step(step, [&](StepShape shape) { model_->forward(*backend_, shape); });
   return model_->logits(std::ssize(step.output_rows));
+}
+
+void ModelRunner::start_chains(const Step& roots, const Chains& chains) {
+  prepare_for(roots);
+  backend_->draft_chains()->start(roots, chains);
 }
 
 void ModelRunner::accept(const Step& step) {

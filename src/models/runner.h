@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "backend/step.h"
 
@@ -14,6 +15,8 @@ class ExpertBalancer;
 class ModelSource;
 class Ops;
 class Transformer;
+struct ChainPasses;
+struct Chains;
 struct ExpertLoad;
 struct Rows;
 
@@ -45,6 +48,10 @@ class ModelRunner {
   // The memory that the weights take once loaded.
   int64_t weight_bytes() const;
 
+  // For a draft model: has load() prepare chained steps with each of `lengths` drafts, if the back
+  // end has DraftChains. The runner adds the target's pass.
+  void declare_chains(std::vector<int32_t> lengths, ChainPasses passes);
+
   // Reads the weights and reserves the pools, which take memory only as they are
   // used. Call it once, before run(). `progress` is told the fraction done.
   void load(PoolSizes pools, const std::function<void(double)>& progress = {});
@@ -58,6 +65,9 @@ class ModelRunner {
 
   // Enqueues a step, and returns where in the back end's memory its logits will be.
   Rows start(const Step& step);
+
+  // As DraftChains::start().
+  void start_chains(const Step& roots, const Chains& chains);
 
   // Enqueues Transformer::accept().
   void accept(const Step& step);
@@ -73,11 +83,13 @@ class ModelRunner {
 
  private:
   void check_limits(const Step& step) const;
+  void prepare_for(const Step& step);
 
   StepLimits limits_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Transformer> model_;
   std::unique_ptr<ExpertBalancer> balancer_;  // null without routed experts
+  std::function<void()> record_chains_;       // until load()
 };
 
 }  // namespace tacit

@@ -8,6 +8,7 @@ namespace tacit::ranks {
 enum class Command : uint8_t {
   kLoad,          // PoolSizes; answered when done
   kStep,          // Step, a Draw for each output row or none
+  kChains,        // Step, drafts, a Chain for each sequence
   kFollow,        // Step, next tokens
   kGuess,         // Step, sources, chained
   kCopySlots,     // from, to, count

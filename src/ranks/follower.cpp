@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "backend/draft_chains.h"
 #include "base/error.h"
 #include "base/system_memory.h"
 #include "engine/stopwatch.h"
@@ -25,12 +26,14 @@ class Follower {
 
  private:
   void step(Decoder& arguments);
+  void chained_step(Decoder& arguments);
   void profiled_step(Decoder& arguments);
 
   ModelRunner& runner_;
   DraftModel* draft_model_;
   Step step_;
   int unfinished_draws_ = 0;
+  int unfinished_chains_ = 0;
   StepTimes times_;
 };
 
@@ -43,6 +46,9 @@ std::optional<Message> Follower::obey(Command command, Decoder& arguments) {
       return Message();
     case Command::kStep:
       step(arguments);
+      return std::nullopt;
+    case Command::kChains:
+      chained_step(arguments);
       return std::nullopt;
     case Command::kFollow:
       step_ = arguments.take<Step>();
@@ -112,6 +118,13 @@ void Follower::step(Decoder& arguments) {
     drawer->start(logits, draws);
     ++unfinished_draws_;
   }
+}
+
+void Follower::chained_step(Decoder& arguments) {
+  for (; unfinished_chains_ > 1; --unfinished_chains_) runner_.backend().draft_chains()->finish();
+  step_ = arguments.take<Step>();
+  runner_.start_chains(step_, {arguments.take<int32_t>(), arguments.take<std::vector<Chain>>()});
+  ++unfinished_chains_;
 }
 
 void Follower::profiled_step(Decoder& arguments) {

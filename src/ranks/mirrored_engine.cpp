@@ -82,6 +82,13 @@ class MirroredExecutor final : public Executor {
                      [&] { own_->start(step, tasks); });
   }
 
+  std::vector<ChainShape> chain_shapes() const override { return own_->chain_shapes(); }
+
+  void start_chains(const Step& roots, const Chains& chains) override {
+    mirror_.together(encode(Command::kChains, roots, chains.drafts, chains.sequences),
+                     [&] { own_->start_chains(roots, chains); });
+  }
+
   StepResult finish() override { return own_->finish(); }
   void discard() override { own_->discard(); }
   std::shared_ptr<const ExpertLoad> expert_load() override { return own_->expert_load(); }

@@ -5,6 +5,7 @@
 #include "backend/backend.h"
 #include "base/error.h"
 #include "checkpoint/hub/hub.h"
+#include "engine/speculation/chain_chooser.h"
 #include "engine/speculation/ngram_drafter.h"
 
 namespace tacit {
@@ -54,15 +55,16 @@ std::string without_download(const std::string& choice) {
   }
 }
 
-Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp,
-                          const Checkpoint& target, ModelRunner& runner) {
+Drafting prepare_drafting(const std::string& choice, SpeculationPolicy policy,
+                          OptionalMtp optional_mtp, const Checkpoint& target, ModelRunner& runner) {
   Drafting drafting{.always = choice != "auto", .disk_slot_bytes = runner.cache_bytes_per_slot()};
   if (choice == "off") return drafting;
+  policy.always = drafting.always;
 
   if (choice == "auto") {
     drafting.drafters.push_back(std::make_unique<NgramDrafter>());
     const bool has_mtp = optional_mtp == OptionalMtp::kTake && !why_no_mtp_layer(target);
-    if (has_mtp) drafting.model = make_mtp_layer(target, runner);
+    if (has_mtp) drafting.model = make_mtp_layer(target, runner, chain_lengths(policy));
     drafting.description =
         fmt::format("n-gram lookup{}, where it pays", has_mtp ? " or the MTP layer" : "");
   } else if (choice == "ngram") {
@@ -72,7 +74,7 @@ Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp,
     if (const std::optional<std::string> reason = why_no_mtp_layer(target)) {
       fail("--speculative mtp needs a multi-token-prediction layer: {}", *reason);
     }
-    drafting.model = make_mtp_layer(target, runner);
+    drafting.model = make_mtp_layer(target, runner, chain_lengths(policy));
     drafting.description = "the MTP layer";
   } else {
     Checkpoint draft = open_draft_model(choice);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint.h"
+#include "engine/policy.h"
 #include "engine/speculation/drafter.h"
 #include "models/draft_model.h"
 #include "models/runner.h"
@@ -39,7 +40,7 @@ std::string without_download(const std::string& choice);
 
 // `choice` is off, auto, mtp, ngram, or the name of a model, which is downloaded if need be.
 // Declares any weights on the runner's back end, so it comes before loading.
-Drafting prepare_drafting(const std::string& choice, OptionalMtp optional_mtp,
-                          const Checkpoint& target, ModelRunner& runner);
+Drafting prepare_drafting(const std::string& choice, SpeculationPolicy policy,
+                          OptionalMtp optional_mtp, const Checkpoint& target, ModelRunner& runner);
 
 }  // namespace tacit

@@ -186,6 +186,8 @@ JointPlan plan_alone(const EngineOptions& options) {
 JointPlan plan_with_others(const World& world, EngineOptions options) {
   let_speak(world, false);
   require_same_flags(world, options);
+  // Rank 0's decides which chained steps all prepare.
+  options.policy.speculation = from_all(world, options.policy.speculation).front();
   const Device device = choose_own_device(world, options);
   prepare_links(world, device, options.backend.parallelism);
   JointPlan joint{open_model(world, options)};

@@ -27,7 +27,8 @@ PlannedModel declare_model(const Checkpoint& checkpoint, const EngineOptions& op
                                                    ? create_dry_backend(backend, supposed.gpu_bytes)
                                                    : create_backend(device, backend),
                                                plan_step_limits(capacity));
-  model.drafting = prepare_drafting(options.speculative, optional_mtp, checkpoint, *model.runner);
+  model.drafting = prepare_drafting(options.speculative, options.policy.speculation, optional_mtp,
+                                    checkpoint, *model.runner);
   model.manifest = take_manifest(*model.runner, config, backend.deterministic,
                                  options.kv_cache_dir ? FileWriter::kBufferBytes : 0);
   model.memory.ram_bytes = supposed.host_bytes.value_or(available_memory_bytes());

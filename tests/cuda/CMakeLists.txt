@@ -1,7 +1,8 @@
 # What the emulator and a card both run, beside the op tests.
 add_library(tacit_cuda_tests OBJECT
   ops_test.cpp random_model.cpp random_model_test.cpp token_drawer_test.cpp
-  drafting_test.cpp golden_test.cpp recurrent_model_test.cpp sparse_ops_test.cpp)
+  drafting_test.cpp golden_test.cpp recurrent_model_test.cpp sparse_ops_test.cpp
+  chained_drafts.cpp)
 target_link_libraries(tacit_cuda_tests
   PUBLIC tacit_models tacit_test_support tacit_checkpoint tacit_engine tacit_goldens)
 target_compile_options(tacit_cuda_tests PRIVATE -O0)

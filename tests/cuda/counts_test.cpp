@@ -8,9 +8,11 @@
 #include <iostream>
 #include <numeric>
 
+#include "backend/draft_chains.h"
 #include "backend/harness.h"
 #include "cuda/emulator/emulator.h"
 #include "cuda/random_model.h"
+#include "models/draft_model.h"
 #include "models/runner.h"
 
 namespace tacit::test {
@@ -85,6 +87,53 @@ TEST(Counts, SoIsAHybridStepWithOneCallToTheHostForEachLayerOfExperts) {
   BackendOptions hybrid = kOnCard;
   hybrid.residency.experts = {{.on_card = 0}};
   expect_only_replays(hybrid, 2);
+}
+
+void expect_one_replay_and_one_wait(const BackendOptions& options) {
+  constexpr int32_t kDrafts = 3;
+  constexpr int32_t kPages = 40;
+  const RandomModel model(small_glm5_config());
+  ModelRunner runner(model, create_tested_backend(options), {16, 16});
+  const auto layer = make_mtp_layer(model, runner, {kDrafts});
+  runner.load(kPages);
+  clear_cache(runner.backend(), int64_t{kPages} * kPageSlots);
+  runner.run(decode_step(3, 95));
+
+  // The second step starts before the host knows how far the first has come.
+  Step roots = decode_step(3, 96);
+  Chains chains{kDrafts};
+  for (int32_t row = 0; row < roots.rows(); ++row)
+    chains.sequences.push_back({.source = row, .end = 110});
+  take_activity();
+  runner.start_chains(roots, chains);
+  roots.tokens = {drawn_token(0), drawn_token(1), drawn_token(2)};
+  runner.start_chains(roots, chains);
+  const Activity calls = take_activity();
+  EXPECT_EQ(calls.graph_launches, 2);
+  EXPECT_EQ(calls.kernel_launches, 0);
+  EXPECT_EQ(calls.captures, 0);
+  EXPECT_EQ(calls.allocations, 0);
+  EXPECT_EQ(calls.synchronisations, 0);
+  EXPECT_LE(calls.copies, 2 * 2);  // of each step's roots, and of its tokens
+  for (int step = 0; step < 2; ++step) {
+    EXPECT_GE(std::ranges::min(runner.backend().draft_chains()->finish().sampled), 0);
+    const Activity work = take_activity();
+    EXPECT_EQ(work.synchronisations, 1);
+    // A simulated rank fills in the others' logits after each pass.
+    EXPECT_EQ(work.replayed_copies, options.parallelism.ranks() > 1 ? kDrafts + 1 : 0);
+  }
+}
+
+TEST(Counts, AStepWithThreeMtpDraftsIsOneReplayAndOneWait) {
+  expect_one_replay_and_one_wait(kOnCard);
+
+  BackendOptions hybrid = kOnCard;
+  hybrid.residency.experts = {{.on_card = 0}};
+  expect_one_replay_and_one_wait(hybrid);
+
+  BackendOptions one_rank = kOnCard;
+  one_rank.parallelism.group = make_simulated_rank(0, 2);
+  expect_one_replay_and_one_wait(one_rank);
 }
 
 TEST(Counts, OnlyALongPrefillStreamsExpertsThroughTheCard) {

@@ -30,7 +30,8 @@ bool is_set_to(const char* variable, std::string_view value) {
 }
 
 // As main() would run `tacit bench --tensor-parallel-size 2`.
-[[noreturn]] void bench_on_two_ranks(int cards, const EmulatedNccl& nccl = {}) {
+[[noreturn]] void bench_on_two_ranks(int cards, const EmulatedNccl& nccl = {},
+                                     int64_t decode_tokens = 0) {
   emulator::set_visible_cards(cards);
   wire_emulated_cards();
   emulated_nccl() = nccl;
@@ -41,7 +42,13 @@ bool is_set_to(const char* variable, std::string_view value) {
                                                .max_num_batched_tokens = 4},
                                   .tensor_parallel_size = 2,
                                   .rank_timeout_seconds = 600},
-                       .workload = {.prefill_tokens = 1, .decode_tokens = 0}};
+                       .workload = {.prefill_tokens = 1, .decode_tokens = decode_tokens}};
+  if (decode_tokens > 0) {
+    options.workload.repetitions = 1;
+    options.engine.speculative = "mtp";
+    options.engine.policy.speculation.nodes = 3;
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+  }
   try {
     on_ranks<BenchOptions, run_bench>(options);
   } catch (const Error& error) {
@@ -63,6 +70,28 @@ TEST(FirstStart, SumsThatPeerAccessSpoilsAreDoneWithoutIt) {
   EXPECT_EXIT(bench_on_two_ranks(2, {.fault = fault}), ExitedWithCode(0),
               AllOf(HasSubstr("peer access: off"), HasSubstr("iommu=off"),
                     HasSubstr("sums correctly"), Not(HasSubstr("one-shot"))));
+}
+
+TEST(FirstStart, TheOtherRanksFollowChainedSteps) {
+  EXPECT_EXIT(bench_on_two_ranks(2, {}, 9), ExitedWithCode(0), HasSubstr("steps overlapped"));
+}
+
+TEST(FirstStart, OneRankAloneTimesChainedStepsFromAConfig) {
+  const auto bench = [] {
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    run_bench({.engine = {.model = data_path("models/glm45/hf/config.json").string(),
+                          .backend = {.threads = 1},
+                          .capacity = {.kv_cache_tokens = 64,
+                                       .max_num_seqs = 1,
+                                       .max_num_batched_tokens = 4},
+                          .policy = {.speculation = {.nodes = 3}},
+                          .speculative = "mtp"},
+               .workload = {.prefill_tokens = 0, .decode_tokens = 9, .repetitions = 1},
+               .as_rank = "0/2"});
+    std::exit(EXIT_SUCCESS);
+  };
+  EXPECT_EXIT(bench(), ExitedWithCode(0),
+              AllOf(HasSubstr("random weights"), HasSubstr("steps overlapped")));
 }
 
 TEST(FirstStart, RanksShareACardIfTheyAreToldTo) {

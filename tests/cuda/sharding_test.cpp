@@ -8,6 +8,7 @@
 
 #include "backend/harness.h"
 #include "checkpoint/checkpoint.h"
+#include "cuda/chained_drafts.h"
 #include "cuda/emulated_nccl.h"
 #include "cuda/emulator/emulator.h"
 #include "cuda/random_model.h"
@@ -111,6 +112,13 @@ TEST(Cards, TheMtpLayerGuessesAsItDoesOnOneCpu) {
     const std::vector<float> shared =
         guess_twice(checkpoint, card_for(parallelism, kFloat32), Drafts::kByMtp);
     EXPECT_LT(largest_difference(shared, alone), 1e-3);
+  });
+}
+
+// Each rank runs an engine of its own, and they all plan the same steps.
+TEST(Cards, DraftAndAcceptAlikeInChainedSteps) {
+  on_emulated_cards(2, Experts::kWhole, [&](const Parallelism& parallelism) {
+    expect_chains_change_nothing([&] { return card_for(parallelism, {.deterministic = true}); });
   });
 }
 

@@ -9,6 +9,7 @@
 #include "engine/engine.h"
 #include "engine/model_executor.h"
 #include "engine/recorder.h"
+#include "engine/speculation/chain_chooser.h"
 #include "engine/speculation/model_drafter.h"
 #include "engine/speculation/ngram_drafter.h"
 #include "models/draft_model.h"
@@ -60,12 +61,13 @@ struct DraftingSetup {
   int64_t nodes = 8;
   int64_t children = 3;
   int64_t pages = 256;
+  bool chained = false;             // whether the MTP layer drafts on the device, if it can
   const TempDir* folder = nullptr;  // its store has only the target's streams
   std::function<std::unique_ptr<Drafter>(std::unique_ptr<Drafter>)> wrap;
 };
 
 // An engine that verifies drafts of a fixed size.
-inline std::unique_ptr<Engine> start_drafting(const Checkpoint& checkpoint,
+inline std::unique_ptr<Engine> start_drafting(const ModelSource& checkpoint,
                                               std::unique_ptr<Backend> backend,
                                               const DraftingSetup& setup) {
   const int64_t vocabulary = checkpoint.config().vocabulary;
@@ -75,19 +77,20 @@ inline std::unique_ptr<Engine> start_drafting(const Checkpoint& checkpoint,
     store = std::make_unique<BlockStore>(setup.folder->path(), 1 << 30, "",
                                          runner->cache_bytes_per_slot());
   }
+  const EnginePolicy policy{
+      .speculation = {.always = true, .nodes = setup.nodes, .children = setup.children}};
   Drafters drafters;
   if (setup.by == DraftsBy::kNgrams) {
     drafters.push_back(std::make_unique<NgramDrafter>());
   } else if (setup.by != DraftsBy::kNothing) {
-    const auto make = setup.by == DraftsBy::kMtp ? make_mtp_layer : make_small_model;
-    drafters.push_back(
-        std::make_unique<ModelDrafter>(make(checkpoint, *runner), *runner, vocabulary));
+    const auto lengths = setup.chained ? chain_lengths(policy.speculation) : std::vector<int32_t>();
+    auto model = setup.by == DraftsBy::kMtp ? make_mtp_layer(checkpoint, *runner, lengths)
+                                            : make_small_model(checkpoint, *runner);
+    drafters.push_back(std::make_unique<ModelDrafter>(std::move(model), *runner, vocabulary));
   }
   if (setup.wrap) drafters.front() = setup.wrap(std::move(drafters.front()));
   const int64_t states = runner->backend().state_bytes() > 0 ? 8 * kStatesPerSequence : 0;
   runner->load({setup.pages, states});
-  const EnginePolicy policy{
-      .speculation = {.always = true, .nodes = setup.nodes, .children = setup.children}};
   return std::make_unique<Engine>(std::make_unique<ModelExecutor>(std::move(runner), vocabulary),
                                   EngineLimits{{setup.pages, 8, 96, 64, states}, 256, vocabulary},
                                   policy, std::move(store), std::move(drafters));

@@ -24,6 +24,9 @@ void FakeDrafter::grow(std::span<Draft* const> drafts) {
 void FakeDrafter::follow(const VerifiedStep& verified) {
   const Step& step = verified.step;
   ASSERT_EQ(std::ssize(verified.next_tokens), step.rows());
+  end_rows_.clear();
+  for (const auto& [id, end] : verified.ends) end_rows_[id] = end;
+  if (step.rows() == 0) return;
   // Whatever row ends a sequence, each of its ancestors in the step is followed by the next.
   for (const auto& [id, end] : verified.ends) {
     const int64_t first = step.row_offsets[step.sequence_of(end)];
@@ -33,6 +36,10 @@ void FakeDrafter::follow(const VerifiedStep& verified) {
                 step.tokens[first + step.place_seen(end, position + 1) - base]);
     }
   }
+}
+
+std::optional<int64_t> FakeDrafter::end_row(RequestId id) const {
+  return end_rows_.contains(id) ? std::optional(end_rows_.at(id)) : std::nullopt;
 }
 
 int32_t FakeDrafter::add_children(Draft& draft, int32_t parent) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <random>
 #include <span>
 
@@ -17,6 +18,8 @@ class FakeDrafter final : public Drafter {
   bool runs_model() const override { return as_model_; }
   void grow(std::span<Draft* const> drafts) override;
   void follow(const VerifiedStep& verified) override;
+  void forget(RequestId id) override { end_rows_.erase(id); }
+  std::optional<int64_t> end_row(RequestId id) const override;
 
  private:
   // Returns the one that is right, if one is.
@@ -25,6 +28,7 @@ class FakeDrafter final : public Drafter {
   double accuracy_;
   bool as_model_;
   std::mt19937 random_;
+  std::map<RequestId, int64_t> end_rows_;
 };
 
 Drafters fake_drafters(double accuracy, bool as_model = false);

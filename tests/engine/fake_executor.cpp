@@ -52,6 +52,9 @@ void FakeExecutor::start(const Step& step, std::span<const OutputTask> tasks) {
   EXPECT_LE(unfinished_.size(), draws && after_plain && all_plain_ ? 1 : 0);
   for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) write_cache(step, sequence);
   if (!states_.empty()) advance_states(step);
+  tips_.clear();
+  row_hashes_.clear();
+  for (const int32_t slot : step.slots) row_hashes_.push_back(cache_.at(slot).hash);
   outputs_.clear();
   for (const int32_t row : step.output_rows) outputs_.push_back(cache_.at(step.slots[row]));
 
@@ -76,6 +79,63 @@ void FakeExecutor::start(const Step& step, std::span<const OutputTask> tasks) {
     return respond(drafted.at(row), task);
   };
   unfinished_.push_back(std::move(result));
+}
+
+void FakeExecutor::start_chains(const Step& roots, const Chains& chains) {
+  const int32_t rows = 1 + chains.drafts;
+  EXPECT_LE(unfinished_.size(), tips_.empty() ? 0 : 1);
+  EXPECT_LE(roots.rows() * rows, std::min(limits_.rows, limits_.output_rows));
+  ASSERT_EQ(std::ssize(chains.sequences), roots.rows());
+  all_plain_ = false;
+  const std::vector<Tip> earlier_tips = std::exchange(tips_, {});
+  const std::vector<uint64_t> earlier_hashes = std::exchange(row_hashes_, {});
+  StepResult result;
+  for (int64_t sequence = 0; sequence < roots.rows(); ++sequence) {
+    const Chain& chain = chains.sequences[sequence];
+    const TokenId token = roots.tokens[sequence];
+    EXPECT_EQ(token < 0, !unfinished_.empty());
+    const Tip root = token < 0 ? earlier_tips.at(drawn_token(token))
+                               : Tip{token, roots.positions[sequence], chain.source};
+    const std::span pages(roots.pages.begin() + roots.page_offsets[sequence],
+                          roots.pages.begin() + roots.page_offsets[sequence + 1]);
+    const int32_t computed = std::clamp(chain.end - root.position, 0, rows);
+    if (computed > 0) {
+      ASSERT_GE(std::ssize(pages), pages_for(root.position + computed));
+      EXPECT_EQ(earlier_hashes.at(root.source),
+                cache_.at(roots.slot_of(sequence, root.position - 1)).hash);
+    }
+    tips_.push_back(run_chain(root, pages, computed, result));
+    result.verified.resize((sequence + 1) * rows);
+    result.outputs.resize(result.verified.size());
+    row_hashes_.resize(result.verified.size());
+  }
+  result.sample_drafted = [outputs = result.outputs](int64_t row, const OutputTask& /*task*/) {
+    return outputs.at(row);
+  };
+  unfinished_.push_back(std::move(result));
+}
+
+FakeExecutor::Tip FakeExecutor::run_chain(Tip root, std::span<const int32_t> pages, int32_t rows,
+                                          StepResult& result) {
+  Tip tip = root;
+  TokenId token = root.token;
+  bool accepted = true;
+  for (int32_t position = root.position; position < root.position + rows; ++position) {
+    Step step;
+    step.add_sequence(pages, {&token, 1}, position);
+    write_cache(step, 0);
+    const std::vector<TokenId> seen = read_cache(step, 0);
+    const std::optional output = respond(seen, {.history = seen});
+    const TokenId sampled = output ? output->token : 0;
+    if (accepted) tip = {sampled, position + 1, static_cast<int32_t>(result.outputs.size())};
+    result.verified.push_back(token);
+    result.outputs.push_back(output);
+    row_hashes_.push_back(hash_of(seen));
+    const bool right = std::bernoulli_distribution(chain_accuracy)(random_);
+    accepted &= right && output.has_value();
+    token = (sampled + (right ? 0 : 1)) % kPoisonToken;
+  }
+  return tip;
 }
 
 StepResult FakeExecutor::finish() {

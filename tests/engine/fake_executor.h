@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <random>
 #include <span>
 #include <vector>
 
@@ -34,6 +35,7 @@ class FakeExecutor final : public Executor, public StateMemory {
 
   bool overlaps() const override { return draws; }
   void start(const Step& step, std::span<const OutputTask> tasks) override;
+  void start_chains(const Step& roots, const Chains& chains) override;
   StepResult finish() override;
   void discard() override { unfinished_.clear(); }
 
@@ -53,6 +55,9 @@ class FakeExecutor final : public Executor, public StateMemory {
   // Whether it acts as a back end that draws tokens and runs steps in the background.
   bool draws = false;
 
+  // In chained steps, the chance that a draft is right.
+  double chain_accuracy = 0.7;
+
   // While set, the entries that are written make logits that are not finite, as the poison does.
   bool faulty = false;
 
@@ -63,6 +68,14 @@ class FakeExecutor final : public Executor, public StateMemory {
     uint64_t hash = 0;
   };
 
+  // Where a sequence goes on after a chained step.
+  struct Tip {
+    TokenId token = 0;
+    int32_t position = 0;
+    int32_t source = 0;
+  };
+
+  Tip run_chain(Tip root, std::span<const int32_t> pages, int32_t rows, StepResult& result);
   void check_shape(const Step& step, std::span<const OutputTask> tasks) const;
   TokenId resolve(TokenId token) const;
   std::span<std::byte> bytes_of(int64_t first, size_t size);
@@ -73,7 +86,10 @@ class FakeExecutor final : public Executor, public StateMemory {
   SchedulerLimits limits_;
   std::vector<Entry> cache_;
   std::vector<Entry> states_;
-  std::vector<Entry> outputs_;  // of the last step
+  std::vector<Entry> outputs_;        // of the last step
+  std::vector<uint64_t> row_hashes_;  // likewise
+  std::vector<Tip> tips_;             // likewise; empty unless it was chained
+  std::mt19937 random_;
   std::deque<StepResult> unfinished_;
   bool all_plain_ = false;  // the tasks of the last step
 };

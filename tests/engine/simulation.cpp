@@ -47,7 +47,8 @@ GenerationRequest request_of(int64_t prompt_size, int64_t max_tokens, TokenId fi
 }
 
 Simulation::Simulation(SchedulerLimits limits, EnginePolicy policy,
-                       std::unique_ptr<BlockStore> store, Drafters drafters)
+                       std::unique_ptr<BlockStore> store, Drafters drafters,
+                       std::vector<ChainShape> chains)
     : executor(limits),
       cache(limits.pages, policy, executor),
       states(limits.states > 0 ? std::make_unique<StateCache>(limits.states, executor) : nullptr),
@@ -55,7 +56,8 @@ Simulation::Simulation(SchedulerLimits limits, EnginePolicy policy,
                  : nullptr),
       speculator(drafters.empty()
                      ? nullptr
-                     : std::make_unique<Speculator>(std::move(drafters), policy.speculation)),
+                     : std::make_unique<Speculator>(std::move(drafters), policy.speculation,
+                                                    std::move(chains))),
       scheduler(limits, policy, cache, disk.get(), speculator.get(), states.get()),
       moves_pages_(policy.defrag == Defrag::kMove) {}
 
@@ -68,6 +70,7 @@ RequestId Simulation::add_together(const std::vector<GenerationRequest>& request
   std::vector<Choice> choices;
   for (const GenerationRequest& request : requests) {
     choices.push_back({outcomes.size(), request});
+    choices.back().request.sampling.seed = 0;
     outcomes.push_back({.request = request});
   }
   scheduler.add_together(std::move(choices));
@@ -82,30 +85,31 @@ void Simulation::cancel(RequestId id) {
 
 Step Simulation::step() {
   const auto start = [&](const PlannedStep& planned) {
-    in_flight_.push_back(planned.step);
-    executor.start(planned.step, planned.tasks);
+    in_flight_.push_back(planned);
+    planned.start_on(executor);
   };
   if (!scheduler.has_step_in_flight()) start(scheduler.plan());
   if (const PlannedStep* next = executor.overlaps() ? scheduler.plan_ahead() : nullptr) {
     start(*next);
     ++overlapped_steps;
   }
-  Step step = std::move(in_flight_.front());
+  PlannedStep step = std::move(in_flight_.front());
   in_flight_.pop_front();
+  chained_steps += step.chains ? 1 : 0;
   rows += step.rows();
   const double cost = step_cost(step.rows());
   clock += cost;
   for (const RequestUpdate& update : scheduler.commit(executor.finish(), cost)) record(update);
   if (moves_pages_) pages_moved += gather_pages(cache, scheduler.tables());
   EXPECT_TRUE(scheduler.audit());
-  return step;
+  return std::move(step.step);
 }
 
 void Simulation::fail_step() {
   const PlannedStep* planned =
       scheduler.has_step_in_flight() ? scheduler.plan_ahead() : &scheduler.plan();
   executor.faulty = true;
-  if (planned != nullptr) executor.start(planned->step, planned->tasks);
+  if (planned != nullptr) planned->start_on(executor);
   executor.faulty = false;
   executor.discard();
   in_flight_.clear();

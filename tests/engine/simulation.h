@@ -32,7 +32,8 @@ void expect_as_if_alone(const Outcome& outcome);
 class Simulation {
  public:
   explicit Simulation(SchedulerLimits limits, EnginePolicy policy = {},
-                      std::unique_ptr<BlockStore> store = nullptr, Drafters drafters = {});
+                      std::unique_ptr<BlockStore> store = nullptr, Drafters drafters = {},
+                      std::vector<ChainShape> chains = {});
 
   // Reading the weights costs as much as ten rows.
   static double step_cost(int64_t rows) { return 10 + static_cast<double>(rows); }
@@ -57,13 +58,14 @@ class Simulation {
   int64_t rows = 0;
   int64_t pages_moved = 0;
   int64_t overlapped_steps = 0;
+  int64_t chained_steps = 0;
   double clock = 0;
 
  private:
   void record(const RequestUpdate& update);
 
   bool moves_pages_;
-  std::deque<Step> in_flight_;
+  std::deque<PlannedStep> in_flight_;
 };
 
 }  // namespace tacit::test

@@ -113,6 +113,55 @@ TEST(Speculator, SizesDraftsByWhatTheyBring) {
   EXPECT_LT(speedup(0, 1, {.always = true}), 0.93);
 }
 
+TEST(Chains, HaveTheLengthsThatTheFlagsAllow) {
+  EXPECT_THAT(chain_lengths({}), ElementsAre(0, 1, 3));
+  EXPECT_THAT(chain_lengths({.nodes = 2}), ElementsAre(0, 1, 2));
+  EXPECT_THAT(chain_lengths({.nodes = 40}), ElementsAre(0, 1, 3, 7));
+  EXPECT_THAT(chain_lengths({.always = true}), ElementsAre(1, 3));
+  EXPECT_THAT(chain_lengths({.always = true, .nodes = 5}), ElementsAre(5));
+  EXPECT_THAT(chain_lengths({.always = true, .nodes = 8}), IsEmpty());
+}
+
+struct ChainedRun {
+  double speedup = 0;  // in the simulation's costs
+  double share_chained = 0;
+  double share_overlapped = 0;
+};
+
+// As --speculative auto: a drafter without a model, and a model that drafts on the device.
+ChainedRun run_chained(double lookup_accuracy, double model_accuracy, int64_t streams) {
+  constexpr int64_t kTokens = 600;
+  Drafters drafters = fake_drafters(lookup_accuracy);
+  drafters.push_back(std::make_unique<FakeDrafter>(model_accuracy, /*as_model=*/true));
+  Simulation simulation(kDraftLimits, {.speculation = {.children = 1}}, nullptr,
+                        std::move(drafters), {{0, 8}, {1, 8}, {3, 8}});
+  simulation.executor.draws = true;
+  simulation.executor.chain_accuracy = model_accuracy;
+  for (TokenId stream = 0; stream < streams; ++stream)
+    simulation.add(request_of(3, kTokens, stream));
+  double steps = 0;
+  for (; !simulation.scheduler.idle(); ++steps) simulation.step();
+  std::ranges::for_each(simulation.outcomes, expect_as_if_alone);
+  return {kTokens * Simulation::step_cost(streams) / simulation.clock,
+          static_cast<double>(simulation.chained_steps) / steps,
+          static_cast<double>(simulation.overlapped_steps) / steps};
+}
+
+TEST(Chains, AreAsLongAsPaysAndOverlapEvenWithoutDrafts) {
+  // Three drafts give 2.95 tokens for 14 / 11 of a step, or with 8 streams, for 42 / 18.
+  EXPECT_GT(run_chained(0, 0.8, 1).speedup, 0.9 * 2.95 * 11 / 14);
+  EXPECT_GT(run_chained(0, 0.8, 8).speedup, 0.9 * 2.95 * 18 / 42);
+  for (const int64_t streams : {1, 8}) {
+    const ChainedRun hopeless = run_chained(0, 0, streams);
+    EXPECT_GT(hopeless.speedup, 0.95);
+    EXPECT_GT(hopeless.share_overlapped, 0.95);
+  }
+}
+
+TEST(Chains, GiveWayToALookupThatPromisesMore) {
+  EXPECT_LT(run_chained(0.98, 0.3, 1).share_chained, 0.3);
+}
+
 TEST(Speculator, VerifiesATreeInTheSameStepAsAPrompt) {
   Simulation simulation(kDraftLimits,
                         {.decode_share = 0, .speculation = {.always = true, .nodes = 9}}, nullptr,

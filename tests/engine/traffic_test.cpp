@@ -79,11 +79,12 @@ class RandomTraffic {
   int64_t scale_;
 };
 
-EngineMetrics expect_solo_results(bool overlapped, bool drafts, bool recurrent = false) {
+EngineMetrics expect_solo_results(bool overlapped, bool drafts, bool recurrent = false,
+                                  bool chained = false) {
   EngineMetrics totals;
   for (uint32_t seed = 0; seed < 150 && !::testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    RandomTraffic traffic(seed, seed % 5 == 0);
+    RandomTraffic traffic(seed, seed % 5 == 0 || (chained && seed % 6 == 2));
     const SchedulerLimits limits = traffic.limits(recurrent);
     const EnginePolicy policy{.decode_share = 0.3 * static_cast<double>(traffic.between(0, 2)),
                               .prefix_caching = seed % 7 != 1,
@@ -92,10 +93,16 @@ EngineMetrics expect_solo_results(bool overlapped, bool drafts, bool recurrent =
     const TempDir folder;
     const int64_t disk_bytes = traffic.between(1, 100) * 4096;
     const bool has_disk = policy.prefix_caching && seed % 2 == 0;
+    std::vector<ChainShape> chains;
+    for (const int32_t length : chain_lengths(policy.speculation)) {
+      if (chained) chains.push_back({length, 5});
+    }
     Simulation simulation(
         limits, policy,
         has_disk ? std::make_unique<BlockStore>(folder.path(), disk_bytes, "", 16) : nullptr,
-        drafts ? fake_drafters(0.3 * (seed % 11 % 4), /*as_model=*/seed % 13 < 4) : Drafters{});
+        drafts ? fake_drafters(0.3 * (seed % 11 % 4), /*as_model=*/chained || seed % 13 < 4)
+               : Drafters{},
+        chains);
     simulation.executor.draws = overlapped;
     traffic.drive(simulation);
 
@@ -137,6 +144,14 @@ TEST(RandomTraffic, GivesEachRequestItsSoloResultWithDrafts) {
   const EngineMetrics totals = expect_solo_results(/*overlapped=*/true, /*drafts=*/true);
   EXPECT_GT(totals.speculation.accepted_tokens, 5000);
   EXPECT_GT(totals.overlapped_steps, 1000);
+}
+
+// With a draft model, no other kind of step overlaps.
+TEST(RandomTraffic, GivesEachRequestItsSoloResultWithChainedSteps) {
+  const EngineMetrics totals = expect_solo_results(/*overlapped=*/true, /*drafts=*/true,
+                                                   /*recurrent=*/false, /*chained=*/true);
+  EXPECT_GT(totals.speculation.accepted_tokens, 5000);
+  EXPECT_GT(totals.overlapped_steps, 3000);
 }
 
 TEST(RandomTraffic, GivesEachRequestItsSoloResultWithRecurrentState) {

@@ -164,7 +164,7 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
     largest_activation = std::max(largest_activation, memory.size());
   }
   collectives_.connect(weights_.embedding_width(), largest_activation);
-  cache_slots_ = cache_slots;
+  longest_ = std::min(cache_slots, options_.longest_context.value_or(cache_slots));
   cache_.allocate(cache_slots);
   if (state_bytes() > 0) context_.step.plan_visits();
   std::unique_ptr<HostExperts> host = offload_experts();
@@ -185,6 +185,8 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
   // A thread that spins while the host runs experts would take a core from them.
   const Event::Wait wait = host ? Event::Wait::kSleeping : Event::Wait::kSpinning;
   drawer_.emplace(context_, wait, [this] { report_failure(); });
+  if (longest_ > 0)
+    chains_.emplace(context_, row_ops_, longest_, wait, [this] { report_failure(); });
   shown_ready_.emplace(wait);
   if (!host && !parallelism().balances_experts()) uploader_.reset();
   if (!host) return;
@@ -193,17 +195,16 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
 }
 
 void CudaBackend::warm_up(StepShape limits, Pass pass) {
-  const int64_t longest = std::min(cache_slots_, options_.longest_context.value_or(cache_slots_));
-  if (longest == 0) return;
+  if (longest_ == 0) return;
   collectives_.wait_for_ranks();  // one may load for minutes longer than another
   const auto fresh_pass = [&](StepShape shape) {
     row_ops_.forget();
     pass(shape);
   };
   context_.step.assume(
-      {.count = limits.rows, .longest = std::max(longest, limits.rows), .adjacent = true});
+      {.count = limits.rows, .longest = std::max(longest_, limits.rows), .adjacent = true});
   rehearse(context_, [&] { fresh_pass(limits); });
-  graphs_.capture(std::min(limits.rows, limits.output_rows), longest, fresh_pass);
+  graphs_.capture(std::min(limits.rows, limits.output_rows), longest_, fresh_pass);
   context_.stream().synchronize();
 }
 

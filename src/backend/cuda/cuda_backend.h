@@ -4,6 +4,7 @@
 
 #include "backend/cuda/attention_ops.h"
 #include "backend/cuda/cache_store.h"
+#include "backend/cuda/chain_graphs.h"
 #include "backend/cuda/drawer.h"
 #include "backend/cuda/experts.h"
 #include "backend/cuda/linear_attention.h"
@@ -35,6 +36,7 @@ class CudaBackend final : public Backend {
   void warm_up(StepShape limits, Pass pass) override;
   void run_step(const Step& step, Pass pass) override;
   TokenDrawer* token_drawer() override;
+  DraftChains* draft_chains() override { return chains_ ? &*chains_ : nullptr; }
   void write(std::span<const std::byte> bytes, std::byte* memory) override;
   int64_t working_bytes(int64_t rows) const override;
   int64_t host_working_bytes(int64_t rows) const override;
@@ -113,9 +115,10 @@ class CudaBackend final : public Backend {
   NgramRows ngram_rows_{context_, row_ops_, options_.threads};
   std::optional<Drawer> drawer_;
   StepGraphs graphs_{context_};
+  std::optional<ChainGraphs> chains_;
   Scratch shown_{Place::kPinned};
   std::optional<Event> shown_ready_;
-  int64_t cache_slots_ = 0;
+  int64_t longest_ = 0;  // no row sees more positions
 };
 
 }  // namespace tacit::cuda

@@ -30,14 +30,7 @@ void Drawer::start(Rows logits, std::span<const Draw> draws) {
   auto* settings = call.draws.reserve<Draw>(logits.count);
   auto* tokens = call.tokens.reserve<TokenId>(logits.count);
   std::ranges::copy(draws, settings);
-  draw_tokens(context_.stream(),
-              {.logits = logits.data,
-               .stride = logits.stride,
-               .vocabulary = static_cast<int32_t>(logits.width),
-               .draws = settings,
-               .tokens = drawn_.data<TokenId>(),
-               .host_tokens = tokens},
-              logits.count);
+  draw_tokens(context_.stream(), {logits, settings, drawn_.data<TokenId>(), tokens});
   context_.stream().record(call.done);
   call.results = {tokens, draws.size()};
   ++started_;

@@ -70,8 +70,8 @@ void StepBuffer::upload(const Step& step, int64_t rows) {
   find_runs(step);
 }
 
-void StepBuffer::assume(RowRun run) {
-  rows_ = fixed_.data<StepRow>();
+void StepBuffer::assume(RowRun run, const StepRow* rows) {
+  rows_ = rows;
   runs_ = {run};
   may_be_padded_ = true;
   sequences_ = run.count;

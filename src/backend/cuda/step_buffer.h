@@ -40,7 +40,10 @@ class StepBuffer {
   void upload(const Step& step, int64_t rows);
 
   // Plans for any step within these bounds, in the fixed memory.
-  void assume(RowRun run);
+  void assume(RowRun run) { assume(run, fixed_.data<StepRow>()); }
+
+  // The same for a step that a kernel will write to `rows`.
+  void assume(RowRun run, const StepRow* rows);
 
   const StepRow* rows() const { return rows_; }
   const std::vector<RowRun>& runs() const { return runs_; }

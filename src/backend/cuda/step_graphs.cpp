@@ -1,16 +1,9 @@
 #include "backend/cuda/step_graphs.h"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 
 namespace tacit::cuda {
-namespace {
-
-// A padding row reads no cache and chooses no expert, so wide gaps cost little.
-constexpr std::array<int64_t, 12> kBuckets = {1, 2, 4, 8, 16, 24, 32, 48, 64, 128, 192, 256};
-
-}  // namespace
 
 void rehearse(Context& context, FunctionRef<void()> enqueue) {
   context.stream().set_dry(true);
@@ -34,11 +27,11 @@ Graph record_graph(Context& context, FunctionRef<void()> enqueue) {
 }
 
 void StepGraphs::capture(int64_t most_rows, int64_t longest, FunctionRef<void(StepShape)> pass) {
-  most_rows = std::min(most_rows, kBuckets.back());
+  most_rows = std::min(most_rows, kGraphRows.back());
   longest_ = longest;
   context_.step.reserve_fixed(most_rows, longest);
   // The largest first, so that the scratch grows least.
-  for (const int64_t bucket : std::views::reverse(kBuckets)) {
+  for (const int64_t bucket : std::views::reverse(kGraphRows)) {
     const int64_t rows = std::min(bucket, most_rows);
     if (rows == 0 || graphs_.contains(rows)) continue;
     context_.step.assume({.count = rows, .longest = longest});

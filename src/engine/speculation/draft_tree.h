@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/token.h"
@@ -11,6 +13,12 @@ namespace tacit {
 // The drafted rows that follow a stream's own in a step. That one is row 0 of the tree, and entry j
 // of these is row j + 1, which comes after its parent.
 struct DraftTree {
+  static DraftTree chain_of(std::span<const TokenId> drafts) {
+    DraftTree chain{{drafts.begin(), drafts.end()}, std::vector<int32_t>(drafts.size())};
+    std::iota(chain.parents.begin(), chain.parents.end(), 0);
+    return chain;
+  }
+
   int64_t nodes() const { return std::ssize(tokens); }
 
   bool is_chain() const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -45,7 +46,7 @@ struct VerifiedStep {
     int64_t row = 0;
   };
 
-  const Step& step;
+  const Step& step;  // has no rows if it was chained, since the model has followed that itself
   std::vector<TokenId> next_tokens;  // per row; 0 where the sequence does not go on from it
   std::vector<End> ends;
 };
@@ -65,6 +66,9 @@ class Drafter {
 
   virtual void follow(const VerifiedStep& /*verified*/) {}
   virtual void forget(RequestId /*id*/) {}
+
+  // For chained steps: the row of the request's End in the step that was followed last.
+  virtual std::optional<int64_t> end_row(RequestId /*id*/) const { return std::nullopt; }
 };
 
 using Drafters = std::vector<std::unique_ptr<Drafter>>;

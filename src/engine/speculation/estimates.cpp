@@ -62,6 +62,12 @@ void Acceptance::learn(std::span<const DraftNode> nodes, std::span<const TokenId
   }
 }
 
+void Acceptance::learn_chain(int64_t nodes, int64_t accepted) {
+  for (int64_t node = 0; node < std::min(nodes, accepted + 1); ++node) {
+    best_children_.add(node < accepted);
+  }
+}
+
 StepCost::StepCost(int64_t streams)
     : log_guess_(std::log(static_cast<double>(streams) / static_cast<double>(streams + 3))),
       log_per_node_(log_guess_) {}

@@ -21,6 +21,9 @@ class Acceptance {
   // `actual` is what followed the root. The nodes need not have been verified.
   void learn(std::span<const DraftNode> nodes, std::span<const TokenId> actual);
 
+  // The same for a chain of best children, whose confidences are not known.
+  void learn_chain(int64_t nodes, int64_t accepted);
+
  private:
   // Of which the older count for less.
   struct Trials {

@@ -23,8 +23,13 @@ ModelDrafter::~ModelDrafter() = default;
 
 void ModelDrafter::follow(const VerifiedStep& verified) {
   trails_.clear();
-  model_->follow(verified.step, verified.next_tokens);
+  if (verified.step.rows() > 0) model_->follow(verified.step, verified.next_tokens);
   for (const auto& [id, row] : verified.ends) trails_[id].target_row = row;
+}
+
+std::optional<int64_t> ModelDrafter::end_row(RequestId id) const {
+  const auto trail = trails_.find(id);
+  return trail != trails_.end() ? std::optional(trail->second.target_row) : std::nullopt;
 }
 
 void ModelDrafter::grow(std::span<Draft* const> drafts) {

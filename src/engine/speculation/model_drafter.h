@@ -28,6 +28,7 @@ class ModelDrafter final : public Drafter {
   void grow(std::span<Draft* const> drafts) override;
   void follow(const VerifiedStep& verified) override;
   void forget(RequestId id) override { trails_.erase(id); }
+  std::optional<int64_t> end_row(RequestId id) const override;
 
  private:
   // What a later pass needs to go on from a row.

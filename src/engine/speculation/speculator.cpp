@@ -20,6 +20,10 @@ constexpr int64_t kDefaultMostNodes = 31;
 // The share of the time that goes to a model whose drafts have not paid, to see if they would now.
 constexpr double kTrialShare = 0.01;
 
+// A step that the host drafts for overlaps no other, and a model follows it op by op. It must
+// promise this much more than a chained step. An estimate.
+constexpr double kHostStepCost = 1.15;
+
 double probability_of(const Draft& draft, int32_t node) {
   return node == kRoot ? 1 : draft.nodes[node].probability;
 }
@@ -59,13 +63,14 @@ void move_tip(Draft& draft) {
 
 }  // namespace
 
-Speculator::Speculator(Drafters drafters, SpeculationPolicy policy) : policy_(policy) {
+Speculator::Speculator(Drafters drafters, SpeculationPolicy policy, std::vector<ChainShape> chains)
+    : policy_(policy), chains_(std::move(chains)) {
   for (auto& drafter : drafters) sources_.push_back({.drafter = std::move(drafter)});
 }
 
 void Speculator::propose(std::span<Sequence* const> streams, int64_t rows, Reserve reserve) {
   const Stopwatch stopwatch;
-  for (Stream& stream : plan(streams, rows, reserve)) {
+  for (Stream& stream : plan(sources_, streams, rows, reserve).streams) {
     if (stream.chosen.empty()) continue;
     stream.chosen.resize(reserve(*stream.sequence, std::ssize(stream.chosen)));
     stream.sequence->draft = tree_of(stream);
@@ -76,13 +81,33 @@ void Speculator::propose(std::span<Sequence* const> streams, int64_t rows, Reser
 // Drafts are made from the tokens that are known, one step behind. They also teach the estimates.
 bool Speculator::expects_drafts(std::span<Sequence* const> streams) {
   if (follows_steps()) return true;
-  const auto everything = [](Sequence& /*sequence*/, int64_t nodes) { return nodes; };
-  return std::ranges::any_of(plan(streams, INT32_MAX, everything),
+  return std::ranges::any_of(plan_without_models(streams, INT32_MAX).streams,
                              [](const Stream& stream) { return !stream.chosen.empty(); });
 }
 
 void Speculator::measure(int64_t streams, int64_t nodes, double seconds) {
   costs_for(streams).step.learn(streams, nodes, seconds - std::exchange(drafting_seconds_, 0));
+}
+
+std::optional<int32_t> Speculator::choose_chains(std::span<Sequence* const> streams, int64_t rows) {
+  std::vector<double> acceptances;
+  for (const Sequence* stream : streams) {
+    if (!end_row(stream->id)) return std::nullopt;
+    acceptances.push_back(sources_.back().acceptance_for(*stream).of_best_child());
+  }
+  const std::optional choice = chains_.choose(acceptances, rows);
+  if (!choice) return std::nullopt;
+  const double rival = plan_without_models(streams, rows - std::ssize(streams)).speedup;
+  if (rival > kHostStepCost * std::max(choice->speedup, 1.0)) return std::nullopt;
+  return choice->drafts;
+}
+
+void Speculator::measure_chains(int64_t streams, int32_t drafts, double seconds) {
+  chains_.measure(streams, drafts, seconds);
+}
+
+void Speculator::learn_chain(const Sequence& stream, int64_t accepted) {
+  sources_.back().acceptance_for(stream).learn_chain(stream.draft.nodes(), accepted);
 }
 
 bool Speculator::follows_steps() const {
@@ -106,13 +131,21 @@ Speculator::Costs& Speculator::costs_for(int64_t streams) {
   return costs_.try_emplace(least, Costs{StepCost(least)}).first->second;
 }
 
-std::vector<Speculator::Stream> Speculator::plan(std::span<Sequence* const> sequences, int64_t rows,
-                                                 Reserve reserve) {
+Speculator::Plan Speculator::plan_without_models(std::span<Sequence* const> sequences,
+                                                 int64_t rows) {
+  const auto models = std::ranges::find_if(
+      sources_, [](const Source& source) { return source.drafter->runs_model(); });
+  return plan({sources_.begin(), models}, sequences, rows,
+              [](Sequence& /*sequence*/, int64_t nodes) { return nodes; });
+}
+
+Speculator::Plan Speculator::plan(std::span<Source> sources, std::span<Sequence* const> sequences,
+                                  int64_t rows, Reserve reserve) {
+  if (sources.empty() || sequences.empty() || rows == 0) return {};
   std::vector<Stream> streams;
-  if (sequences.empty() || rows == 0) return streams;
   for (Sequence* sequence : sequences) streams.push_back({sequence});
   const double price = costs_for(std::ssize(streams)).step.per_node() * speedup_;
-  for (Source& source : sources_) {
+  for (Source& source : sources) {
     std::vector<Draft*> drafts;
     for (const Sequence* sequence : sequences) {
       drafts.push_back(&begin_draft(source, *sequence, rows));
@@ -137,8 +170,8 @@ std::vector<Speculator::Stream> Speculator::plan(std::span<Sequence* const> sequ
       if (best == nullptr || worth(*drafts[i], price) > worth(*best, price)) best = drafts[i];
     }
   }
-  choose_nodes(streams, rows);
-  return streams;
+  const double speedup = choose_nodes(streams, rows);
+  return {std::move(streams), speedup};
 }
 
 // First scores the sequence's last draft against the tokens that have come since.
@@ -213,7 +246,8 @@ double Speculator::least_useful(const Draft& draft, int64_t streams) {
   return std::max(price, probability_of(draft, best_nodes(draft).back()));
 }
 
-void Speculator::choose_nodes(std::span<Stream> streams, int64_t rows) {
+// Returns the speed-up that they are expected to give.
+double Speculator::choose_nodes(std::span<Stream> streams, int64_t rows) {
   struct Offer {
     bool required = false;
     double probability = 0;
@@ -244,6 +278,7 @@ void Speculator::choose_nodes(std::span<Stream> streams, int64_t rows) {
     time += per_node;
   }
   speedup_ += (std::max(tokens / time, 1.0) - speedup_) / 8;
+  return tokens / time;
 }
 
 // Depth first, so that the likeliest path lies where it will stay if it is accepted.

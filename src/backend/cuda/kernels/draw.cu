@@ -88,15 +88,15 @@ __global__ void __launch_bounds__(kThreads) draw_rows(const __grid_constant__ Dr
   allow_next_kernel();
   const Draw draw = job.draws[blockIdx.x];
   wait_for_earlier_kernels();
-  const int token = draw_token(job.logits + blockIdx.x * job.stride, job.vocabulary, draw,
-                               *shared_as<DrawMemory>());
+  const int token = draw_token(job.logits.data + blockIdx.x * job.logits.stride,
+                               static_cast<int>(job.logits.width), draw, *shared_as<DrawMemory>());
   if (thread_index() == 0) job.host_tokens[blockIdx.x] = job.tokens[blockIdx.x] = token;
 }
 
 }  // namespace
 
-void draw_tokens(Stream& stream, const Drawing& drawing, int64_t rows) {
-  stream.launch(draw_rows, {blocks(rows), kThreads, sizeof(DrawMemory)}, drawing);
+void draw_tokens(Stream& stream, const Drawing& drawing) {
+  stream.launch(draw_rows, {blocks(drawing.logits.count), kThreads, sizeof(DrawMemory)}, drawing);
 }
 
 }  // namespace tacit::cuda

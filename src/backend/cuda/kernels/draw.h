@@ -8,14 +8,12 @@ namespace tacit::cuda {
 inline constexpr int64_t kMostVocabulary = int64_t{1} << 20;
 
 struct Drawing {
-  const float* logits = nullptr;
-  int64_t stride = 0;
-  int32_t vocabulary = 0;
+  Rows logits;
   const Draw* draws = nullptr;
   TokenId* tokens = nullptr;       // for the next step
   TokenId* host_tokens = nullptr;  // the same again
 };
 
-void draw_tokens(Stream& stream, const Drawing& drawing, int64_t rows);
+void draw_tokens(Stream& stream, const Drawing& drawing);
 
 }  // namespace tacit::cuda
