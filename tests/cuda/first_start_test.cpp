@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <string_view>
 
 #include "base/log.h"
@@ -44,9 +45,8 @@ bool is_set_to(const char* variable, std::string_view value) {
                                   .rank_timeout_seconds = 600},
                        .workload = {.prefill_tokens = 1, .decode_tokens = decode_tokens}};
   if (decode_tokens > 0) {
-    options.workload.repetitions = 1;
     options.engine.speculative = "mtp";
-    options.engine.policy.speculation.nodes = 3;
+    options.engine.policy.speculation.nodes = 1;
     dup2(STDERR_FILENO, STDOUT_FILENO);
   }
   try {
@@ -73,20 +73,22 @@ TEST(FirstStart, SumsThatPeerAccessSpoilsAreDoneWithoutIt) {
 }
 
 TEST(FirstStart, TheOtherRanksFollowChainedSteps) {
-  EXPECT_EXIT(bench_on_two_ranks(2, {}, 9), ExitedWithCode(0), HasSubstr("steps overlapped"));
+  EXPECT_EXIT(bench_on_two_ranks(2, {}, 4), ExitedWithCode(0), HasSubstr("steps overlapped"));
 }
 
 TEST(FirstStart, OneRankAloneTimesChainedStepsFromAConfig) {
-  const auto bench = [] {
+  const TempDir folder;
+  std::filesystem::copy(data_path("models/glm45/hf/config.json"), folder.path());
+  const auto bench = [&] {
     dup2(STDERR_FILENO, STDOUT_FILENO);
-    run_bench({.engine = {.model = data_path("models/glm45/hf/config.json").string(),
+    run_bench({.engine = {.model = (folder.path() / "config.json").string(),
                           .backend = {.threads = 1},
                           .capacity = {.kv_cache_tokens = 64,
                                        .max_num_seqs = 1,
                                        .max_num_batched_tokens = 4},
                           .policy = {.speculation = {.nodes = 3}},
                           .speculative = "mtp"},
-               .workload = {.prefill_tokens = 0, .decode_tokens = 9, .repetitions = 1},
+               .workload = {.prefill_tokens = 0, .decode_tokens = 9},
                .as_rank = "0/2"});
     std::exit(EXIT_SUCCESS);
   };

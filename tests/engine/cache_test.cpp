@@ -198,5 +198,18 @@ TEST(Defragmentation, TierOneGathersSharedPagesAndDisplacesIdleOnes) {
   std::ranges::for_each(simulation.outcomes, expect_as_if_alone);
 }
 
+TEST(Defragmentation, AMovedPageKeepsWhatAStepInFlightHasWrittenPastItsEnd) {
+  Simulation simulation({.pages = 2, .sequences = 1, .rows = 1, .output_rows = 1});
+  PageTable table;
+  simulation.cache.grow(table, 1);
+  const std::vector written(kPageSlots * simulation.executor.slot_bytes(), std::byte{7});
+  simulation.executor.import_slots(table.slot(0), written);
+
+  simulation.cache.move(*table.pages[0], 1 - table.pages[0]->place);
+  std::vector<std::byte> moved(written.size());
+  simulation.executor.export_slots(table.slot(0), moved);
+  EXPECT_EQ(moved, written);
+}
+
 }  // namespace
 }  // namespace tacit::test
