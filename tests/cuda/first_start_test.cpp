@@ -73,7 +73,8 @@ TEST(FirstStart, SumsThatPeerAccessSpoilsAreDoneWithoutIt) {
 }
 
 TEST(FirstStart, TheOtherRanksFollowChainedSteps) {
-  EXPECT_EXIT(bench_on_two_ranks(2, {}, 4), ExitedWithCode(0), HasSubstr("steps overlapped"));
+  EXPECT_EXIT((setenv("TACIT_SHARE_GPU", "1", 1), bench_on_two_ranks(1, {}, 5)), ExitedWithCode(0),
+              HasSubstr("steps overlapped"));
 }
 
 TEST(FirstStart, OneRankAloneTimesChainedStepsFromAConfig) {
