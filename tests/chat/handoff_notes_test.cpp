@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "base/work_limit.h"
 #include "chat/handoff/checker.h"
 #include "chat/handoff/history.h"
 #include "chat/handoff/notes/notebook.h"
@@ -293,6 +294,35 @@ TEST_F(NotesTest, WhatAFileSaysIsNoFailureOfTheCall) {
   run("pytest tests/test_search.py", "a\n1 failed");
   EXPECT_EQ(under(handoff::kBlocked), "- Failed: `pytest tests/test_search.py` → `a | 1 failed`\n");
   EXPECT_THAT(under(handoff::kDone), Not(HasSubstr("Failed")));
+}
+
+TEST(Output, TellsAScriptsExitFromTheCallsOwn) {
+  for (const char* script : {"a\nexit 1", "a\necho bad status; exit 2", "a\nexit 3  # no code"}) {
+    EXPECT_FALSE(handoff::reports_failure(script, /*only_reads=*/true)) << script;
+    EXPECT_TRUE(handoff::reports_failure(script, /*only_reads=*/false)) << script;
+  }
+  for (const char* text : {"a\n[exit 1]", "a\nexit=1", "a\nexit: 2", "a\nexit status 1"}) {
+    EXPECT_TRUE(handoff::reports_failure(text, /*only_reads=*/true)) << text;
+  }
+}
+
+// The server moves long work off its quick threads, and cancels it, only where it is counted.
+TEST_F(NotesTest, CountsTheWorkOfCorrectionsWhichGrowsAsTheyDo) {
+  int64_t bytes = 0;
+  for (const int turns : {250, 4000}) {
+    while (std::ssize(messages) < 2 * turns) {
+      const size_t i = messages.size() / 2;
+      user(fmt::format("Sorry, the port of s{} is {}, not {}.", i % 50, 10000 + i, 9950 + i));
+      bytes += std::ssize(messages.back().content);
+      reply("Noted.");
+    }
+    const auto record_within = [&](int64_t units_per_byte) {
+      const WorkLimit limit(units_per_byte * bytes);
+      handoff::make_record(messages);
+    };
+    EXPECT_THROW(record_within(6), TooMuchWork) << turns;
+    EXPECT_NO_THROW(record_within(20)) << turns;
+  }
 }
 
 TEST_F(NotesTest, TheModelIsHeldToTheConversation) {

@@ -135,6 +135,8 @@ ChosenPrompt choose_prompt(const Conversation& conversation, const CacheScope& s
         model.chat.appended_prompt(with_request(conversation, request), scope);
     length = std::ssize(prompt);
     if (length + (wanted + 1) / 2 <= space) return {std::move(prompt), length};
+    // No request is brief enough if the conversation alone is too long.
+    if (length - std::ssize(model.tokenizer.encode(request)) > space) break;
   }
   const int64_t longest = space - wanted;
   auto prompt = prompt_with_shorter_end(conversation, scope, requests[0], longest, model.chat);

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <utility>
 
+#include "base/work_limit.h"
 #include "chat/handoff/notes/output.h"
 #include "chat/handoff/text/passages.h"
 #include "chat/handoff/text/paths.h"
@@ -36,6 +37,7 @@ void demote(Note& note, std::string_view reason) {
 void Actions::add_calls(const std::vector<ToolCall>& calls, size_t message) {
   if (!calls.empty() && waiting_.size() > kMostOutOfTurn) start_waiting_calls();
   for (const ToolCall& tool_call : calls) {
+    count_work(std::ssize(tool_call.arguments));
     waiting_.push_back({tool_call.id, Call(tool_call), message});
     const Call& call = waiting_.back().call;
     if (call.to_do) {

@@ -3,7 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
+
+#include "base/work_limit.h"
 
 namespace tacit::handoff {
 namespace {
@@ -14,46 +17,38 @@ constexpr size_t kNeighbourhood = 32;         // bytes
 constexpr size_t kMostComparedValues = 48;
 constexpr int kMostReplacementsInARow = 8;
 
-// A value, with the words on its two sides.
-struct PlacedValue {
-  Term term;
-  Key key = 0;
-  Key before = 0;
-  Key after = 0;
-  std::string_view surroundings;
-};
+// Of the likes of "a-99" for "node-07".
+Key pattern_of(std::string_view value) {
+  std::string pattern;
+  for (const char c : value) {
+    const char kind = is_digit(c) ? '9' : is_joiner(c) || c == ',' ? c : 'a';
+    if (kind != 'a' || !pattern.ends_with('a')) pattern += kind;
+  }
+  return std::hash<std::string>()(pattern);
+}
 
 std::vector<PlacedValue> placed_values(std::string_view text) {
+  count_work(std::ssize(text));
   std::vector<PlacedValue> values;
   for (const Term& term : values_and_names_of(text)) {
-    PlacedValue value{term, key_of(term.text)};
     const size_t start = term.text.begin() - text.begin();
     const size_t reach = std::min(start, kNeighbourhood);
-    for_each_word(text.substr(start - reach, reach),
-                  [&](std::string_view word) { value.before = key_of(word); });
-    for_each_word(text.substr(start + term.text.size(), kNeighbourhood),
-                  [&](std::string_view word) {
-                    if (value.after == 0) value.after = key_of(word);
-                  });
-    value.surroundings = text.substr(start - reach, reach + term.text.size() + kNeighbourhood / 2);
-    values.push_back(value);
+    const std::string_view before = last_word(text.substr(start - reach, reach));
+    const std::string_view after =
+        first_word(text.substr(start + term.text.size(), kNeighbourhood));
+    values.push_back({.term = term,
+                      .key = key_of(term.text),
+                      .pattern = pattern_of(term.text),
+                      .before = before.empty() ? 0 : key_of(before),
+                      .after = after.empty() ? 0 : key_of(after),
+                      .surroundings = text.substr(start - reach,
+                                                  reach + term.text.size() + kNeighbourhood / 2)});
   }
   return values;
 }
 
 bool has_value(const std::vector<PlacedValue>& values, Key key) {
   return std::ranges::count(values, key, &PlacedValue::key) > 0;
-}
-
-// Such as "a-99" for "node-07".
-std::string pattern_of(std::string_view value) {
-  std::string pattern;
-  for (const char c : value) {
-    const bool is_mark = std::string_view("_./\\-:@,").find(c) != std::string_view::npos;
-    const char kind = is_digit(c) ? '9' : is_mark ? c : 'a';
-    if (kind != 'a' || !pattern.ends_with('a')) pattern += kind;
-  }
-  return pattern;
 }
 
 // The one of `values` that is most like `fresh`, if one is.
@@ -63,7 +58,7 @@ const PlacedValue* replaced_by(const PlacedValue& fresh, const std::vector<Place
   int best_likeness = 0;
   for (const PlacedValue& old : values) {
     if (old.term.shape != fresh.term.shape || (best != nullptr && best->key == old.key)) continue;
-    int likeness = pattern_of(old.term.text) == pattern_of(fresh.term.text) ? 2 : 0;
+    int likeness = old.pattern == fresh.pattern ? 2 : 0;
     likeness += old.after != 0 && old.after == fresh.after ? 3 : 0;
     likeness += old.before != 0 && old.before == fresh.before ? 1 : 0;
     // One name is like any other, unless it stands in the same place.
@@ -77,9 +72,12 @@ const PlacedValue* replaced_by(const PlacedValue& fresh, const std::vector<Place
 
 }  // namespace
 
-bool gives_another_number(std::string_view earlier, std::string_view later) {
-  const std::vector<PlacedValue> old_values = placed_values(earlier);
-  const std::vector<PlacedValue> new_values = placed_values(later);
+ScannedText::ScannedText(std::string text)
+    : text_(std::move(text)), values_(placed_values(text_)) {}
+
+bool gives_another_number(const ScannedText& earlier, const ScannedText& later) {
+  const std::vector<PlacedValue>& old_values = earlier.values();
+  const std::vector<PlacedValue>& new_values = later.values();
   if (old_values.size() + new_values.size() > kMostComparedValues) return false;
   return std::ranges::any_of(new_values, [&](const PlacedValue& fresh) {
     if (fresh.term.shape != Term::Shape::kNumber || has_value(old_values, fresh.key)) return false;
@@ -89,11 +87,11 @@ bool gives_another_number(std::string_view earlier, std::string_view later) {
   });
 }
 
-void Corrections::add(std::string_view earlier, std::string_view later, size_t message) {
-  std::vector<PlacedValue> old_values = placed_values(earlier);
+void Corrections::add(const ScannedText& earlier, const ScannedText& later, size_t message) {
+  std::vector<PlacedValue> old_values = earlier.values();
   std::erase_if(old_values,
                 [&](const PlacedValue& old) { return replacements_.contains(old.key); });
-  const std::vector<PlacedValue> new_values = placed_values(later);
+  const std::vector<PlacedValue>& new_values = later.values();
   if (old_values.size() + new_values.size() > kMostComparedValues) return;
   for (const PlacedValue& fresh : new_values) {
     if (has_value(old_values, fresh.key)) continue;

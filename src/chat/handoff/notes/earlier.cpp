@@ -83,6 +83,7 @@ std::vector<std::string> quoted_passages(const EarlierHandoff& earlier) {
 }
 
 bool looks_like_handoff(std::string_view text) {
+  if (text.find("## ") == std::string_view::npos) return false;
   const size_t headings = std::ranges::count_if(kSections, [&](const Section& section) {
     return text.find(fmt::format("## {}", section.heading)) != std::string_view::npos;
   });

@@ -74,16 +74,30 @@ std::string_view text_after(std::string_view phrase, std::string_view line) {
   return {phrase.end(), line.end()};
 }
 
-std::optional<int> number_after(Cue wanted, std::string_view line) {
+// Of the last phrase that `is_wanted` and that a number follows.
+std::optional<int> number_after(std::string_view line,
+                                FunctionRef<bool(Cue, std::string_view rest)> is_wanted) {
   std::optional<int> number;
   for_each_cue(line, [&](Cue cue, std::string_view phrase) {
-    if (cue != wanted) return;
     std::string_view rest = text_after(phrase, line);
+    if (!is_wanted(cue, rest)) return;
     rest.remove_prefix(std::min(rest.find_first_not_of(" :=\""), rest.size()));
     int value = 0;
     if (std::from_chars(rest.begin(), rest.end(), value).ec == std::errc()) number = value;
   });
   return number;
+}
+
+// In a file that is shown, "exit 1" is a command, but "exit=1" and "[exit 1]" are still a client's.
+std::optional<int> exit_code_in(std::string_view line, bool may_be_script = false) {
+  return number_after(line, [&](Cue cue, std::string_view rest) {
+    const bool is_command = may_be_script && rest.starts_with(' ') && !rest.ends_with(']');
+    return cue == Cue::kExitCode || (cue == Cue::kExit && !is_command);
+  });
+}
+
+std::optional<int> http_status_in(std::string_view line) {
+  return number_after(line, [](Cue cue, std::string_view) { return cue == Cue::kHttpStatus; });
 }
 
 // As in "0 failed", "no errors" and "error=null".
@@ -135,7 +149,7 @@ double intrinsic_salience(std::string_view line, const Mentions& mentions) {
   const double error = names_exception(line)                                       ? kAlarming + 2
                        : has_values || (topics.size() > 1 && !line.ends_with(':')) ? kAlarming
                                                                                    : 1;
-  const bool is_warning = Cues(line).has(Cue::kWarning) || number_after(Cue::kExitCode, line);
+  const bool is_warning = Cues(line).has(Cue::kWarning) || exit_code_in(line);
   const double alarm = reports_error(line) ? error : is_warning ? 2 : 0;
   return alarm + (has_values ? 1 : 0) +
          2.0 * static_cast<double>(said) / static_cast<double>(topics.size() + 2);
@@ -218,14 +232,12 @@ bool reports_failure(std::string_view lines, bool only_reads) {
   const auto header = start.first(body == start.end() ? 0 : body - start.begin());
   for (const auto part : {header, end, start}) {
     for (const std::string_view line : part) {
-      const bool is_script = line.find("exit ") != line.npos && line.find("code") == line.npos &&
-                             line.find("status") == line.npos && !line.ends_with(']');
-      if (only_reads && (is_digit(line[0]) || is_script)) continue;
-      if (const auto code = number_after(Cue::kExitCode, line)) return *code != 0;
+      if (only_reads && is_digit(line[0])) continue;
+      if (const auto code = exit_code_in(line, only_reads)) return *code != 0;
     }
   }
   if (only_reads) return all[0].starts_with("Error") || all[0].starts_with("error");
-  const int status = number_after(Cue::kHttpStatus, all[0]).value_or(0);
+  const int status = http_status_in(all[0]).value_or(0);
   if (status >= 400 && status < 600) return true;
   if (!reports_error(all.back()) && Cues(all.back()).has(Cue::kSuccess) && all.size() > 1) {
     return false;
@@ -237,9 +249,9 @@ std::vector<Excerpt> excerpts_of(std::string_view lines, const Mentions& mention
   std::vector<std::string_view> texts = output_lines(lines);
   if (texts.empty()) return {};
   // That it succeeded goes without saying, and so does a client's header that ends with that.
-  if (texts.size() > 1 && number_after(Cue::kExitCode, texts.back()) == 0) texts.pop_back();
+  if (texts.size() > 1 && exit_code_in(texts.back()) == 0) texts.pop_back();
   for (size_t count = std::min(texts.size() - 1, kLinesAtEachEnd); count > 0; --count) {
-    if (number_after(Cue::kExitCode, texts[count - 1]) != 0) continue;
+    if (exit_code_in(texts[count - 1]) != 0) continue;
     texts.erase(texts.begin(), texts.begin() + static_cast<ptrdiff_t>(count));
     break;
   }

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <iterator>
+#include <memory>
 #include <ranges>
 #include <utility>
 
+#include "base/work_limit.h"
 #include "chat/handoff/history.h"
 #include "chat/handoff/notes/actions.h"
 #include "chat/handoff/notes/earlier.h"
@@ -25,37 +27,75 @@ bool is_of_call(Note::Label label) {
          label == kToDo;
 }
 
-bool has_own_words(std::string_view message) {
-  return std::ranges::any_of(blocks_of(message), [](const Block& block) {
-    return !block.is_wrapped && !is_empty_text(block.text);
-  });
+// A message, with what is worked out once for both passes over it.
+struct Reading {
+  const Message& message;
+  std::vector<Block> blocks;                      // of the user's or the assistant's words
+  std::unique_ptr<const EarlierHandoff> handoff;  // if it stands for the history before it
+  bool imitates_handoff = false;                  // a reply that looks like one, and is not marked
+};
+
+bool has_own_words(std::span<const Block> blocks) {
+  return std::ranges::any_of(
+      blocks, [](const Block& block) { return !block.is_wrapped && !is_empty_text(block.text); });
+}
+
+// At the start a user may paste one in any way. A file that a client attaches is never one.
+bool brings_handoff(std::span<const Block> blocks, bool is_at_start) {
+  std::string own;
+  for (const Block& block : blocks) {
+    if (!(is_at_start ? block.is_wrapped : block.is_pasted)) own.append(block.text).append("\n");
+  }
+  return looks_like_handoff(own);
+}
+
+// `is_at_start`: no reply has come before it. A later handoff that came as an answer has its
+// history still before it. And once a tool has spoken, a reply that looks like a handoff may be one
+// that the tool's text asked for.
+Reading read_message(const Message& message, bool is_at_start) {
+  count_work(std::ssize(message.content));
+  Reading reading{message};
+  bool stands_for_history = message.is_handoff;
+  if (message.role == Role::kUser) {
+    reading.blocks = blocks_of(message.content);
+    stands_for_history = stands_for_history || brings_handoff(reading.blocks, is_at_start);
+  } else if (message.role == Role::kAssistant && !message.is_handoff) {
+    reading.imitates_handoff = looks_like_handoff(message.content);
+    stands_for_history = reading.imitates_handoff && is_at_start;
+    if (!reading.imitates_handoff) reading.blocks = blocks_of(message.content);
+  }
+  if (stands_for_history) {
+    reading.handoff = std::make_unique<const EarlierHandoff>(read_handoff(message.content));
+  }
+  return reading;
 }
 
 class Recorder {
  public:
   explicit Recorder(std::span<const Message> messages) {
-    const auto last =
-        std::ranges::find_if(messages.rbegin(), messages.rend(), &Message::is_handoff);
     for (const Message& message : messages) {
       if (message.role == Role::kSystem) record_.mentions.add(message.content, Mentions::kSystem);
     }
-    messages_ =
-        last == messages.rend() ? messages : std::span(std::prev(last.base()), messages.end());
-    for (size_t i = 0; i < messages_.size(); ++i) {
-      const Message& message = messages_[i];
-      if (message.role == Role::kUser && has_own_words(message.content)) last_user_ = i;
+    const auto last =
+        std::ranges::find_if(messages.rbegin(), messages.rend(), &Message::is_handoff);
+    if (last != messages.rend()) messages = {std::prev(last.base()), messages.end()};
+    bool is_at_start = true;
+    for (size_t i = 0; i < messages.size(); ++i) {
+      const Message& message = messages[i];
+      const Reading& reading = readings_.emplace_back(read_message(message, is_at_start));
+      if (message.role == Role::kUser && has_own_words(reading.blocks)) last_user_ = i;
       if (message.role != Role::kAssistant) continue;
-      first_reply_ = std::min(first_reply_, i);
-      if (!message.is_handoff && looks_like_handoff(message.content)) continue;
+      is_at_start = false;
+      if (reading.imitates_handoff) continue;
       if (!is_empty_text(message.content)) last_reply_ = i;
       if (message.tool_calls.empty()) last_answer_ = i;
     }
   }
 
   Record take() {
-    for (size_t i = 0; i < messages_.size(); ++i) add_mentions(i);
+    for (const Reading& reading : readings_) add_mentions(reading);
     record_.mentions.sort();
-    for (size_t i = 0; i < messages_.size(); ++i) add_notes(i);
+    for (size_t i = 0; i < readings_.size(); ++i) add_notes(i);
 
     std::vector<Note>& notes = record_.notes;
     std::ranges::move(statements_.take(), std::back_inserter(notes));
@@ -71,36 +111,18 @@ class Recorder {
   }
 
  private:
-  // One that came as an answer has its history still before it. And once a tool has spoken, a reply
-  // that looks like a handoff may be one that the tool's text asked for.
-  bool stands_for_history(size_t index) const {
-    const Message& message = messages_[index];
-    if (message.is_handoff) return true;
-    if (message.role == Role::kSystem || message.role == Role::kTool ||
-        !looks_like_handoff(message.content))
-      return false;
-    if (message.role != Role::kUser) return index <= first_reply_;
-    // At the start a user may paste one in any way. A file that a client attaches is never one.
-    std::string own;
-    for (const Block& block : blocks_of(message.content)) {
-      if (index <= first_reply_ ? block.is_wrapped : block.is_pasted) continue;
-      own.append(block.text).append("\n");
-    }
-    return looks_like_handoff(own);
-  }
-
   // Whether what the user asked there is still being worked on.
   bool is_open(size_t index) const { return index >= last_user_ && index >= last_answer_; }
 
-  void add_mentions(size_t index) {
-    const Message& message = messages_[index];
+  void add_mentions(const Reading& reading) {
+    if (reading.handoff) return add_mentions(*reading.handoff);
+    const Message& message = reading.message;
     Mentions& mentions = record_.mentions;
-    if (stands_for_history(index)) return add_mentions(read_handoff(message.content));
     if (message.role == Role::kTool) {
       mentions.add(as_lines(message.content), Mentions::kTool);
     } else if (message.role == Role::kUser) {
-      add_user_mentions(message.content);
-    } else if (message.role == Role::kAssistant && !looks_like_handoff(message.content)) {
+      add_user_mentions(reading.blocks);
+    } else if (message.role == Role::kAssistant && !reading.imitates_handoff) {
       mentions.add(message.content, Mentions::kAssistant);
     }
     for (const ToolCall& call : message.tool_calls) {
@@ -108,16 +130,16 @@ class Recorder {
     }
   }
 
-  void add_user_mentions(std::string_view text) {
-    for (const Block& block : blocks_of(text)) {
+  void add_user_mentions(std::span<const Block> blocks) {
+    for (const Block& block : blocks) {
       record_.mentions.add(block.text, block.is_pasted ? Mentions::kTool : Mentions::kUser);
     }
   }
 
   // What was unverified does not become true by having been written down.
   void add_mentions(const EarlierHandoff& earlier) {
-    for (const std::string& quote : earlier.quotes) add_user_mentions(quote);
-    add_user_mentions(earlier.remarks);
+    for (const std::string& quote : earlier.quotes) add_user_mentions(blocks_of(quote));
+    add_user_mentions(blocks_of(earlier.remarks));
     for (const Note& note : earlier.notes) {
       if (note.label == Note::Label::kNone && note.text.find(kUnverified) != std::string::npos)
         continue;
@@ -131,21 +153,21 @@ class Recorder {
   }
 
   void add_notes(size_t index) {
-    const Message& message = messages_[index];
-    if (stands_for_history(index)) {
-      carry(message.content, index);
+    const Reading& reading = readings_[index];
+    const Message& message = reading.message;
+    if (reading.handoff) {
+      carry(*reading.handoff, message, index);
     } else if (message.role == Role::kTool) {
       actions_.add_result(message, index);
-    } else if (message.role != Role::kSystem && !is_empty_text(message.content) &&
-               (message.role == Role::kUser || !looks_like_handoff(message.content))) {
-      add_text(message.content, message.role, index);
+    } else if (!is_empty_text(message.content)) {
+      add_blocks(reading.blocks, message.role, index);
     }
     actions_.add_calls(message.tool_calls, index);
   }
 
-  void add_text(std::string_view text, Role role, size_t index) {
+  void add_blocks(std::span<const Block> blocks, Role role, size_t index) {
     const bool is_users = role == Role::kUser;
-    for (const Block& block : blocks_of(text)) {
+    for (const Block& block : blocks) {
       if (block.is_pasted) {
         for (const Excerpt& excerpt : excerpts_of(as_lines(block.text), record_.mentions)) {
           record_.notes.push_back({is_users ? Note::Label::kPasted : Note::Label::kAssistant,
@@ -165,9 +187,8 @@ class Recorder {
     }
   }
 
-  void carry(const std::string& text, size_t index) {
-    const EarlierHandoff earlier = read_handoff(text);
-    record_.earlier = text;
+  void carry(const EarlierHandoff& earlier, const Message& message, size_t index) {
+    record_.earlier = message.content;
     const bool is_last = index >= last_reply_;
     for (Note note : earlier.notes) {
       note.message = index;
@@ -184,8 +205,8 @@ class Recorder {
         carry_other(std::move(note), is_last);
       }
     }
-    if (messages_[index].role == Role::kUser) {
-      add_text(earlier.remarks, Role::kUser, index);
+    if (message.role == Role::kUser) {
+      add_blocks(blocks_of(earlier.remarks), Role::kUser, index);
     } else {
       for (std::string& passage : passages_of(earlier.remarks)) {
         carry_other({.text = std::move(passage), .message = index}, is_last);
@@ -216,8 +237,7 @@ class Recorder {
     record_.notes.push_back(std::move(note));
   }
 
-  std::span<const Message> messages_;
-  size_t first_reply_ = SIZE_MAX;
+  std::vector<Reading> readings_;
   size_t last_user_ = 0;
   size_t last_reply_ = 0;   // that has text
   size_t last_answer_ = 0;  // a reply without calls

@@ -25,6 +25,7 @@ constexpr size_t kFewestOfList = 3;
 constexpr size_t kRecentThreads = 16;
 constexpr size_t kThreadsOfSubject = 6;  // that a correction is compared with
 
+constexpr size_t kMostScannedThreads = 1024;
 constexpr size_t kMostSubjects = 1 << 18;  // more than any context holds
 constexpr double kLeastInCommon = 1.625;  // two subjects, or one and a value that could be replaced
 
@@ -44,11 +45,16 @@ Key identity_of(const Note& note) {
   return key_of(Corrections::without_annotations(note.text)) + static_cast<Key>(note.label);
 }
 
-bool has_rival_value(std::string_view earlier, std::string_view later) {
-  const std::vector<Term> old_values = values_and_names_of(earlier);
-  return std::ranges::any_of(values_and_names_of(later), [&](const Term& value) {
-    return std::ranges::count(old_values, value.shape, &Term::shape) > 0 &&
-           std::ranges::count(old_values, value.text, &Term::text) == 0;
+// Whether `later` has a value that could stand for one in the first `bytes` of `earlier`.
+bool has_rival_value(const ScannedText& earlier, size_t bytes, const ScannedText& later) {
+  return std::ranges::any_of(later.values(), [&](const PlacedValue& fresh) {
+    bool has_its_like = false;
+    for (const PlacedValue& old : earlier.values()) {
+      if (old.term.text.data() >= earlier.text().data() + bytes) break;
+      if (old.term.text == fresh.term.text) return false;
+      has_its_like = has_its_like || old.term.shape == fresh.term.shape;
+    }
+    return has_its_like;
   });
 }
 
@@ -224,20 +230,23 @@ size_t Statements::add(Note note, std::optional<size_t> corrected) {
     Thread& thread = threads_[known->second];
     const auto same = std::ranges::find(thread.parts, note.text);
     if (same != thread.parts.end()) std::rotate(same, same + 1, thread.parts.end());
+    scanned_.erase(known->second);
     if (note.section == kInProgress && thread.note.rank > Rank::kStanding) thread.note = note;
     return known->second;
   }
 
   const bool says_so = says_it_corrects(note);
-  if (!corrected) corrected = find_corrected(note, note.label, says_so);
+  const ScannedText later(note.text);
+  if (scanned_.size() > kMostScannedThreads) scanned_.clear();
+  if (!corrected) corrected = find_corrected(note, later, note.label, says_so);
   if (corrected) {
-    const std::string earlier = threads_[*corrected].text();
-    if (says_so) corrections_.add(earlier, note.text, note.message);
+    const ScannedText& earlier = scanned(*corrected);
+    if (says_so) corrections_.add(earlier, later, note.message);
     note.rank = std::min(note.rank, threads_[*corrected].note.rank);
-    if (earlier.size() + note.text.size() > kLongestThread) corrected.reset();
+    if (earlier.text().size() + note.text.size() > kLongestThread) corrected.reset();
   } else if (says_so && note.label == Label::kUser) {
-    const std::optional<size_t> reply = find_corrected(note, Label::kAssistant, says_so);
-    if (reply) corrections_.add(threads_[*reply].text(), note.text, note.message);
+    const std::optional<size_t> reply = find_corrected(note, later, Label::kAssistant, says_so);
+    if (reply) corrections_.add(scanned(*reply), later, note.message);
   }
 
   const size_t index = corrected.value_or(threads_.size());
@@ -252,6 +261,7 @@ size_t Statements::add(Note note, std::optional<size_t> corrected) {
     threads_.push_back({std::move(note), {}});
   }
   threads_[index].parts.push_back(std::move(text));
+  scanned_.erase(index);
   return index;
 }
 
@@ -295,8 +305,8 @@ std::vector<std::pair<double, size_t>> Statements::related_to(const Note& note,
 
 // A statement that says that it corrects does so to the one with which it has most in common.
 // People often do not say so, and only give another number.
-std::optional<size_t> Statements::find_corrected(const Note& note, Label speaker,
-                                                 bool says_so) const {
+std::optional<size_t> Statements::find_corrected(const Note& note, const ScannedText& text,
+                                                 Label speaker, bool says_so) {
   if (!says_so && (note.label != Label::kUser || values_of(note.text).empty())) return {};
   std::pair<double, size_t> best;
   for (const auto& [score, index] : related_to(note, speaker)) {
@@ -304,16 +314,22 @@ std::optional<size_t> Statements::find_corrected(const Note& note, Label speaker
     const std::string& first = thread.parts.front();
     // Many that are alike make a list, and no correction.
     if ((says_so || thread.parts.size() < kFewestOfList) &&
-        gives_another_number(thread.text(), note.text)) {
+        gives_another_number(scanned(index), text)) {
       best = std::max(best, {score + 2, index});
     } else if (says_so) {
-      const double bonus = first.ends_with(kUnverified)        ? 1.25
-                           : has_rival_value(first, note.text) ? 1
-                                                               : 0;
+      const double bonus = first.ends_with(kUnverified)                          ? 1.25
+                           : has_rival_value(scanned(index), first.size(), text) ? 1
+                                                                                 : 0;
       best = std::max(best, {score + bonus, index});
     }
   }
   return best.first < kLeastInCommon ? std::nullopt : std::optional(best.second);
+}
+
+const ScannedText& Statements::scanned(size_t thread) {
+  const auto known = scanned_.find(thread);
+  if (known != scanned_.end()) return known->second;
+  return scanned_.try_emplace(thread, threads_[thread].text()).first->second;
 }
 
 std::string Statements::Thread::text() const {

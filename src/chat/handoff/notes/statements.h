@@ -40,17 +40,20 @@ class Statements {
     std::vector<std::string> parts;
   };
 
+  const ScannedText& scanned(size_t thread);
   size_t add(Note note, std::optional<size_t> corrected = {});
   void enter(const Note& note, size_t thread);
   std::vector<std::pair<double, size_t>> related_to(const Note& note, Note::Label speaker) const;
-  std::optional<size_t> find_corrected(const Note& note, Note::Label speaker, bool says_so) const;
+  std::optional<size_t> find_corrected(const Note& note, const ScannedText& text,
+                                       Note::Label speaker, bool says_so);
   bool add_answer(std::string_view prose, size_t message);
 
   Corrections& corrections_;
   std::vector<Thread> threads_;
   std::unordered_map<Key, size_t> by_text_;
   std::unordered_map<Key, std::vector<size_t>> by_subject_;  // the latest few of each
-  std::string question_;                                     // with which the last reply ended
+  std::unordered_map<size_t, ScannedText> scanned_;  // the threads that were compared lately
+  std::string question_;                             // with which the last reply ended
   bool has_goal_ = false;
 };
 

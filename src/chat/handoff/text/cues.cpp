@@ -19,7 +19,7 @@ struct Phrases {
 // English; German, Dutch and Swedish; French, Spanish, Portuguese and Italian; Polish, Russian and
 // Ukrainian; Turkish, Indonesian, Vietnamese, Arabic and Hindi; Chinese, Japanese and Korean.
 // Rules have a few more.
-constexpr std::array<Phrases, 19> kPhrases = {{
+constexpr std::array<Phrases, 20> kPhrases = {{
     {Cue::kRule,
      "never, always, must, mustn't, don't, dont, do not, only, avoid, make sure, be sure, ensure, "
      "from now on, going forward, at most, at least, no more than, not allowed, forbidden, rule, "
@@ -142,8 +142,9 @@ constexpr std::array<Phrases, 19> kPhrases = {{
      "expected, warnung, avertissement, advertencia, aviso, предупреждение, 警告, 경고"},
     {Cue::kSuccess, "passed, pass, ok, success, successful, successfully, succeeded, 成功"},
     {Cue::kExitCode,
-     "exit, exit code, exitcode, exit status, exited with, exited with code, exited with status, "
+     "exit code, exitcode, exit status, exited with, exited with code, exited with status, "
      "returncode, return code, rc, 退出码, 終了コード, код возврата"},
+    {Cue::kExit, "exit"},
     {Cue::kHttpStatus, "status, status code, statuscode, http, http/1.1, http/2"},
     {Cue::kReading,
      "read, view, open, cat, head, tail, less, grep, rg, search, find, glob, list, ls, log, logs, "

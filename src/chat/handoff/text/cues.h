@@ -26,6 +26,7 @@ enum class Cue : uint8_t {
   kWarning,
   kSuccess,
   kExitCode,  // which a number follows
+  kExit,      // the same, unless it is a script's command
   kHttpStatus,
   kReading,  // in the name of a tool or a program
   kWriting,

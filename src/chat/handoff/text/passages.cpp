@@ -280,8 +280,13 @@ std::string abridged(std::string_view text, size_t longest) {
 }
 
 std::string code_span(std::string_view line) {
-  std::string fence = "`";
-  while (line.find(fence) != kNowhere) fence += '`';
+  size_t longest_run = 0;
+  size_t run = 0;
+  for (const char c : line) {
+    run = c == '`' ? run + 1 : 0;
+    longest_run = std::max(longest_run, run);
+  }
+  const std::string fence(longest_run + 1, '`');
   const std::string padding = fence.size() > 1 ? " " : "";
   return fence + padding + std::string(line) + padding + fence;
 }

@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <unordered_set>
 
@@ -13,7 +14,6 @@ namespace {
 
 constexpr size_t kShortestTopic = 3;  // characters
 constexpr size_t kStemCharacters = 5;
-constexpr std::string_view kJoiners = "_./\\-:@~";
 
 constexpr std::string_view kFunctionWords =
     "the and for are was were but not you your our its has had have that this these those with "
@@ -25,7 +25,7 @@ constexpr std::string_view kFunctionWords =
     "los las una del por para con como pero más não uma com che non per della het een van niet "
     "это что как для или при все его она они так уже";
 
-enum class Glyph { kOther, kLetter, kCapital, kDigit, kUnspaced };
+enum class Glyph : uint8_t { kOther, kLetter, kCapital, kDigit, kUnspaced };
 
 // Korean has spaces, but its particles join the words before them.
 bool is_unspaced(int32_t code) {
@@ -46,6 +46,28 @@ Glyph glyph_of(int32_t code) {
   return category == UTF8PROC_CATEGORY_LU ? Glyph::kCapital : Glyph::kLetter;
 }
 
+// Every text is scanned many times, and most of nearly every one is ASCII.
+constexpr std::array<Glyph, 0x80> kAsciiGlyphs = [] {
+  std::array<Glyph, 0x80> glyphs{};
+  std::fill_n(&glyphs['0'], 10, Glyph::kDigit);
+  std::fill_n(&glyphs['A'], 26, Glyph::kCapital);
+  std::fill_n(&glyphs['a'], 26, Glyph::kLetter);
+  return glyphs;
+}();
+
+struct Symbol {
+  Glyph glyph;
+  int32_t code;
+  size_t size;  // bytes
+};
+
+inline Symbol first_symbol(std::string_view text) {
+  const auto byte = static_cast<uint8_t>(text[0]);
+  if (byte < kAsciiGlyphs.size()) return {kAsciiGlyphs[byte], byte, 1};
+  const Character character = first_character(text);
+  return {glyph_of(character.code), character.code, character.size};
+}
+
 bool is_spelled(Glyph glyph) {
   return glyph != Glyph::kOther && glyph != Glyph::kUnspaced;
 }
@@ -54,9 +76,9 @@ bool is_spelled(Glyph glyph) {
 size_t spelled_size(std::string_view text) {
   size_t size = 0;
   while (size < text.size()) {
-    const Character character = first_character(text.substr(size));
-    if (!is_spelled(glyph_of(character.code))) break;
-    size += character.size;
+    const Symbol symbol = first_symbol(text.substr(size));
+    if (!is_spelled(symbol.glyph)) break;
+    size += symbol.size;
   }
   return size;
 }
@@ -87,46 +109,44 @@ bool is_between_digits(std::string_view text, size_t at) {
 
 size_t term_size(std::string_view text) {
   size_t size = spelled_size(text);
-  while (size < text.size() && (kJoiners.find(text[size]) != std::string_view::npos ||
-                                (text[size] == ',' && is_between_digits(text, size)))) {
+  while (size < text.size() &&
+         (is_joiner(text[size]) || (text[size] == ',' && is_between_digits(text, size)))) {
     size += 1 + spelled_size(text.substr(size + 1));
   }
   return size;
 }
 
 std::string_view without_punctuation(std::string_view term) {
-  term = term.substr(0, term.find_last_not_of("./\\-:@~") + 1);
+  while (!term.empty() && is_joiner(term.back()) && term.back() != '_') term.remove_suffix(1);
   if (term.starts_with("...") || term.starts_with("---") || term.starts_with(':') ||
       (term.starts_with('-') && !term.starts_with("--"))) {
     term.remove_prefix(std::min(term.find_first_not_of(".-:"), term.size()));
   }
-  return term.find_first_not_of(kJoiners) == std::string_view::npos ? "" : term;
+  return std::ranges::all_of(term, is_joiner) ? "" : term;
 }
 
 Term::Shape shape_of(std::string_view term, bool starts_sentence) {
   using enum Term::Shape;
-  const Glyph first = glyph_of(first_character(term).code);
+  const Glyph first = first_symbol(term).glyph;
   if (first == Glyph::kDigit || (term.size() > 1 && term[0] == 'v' && is_digit(term[1]))) {
     return kNumber;
   }
-  if (term.find_first_of("/\\") != std::string_view::npos) return kPath;
+  if (std::ranges::any_of(term, [](char c) { return c == '/' || c == '\\'; })) return kPath;
   const bool is_abbreviation =
       term.size() == 3 && term[1] == '.' && term[2] != 'c' && term[2] != 'h';
-  if (term.starts_with("--") ||
-      (term.find_first_of("_.:@") != std::string_view::npos && !is_abbreviation)) {
-    return kIdentifier;
-  }
+  const bool is_joined = std::ranges::any_of(
+      term, [](char c) { return c == '_' || c == '.' || c == ':' || c == '@'; });
+  if (term.starts_with("--") || (is_joined && !is_abbreviation)) return kIdentifier;
   size_t capitals = 0;
   Glyph before = Glyph::kOther;
   for (std::string_view rest = term; !rest.empty();) {
-    const Character character = first_character(rest);
-    const Glyph glyph = glyph_of(character.code);
+    const auto [glyph, code, size] = first_symbol(rest);
     if (glyph == Glyph::kDigit || (glyph == Glyph::kCapital && before == Glyph::kLetter)) {
       return kIdentifier;
     }
     capitals += glyph == Glyph::kCapital ? 1 : 0;
     before = glyph;
-    rest.remove_prefix(character.size);
+    rest.remove_prefix(size);
   }
   const bool is_name = capitals > (starts_sentence ? 1 : 0) && term.size() > 1;
   return is_name || term.find('-') != std::string_view::npos ? kName : kWord;
@@ -137,24 +157,41 @@ Term::Shape shape_of(std::string_view term, bool starts_sentence) {
 Key key_of(std::string_view text) {
   Key key = 0xcbf29ce484222325;
   for (size_t at = 0; at < text.size();) {
-    const Character character = first_character(text.substr(at));
+    const Symbol symbol = first_symbol(text.substr(at));
     if (text[at] != ',' || !is_between_digits(text, at)) {
-      key = (key ^ static_cast<uint32_t>(utf8proc_tolower(character.code))) * 0x9e3779b97f4a7c15;
+      const int32_t lower = symbol.size > 1                   ? utf8proc_tolower(symbol.code)
+                            : symbol.glyph == Glyph::kCapital ? symbol.code - 'A' + 'a'
+                                                              : symbol.code;
+      key = (key ^ static_cast<uint32_t>(lower)) * 0x9e3779b97f4a7c15;
       key ^= key >> 29;
     }
-    at += character.size;
+    at += symbol.size;
   }
   return key;
 }
 
 void for_each_word(std::string_view text, FunctionRef<void(std::string_view)> visit) {
-  while (!text.empty()) {
-    const Character first = first_character(text);
-    const Glyph glyph = glyph_of(first.code);
-    const size_t size = is_spelled(glyph) ? spelled_size(text) : first.size;
-    if (glyph != Glyph::kOther) visit(text.substr(0, size));
-    text.remove_prefix(size);
+  for (std::string_view word; !(word = first_word(text)).empty(); text = {word.end(), text.end()}) {
+    visit(word);
   }
+}
+
+std::string_view first_word(std::string_view text) {
+  while (!text.empty()) {
+    const Symbol first = first_symbol(text);
+    const std::string_view rest = text.substr(first.size);
+    if (first.glyph != Glyph::kOther) {
+      return text.substr(0, first.size + (is_spelled(first.glyph) ? spelled_size(rest) : 0));
+    }
+    text = rest;
+  }
+  return {};
+}
+
+std::string_view last_word(std::string_view text) {
+  std::string_view last;
+  for_each_word(text, [&](std::string_view word) { last = word; });
+  return last;
 }
 
 std::vector<Key> topics_of(std::string_view text) {
@@ -186,11 +223,11 @@ void for_each_term(std::string_view text, FunctionRef<void(const Term&)> visit) 
   for (size_t at = 0; at < text.size();) {
     const size_t size = term_size(text.substr(at));
     if (size == 0) {
-      const Character character = first_character(text.substr(at));
-      if (std::string_view("!?\n|").find(text[at]) != std::string_view::npos)
-        starts_sentence = true;
-      if (glyph_of(character.code) == Glyph::kUnspaced) starts_sentence = false;
-      at += character.size;
+      const char mark = text[at];
+      const Symbol symbol = first_symbol(text.substr(at));
+      if (mark == '!' || mark == '?' || mark == '\n' || mark == '|') starts_sentence = true;
+      if (symbol.glyph == Glyph::kUnspaced) starts_sentence = false;
+      at += symbol.size;
       continue;
     }
     const bool is_code = at > 0 && text[at - 1] == '`' && text.substr(at + size).starts_with('`');
@@ -199,7 +236,7 @@ void for_each_term(std::string_view text, FunctionRef<void(const Term&)> visit) 
       visit({term, is_code ? std::max(shape, Term::Shape::kName) : shape});
     }
     at += size;
-    starts_sentence = std::string_view(".:-").find(text[at - 1]) != std::string_view::npos;
+    starts_sentence = text[at - 1] == '.' || text[at - 1] == ':' || text[at - 1] == '-';
   }
 }
 
@@ -222,7 +259,7 @@ std::vector<Term> values_and_names_of(std::string_view text) {
 bool has_capitals(std::string_view text) {
   bool has_any = false;
   for_each_word(text, [&](std::string_view word) {
-    has_any = has_any || glyph_of(first_character(word).code) == Glyph::kCapital;
+    has_any = has_any || first_symbol(word).glyph == Glyph::kCapital;
   });
   return has_any;
 }

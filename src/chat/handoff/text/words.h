@@ -17,6 +17,10 @@ Key key_of(std::string_view text);
 // Runs of letters and digits. In a script without spaces, such as Chinese, each character is one.
 void for_each_word(std::string_view text, FunctionRef<void(std::string_view)> visit);
 
+// Empty if there is none.
+std::string_view first_word(std::string_view text);
+std::string_view last_word(std::string_view text);
+
 // The stems of the words that carry meaning, sorted, each once. In a script without spaces they
 // are pairs of characters.
 std::vector<Key> topics_of(std::string_view text);
@@ -47,6 +51,12 @@ std::vector<std::string_view> numbers_in(std::string_view term);
 
 inline bool is_digit(char c) {
   return c >= '0' && c <= '9';
+}
+
+// A mark that holds the words of a term together.
+inline bool is_joiner(char c) {
+  return c == '_' || c == '.' || c == '/' || c == '\\' || c == '-' || c == ':' || c == '@' ||
+         c == '~';
 }
 
 }  // namespace tacit::handoff
