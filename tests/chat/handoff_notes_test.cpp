@@ -296,6 +296,15 @@ TEST_F(NotesTest, WhatAFileSaysIsNoFailureOfTheCall) {
   EXPECT_THAT(under(handoff::kDone), Not(HasSubstr("Failed")));
 }
 
+TEST_F(NotesTest, ADislikeOrANoneOfAKindIsARule) {
+  user("Plan the party.");
+  for (const char* rule : {"I hate balloons.", "Nessuna candela.", "Hiçbir şeye fıstık koyma."}) {
+    user(rule);
+    EXPECT_EQ(handoff::make_record(messages).notes.back().rank, handoff::Note::Rank::kStanding)
+        << rule;
+  }
+}
+
 TEST(Output, TellsAScriptsExitFromTheCallsOwn) {
   for (const char* script : {"a\nexit 1", "a\necho bad status; exit 2", "a\nexit 3  # no code"}) {
     EXPECT_FALSE(handoff::reports_failure(script, /*only_reads=*/true)) << script;
