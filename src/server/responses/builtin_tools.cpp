@@ -52,6 +52,7 @@ void BuiltinTool::spell_call(std::string_view arguments, Json& item) const {
   if (type == "tool_search") item["execution"] = "client";
   Json& action = item[member] = arguments_object(arguments);
   if (type == "local_shell") action.update({{"type", "exec"}, {"env", Json::object()}});
+  if (type == "apply_patch" && action["type"] != "delete_file") action.emplace("diff", "");
 }
 
 }  // namespace tacit::responses

@@ -198,9 +198,13 @@ class ResponseFormat final : public WireFormat {
 
   void open_item(const Segment& first) {
     item_.emplace(first, toolbox_);
+    if (item_->target.builtin == nullptr) announce_item();
+  }
+
+  void announce_item() {
     emit("response.output_item.added",
          {{"output_index", output().size()}, {"item", item_->json("in_progress", false)}});
-    if (first.kind != Kind::kCall)
+    if (item_->segment.kind != Kind::kCall)
       emit_for_item("content_part.added", {{"part", item_->part_json()}});
   }
 
@@ -220,6 +224,11 @@ class ResponseFormat final : public WireFormat {
     const Segment& segment = item_->segment;
     // Codex runs any call whose item is done, so one that was cut short never is.
     const bool is_cut_call = segment.kind == Kind::kCall && !segment.ends_call;
+    // A built-in tool's call has no shape without its action, so it appears only if that is whole.
+    if (item_->target.builtin != nullptr) {
+      if (is_cut_call) return item_.reset();
+      announce_item();
+    }
     Json item = item_->json(cut_short || is_cut_call ? "incomplete" : "completed", with_encrypted_);
     if (segment.kind != Kind::kCall) {
       emit_text(".done", "text", segment.text, item_->logprobs);
