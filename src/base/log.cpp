@@ -9,6 +9,7 @@
 #include <mutex>
 #include <string>
 
+#include "base/escapes.h"
 #include "base/standard_error.h"
 
 namespace tacit::log {
@@ -50,7 +51,7 @@ std::string escape_controls(std::string_view text) {
   std::string escaped;
   for (const char character : text) {
     const auto byte = static_cast<unsigned char>(character);
-    if (byte < 0x20 || byte == 0x7f) {
+    if (is_control_character(byte)) {
       escaped += fmt::format("\\x{:02x}", byte);
     } else {
       escaped += character;

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/escapes.h"
 #include "base/log.h"
 #include "base/phase.h"
 #include "base/standard_error.h"
@@ -26,7 +27,7 @@ bool can_redraw() {
 
 // Replaces the cursor's line. Wrapping is off meanwhile, as a wrapped line could not be replaced.
 void redraw(std::string line) {
-  std::ranges::replace_if(line, [](uint8_t byte) { return byte < 0x20 || byte == 0x7f; }, '?');
+  std::ranges::replace_if(line, is_control_character, '?');
   write_standard_error("\x1b[?7l\r" + line + "\x1b[K\r\x1b[?7h");
 }
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/escapes.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "chat/white_space.h"
@@ -18,7 +19,7 @@ void add_keys(std::string_view text, std::string_view source, std::vector<std::s
   if (is_blank(text)) fail("{} is empty; to serve without a key, leave it out", source);
   for (const auto line : std::views::split(text, '\n')) {
     const std::string_view key = trimmed(std::string_view(line.begin(), line.end()));
-    if (std::ranges::any_of(key, [](uint8_t byte) { return byte < ' ' || byte == 0x7f; })) {
+    if (has_control_character(key)) {
       fail("{} has a key with a control character in it", source);
     }
     if (!key.empty()) keys.emplace_back(key);

@@ -143,7 +143,7 @@ def test_the_log_has_one_line_for_what_is_not_needed_and_warns_of_what_differs()
         ("sevre m", "did you mean serve?"),
         ("--verison", "did you mean --version?"),
         ("pull -hf a/b", "-hf is not a flag of tacit pull"),
-        ("serve m other", "one argument too many: other"),
+        ("serve m other", "one argument too many: 'other'"),
         ("serve --api-key k m --served-model-name a b", "which word is MODEL"),
         ("-m a -hf b/c", "two models"),
         ("serve m --ssl-keyfile k", "reverse proxy"),

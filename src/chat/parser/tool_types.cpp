@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/escapes.h"
 #include "chat/json.h"
 
 namespace tacit {
@@ -44,19 +44,6 @@ uint8_t type_named(const SchemaNode& name) {
   return 0;
 }
 
-std::string without_percent_escapes(std::string_view text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    auto byte = static_cast<uint8_t>(text[i]);
-    if (byte == '%' && i + 2 < text.size()) {
-      std::from_chars(&text[i + 1], &text[i + 2] + 1, byte, 16);
-      i += 2;
-    }
-    plain += static_cast<char>(byte);
-  }
-  return plain;
-}
-
 }  // namespace
 
 struct ToolSchema {
@@ -92,7 +79,7 @@ struct ToolSchema {
     if (hash == std::string::npos) return no_node();
     try {
       const SchemaNode& base = hash == 0 ? root : *named.at(reference.substr(0, hash));
-      return base.at(SchemaNode::json_pointer(without_percent_escapes(reference.substr(hash + 1))));
+      return base.at(SchemaNode::json_pointer(percent_decode(reference.substr(hash + 1))));
     } catch (const std::exception&) {
       return no_node();
     }

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <fstream>
 #include <random>
-#include <sstream>
 #include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "checkpoint/hub/http.h"
 #include "checkpoint/hub/name.h"
 
@@ -20,13 +20,6 @@ namespace fs = std::filesystem;
 // Where to prepare a file before renaming it into place, so that no other process sees half of it.
 fs::path temporary_in(const fs::path& folder) {
   return folder / fmt::format(".tmp-{:08x}", std::random_device()());
-}
-
-// Empty if it cannot be read.
-std::string stored_bytes(const fs::path& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path).rdbuf();
-  return bytes.str();
 }
 
 std::string commit_in(const fs::path& reference) {
@@ -120,7 +113,7 @@ void RepositoryCache::keep_listing(const std::string& revision, const HubListing
   if (std::ranges::count(commits_of(main), listing.commit()) > 0) revisions.insert(main);
   for (const std::string& each : revisions) {
     const fs::path path = listing_file(each, listing.commit());
-    if (stored_bytes(path) != lines) replace_file(path, lines);
+    if (access(path.c_str(), R_OK) != 0 || read_file(path) != lines) replace_file(path, lines);
   }
 }
 

@@ -195,14 +195,6 @@ std::string escape_url_segment(std::string_view text) {
   return percent_encode(text, "-._~");
 }
 
-std::string unescape_url(std::string_view text) {
-  int size = 0;
-  const std::unique_ptr<char, void (*)(void*)> bytes(
-      curl_easy_unescape(nullptr, std::string(text).c_str(), 0, &size), curl_free);
-  if (!bytes) throw std::bad_alloc();
-  return {bytes.get(), static_cast<size_t>(size)};
-}
-
 void Backoff::wait_after(const TransientError& error) {
   if (++failures_ >= settings_.attempts) throw TemporaryError(error.what());
   const auto delay = std::max<std::chrono::milliseconds>(

@@ -58,8 +58,6 @@ std::string escape_url_path(std::string_view path);
 // Percent-encodes the slashes too.
 std::string escape_url_segment(std::string_view text);
 
-std::string unescape_url(std::string_view text);
-
 // Waits between the attempts at one job.
 class Backoff {
  public:

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/escapes.h"
 #include "checkpoint/hub/http.h"
 #include "checkpoint/json_file.h"
 #include "checkpoint/model_files.h"
@@ -120,10 +121,6 @@ bool stays_inside(std::string_view path) {
   const std::string enclosed = fmt::format("/{}/", path);
   return path.find('\0') == std::string::npos && enclosed.find("//") == std::string::npos &&
          enclosed.find("/./") == std::string::npos && enclosed.find("/../") == std::string::npos;
-}
-
-bool has_control_character(std::string_view text) {
-  return std::ranges::any_of(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; });
 }
 
 bool is_hash(std::string_view text) {

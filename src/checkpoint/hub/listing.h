@@ -56,6 +56,4 @@ bool is_hash(std::string_view text);
 // Whether `path` is relative, and leads neither up nor to its own folder.
 bool stays_inside(std::string_view path);
 
-bool has_control_character(std::string_view text);
-
 }  // namespace tacit

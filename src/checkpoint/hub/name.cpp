@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/escapes.h"
 #include "checkpoint/hub/http.h"
 #include "checkpoint/hub/listing.h"
 #include "checkpoint/model_files.h"
@@ -69,14 +70,14 @@ std::string take_revision(std::string_view& path) {
   if (revision == "refs") {
     for (int part = 0; part < 2; ++part) revision.append("/").append(take_until(path, '/'));
   }
-  return unescape_url(revision);
+  return percent_decode(revision);
 }
 
 // The hub's pages name the GGUF file that they show in the query.
 std::string file_in_query(std::string_view query) {
   while (!query.empty()) {
     std::string_view value = take_until(query, '&');
-    if (take_until(value, '=') == "show_file_info") return unescape_url(value);
+    if (take_until(value, '=') == "show_file_info") return percent_decode(value);
   }
   return "";
 }
@@ -94,7 +95,7 @@ std::optional<HubName> parse_link(std::string_view link, bool has_views) {
   if (repository.ends_with("@refs")) {
     for (int part = 0; part < 2; ++part) repository.append("/").append(take_until(path, '/'));
   }
-  std::optional<HubName> name = parse_short_name(unescape_url(repository));
+  std::optional<HubName> name = parse_short_name(percent_decode(repository));
   if (!name) return std::nullopt;
 
   bool names_file = has_file_extension(path);
@@ -110,7 +111,7 @@ std::optional<HubName> parse_link(std::string_view link, bool has_views) {
   // Any file at the top but a GGUF stands for the repository's own model.
   if (!names_file || path.find('/') != std::string_view::npos ||
       lower_case(path).find(".gguf") != std::string::npos) {
-    name->quant += unescape_url(path);
+    name->quant += percent_decode(path);
   }
   if (std::string file = file_in_query(query); has_extension(file, ".gguf")) {
     name->quant = std::move(file);

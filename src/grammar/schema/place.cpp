@@ -8,6 +8,8 @@
 #include <cmath>
 #include <span>
 
+#include "base/escapes.h"
+
 namespace tacit::grammar {
 namespace {
 
@@ -38,15 +40,7 @@ Place child(const Place& parent, std::string_view step, const Json& value, Budge
 
 // Undoes the escapes of a URI, and then those of a JSON pointer.
 std::string unescape(std::string_view step) {
-  std::string name;
-  for (size_t index = 0; index < step.size(); ++index) {
-    auto byte = static_cast<uint8_t>(step[index]);
-    if (byte == '%' && index + 2 < step.size()) {
-      const char* digits = &step[index + 1];
-      if (std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) index += 2;
-    }
-    name += static_cast<char>(byte);
-  }
+  const std::string name = percent_decode(step);
   std::string plain;
   for (size_t index = 0; index < name.size(); ++index) {
     const bool escape = name[index] == '~' && (name[index + 1] == '0' || name[index + 1] == '1');

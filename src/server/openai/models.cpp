@@ -1,9 +1,11 @@
 #include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <ctime>
 #include <string>
 
+#include "base/escapes.h"
 #include "server/routes.h"
 
 namespace tacit {
@@ -24,22 +26,6 @@ Json card_of(const std::string& name, const ServedModel& model) {
           {"max_input_tokens", model.generator.max_model_len()}};
 }
 
-// Clients differ in which characters of a name, such as its slash, they escape.
-bool spells(std::string_view path, std::string_view name) {
-  for (const char letter : name) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (path.starts_with(fmt::format("%{:02X}", byte)) ||
-        path.starts_with(fmt::format("%{:02x}", byte))) {
-      path.remove_prefix(3);
-    } else if (path.starts_with(letter)) {
-      path.remove_prefix(1);
-    } else {
-      return false;
-    }
-  }
-  return path.empty();
-}
-
 }  // namespace
 
 routes::Outcome routes::models(const Request& /*incoming*/, const ServedModel& model) {
@@ -53,11 +39,11 @@ routes::Outcome routes::models(const Request& /*incoming*/, const ServedModel& m
 }
 
 routes::Outcome routes::model_card(const Request& incoming, const ServedModel& model) {
-  for (const std::string& name : model.other_names) {
-    if (spells(incoming.resource, name))
-      return HttpResponse{.body = json_text(card_of(name, model))};
+  const std::string name = percent_decode(incoming.resource);
+  if (std::ranges::count(model.other_names, name) > 0) {
+    return HttpResponse{.body = json_text(card_of(name, model))};
   }
-  if (!spells(incoming.resource, model.name) && !model.takes_any_name) {
+  if (name != model.name && !model.takes_any_name) {
     throw ApiError(404, fmt::format("there is no such model; this server has '{}'", model.name),
                    "model_not_found");
   }

@@ -187,8 +187,8 @@ Line Translator::finish(std::vector<std::string> positionals) {
     if (!is_own(item.flag)) reject_unknown(item.origin);
   }
   if (line_.positionals.size() > positionals_) {
-    throw WrongCall(
-        fmt::format("{} has one argument too many: {}", command_, line_.positionals[positionals_]));
+    throw WrongCall(fmt::format("{} has one argument too many: '{}'", command_,
+                                line_.positionals[positionals_]));
   }
   return std::move(line_);
 }
