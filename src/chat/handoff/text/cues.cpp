@@ -19,24 +19,27 @@ struct Phrases {
 // English; German, Dutch and Swedish; French, Spanish, Portuguese and Italian; Polish, Russian and
 // Ukrainian; Turkish, Indonesian, Vietnamese, Arabic and Hindi; Chinese, Japanese and Korean.
 // Rules have a few more.
-constexpr std::array<Phrases, 19> kPhrases = {{
+constexpr std::array<Phrases, 20> kPhrases = {{
     {Cue::kRule,
      "never, always, must, mustn't, don't, dont, do not, only, avoid, make sure, be sure, ensure, "
      "from now on, going forward, at most, at least, no more than, not allowed, forbidden, rule, "
      "rules, required, requirement, constraint, off limits, under no, ask me, ask before, without "
      "asking, remember, important, prefer, stick to, stick with, keep, has to, have to, needs to, "
      "shouldn't, should not, may not, can't, cannot, no new, whenever, every time, unless, "
-     "hands off, untouched, alone, stay, stays, stop, "
+     "hands off, untouched, alone, stay, stays, stop, from here on, off the table, "
+     "hate, hates, dislike, dislikes, do without, "
      "nie, niemals, immer, muss, müssen, musst, darf, darfst, dürfen, kein, keine, keinen, "
      "keinesfalls, nur, bitte nicht, ab jetzt, höchstens, mindestens, regel, wichtig, verboten, "
-     "nooit, altijd, moet, moeten, geen, mag niet, aldrig, alltid, måste, får inte, "
+     "hasse, nooit, altijd, moet, moeten, geen, mag niet, aldrig, alltid, måste, får inte, inga, "
      "jamais, toujours, doit, doivent, dois, faut, interdit, uniquement, seulement, aucun, aucune, "
-     "désormais, règle, évite, surtout pas, pas de, ne touche, "
+     "désormais, règle, évite, surtout pas, pas de, ne touche, déteste, "
      "nunca, jamás, siempre, debe, deben, debes, prohibido, solo, sólo, evita, regla, ningún, "
      "ninguna, no uses, no toques, no hagas, tiene que, a partir de ahora, nada de, "
      "sempre, deve, devem, proibido, apenas, somente, evite, regra, não use, não pode, tem que, "
      "mai, devi, devono, vietato, soltanto, regola, non usare, non toccare, "
-     "nigdy, zawsze, musi, muszą, nie wolno, tylko, "
+     "odio, odeio, nenhum, nenhuma, nessun, nessuna, nessuno, "
+     "nigdy, zawsze, musi, muszą, nie wolno, tylko, żadnych, żadnego, żadnej, nienawidzę, "
+     "ненавижу, жодних, hiçbir, sakın, nefret, "
      "никогда, всегда, нельзя, должен, должна, должно, должны, только, обязательно, запрещено, "
      "правило, никаких, не трогай, не используй, не надо, ни в коем, важно, ніколи, завжди, "
      "тільки, не можна, asla, her zaman, sadece, mutlaka, yasak, jangan, selalu, harus, hanya, "
@@ -142,8 +145,9 @@ constexpr std::array<Phrases, 19> kPhrases = {{
      "expected, warnung, avertissement, advertencia, aviso, предупреждение, 警告, 경고"},
     {Cue::kSuccess, "passed, pass, ok, success, successful, successfully, succeeded, 成功"},
     {Cue::kExitCode,
-     "exit, exit code, exitcode, exit status, exited with, exited with code, exited with status, "
+     "exit code, exitcode, exit status, exited with, exited with code, exited with status, "
      "returncode, return code, rc, 退出码, 終了コード, код возврата"},
+    {Cue::kExit, "exit"},
     {Cue::kHttpStatus, "status, status code, statuscode, http, http/1.1, http/2"},
     {Cue::kReading,
      "read, view, open, cat, head, tail, less, grep, rg, search, find, glob, list, ls, log, logs, "
