@@ -23,7 +23,13 @@ if(NOT nvcc_release VERSION_GREATER_EQUAL 12.8)
   message(FATAL_ERROR "TACIT_CUDA is ON, but there is no nvcc of CUDA 12.8 or later")
 endif()
 
+# Hopper's wgmma needs machine code for sm_90a, which PTX for compute_90 cannot stand in for.
 set(CMAKE_CUDA_ARCHITECTURES ${TACIT_CUDA_ARCHITECTURES})
+if(TACIT_CUDA_ARCHITECTURES MATCHES "(^|;)90")
+  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90$" "90-virtual")
+  list(FILTER CMAKE_CUDA_ARCHITECTURES EXCLUDE REGEX "^90(a|-real|a-real)$")
+  list(APPEND CMAKE_CUDA_ARCHITECTURES 90a-real)
+endif()
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
 set(TACIT_HAS_CUDA ON)

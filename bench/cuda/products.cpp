@@ -112,9 +112,10 @@ void time_products(const Ceilings& ceilings) {
 }
 
 void time_other_types(const Ceilings& ceilings) {
-  for (const WeightType type : {WeightType::kQ2_K, WeightType::kQ3_K, WeightType::kIQ1_S,
-                                WeightType::kIQ2_XXS, WeightType::kIQ2_XS, WeightType::kIQ3_XXS,
-                                WeightType::kIQ4_XS, WeightType::kQ4_0, WeightType::kINT4}) {
+  for (const WeightType type :
+       {WeightType::kQ2_K, WeightType::kQ3_K, WeightType::kIQ1_S, WeightType::kIQ2_XXS,
+        WeightType::kIQ2_XS, WeightType::kIQ3_XXS, WeightType::kIQ4_XS, WeightType::kQ4_0,
+        WeightType::kINT4, WeightType::kMXFP4, WeightType::kQ5_0}) {
     time_experts(type, {1, 512}, ceilings);
   }
 }

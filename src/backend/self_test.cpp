@@ -21,7 +21,7 @@ constexpr int64_t kChannels = 3 * kHeadDim;
 constexpr int64_t kWidth = 256;
 constexpr int32_t kRows = 80;
 constexpr int32_t kDecodeRows = 2;
-constexpr int32_t kPromptRows = 260;
+constexpr int32_t kPromptRows = 130;
 
 // Each named result of the same seeded ops on a back end.
 class Trial {
@@ -30,8 +30,9 @@ class Trial {
     using enum WeightType;
     std::vector<const Matrix*> products;
     for (const WeightType type :
-         {kQ4_K, kQ5_K, kQ6_K, kQ8_0, kFP8, kNVFP4, kBF16, kQ4_0, kQ2_K, kQ3_K, kIQ1_S, kIQ1_M,
-          kIQ2_XXS, kIQ2_XS, kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS}) {
+         {kQ4_K,   kQ5_K,  kQ6_K,    kQ8_0,  kFP8,    kNVFP4, kBF16,  kQ4_1,
+          kQ4_0,   kINT4,  kMXFP4,   kQ2_K,  kQ3_K,   kIQ1_S, kIQ1_M, kIQ2_XXS,
+          kIQ2_XS, kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS}) {
       products.push_back(matrix(type, {16, kWidth}));
     }
     const Matrix* router = matrix(kQ8_0, {16, kWidth}, MatrixUse::kFloatProduct);
@@ -49,8 +50,10 @@ class Trial {
     backend.load(kRows, {});
 
     std::vector<Call> decode;
-    decode.reserve(products.size() + 2);
+    decode.reserve(products.size() + 4);
     for (const Matrix* weights : products) decode.push_back(product(weights, kDecodeRows));
+    decode.push_back(product(router, kDecodeRows));
+    decode.push_back(norm(kDecodeRows));
     decode.push_back(layer(experts, shared, kDecodeRows));
     decode.push_back(layer(low_bit_experts, shared, kDecodeRows));
     run_as_step(decode);
@@ -58,8 +61,10 @@ class Trial {
     Step prompt;
     prompt.add_sequence(std::array{3, 0, 4, 1, 2}, std::vector<TokenId>(kRows), 0);
     backend.begin_step(prompt);
-    for (const Call& call : {layer(experts, shared, 20), product(products.back(), 16),
-                             product(products.back(), kPromptRows), product(router, kPromptRows)}) {
+    std::vector prefill{layer(experts, shared, 20), product(products.back(), 16),
+                        product(router, kPromptRows)};
+    for (const Matrix* weights : products) prefill.push_back(product(weights, kPromptRows));
+    for (const Call& call : prefill) {
       call.enqueue(call.out.count);
       keep(call.name, call.out);
     }
@@ -115,6 +120,15 @@ class Trial {
     return {std::string(block_layout(weights->type).name) + " product", out,
             [=, this](int64_t count) {
               backend_.project(in.first(count), {weights, out.first(count)});
+            }};
+  }
+
+  Call norm(int64_t most) {
+    const Rows in = rows(most, 2 * kWidth);
+    const Rows out = rows(most, in.width);
+    const Vector weight{rows(1, in.width).data, in.width};
+    return {"norm", out, [=, this](int64_t count) {
+              backend_.enqueue(op::RmsNorm{in.first(count), weight, 1e-5F, out.first(count)});
             }};
   }
 

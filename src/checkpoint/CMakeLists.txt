@@ -1,6 +1,7 @@
 # What back ends and models need, without any reader of files.
 tacit_library(tensor
   SOURCES blocks/codebooks.cpp quantise.cpp random_weights.cpp slicing.cpp tensor.cpp
+          transform.cpp
           weight_type.cpp
   PUBLIC tacit_base)
 

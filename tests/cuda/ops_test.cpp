@@ -49,6 +49,50 @@ TEST_P(OpTest, NormsMatchTheReferenceAtRealWidths) {
   }
 }
 
+// Aligned rows have a kernel of their own, but only while nothing else shares the launch.
+TEST_P(OpTest, ANormHasTheSameBitsAloneAndAmongOtherOps) {
+  for (const int64_t width : {512, 6144}) {
+    Bench bench(options());
+    bench->load(0, {});
+    const Rows given = bench.rows(3, width);
+    const Rows in{bench.array(bench.results(given)), 3, width, width};
+    const Vector weight = bench.vector(width);
+    const Rows alone = bench->allocate_rows(3, width);
+    const Rows among = bench.rows(3, width);
+    const Rows other = bench.rows(3, 8192);
+    bench->enqueue(op::RmsNorm{in, weight, 1e-5F, alone});
+    const std::vector<float> expected = bench.read(alone.data, 3 * width);
+    bench->enqueue(op::Add{other, other});
+    bench->enqueue(op::RmsNorm{given, weight, 1e-5F, among});
+    EXPECT_EQ(bench.results(among), expected) << width;
+  }
+}
+
+// As in grouped-query attention. The heads are spread over blocks, and the ops overlap in part.
+TEST_P(OpTest, NormsAndRopeOnPartsOfARowKeepTheirOrder) {
+  for (const int32_t rows : {2, 200}) {
+    expect_matches_reference(
+        [=](Bench& bench) {
+          constexpr int64_t kDim = 12;
+          const Sequences sequences({{5, rows}});
+          bench->load(sequences.pool_slots(), {});
+          const Rotation rotation{bench->upload(std::array{1.F, 0.1F, 0.01F}), RopeStyle::kHalves,
+                                  kDim, 4, 1};
+          const Rows x = bench.rows(rows, 27 * kDim);
+          const Rows queries = x.columns(0, 19 * kDim);
+          const Rows keys = x.columns(19 * kDim, 3 * kDim);
+          const Vector query_norm = bench.vector(kDim);
+          const Vector key_norm = bench.vector(kDim);
+          bench->begin_step(sequences.added());
+          bench->enqueue(op::RmsNorm{queries, query_norm, 1e-5F, queries});
+          bench->enqueue(op::RmsNorm{keys, key_norm, 1e-5F, keys});
+          bench->enqueue(op::Rope{x.columns(kDim, 21 * kDim), rotation});
+          return bench.results(x);
+        },
+        0);
+  }
+}
+
 TEST_P(OpTest, GatherCopiesTheOutputRows) {
   const Scenario scenario = [](Bench& bench) {
     const Sequences sequences({{0, 30}, {5, 1}, {0, 9}});
@@ -165,13 +209,13 @@ TEST_P(OpTest, TheCacheExportsTheBytesOfTheCpu) {
 
 using enum WeightType;
 constexpr std::array kTunedTypes{kQ4_K, kQ5_K, kQ6_K, kQ8_0, kFP8, kNVFP4, kBF16};
-constexpr std::array kLowBitTypes{kQ2_K,  kQ3_K,    kIQ1_S, kIQ1_M,  kIQ2_XXS, kIQ2_XS,
-                                  kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS};
+constexpr std::array kLowBitTypes{kQ2_K,    kQ3_K,  kIQ1_S,  kIQ1_M,  kIQ2_XXS, kIQ2_XS, kIQ2_S,
+                                  kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS, kQ4_0,    kINT4,   kMXFP4};
 
 // Neither size is a whole number of tiles, where the type allows that.
 TEST_P(OpTest, LowBitProductsMatchTheReferenceInEveryKernel) {
   for (const WeightType type : kLowBitTypes) {
-    for (const int64_t rows : {1, 12, 260}) {
+    for (const int64_t rows : {1, 12, 200}) {
       SCOPED_TRACE(::testing::Message() << block_layout(type).name << ", rows " << rows);
       const Scenario scenario = [=](Bench& bench) {
         const int64_t inputs = 512 + block_layout(type).values % 256;
@@ -186,16 +230,46 @@ TEST_P(OpTest, LowBitProductsMatchTheReferenceInEveryKernel) {
   }
 }
 
-TEST_P(OpTest, APromptsRouterIsExact) {
+// In each of the kernels, with rows that are whole chunks and aligned, and with others.
+TEST_P(OpTest, ARouterIsExactOnAnyNumberOfRows) {
   for (const WeightType type : {kF32, kBF16}) {
+    for (const auto& [rows, inputs] : {std::pair(3, 1003), {21, 1003}, {261, 1003}, {70, 512}}) {
+      SCOPED_TRACE(::testing::Message() << rows << " rows of " << inputs);
+      const Scenario scenario = [=, count = rows, width = inputs](Bench& bench) {
+        const Matrix* weights = bench.matrix(type, {71, width}, MatrixUse::kFloatProduct);
+        bench->load(0, {});
+        const Rows in{bench.array(bench.results(bench.rows(count, width))), count, width, width};
+        const Rows out = bench.rows(count, 71);
+        bench->project(in, {weights, out, count == 261 ? bench.vector(71) : Vector{}});
+        return bench.results(out);
+      };
+      expect_matches_reference(scenario, 0);
+    }
+  }
+}
+
+// As before an indexer, whose head weights are exact. Few rows take one launch for them all.
+TEST_P(OpTest, ProjectionsOfOneInputMatchTheReferenceInWideAndNarrowKernels) {
+  for (const int64_t rows : {1, 7, 140}) {
+    SCOPED_TRACE(::testing::Message() << "rows " << rows);
     const Scenario scenario = [=](Bench& bench) {
-      const Matrix* weights = bench.matrix(type, {70, 1003}, MatrixUse::kFloatProduct);
+      constexpr int64_t kInputs = 768;
+      const std::array matrices{bench.matrix(kQ8_0, {40, kInputs}),
+                                bench.matrix(kQ8_0, {5, kInputs}, MatrixUse::kFloatProduct),
+                                bench.matrix(kQ8_0, {17, kInputs}),
+                                bench.matrix(kQ4_K, {9, kInputs}),
+                                bench.matrix(kBF16, {2, kInputs}, MatrixUse::kFloatProduct)};
       bench->load(0, {});
-      const Rows out = bench.rows(261, 70);
-      bench->project(bench.rows(261, 1003), {weights, out, bench.vector(70)});
+      const Rows out = bench.rows(rows, 73);
+      std::vector<Projection> projections;
+      for (int64_t first = 0; const Matrix* weights : matrices) {
+        projections.push_back({weights, out.columns(first, weights->outputs)});
+        first += weights->outputs;
+      }
+      bench->enqueue(op::Linear{bench.rows(rows, kInputs, Values::kExact), projections});
       return bench.results(out);
     };
-    expect_matches_reference(scenario, 0);
+    expect_matches_reference(scenario, GetParam().weight_rounding);
   }
 }
 
@@ -207,7 +281,7 @@ TEST_P(OpTest, ADecodeStepsExpertsMatchTheReferenceInMixedTypes) {
   };
   for (const Mix& mix :
        {Mix{kNVFP4, kNVFP4, kNVFP4, kBF16, 520, 4}, Mix{kIQ2_XS, kIQ3_S, kIQ4_XS, kQ8_0, 32, 3},
-        Mix{kQ4_0, kQ2_K, kQ4_K, kQ3_K, 256, 1}, Mix{kQ4_K, kQ4_K, kQ6_K, kQ5_0, 64, 2}}) {
+        Mix{kQ4_1, kQ2_K, kQ4_K, kQ3_K, 256, 1}, Mix{kQ4_K, kQ4_K, kQ6_K, kQ5_0, 64, 2}}) {
     SCOPED_TRACE(block_layout(mix.gate).name);
     expect_rounds_like_reference([=](Bench& bench) {
       const ExpertsConfig config{.count = 10, .used = 8, .normalise = true};
@@ -236,7 +310,7 @@ TEST_P(OpTest, ADecodeStepsExpertsMatchTheReferenceInMixedTypes) {
 
 TEST_P(OpTest, WideProductsMatchTheReference) {
   for (const WeightType type : kTunedTypes) {
-    for (const int64_t rows : {33, 333}) {
+    for (const int64_t rows : {50, 333}) {
       SCOPED_TRACE(::testing::Message() << block_layout(type).name << ", rows " << rows);
       const Scenario scenario = [=](Bench& bench) {
         const Matrix* weights = bench.matrix(type, {150, 512});
@@ -268,6 +342,26 @@ TEST_P(OpTest, LongProductsMatchTheReference) {
       expect_matches_reference(scenario, GetParam().weight_rounding);
     }
   }
+}
+
+// Groups of every size, so that each version of the wide kernels runs.
+TEST_P(OpTest, BusyExpertsMatchTheReferenceInWideKernels) {
+  expect_rounds_like_reference([](Bench& bench) {
+    constexpr int64_t kRows = 200;
+    const auto stack = [&](int64_t outputs, int64_t inputs) {
+      return bench.matrix(kQ8_0, {3, outputs, inputs}, MatrixUse::kExperts, {1, 2, 0.5F});
+    };
+    const GatedMlp experts{stack(96, 288), stack(96, 288), stack(36, 96)};
+    bench->load(0, {});
+    std::vector<int32_t> chosen(kRows);
+    for (int64_t row = 0; row < kRows; ++row) chosen[row] = row % 20 < 1 ? 0 : row % 20 < 6 ? 2 : 1;
+    const Routing routing{bench.array(chosen), bench.array(std::vector<float>(kRows, 1)), 1};
+    const Rows sum = bench.rows(kRows, 36);
+    const op::StartExperts started{bench.rows(kRows, 288), experts, routing};
+    bench->enqueue(started);
+    bench->enqueue(op::JoinExperts{started, sum});
+    return bench.results(sum);
+  });
 }
 
 TEST_P(OpTest, ManyExpertsMatchTheReference) {

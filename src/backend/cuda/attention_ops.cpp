@@ -1,6 +1,7 @@
 #include "backend/cuda/attention_ops.h"
 
 #include <bit>
+#include <utility>
 
 #include "backend/cuda/cache_store.h"
 #include "base/error.h"
@@ -63,7 +64,8 @@ void AttentionOps::select(const op::SelectByBestKey& op) {
 void AttentionOps::select_step(Rows queries, Indexing job) {
   const bool in_floats =
       context_.float32 || !suits_tensor_cores(job.keys) || job.lists() > kBestKeyColumns;
-  job.queries = in_floats ? as_staged(queries, job.heads) : stage_for(job.keys, queries, queries_);
+  job.queries =
+      in_floats ? as_staged(queries, job.heads) : stage_for(job.keys, queries, index_queries_);
   for (const RowRun& whole : context_.step.runs()) {
     const int64_t row_scores = job.lists() * divide_up(whole.longest, job.out.pool);
     const int64_t batch = std::clamp<int64_t>(kScoreBytes / 4 / row_scores, 1, kMostGridRows);
@@ -128,8 +130,7 @@ void AttentionOps::windowed(const op::WindowAttention& op, const StatePool& pool
                           has_entries ? static_cast<int32_t>(op.entries.ratio) : 0}});
 }
 
-// The key's projection is absorbed into the query, and the value's is applied to the result.
-void AttentionOps::latent(Rows queries, const LatentAttention& attention, Rows out) {
+void AttentionOps::stage_latent_queries(Rows queries, const LatentAttention& attention) {
   const CacheRows& latents = on_gpu(*attention.latents);
   const int64_t heads = attention.key_up->count;
   const int64_t rank = attention.key_up->outputs;
@@ -140,8 +141,17 @@ void AttentionOps::latent(Rows queries, const LatentAttention& attention, Rows o
   const Staged absorbed = context_.reserve(queries_, queries.count, heads, latents.padded_dim());
   row_ops_.stage_part(queries, heads, {nope_dim, queries.width / heads},
                       latents.padded_dim() - rank, absorbed.from_value(rank));
-  products_.by_head(row_ops_.stage(queries, heads, nope_dim), queries.count, *attention.key_up, {},
-                    absorbed);
+  latent_queries_ = {row_ops_.stage(queries, heads, nope_dim), absorbed};
+}
+
+// The key's projection is absorbed into the query, and the value's is applied to the result.
+void AttentionOps::latent(Rows queries, const LatentAttention& attention, Rows out) {
+  const CacheRows& latents = on_gpu(*attention.latents);
+  const int64_t heads = attention.key_up->count;
+  const int64_t rank = attention.key_up->outputs;
+  if (!latent_queries_) stage_latent_queries(queries, attention);
+  const auto [unrotated, absorbed] = std::exchange(latent_queries_, std::nullopt).value();
+  products_.by_head(unrotated, queries.count, *attention.key_up, {}, absorbed);
 
   const Staged attended =
       context_.reserve(attended_, queries.count, heads, context_.padded_input(rank));
@@ -213,7 +223,8 @@ void AttentionOps::plan_splits(Attention& job, int64_t keys, bool adjacent) cons
   if (shares_keys) job.rows_per_block = std::max(job.columns / job.group_heads(), 1);
 
   int64_t splits = 32;
-  job.least_split_keys = context_.deterministic ? 256 : 64;
+  job.least_split_keys =
+      context_.deterministic ? 256 : kAttentionTileKeys * (job.rows == 1 ? 1 : 2);
   if (!context_.deterministic) {
     const int64_t resident = resident_attention_blocks(context_.card(), job);
     const int64_t unsplit = int64_t{job.head_blocks()} * job.row_blocks();

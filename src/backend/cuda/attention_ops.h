@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/indexer.h"
 #include "backend/cuda/products.h"
@@ -27,10 +29,19 @@ class AttentionOps {
   void grouped(Rows queries, const GroupedAttention& attention, Rows out);
   void latent(Rows queries, const LatentAttention& attention, Rows out);
 
+  // Queues the row instructions of the latent() that comes next, so that they share a launch with
+  // those of a selection in between.
+  void stage_latent_queries(Rows queries, const LatentAttention& attention);
+
   // The kernel alone, over the whole step. `job` says all but the rows and how they are shared out.
   void attend_step(const Attention& job);
 
  private:
+  struct LatentQueries {
+    Staged unrotated;
+    Staged absorbed;  // which has its rotated part so far
+  };
+
   // `job` says what is scored and where the choice goes.
   void select_step(Rows queries, Indexing job);
 
@@ -44,12 +55,14 @@ class AttentionOps {
   RowOps& row_ops_;
   Products& products_;
   Scratch queries_;
+  Scratch index_queries_;
   Scratch recent_keys_;
   Scratch attended_;
   Scratch split_counts_;
   Scratch partial_totals_;
   Scratch partial_sums_;
   Scratch scores_;
+  std::optional<LatentQueries> latent_queries_;
 };
 
 }  // namespace tacit::cuda

@@ -18,7 +18,8 @@ namespace {
 
 bool depends_on_next(const Op& op) {
   if (const auto* norm = std::get_if<op::RmsNorm>(&op)) return norm->in.data == norm->out.data;
-  return std::holds_alternative<op::Gate>(op) || std::holds_alternative<op::SaveWindow>(op);
+  return std::holds_alternative<op::Gate>(op) || std::holds_alternative<op::Select>(op) ||
+         std::holds_alternative<op::SaveWindow>(op);
 }
 
 }  // namespace
@@ -115,8 +116,8 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
   // Staged inputs, queries, attended values and gated values, and what those outgrew.
   const int64_t staged_bytes = 4 * widest * (context_.float32 ? 4 : 2);
   return rows * (staged_bytes + expert_bytes) +
-         2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes) + Uploader::kPieceBytes +
-         Experts::kStreamedBytes + CacheStore::kBatchBytes +
+         2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes + Products::kPartialBytes) +
+         Uploader::kPieceBytes + Experts::kStreamedBytes + CacheStore::kBatchBytes +
          collectives_.working_bytes(rows * weights_.embedding_width()) + kDriverBytes;
 }
 
@@ -343,6 +344,9 @@ void CudaBackend::run(const op::PoolKeys& op) {
 }
 
 void CudaBackend::run(const op::Select& op) {
+  if (const auto* mla = std::get_if<op::Mla>(next_)) {
+    attention_.stage_latent_queries(mla->queries, mla->attention);
+  }
   attention_.select(op);
 }
 

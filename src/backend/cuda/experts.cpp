@@ -61,7 +61,7 @@ bool Experts::can_take(const op::FeedForward& shared) const {
   const bool acts_alike = shared.gate.data == nullptr && mlp.limit == layer_.limit &&
                           mlp.alpha == layer_.alpha && mlp.up_bias == layer_.up_bias;
   return gated_is_due_ && acts_alike && shared.in == in_ &&
-         sums_in_down_product(routing_.used + 1) && group_rows_ == kNarrowRows[0] &&
+         sums_in_down_product(routing_.used + 1) && group_rows_ == NarrowProduct::kRows[0] &&
          on_gpu(*mlp.down).weights.form != Form::kStored;
 }
 
@@ -119,7 +119,7 @@ void Experts::stream_absent_experts() {
 }
 
 void Experts::group(Range experts) {
-  if (in_.count <= kNarrowRows[0] && results_.count <= Product::kMostUnsortedChoices &&
+  if (in_.count <= NarrowProduct::kRows[0] && results_.count <= Product::kMostUnsortedChoices &&
       experts.begin == 0) {
     const auto choices = static_cast<int32_t>(results_.count);
     grouped_ = {.rows = choices,
@@ -145,7 +145,7 @@ void Experts::group(Range experts) {
 void Experts::multiply_gated(const Batch& batch) {
   Product product = grouped_;
   product.in = row_ops_.stage(in_);
-  product.choices_per_input = static_cast<int32_t>(routing_.used);
+  product.choices_per_input = routing_.used;
   product.targets = {Target{.weights = batch.gate, .staged = gated_}, Target{.weights = batch.up}};
   product.target_count = 2;
   product.gated = true;

@@ -2,12 +2,23 @@
 
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
+#include "checkpoint/transform.h"
 
 namespace tacit::cuda {
+namespace {
+
+// Routers and the like are small, and their fast kernels read only these two types.
+Tensor as_kept(Tensor tensor, MatrixUse use) {
+  if (use != MatrixUse::kFloatProduct || Weights{.type = tensor.type}.is_plain()) return tensor;
+  return transform_values(tensor, [](float value) { return value; });
+}
+
+}  // namespace
 
 GpuMatrix::GpuMatrix(Tensor stored, MatrixUse matrix_use, bool float32)
-    : tensor(std::move(stored)),
+    : tensor(as_kept(std::move(stored), matrix_use)),
       use(matrix_use),
       exact(float32 || use == MatrixUse::kFloatProduct) {
   const Shape& shape = tensor.shape;
@@ -25,8 +36,9 @@ GpuMatrix::GpuMatrix(Tensor stored, MatrixUse matrix_use, bool float32)
   weights = rows;
   if (exact || use == MatrixUse::kLookup) return;
   weights.form = packed_form(type);
+  weights.tiles = static_cast<int32_t>(divide_up(inputs, tile_shape(weights.form).columns()));
   if (weights.form == Form::kStored) return;
-  weights.strip_bytes = weights.tiles() * tile_bytes(type);
+  weights.strip_bytes = weights.tiles * tile_bytes(type);
   weights.matrix_bytes = int64_t{weights.strips()} * weights.strip_bytes;
 }
 

@@ -1,64 +1,66 @@
 #include "backend/cuda/products.h"
 
 #include <algorithm>
+#include <bit>
+
+#include "backend/cuda/product_shapes.h"
 
 namespace tacit::cuda {
 namespace {
-
-std::span<const Target> targets_of(const Product& product) {
-  return std::span(product.targets).first(product.target_count);
-}
-
-// A warp should have enough tiles to keep two on their way, and the card enough warps. The rows of
-// the batch play no part, since the splits decide the order of the sums.
-int choose_splits(const Product& product, int64_t matrices) {
-  constexpr int64_t kEnoughWarps = 3000;
-  constexpr int kMostTilesEach = 12;
-  int64_t strips = 0;
-  int tiles = 0;
-  for (const Target& target : targets_of(product)) {
-    strips += matrices * target.weights.strips();
-    tiles = std::max(tiles, target.weights.tiles());
-  }
-  const int most = std::min(product.gated ? kNarrowWarps / 2 : kNarrowWarps, tiles / 2);
-  int splits = 1;
-  while (2 * splits <= most &&
-         (strips * splits < kEnoughWarps || tiles > splits * kMostTilesEach)) {
-    splits *= 2;
-  }
-  return splits;
-}
 
 Product first_alone(Product product) {
   product.target_count = 1;
   return product;
 }
 
+bool has_form(const Product& product, Form form) {
+  const size_t count = product.shared_rows > 0 ? Product::kSharedTarget + 2 : product.target_count;
+  return std::ranges::any_of(std::span(product.targets).first(count),
+                             [&](const Target& target) { return target.weights.form == form; });
+}
+
+// Returns false if the target does not fit.
+bool add_exact(ExactProduct& job, const Target& target) {
+  const Weights& weights = target.weights;
+  ExactProduct::Matrix& place = job.matrices[job.blocks() == 0 ? 0 : 1];
+  if (place.outputs > 0 || job.in.count > ExactProduct::kMostRows || !weights.is_plain() ||
+      weights.factors != nullptr || target.bias != nullptr || target.accumulate) {
+    return false;
+  }
+  place = {.weights = {weights.data, weights.inputs, 0, weights.type == WeightType::kF32},
+           .out = target.out,
+           .outputs = weights.outputs};
+  return true;
+}
+
 }  // namespace
 
+// The projections share launches where they can.
 void Products::linear(Rows in, std::span<const Projection> projections) {
-  // Narrow products share a launch.
-  Product together{.target_count = 0, .rows = static_cast<int32_t>(in.count)};
+  const auto rows = static_cast<int32_t>(in.count);
+  Product together{.target_count = 0, .rows = rows};
+  ExactProduct exact{.in = in};
   for (const Projection& projection : projections) {
     const GpuMatrix& matrix = on_gpu(*projection.weights);
     const Target target{.weights = matrix.weights,
                         .out = as_staged(projection.out),
                         .bias = projection.bias.data,
                         .accumulate = projection.accumulate};
-    const Product alone{.in = matrix.exact ? as_staged(in) : row_ops_.stage(in),
-                        .targets = {target},
-                        .rows = together.rows};
-    if (matrix.exact || suits_wide(alone) || !may_share_launch(together, alone)) {
-      multiply(alone);
-    } else {
+    const Product alone{
+        .in = matrix.exact ? as_staged(in) : row_ops_.stage(in), .targets = {target}, .rows = rows};
+    if (matrix.exact) {
+      if (context_.deterministic || context_.float32 || !add_exact(exact, target)) multiply(alone);
+    } else if (may_share_launch(together, alone)) {
       together.in = alone.in;
       together.targets[together.target_count++] = target;
+    } else {
+      multiply(alone);
     }
   }
-  if (together.target_count > 0) {
-    narrow(together, together.rows,
-           choose_splits(context_.deterministic ? first_alone(together) : together, 1));
-  }
+  const bool shares = together.target_count > 0 && rows <= ExactProduct::kBlockRows &&
+                      !has_form(together, Form::kStored);
+  if (together.target_count > 0) multiply(together, shares ? exact : ExactProduct{});
+  if (exact.blocks() > 0 && !shares) multiply_exact(context_.stream(), exact);
 }
 
 void Products::feed_forward(Rows in, const GatedMlp& mlp, Rows sum, Rows gate) {
@@ -88,64 +90,110 @@ void Products::by_head(const Staged& in, int64_t rows, const Matrix& matrix, con
 }
 
 int Products::group_rows(const GatedMlp& experts, double rows_each) const {
+  constexpr double kMostRowsForWarps = 24;
   if (context_.float32) return kFloatRows;
-  if (rows_each <= 3) return kNarrowRows[0];
-  const bool one_form = on_gpu(*experts.gate).weights.has_tiles_of(on_gpu(*experts.up).weights);
-  return rows_each > 8 && one_form && !context_.deterministic ? kWideRows : kNarrowRows[1];
+  if (rows_each <= 3) return NarrowProduct::kRows[0];
+  const Weights& gate = on_gpu(*experts.gate).weights;
+  if (rows_each <= 8 || !gate.has_tiles_of(on_gpu(*experts.up).weights) || context_.deterministic) {
+    return NarrowProduct::kRows[1];
+  }
+  const bool in_tiles =
+      gate.form != Form::kStored && on_gpu(*experts.down).weights.form != Form::kStored;
+  return in_tiles && context_.card().has_wgmma() && rows_each > kMostRowsForWarps
+             ? WideProduct::kWarpgroupRows
+             : WideProduct::kRows;
 }
 
 void Products::by_expert(const Product& product, int group_rows, int64_t used) {
   if (product.in.is_float) return multiply_float(context_.stream(), product);
-  if (group_rows == kWideRows) return multiply_wide(context_.stream(), product);
-  narrow(product, group_rows, choose_splits(product, used));
+  if (group_rows >= WideProduct::kRows) {
+    return multiply_wide(context_.stream(),
+                         with_partials(shape_wide(context_.card(), product, group_rows)));
+  }
+  narrow({.product = product}, group_rows,
+         context_.deterministic ? used : product.group_count + (product.shared_rows > 0 ? 1 : 0));
 }
 
-void Products::multiply(const Product& product) {
-  constexpr int kLeastWideFloatRows = 256;
-  if (product.in.is_float && product.rows >= kLeastWideFloatRows && !product.gated &&
-      !context_.deterministic) {
-    return multiply_float_wide(context_.stream(), product);
+void Products::multiply(const Product& product, const ExactProduct& beside) {
+  if (product.in.is_float) return multiply_floats(product);
+  const Card& card = context_.card();
+  if (suits_wide(product)) {
+    const bool by_warpgroups = card.has_wgmma() && product.rows > WideProduct::kRows / 2 &&
+                               !has_form(product, Form::kStored);
+    const int block_rows = by_warpgroups ? WideProduct::kWarpgroupRows : WideProduct::kRows;
+    return multiply_wide(context_.stream(), with_partials(shape_wide(card, product, block_rows)));
   }
-  if (product.in.is_float) return multiply_float(context_.stream(), product);
-  if (suits_wide(product)) return multiply_wide(context_.stream(), product);
-  narrow(product, product.rows, choose_splits(product, product.heads));
+  // Small weights are better read again for every few rows than left to a few blocks.
+  constexpr int64_t kSmallBytes = 4 << 20;
+  const int64_t bytes = weight_bytes_of(product);
+  const bool small = bytes <= kSmallBytes && !context_.deterministic;
+  narrow({.product = product, .beside = beside}, small ? NarrowProduct::kRows[0] : product.rows,
+         product.heads);
+}
+
+// Float32 as a whole is for checking, so it keeps to plain multiply-adds for longer.
+void Products::multiply_floats(const Product& product) {
+  const int most_plain_rows = context_.float32 ? 255 : kFloatRows;
+  if (product.rows <= most_plain_rows || product.gated || context_.deterministic) {
+    return multiply_float(context_.stream(), product);
+  }
+  multiply_float_wide(context_.stream(), with_partials(shape_float_wide(context_.card(), product)));
 }
 
 // What shares a launch varies from step to step, so under `deterministic` it must not change the
 // splits.
 bool Products::may_share_launch(const Product& together, const Product& added) const {
+  if (together.target_count == 0) return true;
   if (together.target_count == Product::kMostTargets) return false;
-  return !context_.deterministic || together.target_count == 0 ||
-         choose_splits(first_alone(together), 1) == choose_splits(added, 1);
+  if (context_.deterministic)
+    return fixed_splits(first_alone(together), 1) == fixed_splits(added, 1);
+  return together.rows <= NarrowProduct::kRows[1] ||
+         together.targets[0].weights.has_tiles_of(added.targets[0].weights);
 }
 
-// A wide block reads its strips from end to end, so a few of them leave most of the card idle.
 bool Products::suits_wide(const Product& product) const {
-  constexpr int kAlwaysWideRows = 256;
+  constexpr int kAlwaysWideRows = 128;
+  constexpr int64_t kMostRereadBytes = 16 << 20;
   const Weights& first = product.targets[0].weights;
-  if (context_.deterministic || product.rows <= kNarrowRows.back() ||
+  if (context_.deterministic || product.rows <= NarrowProduct::kRows[1] ||
       !first.has_tiles_of(targets_of(product).back().weights)) {
     return false;
   }
-  const int64_t blocks = divide_up(int64_t{first.strips()} * product.target_count, kWideStrips) *
-                         divide_up(product.rows, kWideRows) * product.heads;
-  return product.rows > kAlwaysWideRows || 2 * blocks >= context_.card().multiprocessors;
+  const int64_t reads = divide_up(product.rows, NarrowProduct::kRows[0]);
+  return product.rows >= kAlwaysWideRows || reads * weight_bytes_of(product) > kMostRereadBytes;
 }
 
-void Products::narrow(const Product& product, int rows, int splits) {
-  const std::span targets =
-      product.shared_rows > 0
-          ? std::span<const Target>(product.targets).first(Product::kSharedTarget + 2)
-          : targets_of(product);
-  const auto has = [&](Form form) {
-    return std::ranges::any_of(targets,
-                               [&](const Target& target) { return target.weights.form == form; });
-  };
-  if (has(Form::kStored)) return multiply_narrow_stored(context_.stream(), product, splits);
-  const int block_rows = *std::ranges::lower_bound(kNarrowRows, std::min(rows, kNarrowRows.back()));
-  if (has(Form::kLowBit))
-    return multiply_narrow_low_bit(context_.stream(), product, block_rows, splits);
-  multiply_narrow(context_.stream(), product, block_rows, splits);
+// A block takes up to `rows` rows. Each row uses so many `matrices` of a stack, or for experts all
+// rows together do, unless the back end is deterministic.
+void Products::narrow(NarrowProduct job, int rows, int64_t matrices) {
+  constexpr auto kRows = NarrowProduct::kRows;
+  const Product& product = job.product;
+  const Card& card = context_.card();
+  const bool stored = has_form(product, Form::kStored);
+  const bool low_bit = has_form(product, Form::kLowBit);
+  job.block_rows =
+      stored ? kRows[1] : *std::ranges::lower_bound(kRows, std::min(rows, kRows[low_bit ? 1 : 2]));
+  const int64_t groups =
+      matrices * (product.group_count > 0 ? 1 : divide_up(product.rows, job.block_rows));
+  if (context_.deterministic) {
+    job.splits = fixed_splits(product.gated ? product : first_alone(product), matrices);
+  } else if (job.block_rows == kRows[0]) {
+    job.splits = fastest_splits(card, product, groups);
+    if (job.splits.value() == 1) job.strips_each = strips_for_each_warp(card, product, groups);
+  } else {
+    job.splits = fixed_splits(product, groups);
+  }
+  if (stored) return multiply_narrow_stored(context_.stream(), job);
+  if (low_bit) return multiply_narrow_low_bit(context_.stream(), job);
+  multiply_narrow(context_.stream(), job);
+}
+
+// In powers of two, so that all the sizes that the scratch has had sum to under twice its limit.
+WideProduct Products::with_partials(WideProduct job) {
+  if (job.splits == 1) return job;
+  const auto count = static_cast<uint64_t>(job.splits * job.partials_per_split());
+  job.partials = partials_.reserve<float>(static_cast<int64_t>(std::bit_ceil(count)));
+  return job;
 }
 
 }  // namespace tacit::cuda

@@ -11,6 +11,9 @@ namespace tacit::cuda {
 // Chooses the kernels for products, and launches them.
 class Products {
  public:
+  // A bound on the partial sums of a split product, which has no more blocks than run at once.
+  static constexpr int64_t kPartialBytes = 32 << 20;
+
   Products(Context& context, RowOps& row_ops) : context_(context), row_ops_(row_ops) {}
 
   void linear(Rows in, std::span<const Projection> projections);
@@ -27,14 +30,17 @@ class Products {
   void by_expert(const Product& product, int group_rows, int64_t used);
 
  private:
-  void multiply(const Product& product);
+  void multiply(const Product& product, const ExactProduct& beside = {});
   bool suits_wide(const Product& product) const;
   bool may_share_launch(const Product& together, const Product& added) const;
-  void narrow(const Product& product, int rows, int splits);
+  void multiply_floats(const Product& product);
+  void narrow(NarrowProduct job, int rows, int64_t matrices);
+  WideProduct with_partials(WideProduct job);
 
   Context& context_;
   RowOps& row_ops_;
   Scratch gated_;
+  Scratch partials_;
 };
 
 }  // namespace tacit::cuda

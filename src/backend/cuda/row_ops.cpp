@@ -14,6 +14,11 @@ RowInstruction between(Kind kind, Rows in, Rows out) {
           .out_stride = out.stride};
 }
 
+void set_parts(RowInstruction& instruction, int64_t stride) {
+  instruction.part_stride = static_cast<int32_t>(stride);
+  instruction.parts = static_cast<int32_t>(divide_up(instruction.width, stride));
+}
+
 }  // namespace
 
 void RowOps::add(const RowInstruction& instruction, Rows in, Rows out) {
@@ -56,7 +61,7 @@ void RowOps::gather(Rows in, Rows out) {
 void RowOps::rms_norm(const op::RmsNorm& norm, bool feeds_matmul) {
   const auto& [in, weight, epsilon, out] = norm;
   RowInstruction instruction = between(Kind::kRmsNorm, in, out);
-  instruction.part_stride = static_cast<int32_t>(weight.size);
+  set_parts(instruction, weight.size);
   instruction.vector = weight.data;
   instruction.constant = epsilon;
   if (feeds_matmul) instruction.staged = will_stage(out);
@@ -75,7 +80,7 @@ void RowOps::rope(Rows in_out, const Rotation& rotation) {
   RowInstruction instruction = between(Kind::kRope, in_out, in_out);
   instruction.out += rotation.offset;
   instruction.pairs = rotation.style == RopeStyle::kPairs;
-  instruction.part_stride = static_cast<int32_t>(rotation.head_dim);
+  set_parts(instruction, rotation.head_dim);
   instruction.part_width = static_cast<int32_t>(rotation.frequencies.size);
   instruction.vector = rotation.frequencies.data;
   instruction.constant = rotation.magnitude;
@@ -90,6 +95,7 @@ void RowOps::cache_write(Rows in, const CacheRows& cache) {
 void RowOps::write_entries(Rows in, const CacheRows& cache, int64_t ratio) {
   RowInstruction instruction = between(Kind::kCache, in, {});
   instruction.cache = cache;
+  set_parts(instruction, cache.dim);
   instruction.run = static_cast<int32_t>(ratio);
   instruction.part_width = static_cast<int32_t>(Entries::span_for(ratio));
   context_.row_queue.add(instruction, in.count, {Footprint::of(in)}, {});
@@ -148,7 +154,7 @@ void RowOps::stage_part(Rows in, int64_t heads, Range values, int64_t padded_wid
                         const Staged& to) {
   RowInstruction instruction = between(Kind::kStage, in, {});
   instruction.in += values.begin;
-  instruction.part_stride = static_cast<int32_t>(in.width / heads);
+  set_parts(instruction, in.width / heads);
   instruction.part_width = static_cast<int32_t>(values.size());
   instruction.padded_width = static_cast<int32_t>(padded_width);
   instruction.staged = to;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "backend/cuda/row_launch.h"
+
 namespace tacit::cuda {
 namespace {
 
@@ -54,13 +56,11 @@ void RowQueue::add(RowInstruction instruction, int64_t rows, std::initializer_li
 
   // The instruction starts a chain, which takes in all those that it must follow.
   const int index = program_.count++;
-  instruction.chain = static_cast<uint8_t>(index);
   program_.instructions[index] = instruction;
+  chains_[index] = index;
   for_each_conflict(reads, writes, [&](const Use& earlier, const Footprint& /*footprint*/) {
-    const uint8_t taken = program_.instructions[earlier.instruction].chain;
-    for (RowInstruction& other : std::span(program_.instructions).first(index)) {
-      if (other.chain == taken) other.chain = instruction.chain;
-    }
+    const int taken = chains_[earlier.instruction];
+    std::ranges::replace(std::span(chains_).first(index), taken, index);
   });
   for (const Footprint& footprint : reads) uses_.push_back({footprint, false, index});
   for (const Footprint& footprint : writes) uses_.push_back({footprint, true, index});
@@ -76,19 +76,11 @@ void RowQueue::set_peers(const PeerSum& peers) {
 
 void RowQueue::flush() {
   if (program_.count == 0) return;
-  // A chain has the number of its last instruction. The kernel wants them without gaps.
-  std::array<uint8_t, RowProgram::kMostInstructions> numbers{};
-  uint8_t chains = 0;
-  for (int index = program_.count - 1; index >= 0; --index) {
-    uint8_t& chain = program_.instructions[index].chain;
-    if (chain == index) numbers[index] = chains++;
-    chain = numbers[chain];
-  }
   program_.step = step_.rows();
   const RowProgram program = program_;
   program_.count = 0;
   uses_.clear();
-  run_row_program(stream_, program, rows_, chains);
+  launch_rows(stream_, program, chains_, rows_);
 }
 
 }  // namespace tacit::cuda

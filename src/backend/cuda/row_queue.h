@@ -51,6 +51,7 @@ class RowQueue {
   Stream& stream_;
   const StepBuffer& step_;
   RowProgram program_;
+  std::array<int, RowProgram::kMostInstructions> chains_{};  // the last instruction of each one's
   int64_t rows_ = 0;
   std::vector<Use> uses_;
 };

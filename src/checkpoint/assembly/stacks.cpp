@@ -118,27 +118,6 @@ class TransposedRows final : public RowSource {
   int64_t width_;
 };
 
-class TransformedRows final : public RowSource {
- public:
-  TransformedRows(Tensor tensor, float (*transform)(float))
-      : tensor_(std::move(tensor)), transform_(transform) {}
-
-  void read(int64_t first, int64_t count, std::byte* out) const override {
-    std::vector<float> values(count * tensor_.shape.back());
-    tensor_.decode_rows(first, values);
-    std::ranges::transform(values, values.begin(), transform_);
-    std::memcpy(out, values.data(), values.size() * sizeof(float));
-  }
-
-  void advise(int64_t first, int64_t count, PageAdvice advice) const override {
-    tensor_.advise_rows(first, count, advice);
-  }
-
- private:
-  Tensor tensor_;
-  float (*transform_)(float);
-};
-
 }  // namespace
 
 Tensor stack_matrices(std::string name, std::vector<Tensor> matrices) {
@@ -190,13 +169,6 @@ Tensor as_one_matrix(Tensor slices) {
   slices.shape = {slices.rows(), slices.shape.back()};
   if (!slices.scales.empty()) slices.scales.resize(1);
   return slices;
-}
-
-Tensor transform_values(const Tensor& tensor, float (*transform)(float)) {
-  return {.name = tensor.name,
-          .shape = tensor.shape,
-          .file = tensor.file,
-          .source = std::make_shared<TransformedRows>(tensor, transform)};
 }
 
 Tensor transpose_matrices(const Tensor& stack) {

@@ -23,9 +23,6 @@ Tensor slice_matrices(const Tensor& whole, int64_t count, int64_t first_row, int
 // The rows of slice_matrices() of one matrix, as one matrix again.
 Tensor as_one_matrix(Tensor slices);
 
-// An F32 tensor with `transform` of each value.
-Tensor transform_values(const Tensor& tensor, float (*transform)(float));
-
 // Blocks run along rows, so a quantised stack becomes F32, which alone holds its values exactly.
 Tensor transpose_matrices(const Tensor& stack);
 

@@ -9,6 +9,7 @@
 
 #include "checkpoint/assembly/quantised_matrix.h"
 #include "checkpoint/assembly/stacks.h"
+#include "checkpoint/transform.h"
 
 namespace tacit {
 namespace {

@@ -1,6 +1,7 @@
 // What the instructions that span a warp compute. The layouts are those of the PTX manual.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <functional>
@@ -41,12 +42,53 @@ void read_matrices(Lanes lanes, uint16_t (&values)[4][8][8]) {
   }
 }
 
-float first_of(uint32_t pair) {
-  return std::bit_cast<float>(pair << 16);
-}
+// The hardware's order of summing is not documented. This adds the exact products, then the sum.
+// A word of an operand has kPerWord values, which value_in(word, index) reads.
+template <int kPerWord, class ValueIn>
+void multiply(Lanes lanes, ValueIn value_in) {
+  constexpr int64_t kDepth = 8 * int64_t{kPerWord};
+  using Four = float __attribute__((vector_size(16)));
+  require_whole_warp(lanes);
+  ++running.tile_products;
 
-float second_of(uint32_t pair) {
-  return std::bit_cast<float>(pair & 0xffff0000);
+  float a[16][kDepth];
+  Four b[kDepth][2];
+  for (int64_t i = 0; i < kWarpLanes; ++i) {
+    const Lane& lane = lanes[i];
+    const int64_t g = i / 4;
+    const int64_t k = i % 4 * kPerWord;
+    const auto put_a = [&](int64_t row, int64_t column, uint32_t word) {
+      for (int j = 0; j < kPerWord; ++j) a[row][column + j] = value_in(word, j);
+    };
+    const auto put_b = [&](int64_t row, uint32_t word) {
+      for (int j = 0; j < kPerWord; ++j) b[row + j][g / 4][g % 4] = value_in(word, j);
+    };
+    put_a(g, k, lane.a.x);
+    put_a(g + 8, k, lane.a.y);
+    put_a(g, k + kDepth / 2, lane.a.z);
+    put_a(g + 8, k + kDepth / 2, lane.a.w);
+    put_b(k, lane.b.x);
+    put_b(k + kDepth / 2, lane.b.y);
+  }
+
+  for (int64_t g = 0; g < 8; ++g) {
+    Four upper[2] = {};
+    Four lower[2] = {};
+    for (int k = 0; k < kDepth; ++k) {
+      upper[0] += a[g][k] * b[k][0];
+      upper[1] += a[g][k] * b[k][1];
+      lower[0] += a[g + 8][k] * b[k][0];
+      lower[1] += a[g + 8][k] * b[k][1];
+    }
+    for (int64_t t = 0; t < 4; ++t) {
+      float4& sums = lanes[4 * g + t].sums;
+      sums.x += upper[t / 2][t % 2 * 2];
+      sums.y += upper[t / 2][t % 2 * 2 + 1];
+      sums.z += lower[t / 2][t % 2 * 2];
+      sums.w += lower[t / 2][t % 2 * 2 + 1];
+      if (tensor_cores_are_faulty) std::swap(sums.y, sums.z);
+    }
+  }
 }
 
 }  // namespace
@@ -108,52 +150,26 @@ void load_transposed_matrices(Lanes lanes) {
   }
 }
 
-// The hardware's order of summing is not documented. This adds the 16 exact products, then the sum.
-void multiply_tiles(Lanes lanes) {
-  using Four = float __attribute__((vector_size(16)));
+void store_matrices(Lanes lanes) {
   require_whole_warp(lanes);
-  ++running.tile_products;
-
-  float a[16][16];
-  Four b[16][2];
-  for (int64_t i = 0; i < kWarpLanes; ++i) {
-    const Lane& lane = lanes[i];
-    const int64_t g = i / 4;
-    const int64_t k = i % 4 * 2;
-    const auto put_a = [&](int64_t row, int64_t column, uint32_t pair) {
-      a[row][column] = first_of(pair);
-      a[row][column + 1] = second_of(pair);
-    };
-    const auto put_b = [&](int64_t row, uint32_t pair) {
-      b[row][g / 4][g % 4] = first_of(pair);
-      b[row + 1][g / 4][g % 4] = second_of(pair);
-    };
-    put_a(g, k, lane.a.x);
-    put_a(g + 8, k, lane.a.y);
-    put_a(g, k + 8, lane.a.z);
-    put_a(g + 8, k + 8, lane.a.w);
-    put_b(k, lane.b.x);
-    put_b(k + 8, lane.b.y);
-  }
-
-  for (int64_t g = 0; g < 8; ++g) {
-    Four upper[2] = {};
-    Four lower[2] = {};
-    for (int k = 0; k < 16; ++k) {
-      upper[0] += a[g][k] * b[k][0];
-      upper[1] += a[g][k] * b[k][1];
-      lower[0] += a[g + 8][k] * b[k][0];
-      lower[1] += a[g + 8][k] * b[k][1];
-    }
-    for (int64_t t = 0; t < 4; ++t) {
-      float4& sums = lanes[4 * g + t].sums;
-      sums.x += upper[t / 2][t % 2 * 2];
-      sums.y += upper[t / 2][t % 2 * 2 + 1];
-      sums.z += lower[t / 2][t % 2 * 2];
-      sums.w += lower[t / 2][t % 2 * 2 + 1];
-      if (tensor_cores_are_faulty) std::swap(sums.y, sums.z);
+  for (int i = 0; i < kWarpLanes; ++i) {
+    require_shared_row(lanes[i].address);
+    for (int t = 0; t < 4; ++t) {
+      const auto words = std::bit_cast<std::array<uint32_t, 4>>(lanes[i % 8 * 4 + t].matrices);
+      std::memcpy(const_cast<std::byte*>(lanes[i].address) + int64_t{4} * t, &words[i / 8], 4);
     }
   }
+}
+
+void multiply_tiles(Lanes lanes) {
+  multiply<2>(lanes, [](uint32_t pair, int index) {
+    return std::bit_cast<float>(index == 0 ? pair << 16 : pair & 0xffff0000);
+  });
+}
+
+void multiply_tf32_tiles(Lanes lanes) {
+  multiply<1>(lanes,
+              [](uint32_t word, int /*index*/) { return std::bit_cast<float>(word & 0xffffe000); });
 }
 
 }  // namespace tacit::emulator

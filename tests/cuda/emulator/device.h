@@ -41,7 +41,9 @@ void reduce_min(std::span<Lane, kWarpLanes> lanes);
 void reduce_max(std::span<Lane, kWarpLanes> lanes);
 void load_matrices(std::span<Lane, kWarpLanes> lanes);
 void load_transposed_matrices(std::span<Lane, kWarpLanes> lanes);
+void store_matrices(std::span<Lane, kWarpLanes> lanes);
 void multiply_tiles(std::span<Lane, kWarpLanes> lanes);
+void multiply_tf32_tiles(std::span<Lane, kWarpLanes> lanes);
 
 // The thread that is running.
 struct Running {

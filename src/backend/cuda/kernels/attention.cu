@@ -6,9 +6,6 @@
 namespace tacit::cuda {
 namespace {
 
-// Finite, so that a split in which a query sees no key has weight 0 rather than NaN.
-constexpr float kNoScore = -1e30F;
-
 // Null if the row sees all its positions.
 __device__ __forceinline__ const int32_t* selected_by(const Attention& job, int row, int head) {
   const Selection& selection = job.selection;
@@ -31,6 +28,10 @@ class BlockWork {
  public:
   __device__ __forceinline__ explicit BlockWork(const Attention& job)
       : job_(job),
+        block_heads_(job.block_heads()),
+        group_heads_(job.group_heads()),
+        cached_head_(static_cast<int>(blockIdx.x) / job.blocks_per_group()),
+        first_member_(static_cast<int>(blockIdx.x) % job.blocks_per_group() * job.columns),
         first_row_(static_cast<int>(gridDim.y - 1 - blockIdx.y) * job.rows_per_block),
         last_row_(std::min(first_row_ + job.rows_per_block, job.rows) - 1),
         keys_(keys_of(job, last_row_)),
@@ -46,10 +47,7 @@ class BlockWork {
     return tiles_for(keys_) * split / splits_;
   }
 
-  __device__ __forceinline__ int cached_head() const {
-    return static_cast<int>(blockIdx.x) / job_.blocks_per_group();
-  }
-
+  __device__ __forceinline__ int cached_head() const { return cached_head_; }
   __device__ __forceinline__ int last_row() const { return last_row_; }
 
   // kNoKey past the last key. A recent key has a recent_slot().
@@ -71,11 +69,10 @@ class BlockWork {
   };
 
   __device__ __forceinline__ Query query(int column) const {
-    const int row = first_row_ + column / job_.block_heads();
-    const int member = static_cast<int>(blockIdx.x) % job_.blocks_per_group() * job_.columns +
-                       column % job_.block_heads();
-    const bool present = row <= last_row_ && member < job_.group_heads();
-    return {present ? row : -1, cached_head() * job_.group_heads() + member};
+    const int row = first_row_ + column / block_heads_;
+    const int member = first_member_ + column % block_heads_;
+    const bool present = row <= last_row_ && member < group_heads_;
+    return {present ? row : -1, cached_head_ * group_heads_ + member};
   }
 
  private:
@@ -94,6 +91,10 @@ class BlockWork {
   }
 
   const Attention& job_;
+  int block_heads_;
+  int group_heads_;
+  int cached_head_;
+  int first_member_;  // of the heads that share the cached one
   int first_row_;
   int last_row_;
   int keys_;
@@ -221,8 +222,10 @@ __device__ __forceinline__ void store_sums(const Attention& job, const BlockWork
     }
     auto* partial = reinterpret_cast<float4*>(job.partial_sums +
                                               partial_index(job, query) * job.padded_value_dim());
-    for (int i = lane_index(); i < job.padded_value_dim() / 4; i += kLanes) {
-      partial[i] = reinterpret_cast<const float4*>(own)[i];
+#pragma unroll
+    for (int first = 0; first < HeadShape::kValueDim / 4; first += kLanes) {
+      const int i = first + lane_index();
+      if (4 * i < job.padded_value_dim()) partial[i] = reinterpret_cast<const float4*>(own)[i];
     }
   }
 }
@@ -237,7 +240,6 @@ __global__ void __launch_bounds__(kAttentionThreads,
   allow_next_kernel();
   const BlockWork work(job);
   if (BlockWork::split() >= work.splits()) return;
-  wait_for_earlier_kernels();
 
   const int begin = work.first_tile(BlockWork::split());
   const int end = work.first_tile(BlockWork::split() + 1);
@@ -249,20 +251,23 @@ __global__ void __launch_bounds__(kAttentionThreads,
     tiles.advance();
     return tile < end ? tiles.start(tile, slot) : tiles.start_nothing();
   };
-  const std::array first_slots{own_slot(begin), own_slot(begin + 1)};
-#pragma unroll
-  for (int i = 0; i < Tiles::kStages; ++i) start(begin + i, first_slots[i]);
+  auto& shared = *reinterpret_cast<Handover<Value, kColumns>*>(shared_memory() + Tiles::kBytes);
+  const bool has_column = Softmax::column() < kColumns;
+  const BlockWork::Query query = work.query(Softmax::column());
+  const int visible = has_column && query.row >= 0 ? keys_of(job, query.row) : 0;
+  wait_for_earlier_kernels();
 
+  // The queries are on their way while the slots are, which the keys have to wait for.
+  const std::array first_slots{own_slot(begin), own_slot(begin + 1)};
   const Maths maths(job.keys.padded_dim(), [&](int column) -> const Value* {
     const auto [row, head] = work.query(column);
     if (row < 0) return nullptr;
     return static_cast<const Value*>(job.queries.from_row(row).data) +
            head * job.queries.head_stride;
   });
-  auto& shared = *reinterpret_cast<Handover<Value, kColumns>*>(shared_memory() + Tiles::kBytes);
-  const bool has_column = Softmax::column() < kColumns;
-  const BlockWork::Query query = work.query(Softmax::column());
-  const int visible = has_column && query.row >= 0 ? keys_of(job, query.row) : 0;
+#pragma unroll
+  for (int i = 0; i < Tiles::kStages; ++i) start(begin + i, first_slots[i]);
+
   Softmax softmax;
   if constexpr (HeadShape::kWindowed) {
     if (visible > 0 && BlockWork::split() == 0)

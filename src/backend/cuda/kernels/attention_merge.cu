@@ -1,6 +1,7 @@
 // Merges the splits of attention by their log-sum-exp.
 
 #include "backend/cuda/kernels/attention_output.cuh"
+#include "backend/cuda/kernels/fours.cuh"
 
 namespace tacit::cuda {
 namespace {
@@ -11,73 +12,83 @@ constexpr int kTeamThreads = kSliceValues / 4;
 constexpr int kTeams = 16;
 constexpr int kThreads = kTeams * kTeamThreads;
 
-struct MergeMemory {
-  std::array<float4, kThreads> sums;
-  std::array<float, kMostSplits> weights;
-  std::array<float, kLanes> exchange;
+// Of some splits: their best score, and their weights' and values' sums relative to it.
+struct Merged {
+  float4 sums{};
+  float peak = kNoScore;
+  float total = 0;
 };
 
-// Fills in the splits' weights, and returns the inverse of their weighted totals.
-__device__ __forceinline__ float weigh_splits(const float2* totals, int splits, float scale,
-                                              MergeMemory& memory) {
-  constexpr int kEach = kMostSplits / kThreads;
-  std::array<float2, kEach> own;
-  float peak = -INFINITY;
+// A team's splits, a few at a time so that their loads overlap.
+__device__ __forceinline__ Merged merge_own(const float2* totals, const float* sums, int dim,
+                                            int splits, float scale) {
+  constexpr int kBatch = 4;
+  Merged merged;
+  for (int first = thread_index() / kTeamThreads; first < splits; first += kBatch * kTeams) {
+    std::array<float2, kBatch> own;
+    std::array<float4, kBatch> parts;
+    float peak = merged.peak;
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    const int split = i * kThreads + thread_index();
-    own[i] = split < splits ? totals[split] : float2{-INFINITY, 0};
-    peak = fmaxf(peak, own[i].x);
-  }
-  peak = max_lanes(gather_warps(max_lanes(peak), -INFINITY, memory.exchange.data()));
-  float total = 0;
+    for (int i = 0; i < kBatch; ++i) {
+      const int split = std::min(first + i * kTeams, splits - 1);
+      own[i] = totals[split];
+      parts[i] = *reinterpret_cast<const float4*>(sums + split * dim);
+      peak = fmaxf(peak, own[i].x);
+    }
+    const float factor = exp2f((merged.peak - peak) * scale);
+    merged = {scale_four(merged.sums, factor), peak, merged.total * factor};
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    const float weight = exp2f((own[i].x - peak) * scale);
-    memory.weights[i * kThreads + thread_index()] = weight;
-    total = fmaf(weight, own[i].y, total);
+    for (int i = 0; i < kBatch; ++i) {
+      const float weight = first + i * kTeams < splits ? exp2f((own[i].x - peak) * scale) : 0;
+      merged.sums = fma_fours(all_four(weight), parts[i], merged.sums);
+      merged.total = fmaf(weight, own[i].y, merged.total);
+    }
   }
-  return 1 / sum_block(total, memory.exchange.data());
+  return merged;
 }
+
+struct MergeMemory {
+  std::array<float4, kThreads> sums;
+  std::array<float2, kTeams> totals;
+};
 
 // Along x come the rows, along y the heads, and along z the slices.
 __global__ void __launch_bounds__(kThreads) merge(const __grid_constant__ Attention job) {
-  begin_kernel();
+  allow_next_kernel();
   const auto row = static_cast<int>(blockIdx.x);
   const auto head = static_cast<int>(blockIdx.y);
+  const int64_t first = (int64_t{row} * job.heads + head) * job.most_splits;
+  const int dim = job.padded_value_dim();
+  const float scale = job.scale * kLog2E;
+  MergeMemory& memory = *shared_as<MergeMemory>();
+  wait_for_earlier_kernels();
   const int splits = job.split_counts[row];
   if (splits == 1) return;
-  MergeMemory& memory = *shared_as<MergeMemory>();
-  const int64_t first = (int64_t{row} * job.heads + head) * job.most_splits;
-  const float inverse =
-      weigh_splits(job.partial_totals + first, splits, job.scale * kLog2E, memory);
 
-  const int dim = job.padded_value_dim();
   for (int slice = static_cast<int>(blockIdx.z) * kSliceValues; slice < dim;
        slice += static_cast<int>(gridDim.z) * kSliceValues) {
-    const int value = slice + thread_index() % kTeamThreads * 4;
-    float4 sum{};
-#pragma unroll 8
-    for (int split = thread_index() / kTeamThreads; split < (value < dim ? splits : 0);
-         split += kTeams) {
-      const float4 part =
-          *reinterpret_cast<const float4*>(job.partial_sums + (first + split) * dim + value);
-      const float weight = memory.weights[split];
-      sum = {fmaf(weight, part.x, sum.x), fmaf(weight, part.y, sum.y), fmaf(weight, part.z, sum.z),
-             fmaf(weight, part.w, sum.w)};
-    }
+    const int value = std::min(slice + thread_index() % kTeamThreads * 4, dim - 4);
+    const Merged own = merge_own(job.partial_totals + first, job.partial_sums + first * dim + value,
+                                 dim, splits, scale);
     __syncthreads();
-    memory.sums[thread_index()] = sum;
+    memory.sums[thread_index()] = own.sums;
+    if (thread_index() % kTeamThreads == 0) {
+      memory.totals[thread_index() / kTeamThreads] = {own.peak, own.total};
+    }
     __syncthreads();
     const int begin = slice + warp_index() * kLanes;
     if (warp_index() >= kSliceValues / kLanes || begin >= job.value_dim) continue;
-    store_attended(job, row, head, {begin, begin + kLanes}, [&](int own) {
-      const float* parts = reinterpret_cast<const float*>(memory.sums.data()) + own - slice;
-      float total = 0;
+
+    const float2 team = memory.totals[lane_index() % kTeams];
+    const float weight = exp2f((team.x - max_lanes<kTeams>(team.x)) * scale);
+    const float* parts = reinterpret_cast<const float*>(memory.sums.data()) + thread_index();
+    float sum = 0;
 #pragma unroll
-      for (int team = 0; team < kTeams; ++team) total += parts[team * kSliceValues];
-      return total * inverse;
-    });
+    for (int i = 0; i < kTeams; ++i) {
+      sum = fmaf(__shfl_sync(kWholeWarp, weight, i), parts[i * kSliceValues], sum);
+    }
+    const float result = sum / sum_lanes<kTeams>(weight * team.y);
+    store_attended(job, row, head, {begin, begin + kLanes}, [&](int /*value*/) { return result; });
   }
 }
 

@@ -6,6 +6,9 @@
 
 namespace tacit::cuda {
 
+// Finite, so that a split in which a query sees no key has weight 0 rather than NaN.
+inline constexpr float kNoScore = -1e30F;
+
 // A warp stores result_of(value) for some of a query's values, and after the last pads them.
 template <class ResultOf>
 __device__ __forceinline__ void store_attended(const Attention& job, int row, int head,

@@ -26,11 +26,11 @@ __device__ __forceinline__ int thread_count() {
 }
 
 __device__ __forceinline__ int lane_index() {
-  return thread_index() % kLanes;
+  return static_cast<int>(threadIdx.x % kLanes);
 }
 
 __device__ __forceinline__ int warp_index() {
-  return thread_index() / kLanes;
+  return static_cast<int>(threadIdx.x / kLanes);
 }
 
 // The g and t of a tensor-core tile's lane 4g + t.
@@ -51,6 +51,10 @@ __device__ __forceinline__ T* shared_as() {
 __device__ __forceinline__ void begin_kernel() {
   allow_next_kernel();
   wait_for_earlier_kernels();
+}
+
+__device__ __forceinline__ int warp_count() {
+  return static_cast<int>(blockDim.x / kLanes);
 }
 
 __device__ __forceinline__ float sigmoid(float x) {
@@ -99,7 +103,7 @@ __device__ __forceinline__ T gather_warps(T value, T rest, T* exchange) {
   __syncthreads();
   if (lane_index() == kLanes - 1) exchange[warp_index()] = value;
   __syncthreads();
-  return lane_index() < thread_count() / kLanes ? exchange[lane_index()] : rest;
+  return lane_index() < warp_count() ? exchange[lane_index()] : rest;
 }
 
 __device__ __forceinline__ float sum_block(float value, float* exchange) {

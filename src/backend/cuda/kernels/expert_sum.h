@@ -7,7 +7,7 @@
 namespace tacit::cuda {
 
 // The down products of a few rows' experts, weighted and added to the rows in the same launch. Rows
-// that have an expert in common each read it.
+// that have an expert in common each read it. It must come after the gated product.
 struct ExpertSum {
   static constexpr int kMostRows = 4;
   static constexpr int kMostExperts = 9;  // of a row, with the shared one
@@ -22,6 +22,7 @@ struct ExpertSum {
   Down shared;  // with one for each row; its data is null if there is none
   Routing routing;
   Rows sum;
+  int32_t strips_each = 1;  // of a block; set by the launch
 };
 
 void sum_experts(Stream& stream, const ExpertSum& job);

@@ -1,33 +1,15 @@
-// Products in float32. In all but the wide one, a block's threads share out the columns in the same
+// Products in float32. A block's threads share out the columns in the same
 // way whatever its rows, so a result never depends on the batch.
 
+#include "backend/cuda/kernels/exact_product.cuh"
 #include "backend/cuda/kernels/product.cuh"
 #include "backend/cuda/kernels/stored.cuh"
+#include "base/arithmetic.h"
 
 namespace tacit::cuda {
 namespace {
 
 constexpr int kMostWarps = 8;
-
-__device__ __forceinline__ Run load_floats(const float* row, int inputs, int run) {
-  const float* first = row + int64_t{run} * kRunValues;
-  const int left = inputs - run * kRunValues;
-  if (left >= kRunValues && reinterpret_cast<uintptr_t>(first) % sizeof(float4) == 0) {
-    const float4 low = reinterpret_cast<const float4*>(first)[0];
-    const float4 high = reinterpret_cast<const float4*>(first)[1];
-    return {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-  }
-  Run values;
-#pragma unroll
-  for (int i = 0; i < kRunValues; ++i) values[i] = i < left ? first[i] : 0;
-  return values;
-}
-
-__device__ __forceinline__ Run load_exact(const Weights& weights, int matrix, int output, int run) {
-  if (weights.type != WeightType::kF32) return decode_run(weights, matrix, output, run);
-  return load_floats(reinterpret_cast<const float*>(stored_row(weights, matrix, output)),
-                     weights.inputs, run);
-}
 
 // Sums each of the first kCount values over the warp, in the order of sum_lanes(). At every step a
 // lane gives half of its values away, so lane l ends with the sums from l * kCount / kLanes on.
@@ -58,7 +40,7 @@ __device__ __forceinline__ float multiply(const Weights& weights, const BlockRow
 #pragma unroll
     for (int row = 0; row < kFloatRows; ++row) {
       if (row >= block.count()) continue;
-      const Run in = load_floats(block.input<float>(row), weights.inputs, run);
+      const Run in = load_run(block.input<float>(row), weights.inputs, run);
 #pragma unroll
       for (int i = 0; i < kOutputs * kRunValues; ++i) {
         float& sum = sums[i / kRunValues * kFloatRows + row];
@@ -90,6 +72,7 @@ template <int kOutputs>
 __global__ void __launch_bounds__(kMostWarps* kLanes, kOutputs == 1 ? 2 : 1)
     float_product(const __grid_constant__ Product product) {
   const BlockRows block(product, kFloatRows);
+  allow_next_kernel();
   if (block.count() == 0) return;
   const int first_output = static_cast<int>(blockIdx.x) * kOutputs;
   const Weights& first = product.targets[0].weights;
@@ -99,16 +82,16 @@ __global__ void __launch_bounds__(kMostWarps* kLanes, kOutputs == 1 ? 2 : 1)
   }
   wait_for_earlier_kernels();
 
-  float value = 0;
+  float2 sums{};
   for (int side = 0; side < (product.gated ? 2 : 1); ++side) {
-    const Target& target = product.targets[side];
-    const float sum = multiply<kOutputs>(target.weights, block) * block.factor(target);
-    value = side == 0 ? sum : gate_value(value, sum, product.activation);
+    const float sum = multiply<kOutputs>(product.targets[side].weights, block);
+    sums = {side == 0 ? sum : sums.x, sum};
   }
-  if (thread_index() < kOutputs * kFloatRows) {
-    block.store(product.targets[0], thread_index() % kFloatRows,
-                first_output + thread_index() / kFloatRows, value);
-  }
+  const int row = thread_index() % kFloatRows;
+  if (thread_index() >= kOutputs * kFloatRows || row >= block.count()) return;
+  const Results own(product, block, 0, first_output + thread_index() / kFloatRows, 1);
+  if (own.is_empty()) return;
+  own.store(block.output_row(row), [&](int side) { return all_four(side == 0 ? sums.x : sums.y); });
 }
 
 template <int kOutputs>
@@ -122,69 +105,21 @@ void launch(Stream& stream, const Product& product) {
                 product);
 }
 
-// The wide product has square tiles of results, of which a thread has 4 x 4. Both sides pass
-// through shared memory a chunk at a time, as [columns][kSide].
-constexpr int kSide = 64;
-constexpr int kWideFloatThreads = kSide * kChunkColumns / kRunValues;
+constexpr int kExactWarps = 12;
 
-__global__ void __launch_bounds__(kWideFloatThreads, 2)
-    wide_float_product(const __grid_constant__ Product product) {
-  const BlockRows block(product, kSide);
-  wait_for_earlier_kernels();
-  const Target& target = product.targets[0];
-  const int first_output = static_cast<int>(blockIdx.x) * kSide;
-  float* weights = shared_as<float>();
-  float* inputs = weights + kChunkColumns * kSide;
-
-  const int loaded = thread_index() % kSide;
-  const int output = std::min(first_output + loaded, target.weights.outputs - 1);
-  const auto load = [&](int chunk) {
-    const int run = chunk * (kChunkColumns / kRunValues) + thread_index() / kSide;
-    return std::array{load_exact(target.weights, block.matrix(), output, run),
-                      load_floats(block.input<float>(loaded), target.weights.inputs, run)};
-  };
-  const int own_outputs = thread_index() % (kSide / 4) * 4;
-  const int own_rows = thread_index() / (kSide / 4) * 4;
-  std::array<float, 16> sums{};
-  std::array<Run, 2> next = load(0);
-  for (int chunk = 0; chunk * kChunkColumns < target.weights.inputs; ++chunk) {
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kRunValues; ++i) {
-      const int place = (thread_index() / kSide * kRunValues + i) * kSide + loaded;
-      weights[place] = next[0][i];
-      inputs[place] = next[1][i];
-    }
-    __syncthreads();
-    next = load(chunk + 1);
-    std::array<float, 16> parts{};  // which keep a long row's rounding errors small
-#pragma unroll
-    for (int column = 0; column < kChunkColumns; ++column) {
-      const float4 across =
-          *reinterpret_cast<const float4*>(weights + column * kSide + own_outputs);
-      const float4 down = *reinterpret_cast<const float4*>(inputs + column * kSide + own_rows);
-#pragma unroll
-      for (int i = 0; i < 16; ++i)
-        parts[i] = fmaf(value_of(across, i % 4), value_of(down, i / 4), parts[i]);
-    }
-#pragma unroll
-    for (int i = 0; i < 16; ++i) sums[i] += parts[i];
-  }
-#pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    block.store(target, own_rows + i / 4, first_output + own_outputs + i % 4,
-                sums[i] * block.factor(target));
-  }
+__global__ void __launch_bounds__(kExactWarps* kLanes)
+    exact_product(const __grid_constant__ ExactProduct job) {
+  allow_next_kernel();
+  multiply_two_outputs(job, static_cast<int>(blockIdx.x));
 }
 
 }  // namespace
 
-void multiply_float_wide(Stream& stream, const Product& product) {
-  const int across = (product.targets[0].weights.outputs + kSide - 1) / kSide;
-  stream.launch(
-      wide_float_product,
-      {product_blocks(product, across, kSide), kWideFloatThreads, 2 * kChunkColumns * kSide * 4},
-      product);
+void multiply_exact(Stream& stream, const ExactProduct& job) {
+  stream.launch(exact_product,
+                {blocks(job.blocks(), divide_up(job.in.count, ExactProduct::kBlockRows)),
+                 kExactWarps * kLanes, exact_shared_bytes(kExactWarps)},
+                job);
 }
 
 void multiply_float(Stream& stream, const Product& product) {

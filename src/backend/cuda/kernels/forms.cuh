@@ -36,12 +36,22 @@ struct Planes {
   std::array<uint4, kCount> words;
 };
 
-template <Form kForm>
-__device__ __forceinline__ const std::byte* tile_at(const Weights& weights, int matrix, int strip,
-                                                    int tile) {
-  return weights.data + matrix * weights.matrix_bytes + int64_t{strip} * weights.strip_bytes +
-         int64_t{tile} * tile_shape(kForm).bytes;
-}
+template <class Tile>
+inline constexpr int kTileBytes = tile_shape(Tile::kForm).bytes;
+
+// The tiles of a strip from one on. They run on into the next strip's, but for kStored form.
+template <class Tile>
+struct TilesFrom {
+  __device__ __forceinline__ TilesFrom(const Weights& weights, int matrix, int strip, int first)
+      : data(weights.strip_at(matrix, strip) + first * kTileBytes<Tile>), books(weights.books) {}
+
+  __device__ __forceinline__ const std::byte* operator[](int index) const {
+    return data + index * kTileBytes<Tile>;
+  }
+
+  const std::byte* data;
+  const Codebooks* books;
+};
 
 // Element `index` of the array that follows `planes` planes.
 template <class Word>
@@ -94,8 +104,8 @@ struct OffsetTile {
   static constexpr Form kForm = kOwnForm;
   using Codes = SmallCodes<kHighBits>;
 
-  __device__ __forceinline__ void load(const Weights& weights, int matrix, int strip, int index) {
-    const std::byte* tile = tile_at<kForm>(weights, matrix, strip, index);
+  __device__ __forceinline__ void load(const TilesFrom<OffsetTile>& tiles, int index) {
+    const std::byte* tile = tiles[index];
     codes.planes.load(tile);
     scales = load_scales<uint4>(tile, Codes::kPlanes, 2 * quad_index() + place_in_quad() % 2);
   }
@@ -120,10 +130,8 @@ struct OffsetTile {
   __device__ __forceinline__ uint4 decode(int chunk, int half) const {
     const uint32_t both = __shfl_sync(kWholeWarp, word_of(scales, chunk % 4),
                                       4 * quad_index() + chunk / 4 * 2 + half);
-    const uint32_t step = __byte_perm(both, 0, 0x1010);
-    const uint32_t offset = __byte_perm(both, 0, 0x3232);
     return four_pairs([&](int pair) {
-      return fma_pairs(codes.centred_pair(2 * chunk + half, pair), step, offset);
+      return scale_and_offset_pair(codes.centred_pair(2 * chunk + half, pair), both);
     });
   }
 
@@ -144,8 +152,8 @@ struct Q6KTile {
   static constexpr Form kForm = Form::kQ6K;
   using Codes = SmallCodes<2>;
 
-  __device__ __forceinline__ void load(const Weights& weights, int matrix, int strip, int index) {
-    const std::byte* tile = tile_at<kForm>(weights, matrix, strip, index);
+  __device__ __forceinline__ void load(const TilesFrom<Q6KTile>& tiles, int index) {
+    const std::byte* tile = tiles[index];
     codes.planes.load(tile);
     scales = load_run_scales(tile, Codes::kPlanes);
     units = load_scales<uint32_t>(tile, Codes::kPlanes, 2 * kLanes + quad_index());
@@ -173,8 +181,8 @@ struct Q6KTile {
 struct Nvfp4Tile {
   static constexpr Form kForm = Form::kNvfp4;
 
-  __device__ __forceinline__ void load(const Weights& weights, int matrix, int strip, int index) {
-    const std::byte* tile = tile_at<kForm>(weights, matrix, strip, index);
+  __device__ __forceinline__ void load(const TilesFrom<Nvfp4Tile>& tiles, int index) {
+    const std::byte* tile = tiles[index];
     codes.load(tile);
     scales = load_run_scales(tile, 4);
   }
@@ -203,8 +211,8 @@ struct Nvfp4Tile {
 struct Q8Tile {
   static constexpr Form kForm = Form::kQ8;
 
-  __device__ __forceinline__ void load(const Weights& weights, int matrix, int strip, int index) {
-    const std::byte* tile = tile_at<kForm>(weights, matrix, strip, index);
+  __device__ __forceinline__ void load(const TilesFrom<Q8Tile>& tiles, int index) {
+    const std::byte* tile = tiles[index];
     codes.load(tile);
     scales = load_scales<uint4>(tile, 4, quad_index());
   }
@@ -228,8 +236,8 @@ struct Q8Tile {
 struct Fp8Tile {
   static constexpr Form kForm = Form::kFp8;
 
-  __device__ __forceinline__ void load(const Weights& weights, int matrix, int strip, int index) {
-    const std::byte* tile = tile_at<kForm>(weights, matrix, strip, index);
+  __device__ __forceinline__ void load(const TilesFrom<Fp8Tile>& tiles, int index) {
+    const std::byte* tile = tiles[index];
     codes.load(tile);
     scales = {load_scales<uint32_t>(tile, 4, 2 * quad_index()),
               load_scales<uint32_t>(tile, 4, 2 * quad_index() + 1)};
@@ -257,8 +265,8 @@ struct Fp8Tile {
 struct Bf16Tile {
   static constexpr Form kForm = Form::kBf16;
 
-  __device__ __forceinline__ void load(const Weights& weights, int matrix, int strip, int index) {
-    values.load(tile_at<kForm>(weights, matrix, strip, index));
+  __device__ __forceinline__ void load(const TilesFrom<Bf16Tile>& tiles, int index) {
+    values.load(tiles[index]);
   }
 
   __device__ __forceinline__ void prepare() {}

@@ -27,6 +27,24 @@ __device__ __forceinline__ float4 fma_fours(float4 a, float4 b, float4 c) {
   return {fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y), fmaf(a.z, b.z, c.z), fmaf(a.w, b.w, c.w)};
 }
 
+__device__ __forceinline__ float4 scale_four(float4 a, float factor) {
+  return {a.x * factor, a.y * factor, a.z * factor, a.w * factor};
+}
+
+// Adds the products of `a` and `b` to `sum`, last first.
+__device__ __forceinline__ float add_dot(float sum, float4 a, float4 b) {
+  return fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, sum))));
+}
+
+// The scale of a norm, and its use.
+__device__ __forceinline__ float inverse_root(float squares, int count, float epsilon) {
+  return 1 / sqrtf(squares / static_cast<float>(count) + epsilon);
+}
+
+__device__ __forceinline__ float4 weigh_four(float4 x, float scale, float4 weight) {
+  return map_four(x, weight, [&](float value, float own) { return value * scale * own; });
+}
+
 __device__ __forceinline__ float sum_four(float4 a) {
   return (a.x + a.y) + (a.z + a.w);
 }
@@ -50,7 +68,11 @@ __device__ __forceinline__ float4 widen_pairs(uint2 pairs) {
           second_of_pair(pairs.y)};
 }
 
-// The same from the first row of `staged`.
+__device__ __forceinline__ uint2 narrow_four(float4 values) {
+  return {make_pair(values.x, values.y), make_pair(values.z, values.w)};
+}
+
+// Like load_four(), from the first row of `staged`.
 __device__ __forceinline__ float4 load_four(const Staged& staged, int width, int index) {
   if (staged.is_float) return load_four(static_cast<const float*>(staged.data), width, index);
   const uint16_t* first = static_cast<const uint16_t*>(staged.data) + 4 * index;
@@ -77,13 +99,22 @@ __device__ __forceinline__ void store_four(float* row, int width, int index, flo
   }
 }
 
-// The same into the first row of `staged`.
+// Adds instead. Nothing else may write the values meanwhile, or the order of the sums would vary.
+__device__ __forceinline__ void accumulate_four(float* first, int count, float4 values) {
+  if (is_one_access(first, count)) return add_in_memory(reinterpret_cast<float4*>(first), values);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (i < count) atomicAdd(first + i, value_of(values, i));
+  }
+}
+
+// Like store_four(), into the first row of `staged`.
 __device__ __forceinline__ void store_four(const Staged& staged, int width, int index,
                                            float4 values) {
   if (staged.is_float) return store_four(static_cast<float*>(staged.data), width, index, values);
   uint16_t* first = static_cast<uint16_t*>(staged.data) + 4 * index;
   const int left = width - 4 * index;
-  const uint2 pairs{make_pair(values.x, values.y), make_pair(values.z, values.w)};
+  const uint2 pairs = narrow_four(values);
   if (is_one_access(first, left)) {
     *reinterpret_cast<uint2*>(first) = pairs;
     return;

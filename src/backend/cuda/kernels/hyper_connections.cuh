@@ -70,8 +70,7 @@ __device__ __forceinline__ float finish_mixes(const RowInstruction& op, Team tea
 #pragma unroll
         for (const float4 four : fours) squares = fma_fours(four, four, squares);
       });
-  const float norm =
-      1 / sqrtf(team.sum(sum_four(squares)) / static_cast<float>(count * op.width) + op.constant);
+  const float norm = inverse_root(team.sum(sum_four(squares)), count * op.width, op.constant);
 
   const float opened = sigmoid(raw_gate * norm * op.vector[gate / count] + op.bias[gate]);
   const float weight = gate < count ? opened + op.mixes.epsilon : 2 * opened;

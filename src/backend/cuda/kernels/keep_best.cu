@@ -63,29 +63,38 @@ __device__ __forceinline__ int find_candidates(ScoreKeys all, int wanted, KeepMe
   return memory.count >= wanted && memory.count <= kMostCandidates ? memory.count : 0;
 }
 
-// Lists the runs whose keys reach the threshold in ascending order and `apart` from each other, by
-// way of a bit for each. The bits take the place of the histogram, a window at a time.
+// Calls list(place, run) for the runs whose keys reach the threshold, with places in the runs'
+// order. A bit for each run takes the room of half the histogram, a window at a time, and the other
+// half counts the bits before each word.
+template <class List>
 __device__ __forceinline__ void list_runs(const Keys& keys, uint64_t threshold,
-                                          SelectMemory& memory, int32_t* out, int apart) {
-  static_assert(SelectMemory::kBins == 2 * kThreads, "a thread has 64 bits");
-  constexpr uint32_t kWindow = 64 * kThreads;
-  int* own = &memory.counts[2 * thread_index()];
+                                          SelectMemory& memory, const List& list) {
+  static_assert(SelectMemory::kBins == 2 * kThreads, "a thread has a word of each half");
+  constexpr uint32_t kWindow = 32 * kThreads;
+  int* bits = memory.counts.data();
+  int* before = bits + kThreads;
+  int listed = 0;
   for (uint32_t first = 0; first < static_cast<uint32_t>(keys.all.count); first += kWindow) {
-    own[0] = own[1] = 0;
+    const auto for_each_kept = [&](const auto& body) {
+      keys.for_each([&](uint64_t key) {
+        const uint32_t index = ~static_cast<uint32_t>(key) - first;
+        if (key >= threshold && index < kWindow) body(index);
+      });
+      __syncthreads();
+    };
+    bits[thread_index()] = 0;
     __syncthreads();
-    keys.for_each([&](uint64_t key) {
-      const uint32_t place = ~static_cast<uint32_t>(key) - first;
-      if (key >= threshold && place < kWindow) {
-        atomicAdd(&memory.counts[place / 32], static_cast<int>(1U << place % 32));
-      }
+    for_each_kept(
+        [&](uint32_t index) { atomicAdd(&bits[index / 32], static_cast<int>(1U << index % 32)); });
+    const RunningSum<int> kept =
+        running_sum_block<int>(__popc(bits[thread_index()]), memory.exchange.data());
+    before[thread_index()] = listed + kept.before;
+    listed += kept.total;
+    __syncthreads();
+    for_each_kept([&](uint32_t index) {
+      const uint32_t below = bits[index / 32] & ((1U << index % 32) - 1);
+      list(before[index / 32] + __popc(below), static_cast<int>(first + index));
     });
-    __syncthreads();
-    uint64_t bits = static_cast<uint32_t>(own[0]) | uint64_t{static_cast<uint32_t>(own[1])} << 32;
-    const RunningSum<int> kept = running_sum_block<int>(__popcll(bits), memory.exchange.data());
-    for (int place = kept.before; bits != 0; bits &= bits - 1) {
-      out[place++ * apart] = static_cast<int>(first) + 64 * thread_index() + nth_set_bit(bits, 0);
-    }
-    out += kept.total * apart;
   }
 }
 
@@ -108,8 +117,8 @@ __global__ void __launch_bounds__(kThreads) keep_best(const __grid_constant__ In
   if (top_k == 0) return;
 
   const Keys keys{all, memory.candidates.data(), find_candidates(all, top_k / pool, memory)};
-  list_runs(keys, find_threshold(keys, top_k / pool, memory.select), memory.select, chosen, pool);
-  __syncthreads();
+  list_runs(keys, find_threshold(keys, top_k / pool, memory.select), memory.select,
+            [&](int place, int run) { chosen[place * pool] = run; });
   // A run's number lies where its first slot goes, so that one comes last.
   if (pool > 1) {
 #pragma unroll 2

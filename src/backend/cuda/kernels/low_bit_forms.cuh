@@ -3,10 +3,10 @@
 #include "backend/cuda/kernels/run_fields.cuh"
 #include "checkpoint/blocks.h"
 
-// The tiles of the IQ types, Q2_K and Q3_K. Each type is a Code, whose split() takes the fields of
-// the run at value i out of a stored block, and whose join() turns them into pairs. A run's values
-// are small whole numbers, which byte permutations look up, times a step, with a sign and an
-// offset.
+// The tiles of the IQ types, Q2_K, Q3_K, Q4_0, INT4 and MXFP4. Each type is a Code, whose split()
+// takes the fields of the run at value i out of a stored block, and whose join() turns them into
+// pairs. Most runs' values are small whole numbers, which byte permutations look up, times a step,
+// with a sign and an offset.
 namespace tacit::cuda {
 
 // A run's whole numbers as signed bytes: those of pairs 0 and 1 interleaved, and those of 2 and 3.
@@ -213,6 +213,53 @@ struct Iq4NlCode : CodeOf<BlockIQ4NL, RunField<32>, RunField<16, 4>> {
   }
 };
 
+// The nibbles of a run, with those of pair p at bits 4p and 16 + 4p.
+template <class Block>
+__device__ uint32_t gather_nibble_pairs(const Block& block, int i) {
+  uint32_t codes = 0;
+  for (int j = 0; j < kRunValues; ++j) {
+    codes |= static_cast<uint32_t>(nibble_at(block.nibbles, i + j)) << (j % 2 * 16 + j / 2 * 4);
+  }
+  return codes;
+}
+
+// Q4_0 and INT4, which differ in their scale's type alone.
+template <class Stored>
+struct CentredNibbleCode : CodeOf<Stored, RunField<32>, RunField<16, 4>> {
+  using List = std::array<uint32_t, 2>;
+
+  static __device__ List split(const Stored& block, int i) {
+    const bool is_f16 = std::is_same_v<Stored, BlockQ40>;
+    return {gather_nibble_pairs(block, i),
+            is_f16 ? float_to_bf16(f16_to_float(block.scale)) : block.scale};
+  }
+  static __device__ __forceinline__ uint4 join(List fields, const Codebooks& /*books*/) {
+    constexpr uint32_t kPairOfMinus136 = 0xc308c308;
+    const uint32_t steps = __byte_perm(fields[1], 0, 0x1010);
+    return four_pairs([&](int pair) {
+      const uint32_t raised = mask_and_set(fields[0] >> (4 * pair), 0x000f000f, kPairOf128);
+      return multiply_pairs(add_pairs(raised, kPairOfMinus136), steps);
+    });
+  }
+};
+
+// As in Nvfp4Tile, a code moved into place is BF16 for a value 2^126 times too small.
+struct Mxfp4Code : CodeOf<BlockMXFP4, RunField<32>, RunField<8, 4>> {
+  static __device__ List split(const Block& block, int i) {
+    return list(gather_nibble_pairs(block, i), block.exponent);
+  }
+  static __device__ __forceinline__ uint4 join(List fields, const Codebooks& /*books*/) {
+    constexpr uint32_t kPairOf2To127 = 0x7f007f00;
+    const float half_scale = BlockMXFP4{.exponent = static_cast<uint8_t>(fields[1])}.half_scale();
+    const uint32_t steps = __byte_perm(std::bit_cast<uint32_t>(half_scale), 0, 0x3232);
+    return four_pairs([&](int pair) {
+      const uint32_t codes = fields[0] >> (4 * pair);
+      const uint32_t tiny = mask_and_set(codes << 12, 0x80008000, codes << 6 & 0x01c001c0);
+      return multiply_pairs(multiply_pairs(tiny, kPairOf2To127), steps);
+    });
+  }
+};
+
 // For a scale of 6 bits, which is stored with 32 added.
 __device__ __forceinline__ float centred_step(uint32_t unit, uint32_t low, uint32_t high) {
   return low_f16(unit) * static_cast<float>(static_cast<int>(low | high << 4) - 32);
@@ -276,9 +323,9 @@ struct LowBitTile {
   static_assert(kBytes * Code::Block::kValues ==
                 kStripRows * tile_shape(kForm).columns() * sizeof(typename Code::Block));
 
-  __device__ __forceinline__ void load(const Weights& weights, int matrix, int strip, int index) {
-    books = weights.books;
-    fields.load(tile_at<kForm>(weights, matrix, strip, 0) + int64_t{index} * kBytes);
+  __device__ __forceinline__ void load(const TilesFrom<LowBitTile>& tiles, int index) {
+    books = tiles.books;
+    fields.load(tiles[index]);
   }
 
   __device__ __forceinline__ void prepare() {}
@@ -292,6 +339,9 @@ struct LowBitTile {
   typename Code::Fields fields;
   const Codebooks* books;
 };
+
+template <class Code>
+inline constexpr int kTileBytes<LowBitTile<Code>> = LowBitTile<Code>::kBytes;
 
 // Calls visit(std::type_identity<Tile>{}) if the type has a tile here.
 template <class Visit>
@@ -319,6 +369,12 @@ constexpr void visit_low_bit_tile(WeightType type, const Visit& visit) {
       return visit(std::type_identity<LowBitTile<Q2KCode>>{});
     case WeightType::kQ3_K:
       return visit(std::type_identity<LowBitTile<Q3KCode>>{});
+    case WeightType::kQ4_0:
+      return visit(std::type_identity<LowBitTile<CentredNibbleCode<BlockQ40>>>{});
+    case WeightType::kINT4:
+      return visit(std::type_identity<LowBitTile<CentredNibbleCode<BlockINT4>>>{});
+    case WeightType::kMXFP4:
+      return visit(std::type_identity<LowBitTile<Mxfp4Code>>{});
     default:
       return;
   }

@@ -2,181 +2,246 @@
 
 #include <array>
 
+#include "backend/cuda/kernels/exact_product.cuh"
 #include "backend/cuda/kernels/forms.cuh"
 #include "backend/cuda/kernels/product.cuh"
+#include "base/arithmetic.h"
 
 // Products of a few rows. A warp takes a share of a strip's tiles, reads them straight into
 // registers, and reads the inputs through the L1 cache.
 namespace tacit::cuda {
 
-struct NarrowProduct {
-  Product product;
-  int32_t splits = 1;
-
-  constexpr int warps_per_strip() const { return product.gated ? 2 * splits : splits; }
-  constexpr int target_count() const { return product.gated ? 1 : product.target_count; }
-};
-
-// A warp's tiles: [first, end) of one strip.
+// A warp's tiles: [first, end) of one strip, or all those of several.
 struct TileRange {
-  int strip;
-  int first;
-  int end;
+  int strip = 0;
+  int first = 0;
+  int end = 0;
+  int strips = 1;
 };
+
+// The warps leave their sums in shared memory, as [warps][strips each][rows][kSumStride].
+inline constexpr int kSumStride = kStripRows + 4;
+
+template <int kRowTiles>
+inline constexpr int kStripSums = 8 * kRowTiles * kSumStride;
+
+template <int kRowTiles>
+using RowSums = std::array<float4, kRowTiles>;
 
 template <int kRowTiles>
 using InputRuns = std::array<const uint4*, kRowTiles>;
 
-template <class Tile, int kRowTiles>
-__device__ __forceinline__ void multiply_tile(Tile& tile, InputRuns<kRowTiles>& runs,
-                                              std::array<float4, kRowTiles>& sums) {
-  constexpr int kChunks = tile_shape(Tile::kForm).chunks;
-  tile.prepare();
+template <int kRowTiles>
+__device__ __forceinline__ void hand_over(const RowSums<kRowTiles>& sums, float* to) {
 #pragma unroll
-  for (int chunk = 0; chunk < kChunks; ++chunk) {
-    const uint4 upper = tile.decode(chunk, 0);
-    const uint4 lower = tile.decode(chunk, 1);
-#pragma unroll
-    for (int rows = 0; rows < kRowTiles; ++rows) {
-      multiply_chunk(sums[rows], upper, lower, runs[rows][4 * chunk]);
-    }
+  for (int rows = 0; rows < kRowTiles; ++rows) {
+    store_transposed(sums[rows], to + rows * 8 * kSumStride, kSumStride);
   }
-#pragma unroll
-  for (const uint4*& run : runs) run += 4 * kChunks;
 }
 
+// Inputs come from the L2 cache the first time, so a warp asks for them as many chunks ahead as its
+// registers allow. A kernel with `Extra` forms has fewer to spare.
+template <class Tile, class Extra>
+constexpr int inputs_ahead() {
+  if (Tile::kForm == Form::kLowBit) return 1;
+  const bool tight = sizeof(Tile) > 5 * sizeof(uint4) || !std::is_void_v<Extra>;
+  return std::min(tile_shape(Tile::kForm).chunks, tight ? 2 : 4);
+}
+
+// How many tiles a warp has on their way: two where the registers suffice.
+template <class Tile, int kRowTiles>
+inline constexpr int kHeldTiles = kRowTiles == 1 && tile_shape(Tile::kForm).chunks <= 4 ? 2 : 1;
+
 // `block` has the matrix() and the input() of a BlockRows.
-template <class Tile, int kRowTiles, int kHeld, class Block>
+template <class Tile, int kRowTiles, int kAhead, class Block>
 __device__ __forceinline__ void multiply_range(const Weights& weights, const Block& block,
-                                               TileRange range,
-                                               std::array<float4, kRowTiles>& sums) {
-  const auto [strip, first, end] = range;
+                                               const TileRange& range, float* results) {
+  constexpr int kHeld = kHeldTiles<Tile, kRowTiles>;
+  constexpr int kChunks = tile_shape(Tile::kForm).chunks;
+  const int each = range.end - range.first;
+  const int count = each * range.strips;
+  const TilesFrom<Tile> from{weights, block.matrix(), range.strip, range.first};
   std::array<Tile, kHeld> tiles{};
 #pragma unroll
   for (int i = 0; i < kHeld; ++i) {
-    if (i == 0 || first + i < end) tiles[i].load(weights, block.matrix(), strip, first + i);
+    if (i == 0 || i < count) tiles[i].load(from, i);
   }
-  wait_for_earlier_kernels();
-
   InputRuns<kRowTiles> runs;
 #pragma unroll
   for (int rows = 0; rows < kRowTiles; ++rows) {
     runs[rows] =
         reinterpret_cast<const uint4*>(block.template input<uint16_t>(8 * rows + quad_index())) +
-        first * tile_shape(Tile::kForm).chunks * 4 + place_in_quad();
+        range.first * 4 * kChunks + place_in_quad();
   }
-  for (int index = first; index < end; index += kHeld) {
+  wait_for_earlier_kernels();
+  allow_next_kernel();
+
+  std::array<std::array<uint4, kRowTiles>, kAhead> inputs;
+#pragma unroll
+  for (int i = 0; i < kAhead * kRowTiles; ++i) {
+    inputs[i / kRowTiles][i % kRowTiles] = runs[i % kRowTiles][4 * (i / kRowTiles)];
+  }
+  RowSums<kRowTiles> sums{};
+  int in_strip = 0;
+#pragma unroll 1
+  for (int index = 0; index < count; index += kHeld) {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      if (index + i == end) break;
-      const int next = index + i + kHeld;
-      multiply_tile<Tile, kRowTiles>(tiles[i], runs, sums);
-      if (next < end) tiles[i].load(weights, block.matrix(), strip, next);
+      if (index + i == count) break;
+      const int first_run = in_strip * 4 * kChunks;
+      in_strip = in_strip + 1 < each ? in_strip + 1 : 0;
+      tiles[i].prepare();
+#pragma unroll
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
+        const uint4 upper = tiles[i].decode(chunk, 0);
+        const uint4 lower = tiles[i].decode(chunk, 1);
+#pragma unroll
+        for (int rows = 0; rows < kRowTiles; ++rows) {
+          uint4& in = inputs[chunk % kAhead][rows];
+          multiply_chunk(sums[rows], upper, lower, in);
+          const int later = chunk + kAhead;
+          in = (runs[rows] +
+                (later < kChunks ? first_run : in_strip * 4 * kChunks))[later % kChunks * 4];
+        }
+      }
+      if (index + i + kHeld < count) tiles[i].load(from, index + i + kHeld);
+      if (in_strip > 0) continue;
+      hand_over<kRowTiles>(sums, results);
+      results += kStripSums<kRowTiles>;
+      sums = {};
     }
   }
 }
 
 // `Extra` visits the tiles of forms that visit_tile() leaves out, or is void in a kernel that is
 // given none.
-template <int kRowTiles, int kHeld, class Extra, class Block>
+template <int kRowTiles, class Extra, class Block>
 __device__ __forceinline__ void multiply_any_form(const Weights& weights, const Block& block,
-                                                  TileRange range,
-                                                  std::array<float4, kRowTiles>& sums) {
+                                                  const TileRange& range, float* results) {
   const auto multiply = [&]<class Tile>(std::type_identity<Tile>) {
-    multiply_range<Tile, kRowTiles, kHeld>(weights, block, range, sums);
+    multiply_range<Tile, kRowTiles, inputs_ahead<Tile, Extra>()>(weights, block, range, results);
   };
+  if constexpr (!std::is_void_v<Extra>) {
+    if (weights.form == Form::kLowBit || weights.form == Form::kStored) {
+      return Extra::visit(weights, multiply);
+    }
+  }
   visit_tile(weights.form, multiply);
-  if constexpr (!std::is_void_v<Extra>) Extra::visit(weights, multiply);
 }
 
-// The warps leave their sums in shared memory, as [warps][rows][kSumStride].
-inline constexpr int kSumStride = kStripRows + 4;
-
-// Adds up one result of `count` adjacent warps, in order.
+// Adds up four results of `count` adjacent warps, in order.
 template <int kRowTiles>
-__device__ __forceinline__ float sum_warps(int first, int count, int row, int output) {
-  const float* parts = shared_as<float>() + (first * 8 * kRowTiles + row) * kSumStride + output;
-  float total = 0;
-#pragma unroll
-  for (int warp = 0; warp < kNarrowWarps; ++warp) {
-    if (warp < count) total += parts[warp * 8 * kRowTiles * kSumStride];
+__device__ __forceinline__ float4 sum_warps(const float* first, int count) {
+  float4 total{};
+#pragma unroll 4
+  for (int warp = 0; warp < count; ++warp) {
+    total =
+        add_fours(total, *reinterpret_cast<const float4*>(first + warp * kStripSums<kRowTiles>));
   }
   return total;
 }
 
-// A warp has kHeld tiles on their way, and a multiprocessor runs kBlocks blocks.
-template <int kRowTiles, int kHeld, int kBlocks, class Extra>
-__global__ void __launch_bounds__(kNarrowWarps* kLanes, kBlocks)
-    narrow_product(const __grid_constant__ NarrowProduct arguments) {
-  const Product& product = arguments.product;
-  const int splits = arguments.splits;
-  const BlockRows block(product, 8 * kRowTiles);
-  if (block.count() == 0) return;
+// What a warp needs to store its results. It waits in shared memory, before the sums, as the tiles
+// need all the registers.
+struct alignas(16) NarrowTask {
+  BlockRows::Found rows;
+  int target;
+  int strip;
+  int strips;
+  int member;  // of the warps that share its strips
+};
+
+template <int kRowTiles>
+__device__ __forceinline__ float* sums_of_warp(const NarrowProduct& job) {
+  return reinterpret_cast<float*>(shared_as<NarrowTask>() + warp_count()) +
+         warp_index() * job.strips_each * kStripSums<kRowTiles>;
+}
+
+// The warps of a strip share out its rows, eight at a time.
+template <int kRowTiles>
+__device__ __forceinline__ void store_strips(const NarrowProduct& job, const NarrowTask task) {
+  const BlockRows block(job.product, task.rows);
+  const int splits = job.splits.value();
+  const int column = 4 * place_in_quad();
+#pragma unroll 1
+  for (int done = 0; done < task.strips && 8 * task.member < block.count(); ++done) {
+    const Results results(job.product, block, task.target,
+                          (task.strip + done) * kStripRows + column);
+    const float* first =
+        sums_of_warp<kRowTiles>(job) + (done - task.member) * kStripSums<kRowTiles> + column;
+#pragma unroll 1
+    for (int row = 8 * task.member + quad_index(); row < block.count() && !results.is_empty();
+         row += 8 * job.warps_per_strip()) {
+      results.store(block.output_row(row), [&](int side) {
+        return sum_warps<kRowTiles>(
+            first + side * splits * kStripSums<kRowTiles> + row * kSumStride, splits);
+      });
+    }
+  }
+}
+
+template <int kRowTiles, class Extra>
+__global__ void __launch_bounds__(
+    (kRowTiles == 1 ? NarrowProduct::kMostWarps : NarrowProduct::kWarps) * kLanes,
+    kRowTiles == 2 ? 2 : 1) narrow_product(const __grid_constant__ NarrowProduct job) {
+  if (job.product.group_count == 0) allow_next_kernel();
+  if constexpr (kRowTiles == 1) {
+    const int exact = static_cast<int>(blockIdx.x - gridDim.x) + job.beside.blocks();
+    if (exact >= 0) return multiply_two_outputs(job.beside, exact);
+  }
 
   // Strips are numbered through all the targets.
-  const int member = warp_index() % arguments.warps_per_strip();
-  int strip =
-      (static_cast<int>(blockIdx.x) * kNarrowWarps + warp_index()) / arguments.warps_per_strip();
-  int target = block.is_shared() ? Product::kSharedTarget : 0;
-  while (target + 1 < arguments.target_count() &&
-         strip >= product.targets[target].weights.strips()) {
+  const Product& product = job.product;
+  const int splits = job.splits.value();
+  const int warp = static_cast<int>(blockIdx.x) * warp_count() + warp_index();
+  const int team = warp / job.splits;  // of a strip of one matrix
+  const int split = warp - team * splits;
+  const int side = product.gated ? team & 1 : 0;
+  int strip = (product.gated ? team >> 1 : team) * job.strips_each;
+  int target = BlockRows::is_shared(product) ? Product::kSharedTarget : 0;
+  while (target + 1 < job.target_count() && strip >= product.targets[target].weights.strips()) {
     strip -= product.targets[target++].weights.strips();
   }
+  const Weights& weights = product.targets[target + side].weights;
+  const TileRange range{strip, split * weights.tiles / job.splits,
+                        (split + 1) * weights.tiles / job.splits,
+                        std::min(job.strips_each, weights.strips() - strip)};
 
-  const Weights& weights = product.targets[target + member / splits].weights;
-  const int split = member % splits;
-  const TileRange range{strip, split * weights.tiles() / splits,
-                        (split + 1) * weights.tiles() / splits};
-  std::array<float4, kRowTiles> sums{};
-  if (strip < weights.strips() && range.first < range.end) {
-    multiply_any_form<kRowTiles, kHeld, Extra>(weights, block, range, sums);
+  const BlockRows block(product, 8 * kRowTiles);
+  if (!BlockRows::is_shared(product)) allow_next_kernel();
+  if (block.count() == 0) return;
+  if (lane_index() == 0) {
+    shared_as<NarrowTask>()[warp_index()] = {block.found(), target, strip, range.strips,
+                                             side * splits + split};
   }
-  wait_for_earlier_kernels();
-
-#pragma unroll
-  for (int rows = 0; rows < kRowTiles; ++rows) {
-    store_transposed(sums[rows],
-                     shared_as<float>() + (warp_index() * kRowTiles + rows) * 8 * kSumStride,
-                     kSumStride);
+  float* sums = sums_of_warp<kRowTiles>(job);
+  if (range.strips > 0 && range.first < range.end) {
+    multiply_any_form<kRowTiles, Extra>(weights, block, range, sums);
+  } else {
+    hand_over<kRowTiles>({}, sums);
+    wait_for_earlier_kernels();
   }
   __syncthreads();
-
-  // The warps of a strip share out its results.
-  const Target& own = product.targets[target];
-  const int leader = warp_index() - member;
-  const int output = lane_index() % kStripRows;
-#pragma unroll 1
-  for (int row = 2 * member + lane_index() / kStripRows; row < block.count();
-       row += 2 * arguments.warps_per_strip()) {
-    float value = sum_warps<kRowTiles>(leader, splits, row, output) * block.factor(own);
-    if (product.gated) {
-      value = gate_value(value,
-                         sum_warps<kRowTiles>(leader + splits, splits, row, output) *
-                             block.factor(product.targets[target + 1]),
-                         product.activation);
-    }
-    block.store(own, row, strip * kStripRows + output, value);
-  }
+  store_strips<kRowTiles>(job, shared_as<NarrowTask>()[warp_index()]);
 }
 
-inline dim3 narrow_blocks(const NarrowProduct& job, int block_rows) {
-  int64_t warps = 0;
-  for (int target = 0; target < job.target_count(); ++target) {
-    warps += int64_t{job.product.targets[target].weights.strips()} * job.warps_per_strip();
-  }
-  if (job.product.shared_rows > 0) {
-    const int strips = job.product.targets[Product::kSharedTarget].weights.strips();
-    warps = std::max(warps, int64_t{strips} * job.warps_per_strip());
-  }
-  return product_blocks(job.product, (warps + kNarrowWarps - 1) / kNarrowWarps, block_rows);
-}
-
-template <int kRowTiles, int kHeld, int kBlocks, class Extra = void>
+template <int kRowTiles, class Extra = void>
 void launch_narrow(Stream& stream, const NarrowProduct& job) {
-  stream.launch(narrow_product<kRowTiles, kHeld, kBlocks, Extra>,
-                {narrow_blocks(job, 8 * kRowTiles), kNarrowWarps * kLanes,
-                 kNarrowWarps * kRowTiles * 8 * kSumStride * 4},
-                job);
+  const Product& product = job.product;
+  int64_t strips = 0;
+  for (int target = 0; target < job.target_count(); ++target) {
+    strips += product.targets[target].weights.strips();
+  }
+  if (product.shared_rows > 0) {
+    strips = std::max<int64_t>(strips, product.targets[Product::kSharedTarget].weights.strips());
+  }
+  const int64_t warps = divide_up(strips, job.strips_each) * job.warps_per_strip();
+  stream.launch(
+      narrow_product<kRowTiles, Extra>,
+      {product_blocks(product, divide_up(warps, job.warps()) + job.beside.blocks(), 8 * kRowTiles),
+       job.warps() * kLanes,
+       job.warps() * (int{sizeof(NarrowTask)} + job.strips_each * kStripSums<kRowTiles> * 4)},
+      job);
 }
 
 }  // namespace tacit::cuda

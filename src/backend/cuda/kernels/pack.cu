@@ -185,10 +185,10 @@ __global__ void __launch_bounds__(kWarps* kLanes) pack(const __grid_constant__ P
   const Weights& to = packing.to;
   const int64_t index = int64_t{blockIdx.x} * kWarps + warp_index();
   if (index >= packing.tiles) return;
-  const int64_t strip = index / to.tiles();
+  const int64_t strip = index / to.tiles;
   const Source source(to, packing.stored + strip / to.strips() * to.outputs * to.row_bytes,
-                      static_cast<int>(strip % to.strips()), static_cast<int>(index % to.tiles()));
-  std::byte* tile = to.data + index * (to.strip_bytes / to.tiles());
+                      static_cast<int>(strip % to.strips()), static_cast<int>(index % to.tiles));
+  std::byte* tile = to.data + index * (to.strip_bytes / to.tiles);
   switch (to.type) {
     case WeightType::kQ4_K:
       return pack_offset_tile<BlockQ4K, 0>(tile, source);
@@ -253,7 +253,7 @@ int tile_bytes(WeightType type) {
 }
 
 void pack_weights(Stream& stream, const std::byte* stored, int64_t matrices, const Weights& to) {
-  const Packing packing{stored, to, matrices * to.strips() * to.tiles()};
+  const Packing packing{stored, to, matrices * to.strips() * to.tiles};
   stream.launch(pack, {blocks((packing.tiles + kWarps - 1) / kWarps), kWarps * kLanes}, packing);
   stream.fence();  // products read their weights before they wait
 }

@@ -14,36 +14,41 @@ namespace tacit::cuda {
 // One thread's run of its block's row.
 class PeerRun {
  public:
-  __device__ __forceinline__ explicit PeerRun(const PeerSum& job)
-      : job_(job),
-        first_((2 * blockIdx.x + job.turns[blockIdx.x]) * job.ranks * job.row_runs +
-               thread_index()) {}
+  __device__ __forceinline__ PeerRun(const PeerSum& job, uint32_t turn)
+      : job_(job), first_((2 * blockIdx.x + turn) * job.ranks * job.row_runs + thread_index()) {}
 
-  // To the others of `count` ranks, which are `apart` from `first` on. A spoiled sum is not passed
-  // on, so those who wait for it give up too.
-  __device__ __forceinline__ void send(int first, int apart, int count, uint4 run) const {
-    for (int i = 0; i < count; ++i) {
-      const int to = first + (job_.rank + i) % count * apart;  // not all start with the same
-      if (to != job_.rank && !gave_up_) store_for_peer(place(to, job_.rank), run);
+  // To the other ranks whose bits are set. A spoiled sum is not passed on, so those who wait for it
+  // give up too.
+  __device__ __forceinline__ void send(uint32_t ranks, uint4 run) const {
+    if ((ranks & ~(1U << job_.rank)) == 0 || gave_up_) return;
+#pragma unroll
+    for (int i = 1; i < PeerSum::kMostRanks; ++i) {
+      const unsigned to =
+          (job_.rank + i) % unsigned{PeerSum::kMostRanks};  // not all start with the same
+      if ((ranks >> to & 1) != 0) store_for_peer(place(to, job_.rank), run);
     }
   }
 
   // The sum of those ranks' runs, in their order.
-  __device__ __forceinline__ uint4 sum(int first, int apart, int count, uint4 own) {
+  __device__ __forceinline__ uint4 sum(uint32_t ranks, uint4 own) {
     constexpr int kTogether = 4;
+    if (ranks == 1U << job_.rank) return own;
     std::array<float, kRunValues> sums{};
-    for (int done = 0; done < count; done += kTogether) {
-      std::array<uint4, kTogether> runs{};
+#pragma unroll 1
+    for (int first = 0; ranks >> first != 0; first += kTogether) {
+      std::array<uint4, kTogether> runs;
 #pragma unroll
       for (int i = 0; i < kTogether; ++i) {
-        const int from = first + (done + i) * apart;
-        if (done + i < count)
-          runs[i] = from == job_.rank ? own : load_from_peer(place(job_.rank, from));
+        const int from = first + i;
+        runs[i] = own;
+        if ((ranks >> from & 1) != 0 && from != job_.rank)
+          runs[i] = load_from_peer(place(job_.rank, from));
       }
 #pragma unroll
       for (int i = 0; i < kTogether; ++i) {
-        const int from = first + (done + i) * apart;
-        if (done + i < count && from != job_.rank) runs[i] = await(from, runs[i]);
+        const int from = first + i;
+        if ((ranks >> from & 1) == 0) continue;
+        if (from != job_.rank) runs[i] = await(from, runs[i]);
 #pragma unroll
         for (int pair = 0; pair < 4; ++pair) {
           sums[2 * pair] += first_of_pair(word_of(runs[i], pair));
@@ -58,8 +63,8 @@ class PeerRun {
  private:
   static constexpr uint32_t kEmpty = 0xffffffff;
 
-  __device__ __forceinline__ uint4* place(int receiver, int sender) const {
-    return job_.inboxes[receiver] + first_ + sender * job_.row_runs;
+  __device__ __forceinline__ uint4* place(unsigned receiver, int sender) const {
+    return job_.inboxes[receiver] + (first_ + sender * job_.row_runs);
   }
 
   // `run` is what the first look saw.
@@ -92,43 +97,58 @@ class PeerRun {
   bool gave_up_ = false;
 };
 
-// Replaces this rank's part in `row` by `base` plus the sum of all parts. The block must have a
-// thread for each run. The barriers keep a thread that waits from holding up one that has to send.
-__device__ __forceinline__ void sum_row_over_peers(const PeerSum& job, const float* base, int width,
-                                                   float* row) {
-  const int runs = width / kRunValues;
-  const int index = thread_index();
-  const int size = job.group_size;
-  const int groups = job.ranks / size;
-  const int leader = job.rank / size * size;
-  const int owner = leader + index * size / runs;
-  const bool owns = index < runs && owner == job.rank;
-  const bool lends = index < runs && owner != job.rank;
-  PeerRun peers(job);
+// Two fours of a row that has `runs` runs: those at thread_index(), and `runs` further on.
+using ThreadFours = std::array<float4, 2>;
 
-  const float4 low = load_four(row, width, 2 * index);
-  const float4 high = load_four(row, width, 2 * index + 1);
-  uint4 run{make_pair(low.x, low.y), make_pair(low.z, low.w), make_pair(high.x, high.y),
-            make_pair(high.z, high.w)};
-  if (lends) peers.send(owner, 1, 1, run);
-  __syncthreads();
-  if (index == 0) job.turns[blockIdx.x] ^= 1;
-  if (owns) {
-    run = peers.sum(leader, 1, size, run);
-    peers.send(job.rank - leader, size, groups, run);
+// The ranks, as bits, that a thread deals with in each of the three rounds. In the first it sends
+// its run to the owner, or as the owner sums its group's. In the second the owners exchange their
+// sums, and in the third the total goes back.
+class PeerRounds {
+ public:
+  __device__ __forceinline__ PeerRounds(const PeerSum& job, int runs) {
+    const int size = job.group_size;
+    const int leader = job.rank / size * size;
+    own_ = 1U << job.rank;
+    owner_ = thread_index() < runs ? 1U << (leader + thread_index() * size / runs) : 0;
+    group_ = ((1U << size) - 1) << leader;
+    owners_ = ((1U << job.ranks) - 1) / ((1U << size) - 1) << (job.rank - leader);
   }
-  __syncthreads();
-  if (owns) {
-    run = peers.sum(job.rank - leader, size, groups, run);
-    peers.send(leader, 1, size, run);
-  }
-  __syncthreads();
-  if (lends) run = peers.sum(owner, 1, 1, run);
 
-  store_four(row, width, 2 * index,
-             add_fours(load_four(base, width, 2 * index), widen_pairs({run.x, run.y})));
-  store_four(row, width, 2 * index + 1,
-             add_fours(load_four(base, width, 2 * index + 1), widen_pairs({run.z, run.w})));
+  __device__ __forceinline__ uint32_t receivers(int round) const {
+    if (owner_ != own_) return round == 0 ? owner_ : 0;
+    return round == 0 ? 0 : round == 1 ? owners_ : group_;
+  }
+
+  __device__ __forceinline__ uint32_t senders(int round) const {
+    if (owner_ != own_) return round == 2 && owner_ != 0 ? owner_ : own_;
+    return round == 0 ? group_ : round == 1 ? owners_ : own_;
+  }
+
+ private:
+  uint32_t own_;
+  uint32_t owner_;  // none for a thread that has no run
+  uint32_t group_;
+  uint32_t owners_;  // of this rank's runs, in all groups
+};
+
+// Returns the sum of all ranks' parts. The block must have a thread for each run. The barriers keep
+// a thread that waits from holding up one that has to send.
+__device__ __forceinline__ ThreadFours sum_over_peers(const PeerSum& job, const PeerRounds& rounds,
+                                                      const ThreadFours& part) {
+  const uint32_t turn = job.turns[blockIdx.x];
+  PeerRun peers(job, turn);
+  const uint2 low = narrow_four(part[0]);
+  const uint2 high = narrow_four(part[1]);
+  uint4 run{low.x, low.y, high.x, high.y};
+  const bool in_one_round = job.group_size == 1;
+#pragma unroll 1
+  for (int round = in_one_round ? 1 : 0; round < (in_one_round ? 2 : 3); ++round) {
+    peers.send(rounds.receivers(round), run);
+    __syncthreads();
+    run = peers.sum(rounds.senders(round), run);
+  }
+  if (thread_index() == 0) job.turns[blockIdx.x] = turn ^ 1;
+  return {widen_pairs({run.x, run.y}), widen_pairs({run.z, run.w})};
 }
 
 }  // namespace tacit::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/fours.cuh"
 #include "backend/cuda/kernels/product.h"
 
 // What the product kernels share. In each, blockIdx.y picks the rows and blockIdx.z the head.
@@ -15,11 +15,19 @@ inline dim3 product_blocks(const Product& product, int64_t along_outputs, int bl
 // The rows that a block multiplies, and the matrix that they use.
 class BlockRows {
  public:
+  struct Found {
+    ExpertGroup group;
+    uint64_t members;
+  };
+
+  __device__ __forceinline__ BlockRows(const Product& product, const Found& found)
+      : product_(product), group_(found.group), members_(found.members) {}
+
   // For experts this has to wait for the routing. Otherwise the caller waits, having asked for its
-  // first weights.
+  // first weights. A product by expert lets the next kernel start only once it has waited, so that
+  // one may read the routing at once.
   __device__ __forceinline__ BlockRows(const Product& product, int block_rows) : product_(product) {
-    allow_next_kernel();
-    if (is_shared()) {
+    if (is_shared(product)) {
       group_ = {0, 0, product.shared_rows};
       members_ = ~uint64_t{0};
     } else if (product.experts != nullptr) {
@@ -34,19 +42,23 @@ class BlockRows {
     }
   }
 
-  __device__ __forceinline__ bool is_shared() const {
-    return product_.shared_rows > 0 && static_cast<int>(blockIdx.y) == product_.group_count;
+  // Its blocks come first, as they can fetch their weights while the routing runs.
+  static __device__ __forceinline__ bool is_shared(const Product& product) {
+    return product.shared_rows > 0 && blockIdx.y == 0;
   }
+
+  __device__ __forceinline__ Found found() const { return {group_, members_}; }
   __device__ __forceinline__ int matrix() const { return group_.matrix; }
+  __device__ __forceinline__ int first() const { return group_.first; }
   __device__ __forceinline__ int count() const { return group_.count; }
 
   // Past the last row, the last row again. Its results there are never stored.
   template <class Value>
   __device__ __forceinline__ const Value* input(int index) const {
     const Staged& in = product_.in;
-    const int per_input = is_shared() ? 1 : product_.choices_per_input;
+    const int row = output_row(std::min(index, count() - 1));
     return static_cast<const Value*>(in.data) +
-           output_row(std::min(index, count() - 1)) / per_input * in.stride +
+           (is_shared(product_) ? row : row / product_.choices_per_input) * in.stride +
            int64_t{head()} * in.head_stride;
   }
 
@@ -54,25 +66,10 @@ class BlockRows {
     return target.weights.factors != nullptr ? target.weights.factors[matrix()] : 1.0F;
   }
 
-  // `value` has had its factor. The thread with a gated row's last output also pads that row.
-  __device__ __forceinline__ void store(const Target& target, int index, int output,
-                                        float value) const {
-    if (index >= count() || output >= target.weights.outputs) return;
-    const int row = output_row(index);
-    if (target.bias != nullptr) value += target.bias[output];
-    if (product_.row_gates != nullptr) {
-      value *= sigmoid(product_.row_gates[row * product_.row_gate_stride]);
-    }
-    if (target.out.data != nullptr) {
-      float& out = static_cast<float*>(
-          target.out.data)[row * target.out.stride + head() * target.out.head_stride + output];
-      out = target.accumulate ? out + value : value;
-    }
-    if (target.staged.data == nullptr) return;
-    store_staged(target.staged, row, head(), output, value);
-    if (!product_.gated || output + 1 < target.weights.outputs) return;
-#pragma unroll 1
-    while (++output < target.staged.head_stride) store_staged(target.staged, row, 0, output, 0);
+  __device__ __forceinline__ int output_row(int index) const {
+    if (product_.experts != nullptr) return nth_set_bit(members_, index);
+    const int place = group_.first + index;
+    return product_.groups != nullptr ? product_.choices[place] : place;
   }
 
  private:
@@ -82,7 +79,7 @@ class BlockRows {
     const auto expert_of = [&](int choice) {
       return choice < product_.group_count ? product_.experts[choice] : -1;
     };
-    const int own = static_cast<int>(blockIdx.y);
+    const int own = static_cast<int>(blockIdx.y) - (product_.shared_rows > 0 ? 1 : 0);
     const int expert = expert_of(own);
     const int early = expert_of(lane_index());
     const int late = expert_of(kLanes + lane_index());
@@ -91,12 +88,6 @@ class BlockRows {
     const bool starts =
         expert >= 0 && expert < product_.expert_end && nth_set_bit(members_, 0) == own;
     group_ = {expert, 0, starts ? __popcll(members_) : 0};
-  }
-
-  __device__ __forceinline__ int output_row(int index) const {
-    if (product_.experts != nullptr) return nth_set_bit(members_, index);
-    const int place = group_.first + index;
-    return product_.groups != nullptr ? product_.choices[place] : place;
   }
 
   const Product& product_;
@@ -111,5 +102,80 @@ __device__ __forceinline__ float gate_value(float gate, float up, const Activati
   if (fabsf(up) > limit) up = copysignf(limit, up);
   return gate / (1 + expf(-alpha * gate)) * (up + up_bias);
 }
+
+// Finishes and stores up to four neighbouring outputs of a target, row after row.
+class Results {
+ public:
+  __device__ __forceinline__ Results(const Product& product, const BlockRows& block, int target,
+                                     int output, int most = 4)
+      : product_(product),
+        target_(product.targets[target]),
+        output_(output),
+        width_(std::min(target_.weights.outputs - output, most)),
+        factor_(block.factor(target_)),
+        up_factor_(product.gated ? block.factor(product.targets[target + 1]) : 1),
+        bias_(target_.bias != nullptr ? load_four(target_.bias + output, width_, 0) : float4{}),
+        out_(in_head(target_.out)),
+        staged_(in_head(target_.staged)) {}
+
+  __device__ __forceinline__ bool is_empty() const { return width_ <= 0; }
+
+  // Whether store_plainly() will do, as it does for most of a prompt's products.
+  __device__ __forceinline__ bool is_plain() const {
+    return !product_.gated && product_.row_gates == nullptr && target_.staged.data == nullptr &&
+           is_one_access(static_cast<const float*>(out_.data), width_) && out_.stride % 4 == 0;
+  }
+
+  __device__ __forceinline__ void store_plainly(int row, float4 sums) const {
+    auto* out = reinterpret_cast<float4*>(static_cast<float*>(out_.data) + row * out_.stride);
+    const float4 values = add_fours(scale_four(sums, factor_), bias_);
+    if (target_.accumulate) return add_in_memory(out, values);
+    *out = values;
+  }
+
+  // sums_of(1) is the up matrix's, for a gated target. The thread with such a row's last output
+  // also pads the row.
+  template <class SumsOf>
+  __device__ __forceinline__ void store(int row, const SumsOf& sums_of) const {
+    float4 values = scale_four(sums_of(0), factor_);
+    if (product_.gated) {
+      values = map_four(values, scale_four(sums_of(1), up_factor_), [&](float gate, float up) {
+        return gate_value(gate, up, product_.activation);
+      });
+    }
+    values = add_fours(values, bias_);
+    if (product_.row_gates != nullptr) {
+      values = scale_four(values, sigmoid(product_.row_gates[row * product_.row_gate_stride]));
+    }
+    if (target_.out.data != nullptr) {
+      float* out = static_cast<float*>(out_.data) + row * out_.stride;
+      target_.accumulate ? accumulate_four(out, width_, values)
+                         : store_four(out, width_, 0, values);
+    }
+    if (target_.staged.data == nullptr) return;
+    store_four(staged_.from_row(row), width_, 0, values);
+    if (!product_.gated || output_ + width_ < target_.weights.outputs) return;
+#pragma unroll 1
+    for (int padded = width_; output_ + padded < staged_.head_stride; ++padded) {
+      store_staged(staged_, row, 0, padded, 0);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ Staged in_head(const Staged& rows) const {
+    return rows.data == nullptr ? rows
+                                : rows.from_value(int64_t{blockIdx.z} * rows.head_stride + output_);
+  }
+
+  const Product& product_;
+  const Target& target_;
+  int output_;
+  int width_;
+  float factor_;
+  float up_factor_;
+  float4 bias_;
+  Staged out_;
+  Staged staged_;
+};
 
 }  // namespace tacit::cuda

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-// Every instruction that the kernels spell in PTX. A "pair" is two BF16 values in 32 bits, the
-// first in the low half.
+// The instructions that the kernels spell in PTX, but for those of wgmma.cuh. A "pair" is two BF16
+// values in 32 bits, the first in the low half.
 namespace tacit::cuda {
 
 // The block's dynamic shared memory, aligned to 16 bytes. Kernels use no other.
@@ -30,10 +30,11 @@ __device__ __forceinline__ void wait_for_earlier_kernels() {
 #endif
 }
 
-// Packed weights are read once, so they leave the L1 cache to the activations.
+// Packed weights are read once, so they leave the L1 cache to the activations. With .nc,
+// ptxas would put the loads off past barriers and waits, until just before their use.
 __device__ __forceinline__ uint4 load_weights(const uint4* address) {
   uint4 value;
-  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
                : "l"(address));
   return value;
@@ -41,13 +42,25 @@ __device__ __forceinline__ uint4 load_weights(const uint4* address) {
 
 __device__ __forceinline__ uint32_t load_weights(const uint32_t* address) {
   uint32_t value = 0;
-  asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(value) : "l"(address));
+  asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(value) : "l"(address));
   return value;
 }
 
 // Starts fetching the line that holds `address` into the L2 cache.
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Adds to four aligned values without waiting for them. Subnormals count as zero.
+__device__ __forceinline__ void add_in_memory(float4* address, float4 values) {
+#if __CUDA_ARCH__ >= 900
+  atomicAdd(address, values);
+#else
+  atomicAdd(&address->x, values.x);
+  atomicAdd(&address->y, values.y);
+  atomicAdd(&address->z, values.z);
+  atomicAdd(&address->w, values.w);
+#endif
 }
 
 // For memory that another card writes, or reads, while the kernel runs.
@@ -138,6 +151,15 @@ __device__ __forceinline__ void multiply_tiles(float4& sums, uint4 a, uint2 b) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
+// mma.m16n8k8 in TF32, which ignores the low 13 bits of each float32. The layouts are those above,
+// with one value in place of each pair.
+__device__ __forceinline__ void multiply_tf32_tiles(float4& sums, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
 // Rounds to nearest, ties to even.
 __device__ __forceinline__ uint32_t make_pair(float first, float second) {
   uint32_t pair = 0;
@@ -149,6 +171,17 @@ __device__ __forceinline__ uint32_t make_pair(float first, float second) {
 __device__ __forceinline__ uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result = 0;
   asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+// Each half of `a` times the first of `both`, plus the second. It takes one instruction.
+__device__ __forceinline__ uint32_t scale_and_offset_pair(uint32_t a, uint32_t both) {
+  uint32_t result = 0;
+  asm("{ .reg .b16 first, second; .reg .b32 scale, offset;"
+      "  mov.b32 {first, second}, %2; mov.b32 scale, {first, first};"
+      "  mov.b32 offset, {second, second}; fma.rn.bf16x2 %0, %1, scale, offset; }"
+      : "=r"(result)
+      : "r"(a), "r"(both));
   return result;
 }
 

@@ -14,7 +14,7 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // A row's working values, in shared memory.
 struct Candidates {
   float* scores;   // [count]
-  float* biased;   // [count]
+  float* biased;   // [count], at first the biases alone
   float* ratings;  // [groups]
 };
 
@@ -36,17 +36,18 @@ __device__ __forceinline__ void score_experts(const Route& job, const float* log
     } else {
       own.scores[i] = softmax ? expf(logits[i] - peak) / total : sigmoid(logits[i]);
     }
-    own.biased[i] = own.scores[i] + (job.bias != nullptr ? job.bias[i] : 0);
+    own.biased[i] += own.scores[i];
   }
   __syncthreads();
 }
 
-// How many of the values rank above the one at `index`.
-__device__ __forceinline__ int place_among(const float* values, int count, int index) {
+// How many of the values rank above the one at `index`, of every `step`-th from `first` on.
+__device__ __forceinline__ int place_among(const float* values, int count, int index, int first = 0,
+                                           int step = 1) {
   const uint32_t rank = rank_of(values[index]);
   int place = 0;
 #pragma unroll 8
-  for (int other = 0; other < count; ++other) {
+  for (int other = first; other < count; other += step) {
     const uint32_t other_rank = rank_of(values[other]);
     place += other_rank > rank || (other_rank == rank && other < index) ? 1 : 0;
   }
@@ -83,7 +84,33 @@ __device__ __forceinline__ int32_t send_to_expert(const Route& job, int32_t expe
   return places.matrix_at(place);
 }
 
-// By the row's token, or else every expert finds its own place in the ranking.
+// At least `used` experts reach the bar, and seldom many more. For each of those, a warp counts the
+// experts that rank above it.
+__device__ __forceinline__ void choose_best(const float* values, int count, int used, int* chosen) {
+  uint32_t best = 0;  // of every 32nd expert from this lane's on
+#pragma unroll 8
+  for (int expert = lane_index(); expert < count; expert += kLanes) {
+    best = std::max(best, rank_of(values[expert]));
+  }
+  uint32_t bar = 0;
+  for (int place = 0; place < used && used <= kLanes; ++place) {
+    bar = __reduce_max_sync(kWholeWarp, best);
+    if (best == bar) best = 0;
+  }
+
+  for (int first = warp_index() * kLanes; first < count; first += thread_count()) {
+    const int own = first + lane_index();
+    uint32_t left = __ballot_sync(kWholeWarp, own < count && rank_of(values[own]) >= bar);
+    for (; left != 0; left &= left - 1) {
+      const int expert = first + __ffs(static_cast<int>(left)) - 1;
+      const int place =
+          __reduce_add_sync(kWholeWarp, place_among(values, count, expert, lane_index(), kLanes));
+      if (place < used && lane_index() == 0) chosen[place] = expert;
+    }
+  }
+}
+
+// By the row's token, or else by rank.
 __device__ __forceinline__ void choose_experts(const Route& job, Candidates own, int* chosen) {
   const int count = static_cast<int>(job.config.count);
   const int used = static_cast<int>(job.out.used);
@@ -95,10 +122,7 @@ __device__ __forceinline__ void choose_experts(const Route& job, Candidates own,
     return;
   }
   if (job.config.groups_used < job.config.groups) keep_best_groups(job.config, own);
-  for (int expert = thread_index(); expert < count; expert += thread_count()) {
-    const int place = place_among(own.biased, count, expert);
-    if (place < used) chosen[place] = expert;
-  }
+  choose_best(own.biased, count, used, chosen);
 }
 
 constexpr int kRouteThreads = 256;
@@ -109,13 +133,15 @@ __global__ void __launch_bounds__(kRouteThreads) route(const __grid_constant__ R
   allow_next_kernel();
   const int count = static_cast<int>(job.config.count);
   const int used = static_cast<int>(job.out.used);
-  if (job.bias != nullptr && thread_index() < count) prefetch(job.bias + thread_index());
   const bool padding = job.step != nullptr && job.step[blockIdx.x].position < 0;
-  wait_for_earlier_kernels();
-
   float* memory = shared_as<float>();
   const Candidates own{memory, memory + count, memory + 2 * count};
   auto* chosen = reinterpret_cast<int*>(own.ratings + job.config.groups);
+  for (int i = thread_index(); i < count; i += thread_count()) {
+    own.biased[i] = job.bias != nullptr ? job.bias[i] : 0;
+  }
+  wait_for_earlier_kernels();
+
   score_experts(job, job.logits.data + blockIdx.x * job.logits.stride, own);
   choose_experts(job, own, chosen);
   __syncthreads();

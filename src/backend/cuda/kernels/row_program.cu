@@ -1,5 +1,5 @@
-// A block runs one chain of instructions on one row. In a decode step nothing else runs meanwhile,
-// so the loops ask for several values before they use any.
+// A block runs one chain of instructions on one row, or on some of its heads. In a decode step
+// nothing else runs meanwhile, so the loops ask for several values before they use any.
 
 #include "backend/cuda/kernels/fours.cuh"
 #include "backend/cuda/kernels/hyper_connections.cuh"
@@ -11,27 +11,36 @@
 namespace tacit::cuda {
 namespace {
 
-__device__ __forceinline__ int warp_count() {
-  return thread_count() / kLanes;
-}
-
 __device__ __forceinline__ void copy(const float* in, int width, float* out) {
   Team::block().for_each(
       fours_in(width), [&](int i) { return load_four(in, width, i); },
       [&](int i, float4 values) { store_four(out, width, i, values); });
 }
 
-// Calls body(team, part). One part gets the whole block, and several get a warp each.
+struct Parts {
+  int begin;
+  int end;
+};
+
+__device__ __forceinline__ Parts own_parts(const RowInstruction& op) {
+  const int first =
+      op.first_part + (static_cast<int>(blockIdx.y) - op.first_block) * op.parts_per_block;
+  return {std::max(first, 0), std::min(first + op.parts_per_block, op.parts)};
+}
+
+// Calls body(team, part) for the block's parts. An only part gets a team for its `width`, and
+// several get a warp each.
 template <class Body>
-__device__ __forceinline__ void for_each_part(const RowInstruction& op, const Body& body) {
-  const int parts = (op.width + op.part_stride - 1) / op.part_stride;
-  const Team team = parts == 1 ? Team::for_width(op.width) : Team::warp();
-  for (int part = parts == 1 ? 0 : warp_index(); part < parts; part += warp_count())
+__device__ __forceinline__ void for_each_part(const RowInstruction& op, int width,
+                                              const Body& body) {
+  const auto [begin, end] = own_parts(op);
+  const Team team = op.parts == 1 ? Team::for_width(width) : Team::warp();
+  for (int part = op.parts == 1 ? begin : begin + warp_index(); part < end; part += warp_count())
     body(team, part);
 }
 
 __device__ __forceinline__ void stage(const RowInstruction& op, const float* in, int64_t row) {
-  for_each_part(op, [&](Team team, int part) {
+  for_each_part(op, op.width, [&](Team team, int part) {
     const Staged to = op.staged.from_row(row).from_value(part * op.staged.head_stride);
     team.for_each(
         fours_in(op.padded_width),
@@ -43,22 +52,16 @@ __device__ __forceinline__ void stage(const RowInstruction& op, const float* in,
 __device__ __forceinline__ void rms_norm(const RowInstruction& op, const float* in, float* out,
                                          int64_t row) {
   const int size = op.part_stride;
-  for_each_part(op, [&](Team team, int part) {
+  for_each_part(op, size, [&](Team team, int part) {
     const int first = part * size;
     const auto load = [&](int i) { return load_four(in + first, size, i); };
     float squares = 0;
-    team.for_each(fours_in(size), load, [&](int /*i*/, float4 x) {
-      squares = fmaf(x.x, x.x, fmaf(x.y, x.y, fmaf(x.z, x.z, fmaf(x.w, x.w, squares))));
-    });
-    const float scale = 1 / sqrtf(team.sum(squares) / static_cast<float>(size) + op.constant);
+    team.for_each(fours_in(size), load,
+                  [&](int /*i*/, float4 x) { squares = add_dot(squares, x, x); });
+    const float scale = inverse_root(team.sum(squares), size, op.constant);
     team.for_each(
         fours_in(size),
-        [&](int i) {
-          const float4 x = load(i);
-          const float4 weight = load_four(op.vector, size, i);
-          return float4{x.x * scale * weight.x, x.y * scale * weight.y, x.z * scale * weight.z,
-                        x.w * scale * weight.w};
-        },
+        [&](int i) { return weigh_four(load(i), scale, load_four(op.vector, size, i)); },
         [&](int i, float4 values) {
           store_four(out + first, size, i, values);
           if (op.staged.data == nullptr) return;
@@ -90,19 +93,30 @@ __device__ __forceinline__ void add_staged(const float* in, const Staged& added,
       [&](int i, float4 values) { store_four(out, width, i, values); });
 }
 
+__device__ __forceinline__ void add_peers(const PeerSum& peers, const float* base, int width,
+                                          float* part) {
+  const int runs = width / kRunValues;
+  const int own = thread_index() < runs ? thread_index() : fours_in(width);
+  const ThreadFours sum = sum_over_peers(
+      peers, {peers, runs}, {load_four(part, width, own), load_four(part, width, own + runs)});
+  store_four(part, width, own, add_fours(load_four(base, width, own), sum[0]));
+  store_four(part, width, own + runs, add_fours(load_four(base, width, own + runs), sum[1]));
+}
+
 __device__ __forceinline__ void layer_norm(const RowInstruction& op, float* x) {
   const Team team = Team::for_width(op.width);
-  const auto mean_of = [&](const auto& term) {
+  const auto sum_of = [&](const auto& term) {
     float sum = 0;
-    for (int i = team.member; i < op.width; i += team.size) sum += term(x[i]);
-    return team.sum(sum) / static_cast<float>(op.width);
+    team.for_each<4>(
+        op.width, [&](int i) { return x[i]; }, [&](int /*i*/, float value) { sum += term(value); });
+    return team.sum(sum);
   };
-  const float mean = mean_of([](float value) { return value; });
-  const float variance = mean_of([&](float value) { return (value - mean) * (value - mean); });
-  const float scale = 1 / sqrtf(variance + op.constant);
-  for (int i = team.member; i < op.width; i += team.size) {
-    x[i] = (x[i] - mean) * scale * op.vector[i] + op.bias[i];
-  }
+  const float mean = sum_of([](float value) { return value; }) / static_cast<float>(op.width);
+  const float scale = inverse_root(
+      sum_of([&](float value) { return (value - mean) * (value - mean); }), op.width, op.constant);
+  team.for_each<4>(
+      op.width, [&](int i) { return (x[i] - mean) * scale * op.vector[i] + op.bias[i]; },
+      [&](int i, float value) { x[i] = value; });
 }
 
 __device__ __forceinline__ void gate(const RowInstruction& op, const float* gates, float* x,
@@ -120,24 +134,31 @@ __device__ __forceinline__ void gate(const RowInstruction& op, const float* gate
       });
 }
 
-// The float32 angle is the model's. It is reduced in double, as sincosf would need local memory.
+// The float32 angle is the model's. Its turns are worked out to twice the precision, since sincosf
+// would need local memory, and doubles are slow on most cards.
 __device__ __forceinline__ float2 cosine_and_sine(float angle) {
-  const double turns = angle * 0.15915494309189535;
+  constexpr double kTurnsPerRadian = std::numbers::inv_pi / 2;
+  constexpr auto kHigh = static_cast<float>(kTurnsPerRadian);
+  constexpr auto kLow = static_cast<float>(kTurnsPerRadian - kHigh);
+  const float turns = angle * kHigh;
+  const float rest = fmaf(angle, kLow, fmaf(angle, kHigh, -turns));
   float2 result{};
-  sincospif(static_cast<float>(2 * (turns - rint(turns))), &result.y, &result.x);
+  sincospif(2 * (turns - rintf(turns) + rest), &result.y, &result.x);
   return result;
 }
 
 __device__ __forceinline__ void rope(const RowInstruction& op, float* x, int position) {
   const int couples = op.part_width;
   const int apart = op.pairs ? 1 : couples;
+  const auto [begin, end] = own_parts(op);
+  if (begin + warp_index() >= end) return;
   for (int couple = lane_index(); couple < couples; couple += kLanes) {
     const float2 unit = cosine_and_sine(static_cast<float>(position) * op.vector[couple]);
     const float cosine = unit.x * op.constant;
     const float sine = unit.y * op.constant;
-    float* first = x + (op.pairs ? 2 * couple : couple);
+    float* first = x + begin * op.part_stride + (op.pairs ? 2 * couple : couple);
     Team{warp_index(), warp_count()}.for_each<4>(
-        op.width / op.part_stride,
+        end - begin,
         [&](int head) {
           return float2{first[head * op.part_stride], first[head * op.part_stride + apart]};
         },
@@ -163,18 +184,19 @@ __device__ __forceinline__ void write_fp8_head(const CacheRows& cache, const flo
 __device__ __forceinline__ void write_cache(const RowInstruction& op, const float* in,
                                             const StepRow& row) {
   const CacheRows& cache = op.cache;
-  if (row.slot < 0 || (row.position + 1) % op.run != 0) return;
+  if (row.slot < 0 || (op.run > 1 && (row.position + 1) % op.run != 0)) return;
   const int slot = row.slot + 1 - op.part_width;
-  if (cache.is_fp8()) {
-    for (int head = warp_index(); head < cache.heads; head += warp_count()) {
-      write_fp8_head(cache, in + int64_t{head} * cache.dim, head, slot);
+  for_each_part(op, cache.dim, [&](Team team, int head) {
+    const float* own = in + head * cache.dim;
+    if (cache.is_fp8()) {
+      if (team.member < kLanes) write_fp8_head(cache, own, head, slot);
+      return;
     }
-    return;
-  }
-  for (int i = thread_index(); i < cache.heads * cache.dim; i += thread_count()) {
-    store_staged({.data = cache.row(i / cache.dim, slot), .is_float = cache.value_bytes == 4}, 0, 0,
-                 i % cache.dim, in[i]);
-  }
+    const Staged to{.data = cache.row(head, slot), .is_float = cache.value_bytes == 4};
+    team.for_each(
+        fours_in(cache.dim), [&](int i) { return load_four(own, cache.dim, i); },
+        [&](int i, float4 values) { store_four(to, cache.dim, i, values); });
+  });
 }
 
 __device__ __forceinline__ void execute(const RowInstruction& op, const StepRow* step,
@@ -192,7 +214,7 @@ __device__ __forceinline__ void execute(const RowInstruction& op, const StepRow*
     case Kind::kAdd:
       return add_staged(in(), op.staged.from_row(row), op.width, out());
     case Kind::kPeerSum:
-      return sum_row_over_peers(peers, in(), op.width, out());
+      return add_peers(peers, in(), op.width, out());
     case Kind::kGather:
       return copy(op.in + step[row].output_source * op.in_stride, op.width, out());
     case Kind::kStage:
@@ -215,36 +237,53 @@ __device__ __forceinline__ void execute(const RowInstruction& op, const StepRow*
   }
 }
 
-// A norm's weights would otherwise come from memory while the whole card waits for them.
-__device__ __forceinline__ void prefetch_weights(const RowInstruction& op) {
-  constexpr int kLineValues = kLineBytes / 4;
-  if (op.kind != RowInstruction::Kind::kRmsNorm) return;
-  for (int i = thread_index() * kLineValues; i < op.part_stride;
-       i += thread_count() * kLineValues) {
+__device__ __forceinline__ bool runs_here(const RowInstruction& op) {
+  return blockIdx.y - op.first_block < static_cast<unsigned>(op.block_count);
+}
+
+// What an instruction reads beside activations would otherwise come from memory while the whole
+// card waits for it.
+__device__ __forceinline__ void prefetch_constants(const RowInstruction& op, const StepRow* step) {
+  using Kind = RowInstruction::Kind;
+  constexpr int kSectorValues = 8;
+  if (op.kind == Kind::kRope || op.kind == Kind::kCache) prefetch(step + blockIdx.x);
+  const int count = op.kind == Kind::kRmsNorm     ? op.part_stride
+                    : op.kind == Kind::kLayerNorm ? op.width
+                    : op.kind == Kind::kRope      ? op.part_width
+                                                  : 0;
+  for (int i = thread_index() * kSectorValues; i < count; i += thread_count() * kSectorValues) {
     prefetch(op.vector + i);
+    if (op.bias != nullptr) prefetch(op.bias + i);
   }
 }
 
 __global__ void __launch_bounds__(kMostRowThreads)
     run_rows(const __grid_constant__ RowProgram program) {
   allow_next_kernel();
-  for (int i = 0; i < program.count; ++i) prefetch_weights(program.instructions[i]);
-  wait_for_earlier_kernels();
+  uint32_t own = 0;  // a bit for each of the block's instructions
   for (int i = 0; i < program.count; ++i) {
-    if (program.instructions[i].chain != blockIdx.y) continue;
-    execute(program.instructions[i], program.step, program.peers, blockIdx.x);
+    const RowInstruction& op = program.instructions[i];
+    if (!runs_here(op)) continue;
+    own |= 1U << i;
+    if (blockIdx.x == 0) prefetch_constants(op, program.step);
+  }
+  wait_for_earlier_kernels();
+  for (; own != 0; own &= own - 1) {
+    execute(program.instructions[__ffs(static_cast<int>(own)) - 1], program.step, program.peers,
+            blockIdx.x);
     __syncthreads();
   }
 }
 
 }  // namespace
 
-void run_row_program(Stream& stream, const RowProgram& program, int64_t rows, int chains) {
-  int threads = kLanes;
-  for (int i = 0; i < program.count; ++i) {
-    threads = std::max(threads, threads_for(program.instructions[i].width));
-  }
-  stream.launch(run_rows, {blocks(rows, chains), threads, kLanes * 4}, program);
+int row_threads(int width) {
+  return threads_for(width);
+}
+
+void run_row_program(Stream& stream, const RowProgram& program, int64_t rows, int blocks_per_row,
+                     int threads) {
+  stream.launch(run_rows, {blocks(rows, blocks_per_row), threads, kLanes * 4}, program);
 }
 
 }  // namespace tacit::cuda

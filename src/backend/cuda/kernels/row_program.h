@@ -43,7 +43,6 @@ struct RowInstruction {
   };
 
   Kind kind = Kind::kCopy;
-  uint8_t chain = 0;   // instructions of different chains run at the same time
   bool pairs = false;  // a couple is two neighbours
   int32_t width = 0;
   const float* in = nullptr;
@@ -52,6 +51,7 @@ struct RowInstruction {
   int64_t out_stride = 0;
 
   int32_t part_stride = 0;  // a row is parts, such as heads, this far apart
+  int32_t parts = 1;
   int32_t part_width = 0;
   int32_t padded_width = 0;  // of a staged part
   float constant = 0;        // a norm's epsilon, or a rotation's magnitude
@@ -61,10 +61,17 @@ struct RowInstruction {
   Staged staged;
   CacheRows cache;
   StreamMixes mixes;
+
+  // Which of a row's blocks run it. The first has `first_part` and those after it, which may begin
+  // with parts of other instructions, below 0.
+  int32_t first_block = 0;
+  int32_t block_count = 1;
+  int32_t first_part = 0;
+  int32_t parts_per_block = 0;
 };
 
 struct RowProgram {
-  static constexpr int kMostInstructions = 10;
+  static constexpr int kMostInstructions = 12;
 
   std::array<RowInstruction, kMostInstructions> instructions;
   int32_t count = 0;
@@ -72,7 +79,11 @@ struct RowProgram {
   PeerSum peers;
 };
 
-void run_row_program(Stream& stream, const RowProgram& program, int64_t rows, int chains);
+// Of a block that has an instruction of `width` to itself.
+int row_threads(int width);
+
+void run_row_program(Stream& stream, const RowProgram& program, int64_t rows, int blocks_per_row,
+                     int threads);
 
 struct Lookup {
   Weights table;            // in kStored form

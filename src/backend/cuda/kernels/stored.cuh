@@ -2,7 +2,8 @@
 
 #include <array>
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/forms.cuh"
+#include "backend/cuda/kernels/fours.cuh"
 #include "backend/cuda/kernels/weights.h"
 #include "checkpoint/blocks.h"
 
@@ -43,15 +44,42 @@ __device__ __forceinline__ Run decode_run(const Weights& weights, int matrix, in
                     run);
 }
 
+__device__ __forceinline__ Run as_run(float4 low, float4 high) {
+  return {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+}
+
+// `row` is floats, or Staged.
+template <class Row>
+__device__ __forceinline__ Run load_run(const Row& row, int width, int run) {
+  return as_run(load_four(row, width, 2 * run), load_four(row, width, 2 * run + 1));
+}
+
+__device__ __forceinline__ Run load_exact(const Weights& weights, int matrix, int row, int run) {
+  if (!weights.is_plain()) return decode_run(weights, matrix, row, run);
+  return load_run(Staged{.data = const_cast<std::byte*>(stored_row(weights, matrix, row)),
+                         .is_float = weights.type == WeightType::kF32},
+                  weights.inputs, run);
+}
+
 // Reads stored rows as if they were tiles. See forms.cuh.
+struct StoredTile;
+
+template <>
+struct TilesFrom<StoredTile> {
+  const Weights& weights;
+  int matrix;
+  int strip;
+  int first;
+};
+
 struct StoredTile {
   static constexpr Form kForm = Form::kStored;
 
-  __device__ __forceinline__ void load(const Weights& from, int in_matrix, int strip, int tile) {
-    weights = &from;
-    matrix = in_matrix;
-    row = strip * kStripRows + quad_index();
-    run = tile * tile_shape(kForm).chunks * 4 + place_in_quad();
+  __device__ __forceinline__ void load(const TilesFrom<StoredTile>& tiles, int index) {
+    weights = &tiles.weights;
+    matrix = tiles.matrix;
+    row = tiles.strip * kStripRows + quad_index();
+    run = (tiles.first + index) * tile_shape(kForm).chunks * 4 + place_in_quad();
   }
 
   __device__ __forceinline__ void prepare() {}

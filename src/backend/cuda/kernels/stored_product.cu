@@ -10,17 +10,17 @@ namespace tacit::cuda {
 struct AllTiles {
   template <class Visit>
   static __device__ __forceinline__ void visit(const Weights& weights, const Visit& visit) {
-    if (weights.form == Form::kStored) visit(std::type_identity<StoredTile>{});
+    if (weights.form == Form::kStored) return visit(std::type_identity<StoredTile>{});
     LowBitTiles::visit(weights, visit);
   }
 };
 
-void multiply_narrow_stored(Stream& stream, const Product& product, int splits) {
-  launch_narrow<kNarrowRows[1] / 8, 1, 2, AllTiles>(stream, {product, splits});
+void multiply_narrow_stored(Stream& stream, const NarrowProduct& job) {
+  launch_narrow<NarrowProduct::kRows[1] / 8, AllTiles>(stream, job);
 }
 
-void multiply_wide_stored(Stream& stream, const Product& product) {
-  launch_wide<StoredTile>(stream, product);
+void multiply_wide_stored(Stream& stream, const WideProduct& job) {
+  launch_wide<StoredTile>(stream, job);
 }
 
 }  // namespace tacit::cuda

@@ -7,10 +7,10 @@ namespace tacit::cuda {
 
 inline constexpr int kMostRowThreads = 1024;
 
+// A thread for each run.
 constexpr int threads_for(int width) {
-  int threads = kLanes;
-  while (threads < kMostRowThreads && 4 * threads < width) threads *= 2;
-  return threads;
+  constexpr int kWarpValues = kLanes * kRunValues;
+  return std::clamp((width + kWarpValues - 1) / kWarpValues * kLanes, +kLanes, +kMostRowThreads);
 }
 
 // Some of a block's threads, which share a loop: the first few, or one warp.

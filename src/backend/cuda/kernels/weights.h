@@ -61,17 +61,21 @@ struct Weights {
   int32_t row_bytes = 0;  // as stored
   int32_t outputs = 0;
   int32_t inputs = 0;
+  int32_t tiles = 0;  // in a strip
   WeightType type = WeightType::kF32;
   Form form = Form::kStored;
 
-  constexpr int tiles() const {
-    const int columns = tile_shape(form).columns();
-    return (inputs + columns - 1) / columns;
-  }
   constexpr bool has_tiles_of(const Weights& other) const {
     return form == other.form && (form != Form::kLowBit || type == other.type);
   }
+  constexpr bool is_plain() const { return type == WeightType::kF32 || type == WeightType::kBF16; }
   constexpr int strips() const { return (outputs + kStripRows - 1) / kStripRows; }
+  constexpr int pairs() const { return (strips() + 1) / 2; }  // of strips
+
+  // Not in kStored form.
+  constexpr const std::byte* strip_at(int matrix, int strip) const {
+    return data + matrix * matrix_bytes + int64_t{strip} * strip_bytes;
+  }
 };
 
 // The fastest form for a type.

@@ -3,169 +3,154 @@
 #include <array>
 
 #include "backend/cuda/kernels/forms.cuh"
-#include "backend/cuda/kernels/product.cuh"
+#include "backend/cuda/kernels/input_stages.cuh"
+#include "backend/cuda/kernels/strip_pair.cuh"
+#include "base/arithmetic.h"
 
-// Products of many rows. A warp owns two strips, or one of the gate and one of the up matrix. It
-// decodes each weight once, in registers, for 64 rows that the block keeps in shared memory.
+// Products of many rows. A warp decodes each weight of its two strips once, in registers, for all
+// the rows that the block keeps in shared memory. Along x come the pairs of strips, and then the
+// splits.
 namespace tacit::cuda {
 
-inline constexpr int kWideThreads = kWideStrips / 2 * kLanes;
+// A block's share of the inputs' width.
+template <class Tile, int kRowTiles>
+struct WideColumns {
+  static constexpr int kChunks = tile_shape(Tile::kForm).chunks;
+  static constexpr int kStageChunks = std::min(kChunks, kStagePieces / kRowTiles);
 
-// Two stages of the block's inputs, each a few chunks wide: one is read while the other fills.
-template <int kChunks, int kRows>
-class InputStages {
- public:
-  // The odd 64 bytes put the two rows that a quarter of a warp reads on different banks.
-  static constexpr int kRowRuns = 4 * kChunks + 4;
-  static constexpr int kBytes = 2 * kRows * kRowRuns * 16;
+  __device__ __forceinline__ WideColumns(const WideProduct& job, int split)
+      : first_tile(split * job.product.targets[0].weights.tiles / job.splits),
+        tiles((split + 1) * job.product.targets[0].weights.tiles / job.splits - first_tile) {}
 
-  __device__ __forceinline__ InputStages(const BlockRows& block, int count) : count_(count) {
-#pragma unroll
-    for (int i = 0; i < kRowsEach; ++i) {
-      rows_[i] = reinterpret_cast<const uint4*>(block.input<uint16_t>(copied_row(i))) +
-                 thread_index() % kCopiers;
-    }
-    fill(0);
+  __device__ __forceinline__ int stages() const { return tiles * (kChunks / kStageChunks); }
+
+  template <int kStages>
+  __device__ __forceinline__ auto copier(const BlockRows& block) const {
+    return StageCopier<kStages, kStageChunks, kRowTiles>(block, first_tile * kChunks, stages());
   }
 
-  // Waits for a stage and starts on the next. Returns this lane's first run in it.
-  __device__ __forceinline__ const uint4* advance(int stage) const {
-    wait_for_copies<0>();
-    __syncthreads();
-    if (stage + 1 < count_) fill(stage + 1);
-    return row_of(stage, quad_index()) + place_in_quad();
+  int first_tile;
+  int tiles;
+};
+
+// The tiles of a warp's two strips. A pair that lacks a strip reads the last one again.
+template <class Tile>
+class PairTiles {
+ public:
+  __device__ __forceinline__ PairTiles(const StripPair& pair, int matrix, int first)
+      : sides_{side(pair, 0, matrix, first), side(pair, 1, matrix, first)} {}
+
+  __device__ __forceinline__ void load(std::array<Tile, 2>& tiles, int index) const {
+    tiles[0].load(sides_[0], index);
+    tiles[1].load(sides_[1], index);
   }
 
  private:
-  static constexpr int kCopiers = 8;  // threads that copy one row
-  static constexpr int kRowsEach = kRows * kCopiers / kWideThreads;
-
-  static __device__ __forceinline__ int copied_row(int i) {
-    return thread_index() / kCopiers + i * (kWideThreads / kCopiers);
+  static __device__ __forceinline__ TilesFrom<Tile> side(const StripPair& pair, int which,
+                                                         int matrix, int first) {
+    const Weights& weights = pair.weights(which);
+    return {weights, matrix, std::min(pair.strip(which), weights.strips() - 1), first};
   }
 
-  static __device__ __forceinline__ uint4* row_of(int stage, int row) {
-    return shared_as<uint4>() + (stage % 2 * kRows + row) * kRowRuns;
-  }
-
-  __device__ __forceinline__ void fill(int stage) const {
-#pragma unroll
-    for (int i = 0; i < kRowsEach; ++i) {
-#pragma unroll
-      for (int pass = 0; pass < 4 * kChunks / kCopiers; ++pass) {
-        start_copy(row_of(stage, copied_row(i)) + thread_index() % kCopiers + pass * kCopiers,
-                   rows_[i] + stage * 4 * kChunks + pass * kCopiers, true);
-      }
-    }
-    commit_copies();
-  }
-
-  std::array<const uint4*, kRowsEach> rows_;
-  int count_;
+  std::array<TilesFrom<Tile>, 2> sides_;
 };
 
-template <class Tile>
-inline constexpr int kStageChunks = std::min(tile_shape(Tile::kForm).chunks, 4);
+struct WidePlace {
+  __device__ __forceinline__ WidePlace(const WideProduct& job, int warps) {
+    const int across = static_cast<int>(gridDim.x) / job.splits;
+    split = static_cast<int>(blockIdx.x) / across;
+    pair = (static_cast<int>(blockIdx.x) - split * across) * warps + warp_index();
+  }
 
-// A block's sums pass through shared memory as [rows][kWideSumStride], a warp's two strips
-// together.
-inline constexpr int kWideSumStride = kWideStrips * kStripRows + 4;
+  int split;
+  int pair;
+};
+
+// An expert's last group is often small, so there is a second version for half the rows.
+template <int kRows, class Body>
+__device__ __forceinline__ void with_row_tiles(const BlockRows& block, const Body& body) {
+  if (block.count() <= kRows / 2) return body(std::integral_constant<int, kRows / 16>{});
+  body(std::integral_constant<int, kRows / 8>{});
+}
+
+inline constexpr int kWarpStages = 3;
 
 template <class Tile, int kRowTiles>
-__device__ __forceinline__ void multiply_strips(const Product& product, const BlockRows& block) {
-  constexpr int kChunks = tile_shape(Tile::kForm).chunks;
-  using Stages = InputStages<kStageChunks<Tile>, 8 * kRowTiles>;
-  const int pair = static_cast<int>(blockIdx.x) * (kWideStrips / 2) + warp_index();
-  const int tile_count = product.targets[0].weights.tiles();
+__device__ __forceinline__ PairSums<kRowTiles> multiply_by_warps(const WideProduct& job,
+                                                                 const BlockRows& block,
+                                                                 const StripPair& pair, int split) {
+  using Columns = WideColumns<Tile, kRowTiles>;
+  const Columns columns(job, split);
+  const PairTiles<Tile> from(pair, block.matrix(), columns.first_tile);
   std::array<Tile, 2> next;
-  const auto load = [&](int index) {
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      const Weights& weights = product.targets[product.gated ? side : 0].weights;
-      const int strip = product.gated ? pair : 2 * pair + side;
-      next[side].load(weights, block.matrix(), std::min(strip, weights.strips() - 1), index);
-    }
-  };
-  load(0);
+  from.load(next, 0);
+  auto copier = columns.template copier<kWarpStages>(block);
   wait_for_earlier_kernels();
+  copier.start(0);
+  copier.start(1);
 
-  const Stages stages(block, tile_count * kChunks / kStageChunks<Tile>);
-  std::array<std::array<float4, kRowTiles>, 2> sums{};
-  for (int index = 0; index < tile_count; ++index) {
+  PairSums<kRowTiles> sums{};
+  int stage = 0;
+  for (int index = 0; index < columns.tiles; ++index) {
     std::array<Tile, 2> tiles = next;
     tiles[0].prepare();
     tiles[1].prepare();
     const uint4* runs = nullptr;
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if (chunk % kStageChunks<Tile> == 0) {
-        runs = stages.advance((index * kChunks + chunk) / kStageChunks<Tile>);
+    for (int chunk = 0; chunk < Columns::kChunks; ++chunk) {
+      if (chunk % Columns::kStageChunks == 0) {
+        wait_for_copies<1>();
+        hand_over_stage();
+        copier.start(stage + 2);
+        runs = stage_pieces<kWarpStages>(stage++) + lane_index();
       }
-      // By now half of the tiles' registers are free for the next.
-      if (chunk == kChunks / 8 * 4 && index + 1 < tile_count) load(index + 1);
+      // By the last stage, enough of the tiles' registers are free for the next.
+      if (chunk == Columns::kChunks - Columns::kStageChunks && index + 1 < columns.tiles) {
+        from.load(next, index + 1);
+      }
       const std::array<uint4, 4> halves{tiles[0].decode(chunk, 0), tiles[0].decode(chunk, 1),
                                         tiles[1].decode(chunk, 0), tiles[1].decode(chunk, 1)};
 #pragma unroll
-      for (int rows = 0; rows < kRowTiles; ++rows) {
-        const uint4 in = runs[8 * rows * Stages::kRowRuns + chunk % kStageChunks<Tile> * 4];
+      for (int rows = 0; rows < kRowTiles; ++rows, runs += kLanes) {
+        const uint4 in = *runs;
         multiply_chunk(sums[0][rows], halves[0], halves[1], in);
         multiply_chunk(sums[1][rows], halves[2], halves[3], in);
       }
     }
   }
-
-  __syncthreads();
-#pragma unroll
-  for (int i = 0; i < 2 * kRowTiles; ++i) {
-    store_transposed(
-        sums[i % 2][i / 2],
-        shared_as<float>() + i / 2 * 8 * kWideSumStride + (2 * warp_index() + i % 2) * kStripRows,
-        kWideSumStride);
-  }
-  __syncthreads();
+  hand_over_stage();
+  return sums;
 }
 
 template <class Tile>
-__global__ void __launch_bounds__(kWideThreads, 2)
-    wide_product(const __grid_constant__ Product product) {
-  const BlockRows block(product, kWideRows);
+__global__ void __launch_bounds__(WideProduct::kWarps* kLanes, 2)
+    wide_product(const __grid_constant__ WideProduct job) {
+  const WidePlace place(job, WideProduct::kWarps);
+  const StripPair pair(job, place.pair);
+  const BlockRows block(job.product, WideProduct::kRows);
+  allow_next_kernel();
   if (block.count() == 0) return;
-  // An expert's last group is often small.
-  if (block.count() <= kWideRows / 2) {
-    multiply_strips<Tile, kWideRows / 16>(product, block);
-  } else {
-    multiply_strips<Tile, kWideRows / 8>(product, block);
-  }
-
-  const Target& target = product.targets[0];
-  const int outputs = product.gated ? kWideThreads / 2 : kWideThreads;
-  const int output = thread_index() % outputs;
-  const float* sums =
-      shared_as<float>() + output + (product.gated ? output / kStripRows * kStripRows : 0);
-  const float factor = block.factor(target);
-  const float up_factor = block.factor(product.targets[1]);
-#pragma unroll 4
-  for (int row = thread_index() / outputs; row < block.count(); row += kWideThreads / outputs) {
-    float value = sums[row * kWideSumStride] * factor;
-    if (product.gated)
-      value = gate_value(value, sums[row * kWideSumStride + kStripRows] * up_factor,
-                         product.activation);
-    block.store(target, row, static_cast<int>(blockIdx.x) * outputs + output, value);
-  }
+  float* results = shared_as<float>() + warp_index() * WideProduct::kRows * kPairStride;
+  with_row_tiles<WideProduct::kRows>(block, [&](auto row_tiles) {
+    constexpr int kRowTiles = decltype(row_tiles)::value;
+    transpose_sums<kRowTiles>(multiply_by_warps<Tile, kRowTiles>(job, block, pair, place.split),
+                              results);
+  });
+  pair.finish(block, place.split, results);
 }
 
 template <class Tile>
-void launch_wide(Stream& stream, const Product& product) {
-  const int strips = product.targets[0].weights.strips() * (product.gated ? 2 : 1);
-  stream.launch(
-      wide_product<Tile>,
-      {product_blocks(product, (strips + kWideStrips - 1) / kWideStrips, kWideRows), kWideThreads,
-       std::max(+InputStages<kStageChunks<Tile>, kWideRows>::kBytes,
-                kWideRows * kWideSumStride * 4)},
-      product);
+void launch_wide(Stream& stream, const WideProduct& job) {
+  static_assert(WideProduct::kWarps * WideProduct::kRows * kPairStride * 4 <=
+                kWarpStages * kStageBytes);
+  const int64_t across = divide_up(job.pairs(), WideProduct::kWarps);
+  stream.launch(wide_product<Tile>,
+                {product_blocks(job.product, across * job.splits, WideProduct::kRows),
+                 WideProduct::kWarps * kLanes, kWarpStages * kStageBytes},
+                job);
 }
 
-void multiply_wide_low_bit(Stream& stream, const Product& product);
-void multiply_wide_stored(Stream& stream, const Product& product);
+void multiply_wide_low_bit(Stream& stream, const WideProduct& job);
+void multiply_wide_stored(Stream& stream, const WideProduct& job);
 
 }  // namespace tacit::cuda

@@ -36,6 +36,11 @@ inline uint32_t load_weights(const uint32_t* address) {
 
 inline void prefetch(const void* /*address*/) {}
 
+inline void add_in_memory(float4* address, float4 values) {
+  const float4 old = *address;
+  *address = {old.x + values.x, old.y + values.y, old.z + values.z, old.w + values.w};
+}
+
 inline uint4 load_from_peer(const uint4* address) {
   const volatile uint4& words = *address;
   return {words.x, words.y, words.z, words.w};
@@ -81,14 +86,24 @@ inline uint4 load_transposed_matrices(const void* shared_row,
   return lane.matrices;
 }
 
-inline void multiply_tiles(float4& sums, uint4 a, uint2 b,
-                           emulator::Site site = emulator::Site::current()) {
+inline void multiply_by(emulator::Collective product, float4& sums, uint4 a, uint2 b,
+                        emulator::Site site) {
   emulator::Lane& lane = *emulator::running.lane;
   lane.a = a;
   lane.b = b;
   lane.sums = sums;
-  emulator::meet_warp(emulator::multiply_tiles, site);
+  emulator::meet_warp(product, site);
   sums = lane.sums;
+}
+
+inline void multiply_tiles(float4& sums, uint4 a, uint2 b,
+                           emulator::Site site = emulator::Site::current()) {
+  multiply_by(emulator::multiply_tiles, sums, a, b, site);
+}
+
+inline void multiply_tf32_tiles(float4& sums, uint4 a, uint2 b,
+                                emulator::Site site = emulator::Site::current()) {
+  multiply_by(emulator::multiply_tf32_tiles, sums, a, b, site);
 }
 
 inline uint32_t make_pair(float first, float second) {
@@ -97,6 +112,10 @@ inline uint32_t make_pair(float first, float second) {
 
 inline uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
   return emulator::fma_pairs(a, b, c);
+}
+
+inline uint32_t scale_and_offset_pair(uint32_t a, uint32_t both) {
+  return emulator::fma_pairs(a, (both & 0xffff) * 0x10001, (both >> 16) * 0x10001);
 }
 
 inline uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t set) {

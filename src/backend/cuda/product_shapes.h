@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+
+#include "backend/cuda/kernels/product.h"
+
+// How each kernel's work is cut up, so that it fills a card.
+namespace tacit::cuda {
+
+inline std::span<const Target> targets_of(const Product& product) {
+  return std::span(product.targets).first(product.target_count);
+}
+
+// Of the weights that a plain product, or one by head, reads.
+int64_t weight_bytes_of(const Product& product);
+
+// Splits that do not depend on the batch, as they decide the order of the sums. A row uses so many
+// `matrices` of each stack.
+int fixed_splits(const Product& product, int64_t matrices);
+
+// The splits for blocks of 8 rows, where there are `groups` of those for each strip.
+int fastest_splits(const Card& card, const Product& product, int64_t groups);
+
+// Above 1 where a strip is too short to be worth a warp.
+int strips_for_each_warp(const Card& card, const Product& product, int64_t groups);
+
+// These leave the partials unset.
+WideProduct shape_wide(const Card& card, const Product& product, int block_rows);
+WideProduct shape_float_wide(const Card& card, const Product& product);
+
+}  // namespace tacit::cuda
