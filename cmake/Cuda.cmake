@@ -34,8 +34,8 @@ enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
 set(TACIT_HAS_CUDA ON)
 
-# "80-real;90" becomes "sm_80 sm_90 compute_90".
-set(targets ${TACIT_CUDA_ARCHITECTURES})
+# "80-real;120" becomes "sm_80 sm_120 compute_120".
+set(targets ${CMAKE_CUDA_ARCHITECTURES})
 list(TRANSFORM targets REPLACE "^([0-9]+[af]?)$" "sm_\\1 compute_\\1")
 list(TRANSFORM targets REPLACE "^(.*)-real$" "sm_\\1")
 list(TRANSFORM targets REPLACE "^(.*)-virtual$" "compute_\\1")

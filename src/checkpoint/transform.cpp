@@ -1,6 +1,10 @@
 #include "checkpoint/transform.h"
 
 #include <algorithm>
+#include <cstring>
+#include <memory>
+#include <utility>
+#include <vector>
 
 namespace tacit {
 namespace {

@@ -146,7 +146,7 @@ Engine::Inbox Engine::take_inbox() {
 
 // Finishes one step. If the executor overlaps steps, the next one may be left running.
 void Engine::step() {
-  const Stopwatch stopwatch;
+  if (!scheduler_.has_step_in_flight()) since_step_began_ = {};
   double seconds = 0;
   std::vector<RequestUpdate> updates;
   try {
@@ -158,7 +158,7 @@ void Engine::step() {
       }
     }
     StepResult result = running ? executor_->finish() : StepResult{};
-    seconds = stopwatch.seconds();
+    seconds = std::exchange(since_step_began_, {}).seconds();
     if (running) metrics_.expert_load = executor_->expert_load();
     updates = scheduler_.commit(std::move(result), seconds);
   } catch (const DeviceLost& error) {

@@ -101,6 +101,7 @@ class Engine final : public Generator {
   Defragmenter defragmenter_;
   std::unordered_map<RequestId, Client> clients_;
   EngineMetrics metrics_;
+  Stopwatch since_step_began_;  // one that overlaps begins as the one before it ends
 
   // The mutex is never held during a step or a call to a listener.
   mutable std::mutex mutex_;

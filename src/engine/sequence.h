@@ -100,7 +100,8 @@ struct Sequence {
   // In the step that was planned last.
   int64_t rows = 0;
   int64_t output_rows = 0;
-  DraftTree draft;  // its nodes are output rows too, and are not among those two
+  DraftTree draft;  // its nodes are output rows too, and are not among those two; of a chained
+                    // step, set as it is committed
 };
 
 }  // namespace tacit

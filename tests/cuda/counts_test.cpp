@@ -159,7 +159,7 @@ TEST(Counts, OnlyALongPrefillStreamsExpertsThroughTheCard) {
 }
 
 TEST(Counts, AGlm5LayerTakesFewLaunchesAndReadsItsWeightsOnce) {
-  constexpr int64_t kMostLaunches = 22;  // with the embedding and the output
+  constexpr int64_t kMostLaunches = 20;  // with the embedding and the output
   constexpr int32_t kPosition = 2100;    // past the indexer's top-k
   constexpr int32_t kPages = kPosition / kPageSlots + 1;
   const RandomModel model(glm5_config(1, 10, 256));
@@ -183,7 +183,7 @@ TEST(Counts, AGlm5LayerTakesFewLaunchesAndReadsItsWeightsOnce) {
 
 // Each has one layer of either kind, the embedding and the output.
 TEST(Counts, ARecurrentModelsDecodeStepIsOneReplayOfFewLaunches) {
-  for (const auto& [config, most] : {std::pair(qwen35_config(), 33), {glm53_flash_config(), 53}}) {
+  for (const auto& [config, most] : {std::pair(qwen35_config(), 29), {glm53_flash_config(), 45}}) {
     const RandomModel model(config);
     ModelRunner runner(model, create_tested_backend(kOnCard), {1, 1});
     runner.load(2);
@@ -221,8 +221,9 @@ TEST(Counts, AGlm5LayerOnOneOfEightCardsTakesFewLaunchesWithItsSums) {
 }
 
 TEST(Counts, ALowBitProductReadsItsStoredBytesOnce) {
-  for (const WeightType type : {WeightType::kIQ1_S, WeightType::kIQ2_XXS, WeightType::kIQ3_S,
-                                WeightType::kIQ4_XS, WeightType::kQ2_K, WeightType::kQ3_K}) {
+  for (const WeightType type :
+       {WeightType::kIQ1_S, WeightType::kIQ2_XXS, WeightType::kIQ3_S, WeightType::kIQ4_XS,
+        WeightType::kQ2_K, WeightType::kQ3_K, WeightType::kINT4, WeightType::kMXFP4}) {
     Bench bench(kOnCard);
     const Matrix* weights = bench.matrix(type, {32, 512});
     bench->load(0, {});
@@ -234,6 +235,13 @@ TEST(Counts, ALowBitProductReadsItsStoredBytesOnce) {
     EXPECT_EQ(take_activity().kernels.back().weight_bytes, stored_bytes(type, 32 * 512))
         << block_layout(type).name;
   }
+}
+
+TEST(Counts, ANarrowPartOfLowBitExpertsIsNotPadded) {
+  Bench bench(kOnCard);
+  const int64_t before = bench->weight_bytes();
+  bench.matrix(WeightType::kINT4, {4, 64, 64}, MatrixUse::kExperts);
+  EXPECT_EQ(bench->weight_bytes() - before, stored_bytes(WeightType::kINT4, int64_t{4} * 64 * 64));
 }
 
 TEST(Counts, AttentionFillsTheCardAtEightHeadsAndALongContext) {

@@ -32,6 +32,7 @@ class AttentionOps {
   // Queues the row instructions of the latent() that comes next, so that they share a launch with
   // those of a selection in between.
   void stage_latent_queries(Rows queries, const LatentAttention& attention);
+  void forget() { latent_queries_.reset(); }  // after a step that failed
 
   // The kernel alone, over the whole step. `job` says all but the rows and how they are shared out.
   void attend_step(const Attention& job);

@@ -113,8 +113,8 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
           widest, matrix.count * std::max(matrix.inputs, matrix.count > 1 ? matrix.outputs : 0));
     }
   }
-  // Staged inputs, queries, attended values and gated values, and what those outgrew.
-  const int64_t staged_bytes = 4 * widest * (context_.float32 ? 4 : 2);
+  // Staged inputs, two kinds of queries, attended values and gated values, and what those outgrew.
+  const int64_t staged_bytes = 5 * widest * (context_.float32 ? 4 : 2);
   return rows * (staged_bytes + expert_bytes) +
          2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes + Products::kPartialBytes) +
          Uploader::kPieceBytes + Experts::kStreamedBytes + CacheStore::kBatchBytes +
@@ -212,6 +212,7 @@ void CudaBackend::warm_up(StepShape limits, Pass pass) {
 void CudaBackend::run_step(const Step& step, Pass pass) {
   context_.flush();
   row_ops_.forget();
+  attention_.forget();
   if (graphs_.replay(step)) return;
   Backend::run_step(step, pass);
   context_.flush();

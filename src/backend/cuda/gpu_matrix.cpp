@@ -15,6 +15,14 @@ Tensor as_kept(Tensor tensor, MatrixUse use) {
   return transform_values(tensor, [](float value) { return value; });
 }
 
+// A rank's part of an expert may be far narrower than a tile, whose padding would then take room
+// from other experts.
+Form form_for(WeightType type, int64_t inputs, MatrixUse use) {
+  const Form form = packed_form(type);
+  const bool wastes = round_up(inputs, tile_shape(form).columns()) > inputs + inputs / 8;
+  return form == Form::kLowBit && use == MatrixUse::kExperts && wastes ? Form::kStored : form;
+}
+
 }  // namespace
 
 GpuMatrix::GpuMatrix(Tensor stored, MatrixUse matrix_use, bool float32)
@@ -35,7 +43,7 @@ GpuMatrix::GpuMatrix(Tensor stored, MatrixUse matrix_use, bool float32)
           .type = type};
   weights = rows;
   if (exact || use == MatrixUse::kLookup) return;
-  weights.form = packed_form(type);
+  weights.form = form_for(type, inputs, use);
   weights.tiles = static_cast<int32_t>(divide_up(inputs, tile_shape(weights.form).columns()));
   if (weights.form == Form::kStored) return;
   weights.strip_bytes = weights.tiles * tile_bytes(type);

@@ -14,8 +14,8 @@ inline std::span<const Target> targets_of(const Product& product) {
 // Of the weights that a plain product, or one by head, reads.
 int64_t weight_bytes_of(const Product& product);
 
-// Splits that do not depend on the batch, as they decide the order of the sums. A row uses so many
-// `matrices` of each stack.
+// Splits for so many `matrices` of each stack. They decide the order of the sums, so the card and
+// the rows play no part.
 int fixed_splits(const Product& product, int64_t matrices);
 
 // The splits for blocks of 8 rows, where there are `groups` of those for each strip.

@@ -99,7 +99,7 @@ int Products::group_rows(const GatedMlp& experts, double rows_each) const {
   }
   const bool in_tiles =
       gate.form != Form::kStored && on_gpu(*experts.down).weights.form != Form::kStored;
-  return in_tiles && context_.card().has_wgmma() && rows_each > kMostRowsForWarps
+  return in_tiles && context_.card().has_wgmma && rows_each > kMostRowsForWarps
              ? WideProduct::kWarpgroupRows
              : WideProduct::kRows;
 }
@@ -118,7 +118,7 @@ void Products::multiply(const Product& product, const ExactProduct& beside) {
   if (product.in.is_float) return multiply_floats(product);
   const Card& card = context_.card();
   if (suits_wide(product)) {
-    const bool by_warpgroups = card.has_wgmma() && product.rows > WideProduct::kRows / 2 &&
+    const bool by_warpgroups = card.has_wgmma && product.rows > WideProduct::kRows / 2 &&
                                !has_form(product, Form::kStored);
     const int block_rows = by_warpgroups ? WideProduct::kWarpgroupRows : WideProduct::kRows;
     return multiply_wide(context_.stream(), with_partials(shape_wide(card, product, block_rows)));

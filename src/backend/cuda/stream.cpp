@@ -57,7 +57,8 @@ Card Card::current() {
           .architecture = 10 * properties.major + properties.minor,
           .compiled_for = compiled_architecture(),
           .multiprocessors = properties.multiProcessorCount,
-          .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin)};
+          .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
+          .has_wgmma = properties.major == 9 && is_compiled_with_wgmma()};
 }
 
 Event::Event(Wait wait) {

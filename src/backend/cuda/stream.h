@@ -36,14 +36,12 @@ struct Card {
 
   static Card current();
 
-  // The build makes sm_90a of sm_90.
-  bool has_wgmma() const { return architecture == 90 && compiled_for == 90; }
-
   std::string name;
   int architecture = 0;  // as in sm_90
   int compiled_for = 0;  // the same of the kernels that it runs; 0 if the build has none for it
   int multiprocessors = 0;
   int shared_bytes = 0;  // the most for one block, and about that of a multiprocessor
+  bool has_wgmma = false;
 };
 
 class Event {

@@ -143,8 +143,9 @@ void add_serving_options(const Command& command, EngineOptions& options) {
       .type_name("WORD|MODEL");
   command.integer("--num-speculative-tokens", policy.speculation.nodes, {1, kMaxDraftNodes},
                   "Size of a draft; with auto, its limit [default: what pays, up to 31]");
-  command.integer("--speculative-branches", policy.speculation.children, {1, kMaxDraftNodes},
-                  "Most alternatives for one token of a draft; 1 drafts chains");
+  command.integer(
+      "--speculative-branches", policy.speculation.children, {1, kMaxDraftNodes},
+      "Most alternatives for one token of a draft; 1 drafts chains, as a GPU's MTP does");
   command.toggle("--deterministic", options.backend.deterministic,
                  "Same bits whatever the batch, the chunking, the cache or the drafts; on the CPU, "
                  "always so without --enable-eplb");

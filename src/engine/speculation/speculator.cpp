@@ -97,7 +97,10 @@ std::optional<int32_t> Speculator::choose_chains(std::span<Sequence* const> stre
   }
   const std::optional choice = chains_.choose(acceptances, rows);
   if (!choice) return std::nullopt;
+  // Only asking must not change what the host's drafts are thought to give.
+  const double expected_speedup = speedup_;
   const double rival = plan_without_models(streams, rows - std::ssize(streams)).speedup;
+  speedup_ = expected_speedup;
   if (rival > kHostStepCost * std::max(choice->speedup, 1.0)) return std::nullopt;
   return choice->drafts;
 }

@@ -173,6 +173,7 @@ cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameter), cudaFuncAttribute at
 }
 
 struct cudaFuncAttributes {
+  int maxThreadsPerBlock;
   int ptxVersion;
 };
 
@@ -181,6 +182,7 @@ template <class Parameter>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (* /*kernel*/)(Parameter)) {
   cudaDeviceProp properties{};
   const cudaError_t result = cudaGetDeviceProperties(&properties, 0);
+  attributes->maxThreadsPerBlock = 1024;  // launch bounds are ignored
   attributes->ptxVersion = 10 * properties.major + properties.minor;
   return result;
 }

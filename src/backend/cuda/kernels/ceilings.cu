@@ -1,5 +1,6 @@
 #include "backend/cuda/kernels/ceilings.h"
 #include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/wgmma.cuh"
 
 namespace tacit::cuda {
 namespace {
@@ -64,6 +65,10 @@ double run_chains(Stream& stream, void (*kernel)(Probe), const Probe& probe) {
   return 1.0 * count * kThreads * kChains * kRounds;
 }
 
+// Never launched. Its bound tells code for sm_90a from code for sm_90, as no attribute does.
+__global__ void __launch_bounds__(kCompilesWgmma ? 2 * kLanes : kLanes)
+    tell_of_wgmma(Probe /*probe*/) {}
+
 }  // namespace
 
 void read_memory(Stream& stream, const std::byte* memory, int64_t bytes, float* sink) {
@@ -79,6 +84,12 @@ double multiply_tiles_only(Stream& stream, float* sink) {
 
 double multiply_floats_only(Stream& stream, float* sink) {
   return run_chains(stream, float_chains, {.sink = sink});
+}
+
+bool is_compiled_with_wgmma() {
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, tell_of_wgmma) == cudaSuccess &&
+         attributes.maxThreadsPerBlock > kLanes;
 }
 
 int compiled_architecture() {

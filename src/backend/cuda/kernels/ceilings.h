@@ -15,5 +15,6 @@ double multiply_floats_only(Stream& stream, float* sink);
 
 // What the kernels that the card would run were compiled for, as in sm_90. 0 if it can run none.
 int compiled_architecture();
+bool is_compiled_with_wgmma();
 
 }  // namespace tacit::cuda

@@ -1,4 +1,4 @@
-// Products in float32. A block's threads share out the columns in the same
+// Products in float32. In float_product(), a block's threads share out the columns in the same
 // way whatever its rows, so a result never depends on the batch.
 
 #include "backend/cuda/kernels/exact_product.cuh"
