@@ -17,7 +17,7 @@ struct Efficiency {
   double op_seconds = 0;
 };
 constexpr Efficiency kCpu{.memory = 0.95, .arithmetic = 0.55, .op_seconds = 2e-6};
-constexpr Efficiency kGpu{.memory = 0.85, .arithmetic = 0.3, .op_seconds = 5e-6};
+constexpr Efficiency kGpu{.memory = 0.85, .arithmetic = 0.3, .op_seconds = 2.3e-6};
 
 std::pair<Term, double> bound(const Work& work, const Ceilings& ceilings, Efficiency efficiency) {
   const LeastTime least = least_time(work, ceilings);
