@@ -60,11 +60,16 @@ Drafting prepare_drafting(const std::string& choice, SpeculationPolicy policy,
   Drafting drafting{.always = choice != "auto", .disk_slot_bytes = runner.cache_bytes_per_slot()};
   if (choice == "off") return drafting;
   policy.always = drafting.always;
+  const auto take_mtp_layer = [&] {
+    const std::vector<int32_t> lengths = chain_lengths(policy);
+    drafting.model = make_mtp_layer(target, runner, lengths);
+    drafting.chain_lengths = runner.backend().state_bytes() == 0 ? std::ssize(lengths) : 0;
+  };
 
   if (choice == "auto") {
     drafting.drafters.push_back(std::make_unique<NgramDrafter>());
     const bool has_mtp = optional_mtp == OptionalMtp::kTake && !why_no_mtp_layer(target);
-    if (has_mtp) drafting.model = make_mtp_layer(target, runner, chain_lengths(policy));
+    if (has_mtp) take_mtp_layer();
     drafting.description =
         fmt::format("n-gram lookup{}, where it pays", has_mtp ? " or the MTP layer" : "");
   } else if (choice == "ngram") {
@@ -74,7 +79,7 @@ Drafting prepare_drafting(const std::string& choice, SpeculationPolicy policy,
     if (const std::optional<std::string> reason = why_no_mtp_layer(target)) {
       fail("--speculative mtp needs a multi-token-prediction layer: {}", *reason);
     }
-    drafting.model = make_mtp_layer(target, runner, chain_lengths(policy));
+    take_mtp_layer();
     drafting.description = "the MTP layer";
   } else {
     Checkpoint draft = open_draft_model(choice);

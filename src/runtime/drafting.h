@@ -18,7 +18,8 @@ struct Drafting {
   Drafters drafters;                  // those that need no model
   std::unique_ptr<DraftModel> model;  // may be null
   bool always = false;
-  std::string description;  // for the log; empty if nothing drafts
+  std::string description;    // for the log; empty if nothing drafts
+  int64_t chain_lengths = 0;  // how many the MTP layer has chained steps for
 
   // Of a separate draft model.
   std::string fingerprint;

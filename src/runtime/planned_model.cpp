@@ -4,12 +4,26 @@
 
 #include "backend/cuda/create.h"
 #include "backend/dry_backend.h"
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system_memory.h"
 
 namespace tacit {
 namespace {
+
+// On the card: a CUDA graph for each length of chain and each of up to a dozen batch sizes, and the
+// page tables of a step. An H100 took 21 MB for a graph of GLM-5's 1,300 matrices.
+int64_t chained_step_bytes(const Manifest& manifest, int64_t chain_lengths, int64_t context) {
+  constexpr int64_t kBatchSizes = 12;
+  constexpr int64_t kGraphBytesPerMatrix = 16 << 10;
+  constexpr int64_t kMostRows = 256;
+  if (chain_lengths == 0) return 0;
+  const int64_t matrices =
+      std::ssize(manifest.others) + kStacksInExpertLayer * std::ssize(manifest.expert_layers);
+  return chain_lengths * kBatchSizes * matrices * kGraphBytesPerMatrix +
+         kMostRows * divide_up(context, kPageSlots) * int64_t{sizeof(int32_t)};
+}
 
 // All but the plan.
 PlannedModel declare_model(const Checkpoint& checkpoint, const EngineOptions& options,
@@ -33,6 +47,8 @@ PlannedModel declare_model(const Checkpoint& checkpoint, const EngineOptions& op
                                  options.kv_cache_dir ? FileWriter::kBufferBytes : 0);
   model.memory.ram_bytes = supposed.host_bytes.value_or(available_memory_bytes());
   if (const std::optional card = model.runner->backend().device_memory()) {
+    model.manifest.working_bytes +=
+        chained_step_bytes(model.manifest, model.drafting.chain_lengths, *backend.longest_context);
     model.memory.card_bytes = static_cast<int64_t>(options.gpu_memory_utilization *
                                                    static_cast<double>(card->free_bytes));
   }

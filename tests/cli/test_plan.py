@@ -35,6 +35,14 @@ def test_a_config_gives_the_published_size_and_the_cache_of_a_token():
     assert result["host_expert_bytes"] == result["unloaded_bytes"] == 0
 
 
+def test_a_gpu_keeps_room_for_the_graphs_of_each_length_of_mtp_chain():
+    def working_bytes(*flags):
+        return plan(GLM5, *HUGE_CARD, "--speculative", *flags)["working_bytes"]
+
+    two_more_lengths = working_bytes("auto") - working_bytes("mtp", "--num-speculative-tokens", "3")
+    assert 2 * 200e6 < two_more_lengths < 2 * 320e6
+
+
 @pytest.mark.parametrize(
     ("config", "weights", "state_mib"), [("qwen35-397b", 403e9, 186), ("glm53-flash", 320e9, 146)]
 )
