@@ -319,7 +319,7 @@ TEST(Output, TellsAScriptsExitFromTheCallsOwn) {
 TEST_F(NotesTest, CountsTheWorkOfCorrectionsWhichGrowsAsTheyDo) {
   int64_t bytes = 0;
   for (const int turns : {250, 4000}) {
-    while (std::ssize(messages) < 2 * turns) {
+    while (std::ssize(messages) < int64_t{2} * turns) {
       const size_t i = messages.size() / 2;
       user(fmt::format("Sorry, the port of s{} is {}, not {}.", i % 50, 10000 + i, 9950 + i));
       bytes += std::ssize(messages.back().content);
