@@ -48,9 +48,17 @@ constexpr int inputs_ahead() {
   return std::min(tile_shape(Tile::kForm).chunks, tight ? 2 : 4);
 }
 
-// How many tiles a warp has on their way: two where the registers suffice.
+// How many tiles a warp has on their way: two where the registers suffice, which they do not in
+// code for sm_80.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+inline constexpr int kMostHeldTiles = 1;
+#else
+inline constexpr int kMostHeldTiles = 2;
+#endif
+
 template <class Tile, int kRowTiles>
-inline constexpr int kHeldTiles = kRowTiles == 1 && tile_shape(Tile::kForm).chunks <= 4 ? 2 : 1;
+inline constexpr int kHeldTiles =
+    kRowTiles == 1 && tile_shape(Tile::kForm).chunks <= 4 ? kMostHeldTiles : 1;
 
 // `block` has the matrix() and the input() of a BlockRows.
 template <class Tile, int kRowTiles, int kAhead, class Block>
