@@ -40,10 +40,10 @@ __global__ void __launch_bounds__(ExpertSum::kMostExperts* kLanes, kExpertSumBlo
   const ExpertInput own{is_shared ? 0 : __ldcg(job.routing.experts + input), row};
   float weight = 0;
   if (own.expert != Routing::kNoExpert) {
-    weight = is_shared ? 1 : __ldcg(job.routing.weights + input);
-    const float factor = down.weights.factors != nullptr ? down.weights.factors[own.expert] : 1;
+    // One register holds both through the tiles.
+    weight = (is_shared ? 1 : __ldcg(job.routing.weights + input)) *
+             (down.weights.factors != nullptr ? down.weights.factors[own.expert] : 1);
     multiply_any_form<1, Extra>(down.weights, own, range, results + warp_index() * warp_sums);
-    weight *= factor;
   }
   wait_for_earlier_kernels();
   if (lane_index() == 0) weights[warp_index()] = weight;

@@ -382,6 +382,8 @@ constexpr void visit_low_bit_tile(WeightType type, const Visit& visit) {
 
 // For a kernel that takes these tiles beside the usual ones.
 struct LowBitTiles {
+  static constexpr int kInputsAhead = 1;  // in chunks, beside one of them
+
   template <class Visit>
   static __device__ __forceinline__ void visit(const Weights& weights, const Visit& visit) {
     visit_low_bit_tile(weights.type, visit);

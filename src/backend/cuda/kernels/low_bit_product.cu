@@ -11,8 +11,13 @@ void multiply_narrow_low_bit(Stream& stream, const NarrowProduct& job) {
   launch_narrow<2, LowBitTiles>(stream, job);
 }
 
+// Beside the IQ1 types, that kernel has no registers for inputs that wait.
+struct SummedLowBitTiles : LowBitTiles {
+  static constexpr int kInputsAhead = 0;
+};
+
 void sum_low_bit_experts(Stream& stream, const ExpertSum& job) {
-  launch_expert_sum<LowBitTiles>(stream, job);
+  launch_expert_sum<SummedLowBitTiles>(stream, job);
 }
 
 }  // namespace tacit::cuda

@@ -39,26 +39,33 @@ __device__ __forceinline__ void hand_over(const RowSums<kRowTiles>& sums, float*
   }
 }
 
+// What a warp may have on its way, as far as ptxas fits it in registers on each architecture.
+struct LoadsInFlight {
+  int narrow_tiles;         // of 128 columns or fewer
+  int chunks_beside_those;  // of the inputs
+};
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+inline constexpr LoadsInFlight kInFlight{1, 4};
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+inline constexpr LoadsInFlight kInFlight{2, 4};
+#else
+inline constexpr LoadsInFlight kInFlight{2, 2};
+#endif
+
 // Inputs come from the L2 cache the first time, so a warp asks for them as many chunks ahead as its
 // registers allow. A kernel with `Extra` forms has fewer to spare.
 template <class Tile, class Extra>
 constexpr int inputs_ahead() {
-  if (Tile::kForm == Form::kLowBit) return 1;
-  const bool tight = sizeof(Tile) > 5 * sizeof(uint4) || !std::is_void_v<Extra>;
-  return std::min(tile_shape(Tile::kForm).chunks, tight ? 2 : 4);
+  constexpr int kChunks = tile_shape(Tile::kForm).chunks;
+  if constexpr (Tile::kForm == Form::kLowBit) return Extra::kInputsAhead;
+  if (sizeof(Tile) > 5 * sizeof(uint4) || !std::is_void_v<Extra>) return 2;
+  return kChunks > 4 ? 4 : std::min(kChunks, +kInFlight.chunks_beside_those);
 }
-
-// How many tiles a warp has on their way: two where the registers suffice, which they do not in
-// code for sm_80.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
-inline constexpr int kMostHeldTiles = 1;
-#else
-inline constexpr int kMostHeldTiles = 2;
-#endif
 
 template <class Tile, int kRowTiles>
 inline constexpr int kHeldTiles =
-    kRowTiles == 1 && tile_shape(Tile::kForm).chunks <= 4 ? kMostHeldTiles : 1;
+    kRowTiles == 1 && tile_shape(Tile::kForm).chunks <= 4 ? kInFlight.narrow_tiles : 1;
 
 // `block` has the matrix() and the input() of a BlockRows.
 template <class Tile, int kRowTiles, int kAhead, class Block>
@@ -84,7 +91,7 @@ __device__ __forceinline__ void multiply_range(const Weights& weights, const Blo
   wait_for_earlier_kernels();
   allow_next_kernel();
 
-  std::array<std::array<uint4, kRowTiles>, kAhead> inputs;
+  std::array<std::array<uint4, kRowTiles>, std::max(kAhead, 1)> inputs;
 #pragma unroll
   for (int i = 0; i < kAhead * kRowTiles; ++i) {
     inputs[i / kRowTiles][i % kRowTiles] = runs[i % kRowTiles][4 * (i / kRowTiles)];
@@ -105,11 +112,13 @@ __device__ __forceinline__ void multiply_range(const Weights& weights, const Blo
         const uint4 lower = tiles[i].decode(chunk, 1);
 #pragma unroll
         for (int rows = 0; rows < kRowTiles; ++rows) {
-          uint4& in = inputs[chunk % kAhead][rows];
-          multiply_chunk(sums[rows], upper, lower, in);
+          uint4& in = inputs[chunk % inputs.size()][rows];
           const int later = chunk + kAhead;
-          in = (runs[rows] +
-                (later < kChunks ? first_run : in_strip * 4 * kChunks))[later % kChunks * 4];
+          const uint4* run = runs[rows] + (later < kChunks ? first_run : in_strip * 4 * kChunks) +
+                             later % kChunks * 4;
+          if (kAhead == 0) in = *run;
+          multiply_chunk(sums[rows], upper, lower, in);
+          if (kAhead > 0) in = *run;
         }
       }
       if (index + i + kHeld < count) tiles[i].load(from, index + i + kHeld);

@@ -7,7 +7,7 @@
 
 namespace tacit::cuda {
 
-struct AllTiles {
+struct AllTiles : LowBitTiles {
   template <class Visit>
   static __device__ __forceinline__ void visit(const Weights& weights, const Visit& visit) {
     if (weights.form == Form::kStored) return visit(std::type_identity<StoredTile>{});
