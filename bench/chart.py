@@ -1,4 +1,4 @@
-"""Draws speed ratios as an SVG bar chart."""
+"""Draws speeds and their ratios as SVG charts."""
 
 import html
 import statistics
@@ -15,12 +15,20 @@ def line(x1: float, y1: float, x2: float, y2: float, dashes: str = "none") -> st
     return f'<path d="{path}" stroke="#222" stroke-dasharray="{dashes}"/>'
 
 
+def document(shapes: list[str], height: int) -> str:
+    opening = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
+        'font-family="sans-serif" font-size="14">'
+    )
+    background = '<rect width="100%" height="100%" fill="white"/>'
+    return "\n".join([opening, background, *shapes, "</svg>", ""])
+
+
 def draw_ratios(rows: dict[str, list[float]]) -> str:
     """A bar for each row's median, and a line over its range."""
     scale = BARS / max(1, *(max(ratios) for ratios in rows.values()))
     bottom = TOP + ROW * len(rows)
     shapes = [
-        '<rect width="100%" height="100%" fill="white"/>',
         text(LABELS, 24, "Times as fast as ik_llama.cpp: median and range"),
     ]
     for index, (name, ratios) in enumerate(rows.items()):
@@ -38,8 +46,29 @@ def draw_ratios(rows: dict[str, list[float]]) -> str:
         line(LABELS + scale, TOP, LABELS + scale, bottom, "4 3"),
         text(LABELS + scale, bottom + 18, "ik_llama.cpp", "middle"),
     ]
-    opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
-        'font-family="sans-serif" font-size="14">'
-    )
-    return "\n".join([opening, *shapes, "</svg>", ""])
+    return document(shapes, bottom + 30)
+
+
+def draw_speeds(curves: dict[str, dict[float, float]]) -> str:
+    """A line for each engine, through its tokens a second in each size of memory."""
+    left, height = 70, 260
+    sizes = sorted(next(iter(curves.values())))
+    fastest = max(max(curve.values()) for curve in curves.values())
+
+    def point(size: float, speed: float) -> tuple[float, float]:
+        across = (size - sizes[0]) / max(sizes[-1] - sizes[0], 1)
+        return left + across * (WIDTH - 2 * left - 50), TOP + height * (1 - speed / fastest)
+
+    shapes = [
+        text(left, 20, "Decode, tokens a second, by the memory that the server may use"),
+        line(*point(sizes[0], 0), *point(sizes[-1], 0)),
+        *(text(point(size, 0)[0], TOP + height + 20, f"{size:g} GB", "middle") for size in sizes),
+    ]
+    for (name, curve), colour, rise in zip(curves.items(), ("#2a78c2", "#888"), (8, -18), strict=True):
+        points = [point(size, curve[size]) for size in sizes]
+        path = " ".join(f"{x:.0f},{y:.0f}" for x, y in points)
+        shapes.append(f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="3"/>')
+        for size, (x, y) in zip(sizes, points, strict=True):
+            shapes.append(text(x, y - rise, f"{curve[size]:.1f}", "middle"))
+        shapes.append(text(points[-1][0] + 22, points[-1][1] - rise, name))
+    return document(shapes, TOP + height + 34)

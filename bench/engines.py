@@ -65,8 +65,16 @@ class Tacit:
         result = self.bench(DEEP_PREFILL_TOKENS, 4 * DECODE_TOKENS, depth, runs=1)
         return result["prefill_tokens_per_s"], result["decode_tokens_per_s"]
 
+    def server(self, prompt: int, is_capped: bool) -> list[str]:
+        isa = ["env", f"TACIT_ISA={self.isa}"] if self.isa else []
+        return [*isa, *self.command("serve"), "--speculative", "off"]
+
     def start(self) -> float:
         return seconds_to_first_token(self.command("serve"))
+
+    def plan_past_memory(self) -> Any:
+        memory = ["--memory", str(self.model.stat().st_size), "--json"]
+        return first_json(output_of(self.command("plan") + memory))
 
 
 @dataclass
@@ -76,6 +84,10 @@ class Peer:
     folder: Path
     model: Path
     threads: int
+    is_mainline: bool  # llama.cpp itself, which has none of these flags and needs none
+
+    def tuned(self, flags: str) -> str:
+        return "" if self.is_mainline else flags
 
     def command(self, program: str, flags: str) -> list[str]:
         return [
@@ -93,13 +105,14 @@ class Peer:
         return max(float(result["avg_ts"]) for result in results)
 
     def prefill(self) -> float:
-        return self.bench(f"-p {PREFILL_TOKENS} -n 0 -mla 3 -mmp 0 -thp 1")
+        return self.bench(f"-p {PREFILL_TOKENS} -n 0 {self.tuned('-mla 3 -mmp 0 -thp 1')}")
 
     def decode(self, streams: int) -> float:
         if streams == 1:
-            return self.bench(f"-p 0 -n {DECODE_TOKENS} -mla 3 -rtr 1 -thp 1")
+            return self.bench(f"-p 0 -n {DECODE_TOKENS} {self.tuned('-mla 3 -rtr 1 -thp 1')}")
         work = f"-c 2048 -npp 1 -ntg {DECODE_TOKENS} -npl {streams}"
-        table = output_of(self.command("llama-batched-bench", f"{work} -mla 3 -rtr -thp"))
+        flags = f"{work} {self.tuned('-mla 3 -rtr -thp')}"
+        table = output_of(self.command("llama-batched-bench", flags))
         rows = [[cell.strip() for cell in line.split("|")] for line in table.splitlines()]
         heading = next(row for row in rows if "S_TG t/s" in row)
         result = next(row for row in rows if row[1:3] == ["1", str(DECODE_TOKENS)])
@@ -114,6 +127,18 @@ class Peer:
         results = [json.loads(line) for line in lines if line.startswith('{"n_kv_max"')]
         result = next(result for result in results if result["n_kv"] == depth)
         return result["speed_pp"], result["speed_tg"]
+
+    def server(self, prompt: int, is_capped: bool) -> list[str]:
+        batch = min(prompt, DEEP_PREFILL_TOKENS)
+        if is_capped:
+            # Mainline would copy the weights out of their mapping to repack them.
+            flags = "--no-repack" if self.is_mainline else "-mla 3 --defer-experts --prefetch-experts"
+        elif prompt > 2 * DEEP_PREFILL_TOKENS:
+            flags = self.tuned("-mla 1 --no-mmap -thp --dsa -fidx")
+        else:
+            flags = self.tuned("-mla 3 --no-mmap -thp")
+        work = f"-c {prompt + 512} -np 1 -b {batch} -ub {batch} --cache-ram 0"
+        return self.command("llama-server", f"{work} {flags}")
 
     def start(self) -> float:
         return seconds_to_first_token(self.command("llama-server", "-c 2048 -mla 3 -rtr -thp"))

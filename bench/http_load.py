@@ -3,7 +3,9 @@
 import contextlib
 import http.client
 import json
+import random
 import socket
+import string
 import subprocess
 import tempfile
 import threading
@@ -11,10 +13,12 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 HOST = "127.0.0.1"
 START_SECONDS = 1800
+ALPHABET_SIZE = 512
 
 Result = TypeVar("Result")
 
@@ -33,6 +37,17 @@ class Turn:
     tokens: list[int] = field(default_factory=list)  # only if logprobs were asked for
     prompt_tokens: int = 0
     cached_tokens: int = 0
+
+
+def tokens_of(text: str, tacit: Path | str, model: Path | str) -> list[int]:
+    return list(json.loads(subprocess.check_output([tacit, "tokenize", model], input=text.encode())))
+
+
+def plain_tokens(tacit: Path | str, model: Path | str) -> list[int]:
+    """Ids that spell letters. llama-server streams no event for a token that ends inside a
+    character, and stops at some control tokens in spite of ignore_eos."""
+    text = "".join(random.Random(0).choices(string.ascii_letters, k=20_000))
+    return list(dict.fromkeys(tokens_of(text, tacit, model)))[:ALPHABET_SIZE]
 
 
 def free_port() -> int:

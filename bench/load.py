@@ -14,7 +14,6 @@ import math
 import random
 import shlex
 import statistics
-import string
 import subprocess
 import sys
 from collections.abc import Callable
@@ -23,11 +22,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from http_load import BenchmarkError, Turn, complete, run_together, running_server
+from http_load import BenchmarkError, Turn, complete, plain_tokens, run_together, running_server
 
 TACIT = Path(__file__).resolve().parents[1] / "build" / "tacit"
 PEER_FLAGS = "-mla 3 -rtr -thp"
-ALPHABET_SIZE = 512
 
 TURN_RATE = "turns a minute"
 DECODE_RATE = "decode tokens/s"
@@ -44,15 +42,6 @@ class Script:
     user_turns: list[list[list[int]]]  # [conversation][turn]
     reply_tokens: int
     edit_every: int  # such a turn takes the place of the second half of the one before; 0: none
-
-
-def plain_tokens(options: argparse.Namespace) -> list[int]:
-    """Ids that spell letters. llama-server streams no event for a token that ends inside a
-    character, and stops at some control tokens in spite of ignore_eos."""
-    text = "".join(random.Random(0).choices(string.ascii_letters, k=20_000))
-    command = [options.tacit, "tokenize", options.model]
-    ids = json.loads(subprocess.check_output(command, input=text.encode()))
-    return list(dict.fromkeys(ids))[:ALPHABET_SIZE]
 
 
 def write_script(options: argparse.Namespace, alphabet: list[int], seed: int) -> Script:
@@ -192,7 +181,7 @@ def run_conversations(options: argparse.Namespace) -> None:
     commands = {"tacit": tacit_command(options, "serve")}
     if options.peer:
         commands["peer"] = peer_command(options)
-    alphabet = plain_tokens(options)
+    alphabet = plain_tokens(options.tacit, options.model)
     sides: dict[str, Callable[[int], Figures]] = {}
     for name, command in commands.items():
         print(f"{name}: {shlex.join(command)}")
@@ -201,7 +190,7 @@ def run_conversations(options: argparse.Namespace) -> None:
 
 
 def run_overhead(options: argparse.Namespace) -> None:
-    through_http = partial(decode_through_http, options, plain_tokens(options))
+    through_http = partial(decode_through_http, options, plain_tokens(options.tacit, options.model))
     in_process = partial(decode_in_process, options)
     compare({"serve": through_http, "bench": in_process}, DECODE_RATE, options.rounds)
 

@@ -98,6 +98,7 @@ class Backend : public Ops {
   virtual std::vector<MatrixSize> matrix_sizes() const = 0;  // in the order of declaration
 
   virtual int64_t cache_bytes_per_slot() const = 0;
+  virtual std::vector<const CacheStream*> cache_streams() const = 0;  // in that order too
 
   // Nothing if the back end uses the host's memory.
   virtual std::optional<DeviceMemory> device_memory() const { return std::nullopt; }
@@ -110,6 +111,9 @@ class Backend : public Ops {
 
   // What load() has taken for the matrices.
   virtual ResidentBytes resident_bytes() const { return {}; }
+
+  // Of the experts that RAM caches from their files. Nothing if it holds all that it is to serve.
+  virtual std::optional<ExpertTraffic> expert_traffic() const { return std::nullopt; }
 
   // Calls the ops of a forward pass. They must depend on nothing but the shape and the answers of
   // context_may_exceed().
@@ -164,6 +168,8 @@ class Backend : public Ops {
   }
 
  protected:
+  const Residency& residency() const { return residency_; }
+
   // Of each declared matrix.
   std::vector<Residence> residences() const { return residency_.of(matrix_sizes()); }
 

@@ -48,6 +48,7 @@ HostBackend::HostBackend(const BackendOptions& options, CacheFormat cache_format
     : Backend(options.parallelism, options.residency, options.dense_weights),
       team_(options.threads),
       cache_format_(cache_format),
+      rounds_inputs_(options.precision == Precision::kAuto),
       sums_experts_exactly_(options.deterministic && parallelism().places_experts()),
       collectives_(*parallelism().group) {}
 
@@ -118,10 +119,17 @@ int64_t HostBackend::cache_bytes_per_slot() const {
   return bytes;
 }
 
+std::vector<const CacheStream*> HostBackend::cache_streams() const {
+  std::vector<const CacheStream*> streams;
+  streams.reserve(cache_streams_.size());
+  for (const HostCacheStream& stream : cache_streams_) streams.push_back(&stream);
+  return streams;
+}
+
 void HostBackend::load(int64_t cache_slots, const std::function<void(double)>& /*progress*/) {
   for (HostCacheStream& stream : cache_streams_) {
-    stream.slots = cache_slots;
-    stream.memory = Buffer(cache_slots * stream.row_bytes);
+    stream.memory = Buffer(round_up(cache_slots, HostCacheStream::kSlabSlots) * stream.row_bytes);
+    team_.interleave_memory({stream.memory.data(), static_cast<size_t>(stream.memory.size())});
   }
 }
 
@@ -132,20 +140,50 @@ int64_t HostBackend::scratch_bytes(int threads) {
   return kSharedScratch + threads * kThreadScratch;
 }
 
-// Ops hold converted copies of the activations, never more than the originals again.
+// Beside the activations, ops keep converted inputs: those of projections, of a dense MLP before
+// and after its gate, and of the routed experts likewise. Ranks also keep exact sums and what they exchange.
 int64_t HostBackend::working_bytes(int64_t rows) const {
+  constexpr int64_t kMostExpertsUsed = 12;
   int64_t activations = 0;
   for (const Buffer& buffer : buffers_) activations += buffer.size();
-  int64_t widest_mlp = 0;
-  for (const auto& matrix : matrices_) widest_mlp = std::max(widest_mlp, matrix->inputs);
-  return 2 * activations + rows * widest_mlp * 8 + scratch_bytes(threads());
+  int64_t widest = 0;  // of a row of inputs, in bytes
+  int64_t widest_gated = 0;
+  int64_t hidden = 0;
+  int64_t expert_stacks = 0;
+  for (const auto& matrix : matrices_) {
+    const bool takes_int8 = rounds_inputs_ && matrix->use != MatrixUse::kFloatProduct &&
+                            block_layout(matrix->type).values > 1 &&
+                            matrix->type != WeightType::kFP8;
+    const int64_t bytes = matrix->inputs * (takes_int8 ? 3 : 8) / 2;
+    widest = std::max(widest, bytes);
+    if (matrix->use == MatrixUse::kExperts && ++expert_stacks % kStacksInExpertLayer == 0) {
+      widest_gated = std::max(widest_gated, kMostExpertsUsed * bytes);
+    }
+    if (matrix->use == MatrixUse::kLookup || matrix->use == MatrixUse::kProductAndLookup) {
+      hidden = std::max(hidden, matrix->inputs);
+    }
+  }
+  const int64_t exchanged = parallelism().ranks() > 1 ? 2 * hidden * int64_t{sizeof(double)} : 0;
+  const int64_t converted = 4 * widest + widest_gated;
+  return activations + rows * (converted + exchanged) + scratch_bytes(threads());
 }
 
+// The ranges may overlap, so the runs within slabs go in the order that reads a slot first.
 void HostBackend::copy_slots(int64_t from, int64_t to, int64_t count) {
-  for (const HostCacheStream& stream : cache_streams_) {
-    for (int64_t head = 0; head < stream.heads; ++head) {
-      std::memmove(stream.at(to, head), stream.at(from, head), count * stream.head_bytes);
+  constexpr int64_t kSlab = HostCacheStream::kSlabSlots;
+  for (int64_t done = 0; done < count;) {
+    const int64_t left = count - done;
+    const int64_t run =
+        to < from ? std::min({left, kSlab - (from + done) % kSlab, kSlab - (to + done) % kSlab})
+                  : std::min({left, (from + left - 1) % kSlab + 1, (to + left - 1) % kSlab + 1});
+    const int64_t offset = to < from ? done : left - run;
+    for (const HostCacheStream& stream : cache_streams_) {
+      for (int64_t head = 0; head < stream.heads; ++head) {
+        std::memmove(stream.at(to + offset, head), stream.at(from + offset, head),
+                     run * stream.head_bytes);
+      }
     }
+    done += run;
   }
 }
 
@@ -235,8 +273,11 @@ void HostBackend::run(const op::SaveWindow& op) {
 }
 
 void HostBackend::run(const op::JoinExperts& op) {
-  finish_experts(op,
-                 sums_experts_exactly_ ? collectives_.exact_terms(op.sum) : std::span<double>());
+  finish_experts(op, exact_terms_for(op.sum));
+}
+
+std::span<double> HostBackend::exact_terms_for(Rows sum) {
+  return sums_experts_exactly_ ? collectives_.exact_terms(sum) : std::span<double>();
 }
 
 void HostBackend::for_each_row(Rows rows, FunctionRef<void(int64_t)> body) {

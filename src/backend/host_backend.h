@@ -34,10 +34,14 @@ constexpr int64_t value_bytes(CacheFormat format) {
   return format == CacheFormat::kBf16 ? 2 : 4;
 }
 
-// Laid out as [heads][slots][head_dim], so that a head's adjacent slots are one stream of memory.
+// Laid out as [slabs][heads][kSlabSlots][head_dim]. So a head's adjacent slots are long streams of
+// memory, and yet a pool that is little used touches few huge pages.
 struct HostCacheStream : CacheStream {
+  static constexpr int64_t kSlabSlots = 512;
+
   std::byte* at(int64_t slot, int64_t head = 0) const {
-    return memory.data() + (head * slots + slot) * head_bytes;
+    const int64_t in_slab = slot & (kSlabSlots - 1);
+    return memory.data() + ((slot - in_slab) * heads + head * kSlabSlots + in_slab) * head_bytes;
   }
 
   // The values of a slot's first head, as floats.
@@ -45,7 +49,6 @@ struct HostCacheStream : CacheStream {
 
   CacheFormat format = CacheFormat::kFloat32;
   int64_t head_bytes = 0;
-  int64_t slots = 0;
   Buffer memory;
 };
 
@@ -57,8 +60,7 @@ inline const HostCacheStream& on_host(const CacheStream& stream) {
   return static_cast<const HostCacheStream&>(stream);
 }
 
-// The memory and threads of a back end that computes on the host. Its ops finish before they
-// return.
+// The memory and threads of a back end that computes on the host.
 class HostBackend : public Backend {
  public:
   const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) override;
@@ -71,6 +73,7 @@ class HostBackend : public Backend {
   int64_t weight_bytes() const override;
   std::vector<MatrixSize> matrix_sizes() const override;
   int64_t cache_bytes_per_slot() const override;
+  std::vector<const CacheStream*> cache_streams() const override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
   int64_t working_bytes(int64_t rows) const override;
 
@@ -96,6 +99,7 @@ class HostBackend : public Backend {
   virtual void finish_experts(const op::JoinExperts& op, std::span<double> exact) = 0;
 
   int threads() const { return team_.size(); }
+  ThreadTeam& team() { return team_; }
 
  protected:
   HostBackend(const BackendOptions& options, CacheFormat cache_format);
@@ -104,7 +108,9 @@ class HostBackend : public Backend {
 
   CacheFormat cache_format() const { return cache_format_; }
   const Step& step() const { return *step_; }
-  ThreadTeam& team() { return team_; }
+
+  // What finish_experts() is to be given for `sum`.
+  std::span<double> exact_terms_for(Rows sum);
 
   // Calls body(row) for each row of `rows`, on as many threads as their size is worth.
   void for_each_row(Rows rows, FunctionRef<void(int64_t)> body);
@@ -120,6 +126,7 @@ class HostBackend : public Backend {
 
   ThreadTeam team_;
   CacheFormat cache_format_;
+  bool rounds_inputs_;
   bool sums_experts_exactly_;
   HostCollectives collectives_;
   std::vector<std::unique_ptr<HostMatrix>> matrices_;

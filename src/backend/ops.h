@@ -418,6 +418,20 @@ struct Route {
   const int32_t* by_token = nullptr;  // optional, [vocabulary][used]: the choice, in place of that
 };
 
+// A guess at the routing that a layer's StartExperts will have, for a back end that
+// reads_experts_ahead(). It changes no result.
+struct ExpectExperts {
+  static constexpr std::string_view kName = "expect experts";
+  static constexpr OpKind kKind = OpKind::kMarker;
+  NoRows inputs() const { return {}; }
+  NoRows outputs() const { return {}; }
+  Work work() const { return {}; }
+
+  int64_t rows = 0;
+  GatedMlp experts;
+  Routing routing;
+};
+
 // Routed experts start and join apart, so that other ops can overlap them. `in` and the routing
 // must stay unchanged until the join.
 struct StartExperts {
@@ -490,7 +504,7 @@ using Op =
                  op::Linear, op::Rope, op::CacheWrite, op::PoolKeys, op::Select,
                  op::SelectByBestKey, op::Compress, op::WriteEntries, op::WindowAttention, op::Gqa,
                  op::Mla, op::Convolve, op::SaveWindow, op::DeltaRule, op::Gate, op::MergeStreams,
-                 op::SpreadStreams, op::MatchStreams, op::FeedForward, op::Route, op::StartExperts,
+                 op::SpreadStreams, op::MatchStreams, op::FeedForward, op::Route, op::ExpectExperts, op::StartExperts,
                  op::JoinExperts, op::BeginSum, op::AllReduce, op::AllGather>;
 
 std::string_view name_of(const Op& op);
@@ -536,6 +550,9 @@ class Ops {
 
   // False only if no row of the step sees more than `positions` positions.
   virtual bool context_may_exceed(int64_t positions) const = 0;
+
+  // Whether it gains by op::ExpectExperts. No other is given that op.
+  virtual bool reads_experts_ahead() const { return false; }
 };
 
 }  // namespace tacit

@@ -28,8 +28,14 @@ struct MatrixSize {
   int64_t ram_bytes = 0;
 };
 
+// Experts that are read from their files pass through this many buffers of one matrix each.
+inline constexpr int64_t kExpertReadBuffers = 12;
+
 // Where the matrices of a stack live. Those that are in neither memory stay in their file, and are
 // packed on each use. That gives the same bits as from RAM.
+//
+// If `in_ram` ends before the stack does, RAM is a cache: it holds that many of the matrices from
+// in_ram.begin on, and which routed experts those are follows their use.
 struct Residence {
   int64_t on_card = INT64_MAX;  // the first so many. A card must hold all but routed experts
   Range in_ram{0, INT64_MAX};   // of the others
@@ -45,11 +51,23 @@ struct Residency {
 
   std::vector<Residence> experts;  // one for each layer of routed experts
   std::vector<Residence> others;   // one for each other stack or matrix
+
+  // What a card reads over the bus from pinned RAM: its tables for lookups alone, and some KV
+  // tensors of one head, by their order of declaration.
+  bool pins_tables = false;
+  std::vector<int64_t> pinned_kv_tensors;
 };
 
 inline Residency none_in_ram() {
   return {.experts = {{.in_ram = {}}}, .others = {{.in_ram = {}}}};
 }
+
+// How a cache of experts has fared. A step counts each expert that it uses once.
+struct ExpertTraffic {
+  int64_t hits = 0;
+  int64_t misses = 0;
+  int64_t read_bytes = 0;  // with those of wrong guesses
+};
 
 // The memory that loaded weights take.
 struct ResidentBytes {

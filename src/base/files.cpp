@@ -7,8 +7,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/mapping_watch.h"
 
@@ -29,6 +31,15 @@ FileStamp stamp_from(const struct stat& status) {
           .modified = nanoseconds(status.st_mtim),
           .changed = nanoseconds(status.st_ctim)};
 }
+
+bool is_in_memory(const std::byte& mapped) {
+  const auto page_size = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const std::byte* page = &mapped - reinterpret_cast<uintptr_t>(&mapped) % page_size;
+  unsigned char state = 0;
+  return mincore(const_cast<std::byte*>(page), 1, &state) == 0 && (state & 1) != 0;
+}
+
+}  // namespace
 
 class OpenFile {
  public:
@@ -52,23 +63,15 @@ class OpenFile {
   int descriptor_;
 };
 
-bool is_in_memory(const std::byte& mapped) {
-  const auto page_size = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  const std::byte* page = &mapped - reinterpret_cast<uintptr_t>(&mapped) % page_size;
-  unsigned char state = 0;
-  return mincore(const_cast<std::byte*>(page), 1, &state) == 0 && (state & 1) != 0;
-}
-
-}  // namespace
-
-MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
-  const OpenFile file(path_, O_NONBLOCK);  // opening a pipe must not wait for a writer
-  const struct stat status = file.status();
+// Opening a pipe must not wait for a writer.
+MappedFile::MappedFile(fs::path path)
+    : path_(std::move(path)), file_(std::make_unique<OpenFile>(path_, O_NONBLOCK)) {
+  const struct stat status = file_->status();
   if (!S_ISREG(status.st_mode)) fail("{}: not a regular file", path_.string());
   stamp_ = stamp_from(status);
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return;
-  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, file_->descriptor(), 0);
   if (address == MAP_FAILED) fail("{}: cannot map it: {}", path_.string(), errno_text());
   bytes_ = {static_cast<const std::byte*>(address), size};
   watch_mapping(*this);
@@ -90,6 +93,21 @@ void MappedFile::prefetch(std::span<const std::byte> range) const {
   constexpr size_t kPiece = 128 << 10;
   for (size_t done = 0; done < range.size(); done += kPiece) {
     advise(range.subspan(done, std::min(kPiece, range.size() - done)), MADV_WILLNEED);
+  }
+}
+
+void MappedFile::read_from_disk(std::span<const std::byte> range, std::byte* out) const {
+  // A file system that refuses this reads through the page cache, and gives the same bytes.
+  fcntl(file_->descriptor(), F_SETFL, O_DIRECT);
+  const int64_t begin = range.data() - bytes_.data();
+  const int64_t end = begin + std::ssize(range);
+  for (int64_t offset = begin - begin % kDiskBlock; offset < end;) {
+    const ssize_t count = pread(file_->descriptor(), out + (offset - begin),
+                                round_up(end, kDiskBlock) - offset, offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("{}: cannot read it: {}", path_.string(), errno_text());
+    if (count == 0) fail("{}: it was cut short while in use", path_.string());
+    offset += count;
   }
 }
 

@@ -3,12 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
 namespace tacit {
+
+class OpenFile;
 
 // Tells one state of a file from another without reading it.
 struct FileStamp {
@@ -50,10 +53,19 @@ class MappedFile {
   // its ends are in memory.
   void prefetch(std::span<const std::byte> range) const;
 
+  // Disks read whole blocks into aligned memory, and none has larger ones than this.
+  static constexpr int64_t kDiskBlock = 4096;
+
+  // Reads `range`, a part of bytes(), past the page cache. `out` must lie as far into a block of
+  // memory as the range does into one of the file, and the blocks at both ends are overwritten
+  // whole. Any thread may call it. Throws an Error that names the file.
+  void read_from_disk(std::span<const std::byte> range, std::byte* out) const;
+
  private:
   void advise(std::span<const std::byte> range, int advice) const;
 
   std::filesystem::path path_;
+  std::unique_ptr<const OpenFile> file_;  // the path may come to name another
   std::span<const std::byte> bytes_;
   FileStamp stamp_;
 };

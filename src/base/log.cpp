@@ -77,7 +77,7 @@ void write(Level level, std::string_view message) {
 
 void speak_as(std::string_view speaker, Level least) {
   const std::scoped_lock lock(voice.mutex);
-  voice.prefix = escape_controls(speaker) + ": ";
+  voice.prefix = speaker.empty() ? "" : escape_controls(speaker) + ": ";
   voice.least = least;
 }
 

@@ -14,7 +14,7 @@ enum class Level { kInfo, kWarning, kError };
 void write(Level level, std::string_view message);
 
 // For one of several processes that share a log: from now on, lines below `least` are dropped, and
-// the others begin with the speaker's name.
+// the others begin with the speaker's name, if there is one.
 void speak_as(std::string_view speaker, Level least);
 
 template <class... Args>

@@ -91,6 +91,7 @@ void ThreadTeam::for_node_ranges(FunctionRef<int64_t(int)> units,
                                  FunctionRef<void(int, Range, int)> body, int64_t grain) {
   int64_t total = 0;
   for (int node = 0; node < nodes(); ++node) total += queues_[node].units = units(node);
+  counts_ = {counts_.loops + 1, std::min(counts_.fewest_units, total)};
   body_ = &body;
   grain_.store(grain, std::memory_order_relaxed);
   unfinished_.store(total, std::memory_order_relaxed);

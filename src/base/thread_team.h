@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -37,6 +38,11 @@ class ThreadTeam {
   // Asks for untouched memory to be placed on a node.
   void bind_memory(std::span<std::byte> memory, int node) const;
 
+  // The same for memory that every thread reads, which the team's nodes then take turns to hold.
+  void interleave_memory(std::span<std::byte> memory) const {
+    topology_->interleave_memory(memory, places_);
+  }
+
   // Moves the calling thread to the place kept for it. Threads that it starts later inherit that.
   void bind_caller();
 
@@ -48,6 +54,14 @@ class ThreadTeam {
   // take their own node's units, and help other nodes only when those have run out.
   void for_node_ranges(FunctionRef<int64_t(int)> units, FunctionRef<void(int, Range, int)> body,
                        int64_t grain = 1);
+
+  // The loops that threads have shared since the last call. Each costs a barrier, and leaves idle
+  // any threads beyond its units.
+  struct LoopCounts {
+    int64_t loops = 0;
+    int64_t fewest_units = INT64_MAX;
+  };
+  LoopCounts take_counts() { return std::exchange(counts_, {}); }
 
  private:
   struct alignas(64) Queue {
@@ -67,6 +81,7 @@ class ThreadTeam {
   std::vector<Queue> queues_;
   std::vector<std::thread> workers_;
   std::thread::id bound_caller_;
+  LoopCounts counts_;
 
   alignas(64) std::atomic<uint32_t> loop_{0};
   std::atomic<int64_t> grain_{1};

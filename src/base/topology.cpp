@@ -130,4 +130,13 @@ void Topology::bind_memory(std::span<std::byte> memory, const ThreadPlace& reade
                          HWLOC_MEMBIND_BYNODESET);
 }
 
+void Topology::interleave_memory(std::span<std::byte> memory,
+                                 std::span<const ThreadPlace> readers) const {
+  if (nodes_.size() == 1) return;
+  std::vector<int> memories(readers.size());
+  std::ranges::transform(readers, memories.begin(), &ThreadPlace::memory);
+  hwloc_set_area_membind(hwloc_, memory.data(), memory.size(), make_bitmap(memories).get(),
+                         HWLOC_MEMBIND_INTERLEAVE, HWLOC_MEMBIND_BYNODESET);
+}
+
 }  // namespace tacit

@@ -58,6 +58,7 @@ class Topology {
   void bind_this_process(std::span<const int> processors) const;
   void bind_this_thread(const ThreadPlace& place) const;
   void bind_memory(std::span<std::byte> memory, const ThreadPlace& reader) const;
+  void interleave_memory(std::span<std::byte> memory, std::span<const ThreadPlace> readers) const;
 
  private:
   int core_count() const;

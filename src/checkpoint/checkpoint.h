@@ -58,6 +58,7 @@ class Checkpoint final : public ModelSource {
 
   // Every tensor of the files, by the names that they use.
   TensorTable& stored_tensors() { return tensors_; }
+  const TensorTable& stored_tensors() const { return tensors_; }
   bool is_gguf() const { return layout_.format == FileFormat::kGguf; }
 
   // The part of the model that one of those belongs to, such as "router".

@@ -22,13 +22,9 @@ class SlicedRows final : public RowSource {
     });
   }
 
-  const std::byte* find(int64_t first, int64_t count) const override {
-    if (part_.columns.size() < whole_.shape.back() || first % height() + count > height()) {
-      return nullptr;
-    }
-    const int64_t row = whole_row(first / height(), first % height());
-    if (whole_.source) return whole_.source->find(row, count);
-    return whole_.data.data() + row * whole_.row_bytes();
+  RowsInPlace find(int64_t first, int64_t count) const override {
+    if (part_.columns.size() < whole_.shape.back() || first % height() + count > height()) return {};
+    return whole_.find_rows(whole_row(first / height(), first % height()), count);
   }
 
   void advise(int64_t first, int64_t count, PageAdvice advice) const override {

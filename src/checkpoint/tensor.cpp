@@ -7,7 +7,7 @@ namespace tacit {
 
 const std::byte* Tensor::view_rows(int64_t first, int64_t count, Buffer& scratch) const {
   if (!source) return data.data() + first * row_bytes();
-  if (const std::byte* in_place = source->find(first, count)) return in_place;
+  if (const std::byte* in_place = source->find(first, count).data) return in_place;
   auto* out = scratch.reserve<std::byte>(count * row_bytes());
   source->read(first, count, out);
   return out;

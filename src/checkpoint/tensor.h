@@ -23,6 +23,12 @@ enum class PageAdvice {
   kRelease,   // take them out of this process's resident memory
 };
 
+// Rows that lie somewhere in one piece.
+struct RowsInPlace {
+  const std::byte* data = nullptr;   // null if they do not
+  const MappedFile* file = nullptr;  // null for ordinary memory
+};
+
 // The rows of a tensor that no file holds in one piece. Any thread may call it.
 class RowSource {
  public:
@@ -30,8 +36,8 @@ class RowSource {
 
   virtual void read(int64_t first, int64_t count, std::byte* out) const = 0;
 
-  // Where a file holds these rows just as read() would write them, or else null.
-  virtual const std::byte* find(int64_t /*first*/, int64_t /*count*/) const { return nullptr; }
+  // Where a file holds these rows just as read() would write them.
+  virtual RowsInPlace find(int64_t /*first*/, int64_t /*count*/) const { return {}; }
 
   // Acts on the pages that these rows are read from.
   virtual void advise(int64_t first, int64_t count, PageAdvice advice) const = 0;
@@ -57,6 +63,11 @@ struct Tensor {
   void read_rows(int64_t first, int64_t count, std::byte* out) const {
     if (source) return source->read(first, count, out);
     std::memcpy(out, data.data() + first * row_bytes(), count * row_bytes());
+  }
+
+  RowsInPlace find_rows(int64_t first, int64_t count) const {
+    if (source) return source->find(first, count);
+    return {data.data() + first * row_bytes(), file.get()};
   }
 
   // The same bytes: where they lie if they can be, and otherwise in `scratch`.

@@ -1,8 +1,14 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <cctype>
+
+#include "base/error.h"
 #include "base/progress.h"
 #include "cli/commands.h"
+#include "runtime/advice.h"
 
 namespace tacit {
 namespace {
@@ -13,7 +19,38 @@ int64_t offloaded_bytes(const PlannedModel& model) {
   return model.on_gpu() ? model.manifest.weight_bytes - model.plan.card.bytes : 0;
 }
 
-void print_json(const PlanOptions& options, const PlannedModel& model, const Speeds& speeds) {
+std::string quoted_for_shell(const std::string& word) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("-_./:@=,+").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return quoted + "'";
+}
+
+std::string serve_command(const PlanOptions& options, std::span<const std::string> added = {}) {
+  std::string command = "tacit serve " + quoted_for_shell(options.engine.model);
+  for (const std::span<const std::string> flags : {std::span(options.serve_flags), added}) {
+    for (const std::string& word : flags) command += " " + quoted_for_shell(word);
+  }
+  return command;
+}
+
+void print_remedies(const PlanOptions& options, std::span<const Remedy> remedies) {
+  if (!remedies.empty()) fmt::print("What would help:\n");
+  for (const auto& [flags, effect, is_lossy] : remedies) {
+    fmt::print("  {}{}\n", effect, is_lossy ? ", at some cost in accuracy" : "");
+    if (!flags.empty()) fmt::print("    {}\n", serve_command(options, flags));
+  }
+}
+
+void print_json(const PlanOptions& options, const PlannedModel& model, const Speeds& speeds,
+                std::span<const Remedy> remedies) {
+  Json advice = Json::array();
+  for (const auto& [flags, effect, is_lossy] : remedies) {
+    advice.push_back({{"flags", flags}, {"effect", effect}, {"lossy", is_lossy}});
+  }
   Json estimates = Json::array();
   for (const SpeedEstimate& speed : speeds.estimates) {
     Json seconds;
@@ -35,20 +72,27 @@ void print_json(const PlanOptions& options, const PlannedModel& model, const Spe
       {"model", options.engine.model},
       {"device", model.on_gpu() ? "cuda" : "cpu"},
       {"ranks", model.manifest.ranks},
+      {"expert_parallel", model.runner->backend().parallelism().places_experts()},
       {"available_bytes", model.memory.device_bytes()},
+      {"host_available_bytes", model.memory.ram_bytes},
       {"weight_bytes", model.manifest.weight_bytes},
+      {"expert_bytes", model.manifest.expert_card_bytes()},
       {"host_expert_bytes", offloaded_bytes(model)},
       {"unloaded_bytes", plan.files.bytes},
       {"placement",
        {{"gpu", tier(plan.card)}, {"ram", tier(plan.ram)}, {"files", tier(plan.files)}}},
       {"cache_bytes", plan.cache_bytes},
+      {"host_cache_bytes", plan.pinned_cache_bytes},
       {"working_bytes", model.manifest.working_bytes},
       {"cache_tokens", plan.cache_tokens()},
       {"state_bytes", plan.state_bytes},
       {"recurrent_states", plan.limits.scheduler.states},
       {"max_model_len", plan.limits.max_model_len},
       {"depth", options.depth},
-      {"estimates", estimates}};
+      {"disk_bytes_per_s", speeds.disk_bytes_a_second > 0 ? Json(speeds.disk_bytes_a_second) : Json()},
+      {"estimates", estimates},
+      {"advice", advice},
+      {"command", serve_command(options)}};
   fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
@@ -78,7 +122,13 @@ void print_memory(const PlannedModel& model) {
   row("recurrent states", plan.state_bytes,
       fmt::format("   {}, for {} running sequences and for snapshots", plan.limits.scheduler.states,
                   plan.limits.scheduler.sequences));
-  row("working memory", manifest.working_bytes);
+  row("working memory", manifest.working_bytes + plan.staging_bytes);
+  if (!model.on_gpu()) return;
+  fmt::print("On the host{}:\n", manifest.ranks > 1 ? ", for each" : "");
+  row("free RAM", model.memory.ram_bytes);
+  row("weights in RAM", plan.ram.bytes);
+  row("KV cache in RAM", plan.pinned_cache_bytes, "   of the above; the GPU reads it over the bus");
+  row("buffers", manifest.host_buffer_bytes);
 }
 
 void print_speeds(const PlanOptions& options, const Speeds& speeds) {
@@ -98,22 +148,38 @@ void print_speeds(const PlanOptions& options, const Speeds& speeds) {
                speed.tokens_a_second(), term_name(limit),
                100 * speed.time[limit] / speed.time.total());
   }
+  if (speeds.disk_bytes_a_second > 0) {
+    fmt::print("That is with a disk of {} a second, and no expert used more than another.\n",
+               format_bytes(static_cast<int64_t>(speeds.disk_bytes_a_second)));
+  }
+}
+
+// A refusal goes on to the user after what would mend it.
+PlannedModel plan_or_advise(const PlanOptions& options, const Checkpoint& checkpoint) {
+  try {
+    return make_forecast(options, checkpoint);
+  } catch (const Error&) {
+    if (!options.json) print_remedies(options, find_remedies(options, checkpoint, nullptr));
+    std::fflush(stdout);
+    throw;
+  }
 }
 
 }  // namespace
 
 void run_plan(const PlanOptions& options) {
-  const Forecast forecast = make_forecast(options);
-  const PlannedModel& model = forecast.model;
-  const Speeds speeds = estimate_speeds(options, forecast);
+  const ModelToPlan source = open_to_plan(options);
+  const PlannedModel model = plan_or_advise(options, source.checkpoint);
+  const Speeds speeds = estimate_speeds(options, source, model);
+  const std::vector<Remedy> remedies = find_remedies(options, source.checkpoint, &model);
   if (options.json) {
-    print_json(options, model, speeds);
+    print_json(options, model, speeds, remedies);
     return;
   }
-  const ModelConfig& config = forecast.checkpoint.config();
+  const ModelConfig& config = source.checkpoint.config();
   fmt::print("{}: {}, {} layers. {}\n", options.engine.model, config.architecture,
              config.layers.size(), verdict(model));
-  if (const std::optional<Outline>& outline = forecast.checkpoint.outline()) {
+  if (const std::optional<Outline>& outline = source.checkpoint.outline()) {
     const std::string_view experts = block_layout(outline->expert_type()).name;
     fmt::print("From the config alone, with {}the weights in {}.\n",
                config.experts ? fmt::format("experts in {} and the rest of ", experts) : "",
@@ -125,10 +191,15 @@ void run_plan(const PlanOptions& options) {
   if (const std::string& drafting = model.drafting.description; !drafting.empty()) {
     fmt::print("Speculation: {}.\n", drafting);
   }
+  if (model.runner->backend().parallelism().places_experts()) {
+    fmt::print("The ranks hold whole experts (expert parallelism).\n");
+  }
   fmt::print("\n");
   print_memory(model);
   fmt::print("\n");
   print_speeds(options, speeds);
+  fmt::print("\nTo run it:\n    {}\n", serve_command(options));
+  print_remedies(options, remedies);
 }
 
 }  // namespace tacit

@@ -92,6 +92,7 @@ const PlannedStep& Scheduler::plan() {
   if (speculator_ != nullptr) plan_drafts(room);
   const bool streaming = std::ranges::any_of(roster_.running(), &Sequence::streaming);
   if (!streaming) owed_to_streams_ = 0;
+  if (streaming) room.rows = std::min(room.rows, limits_.chunk_beside_streams);
   const bool prefill = owed_to_streams_ <= 0 && plan_prefill(room);
 
   planned_ = {};

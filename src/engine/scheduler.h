@@ -28,6 +28,7 @@ struct SchedulerLimits {
   int64_t output_rows = 0;  // likewise
   int64_t states =
       0;  // slots of recurrent state, if there is any: kStatesPerSequence each, or more
+  int64_t chunk_beside_streams = INT64_MAX;  // rows of prompts, in a step that streams wait for
 };
 
 struct PlannedStep {

@@ -90,6 +90,12 @@ void Decoder::feed_forward(Ops& ops, int64_t layer, Rows residual) const {
   run(ops, layers_[layer].feed_forward, residual);
 }
 
+void Decoder::expect_experts(Ops& ops, int64_t layer, Rows residual) const {
+  const Half<FeedForwards>& half = layers_[layer].feed_forward;
+  if (!ops.reads_experts_ahead() || !half.sublayers->has_routed_experts()) return;
+  half.sublayers->expect(ops, half.index, input_of(ops, half, residual));
+}
+
 void Decoder::write_cache(Ops& ops, int64_t layer, Rows residual) const {
   const Half<Mixers>& half = layers_[layer].mixer;
   half.sublayers->write_cache(ops, half.index, input_of(ops, half, residual));

@@ -33,7 +33,11 @@ class Decoder {
   void mix(Ops& ops, int64_t layer, Rows residual) const;
   void feed_forward(Ops& ops, int64_t layer, Rows residual) const;
 
-  // In place of those two, where only later steps need the layer.
+  // May come before them: guesses the layer's experts from the residual as it is before the mixer,
+  // if the back end would start to read them.
+  void expect_experts(Ops& ops, int64_t layer, Rows residual) const;
+
+  // In place of mix() and feed_forward(), where only later steps need the layer.
   void write_cache(Ops& ops, int64_t layer, Rows residual) const;
 
   // As those of Mixers. The first follows mix(), and the second is for all the layers.

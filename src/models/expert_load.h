@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
+
+#include "backend/residency.h"
 
 namespace tacit {
 
@@ -11,6 +14,8 @@ struct ExpertLoad {
   std::vector<int64_t> layers;  // the numbers of those that have routed experts
   int64_t experts = 0;          // in each
   std::vector<int64_t> tokens;  // [layers][experts]
+
+  std::optional<ExpertTraffic> cache;  // of this rank, if it reads experts from their files
 
   // The rest is for ranks that hold whole experts, and otherwise empty or zero.
   std::vector<int64_t> rank_tokens;

@@ -94,6 +94,16 @@ class ExpertLayers final : public FeedForwards {
     ops.enqueue(op::AllReduce{residual});
   }
 
+  void expect(Ops& ops, int64_t index, Rows in) const override {
+    const Layer& own = layers_[index];
+    if (own.router == nullptr) return;
+    ExpertPlaces places = routed_.layers()[index].places;
+    places.counts = nullptr;
+    ops.project(in, {own.router, router_logits_.first(in.count)});
+    ops.enqueue(op::ExpectExperts{in.count, own.routed, route(ops, own, in.count, places)});
+  }
+
+  bool has_routed_experts() const override { return true; }
   RoutedExperts* routed_experts() override { return &routed_; }
 
  private:
@@ -116,13 +126,18 @@ class ExpertLayers final : public FeedForwards {
     return table;
   }
 
-  op::StartExperts start_experts(Ops& ops, int64_t index, Rows in) const {
-    const Rows logits = router_logits_.first(in.count);
+  Routing route(Ops& ops, const Layer& own, int64_t rows, ExpertPlaces places) const {
     Routing routing = routing_;
-    routing.places = routed_.layers()[index].places;
+    routing.places = places;
     ops.enqueue(
-        op::Route{logits, layers_[index].router_bias, config_, routing, layers_[index].by_token});
-    const op::StartExperts started{in, layers_[index].routed, routing};
+        op::Route{router_logits_.first(rows), own.router_bias, config_, routing, own.by_token});
+    return routing;
+  }
+
+  op::StartExperts start_experts(Ops& ops, int64_t index, Rows in) const {
+    const Layer& own = layers_[index];
+    const op::StartExperts started{in, own.routed,
+                                   route(ops, own, in.count, routed_.layers()[index].places)};
     ops.enqueue(started);
     return started;
   }

@@ -33,6 +33,10 @@ class Mixers : public Sublayers {
 
 class FeedForwards : public Sublayers {
  public:
+  // Enqueues an op::ExpectExperts for the routing that `in` would get. Only for routed experts.
+  virtual void expect(Ops& /*ops*/, int64_t /*index*/, Rows /*in*/) const {}
+  virtual bool has_routed_experts() const { return false; }
+
   // Null if this kind has none.
   virtual RoutedExperts* routed_experts() { return nullptr; }
 };

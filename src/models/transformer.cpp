@@ -33,9 +33,11 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
   tables_.embed(ops, streams_->update(x));
   streams_->start(ops, x);
   for (int64_t layer = 0; layer < decoder_.size(); ++layer) {
+    const bool narrows = layer + 1 == decoder_.size() && !keeps_states_;
+    if (!narrows || logits.count == x.count) decoder_.expect_experts(ops, layer, x);
     decoder_.mix(ops, layer, x);
     decoder_.keep_outputs(ops, layer, shape);
-    if (layer + 1 == decoder_.size() && !keeps_states_) {
+    if (narrows) {
       // Nothing after this reaches the cache, so only the rows that need logits go on.
       if (logits.count == 0) return;
       x = gather_outputs(ops, x, logits.count);

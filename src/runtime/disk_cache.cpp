@@ -24,10 +24,11 @@ std::string sampled_identity(const EngineOptions& options, const JointPlan& join
   if (const std::optional<WeightType> type = backend.dense_weights()) {
     identity += fmt::format(" dense {}", block_layout(*type).name);
   }
-  // How the sums are split decides their last bits.
+  // How the sums are split decides their last bits. A layout that the planner chose does not count:
+  // it does so only on GPUs, whose last bits depend on the batch anyway.
   if (const Parallelism& parallelism = backend.parallelism(); parallelism.ranks() > 1) {
     identity += fmt::format(" on {} ranks{}{}", parallelism.ranks(),
-                            parallelism.places_experts() ? ", whole experts" : "",
+                            options.backend.parallelism.expert_parallel ? ", whole experts" : "",
                             options.backend.deterministic ? ", deterministic" : "");
   }
   return identity;

@@ -43,7 +43,7 @@ double host_expert_seconds(const Work& work, const RankRates& rates) {
 
 std::string_view term_name(Term term) {
   constexpr std::array<std::string_view, kTerms> kNames = {
-      "memory bandwidth", "arithmetic", "small kernels", "collectives", "experts on the CPU"};
+      "memory bandwidth", "arithmetic", "small kernels", "collectives", "experts on the CPU", "the KV cache in RAM", "the disk"};
   return kNames.at(static_cast<int>(term));
 }
 
@@ -65,9 +65,18 @@ StepTime estimate_step(std::span<const OpEvent> events, const RankRates& rates) 
     }
     const double on_host = event.kind == OpKind::kRoutedExperts ? rates.experts_on_host : 0;
     const auto [term, seconds] = bound(event.work, rates.device, efficiency);
+    const double host_seconds = on_host > 0 ? on_host * host_expert_seconds(event.work, rates) : 0;
     time[term] += (1 - on_host) * seconds;
     time[Term::kSmallKernels] += efficiency.op_seconds;
-    if (on_host > 0) time[Term::kHostExperts] += on_host * host_expert_seconds(event.work, rates);
+    time[Term::kHostExperts] += host_seconds;
+    if (event.kind == OpKind::kRoutedExperts && rates.experts_on_disk > 0) {
+      // Reads overlap the experts' own work.
+      const double reading = rates.experts_on_disk * event.work.bytes / rates.disk_bytes_a_second;
+      time[Term::kDisk] += std::max(reading - (1 - on_host) * seconds - host_seconds, 0.0);
+    }
+  }
+  if (rates.other_bytes_on_disk > 0) {
+    time[Term::kDisk] += rates.other_bytes_on_disk / rates.disk_bytes_a_second;
   }
   return time;
 }

@@ -11,8 +11,8 @@
 namespace tacit {
 
 // What a step's time goes to.
-enum class Term { kMemory, kArithmetic, kSmallKernels, kCollectives, kHostExperts };
-inline constexpr int kTerms = static_cast<int>(Term::kHostExperts) + 1;
+enum class Term { kMemory, kArithmetic, kSmallKernels, kCollectives, kHostExperts, kPinnedCache, kDisk };
+inline constexpr int kTerms = static_cast<int>(Term::kDisk) + 1;
 
 std::string_view term_name(Term term);
 
@@ -31,6 +31,12 @@ struct RankRates {
 
   double experts_on_host = 0;  // the share of the routed experts that a GPU leaves to the CPU
   Ceilings host;               // needed only then
+
+  // What is not resident: a share of the routed experts, which are taken to be used evenly, and
+  // other weights, which every step reads.
+  double experts_on_disk = 0;
+  double other_bytes_on_disk = 0;
+  double disk_bytes_a_second = 0;
 };
 
 struct StepTime {

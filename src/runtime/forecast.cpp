@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "backend/cpu/ceilings.h"
 #include "backend/dry_backend.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/topology.h"
+#include "checkpoint/hub/headers.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/safetensors/file.h"
@@ -14,6 +16,9 @@ namespace tacit {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view kTypesNeedAConfig =
+    "--expert-type and --weight-type need a config.json as the model";
 
 // No weights are downloaded for a plan.
 fs::path find_model(const std::string& name) {
@@ -73,21 +78,41 @@ std::vector<OpEvent> count_work(ModelRunner& dry, int64_t streams, int64_t depth
   return profiler.events();
 }
 
-std::vector<SpeedEstimate> estimate_steps(const PlanOptions& options, const Forecast& forecast,
-                                          const RankRates& rates) {
-  const ModelRunner& runner = *forecast.model.runner;
-  const EngineLimits& limits = forecast.model.plan.limits;
+// A token reads the rows that it sees, unless the whole context is fewer and is copied once.
+double pinned_cache_bytes_read(const PlannedModel& model, int64_t context, int64_t tokens) {
+  const size_t pinned = model.plan.residency.pinned_kv_tensors.size();
+  int64_t bytes = 0;
+  for (const OffloadableKv& tensor : std::span(model.manifest.offloadable_kv).first(pinned)) {
+    bytes += tensor.slot_bytes * std::min(context, tokens * std::min(context, tensor.most_seen));
+  }
+  return static_cast<double>(bytes);
+}
+
+// Of the disk that holds the largest tensor.
+double measure_disk(const Checkpoint& checkpoint) {
+  const auto largest = std::ranges::max_element(
+      checkpoint.stored_tensors(), {}, [](const auto& entry) { return entry.second.data.size(); });
+  return cpu::measure_disk_rate(largest->second.file);
+}
+
+std::vector<SpeedEstimate> estimate_steps(const PlanOptions& options, const Checkpoint& checkpoint,
+                                          const PlannedModel& model, const RankRates& rates) {
+  const ModelRunner& runner = *model.runner;
+  const EngineLimits& limits = model.plan.limits;
   if (options.depth >= limits.max_model_len) {
     fail("-d {} is past the {} tokens that a request may have", options.depth,
          limits.max_model_len);
   }
   BackendOptions backend = options.engine.backend;
   backend.parallelism = runner.backend().parallelism();
-  ModelRunner dry(forecast.checkpoint, create_dry_backend(backend), runner.limits());
+  ModelRunner dry(checkpoint, create_dry_backend(backend), runner.limits());
   std::vector<SpeedEstimate> speeds;
   const auto add = [&](const char* work, int64_t streams, int64_t tokens) {
-    speeds.push_back({work, streams, streams * tokens,
-                      estimate_step(count_work(dry, streams, options.depth, tokens), rates)});
+    StepTime time = estimate_step(count_work(dry, streams, options.depth, tokens), rates);
+    time[Term::kPinnedCache] = static_cast<double>(streams) *
+                               pinned_cache_bytes_read(model, options.depth + tokens, tokens) /
+                               rates.link.bytes_a_second;
+    speeds.push_back({work, streams, streams * tokens, time});
   };
   add("decode", 1, 1);
   const int64_t streams = std::min({options.streams, limits.scheduler.sequences,
@@ -108,7 +133,7 @@ Checkpoint open_files_or_outline(const EngineOptions& options, const AssumedType
   std::error_code absent;
   const bool has_config = fs::exists(config, absent);
   if (types.experts || types.others) {
-    if (!has_config) fail("--expert-type and --weight-type need a config.json as the model");
+    if (!has_config) fail("{}", kTypesNeedAConfig);
     return Checkpoint::open_outline(config, types, overrides);
   }
   const bool alone = has_config && !has_safetensors(folder) &&
@@ -117,7 +142,18 @@ Checkpoint open_files_or_outline(const EngineOptions& options, const AssumedType
                : Checkpoint::open(path, overrides);
 }
 
-Forecast make_forecast(const PlanOptions& options) {
+// The headers stay mapped after their folder has gone.
+ModelToPlan open_to_plan(const PlanOptions& options) {
+  if (const std::optional<GgufHeaders> headers = fetch_gguf_headers(options.engine.model)) {
+    if (options.types.experts || options.types.others) fail("{}", kTypesNeedAConfig);
+    return {Checkpoint::open(headers->first_shard, options.engine.hf_overrides)};
+  }
+  ModelToPlan model{open_files_or_outline(options.engine, options.types)};
+  model.has_weights = !model.checkpoint.outline();
+  return model;
+}
+
+PlannedModel make_forecast(const PlanOptions& options, const Checkpoint& checkpoint) {
   EngineOptions engine = options.engine;
   if (const std::optional<Card> card = described_card(options.machine)) {
     if (engine.device == Device::kCpu) fail("--device cpu excludes a described card");
@@ -126,16 +162,17 @@ Forecast make_forecast(const PlanOptions& options) {
   if (options.machine.memory_bytes > 0) {
     engine.supposed.host_bytes = options.machine.memory_bytes / engine.tensor_parallel_size;
   }
-  Forecast forecast{open_files_or_outline(options.engine, options.types)};
-  forecast.model = preview_plan(forecast.checkpoint, engine);
-  return forecast;
+  return preview_plan(checkpoint, engine);
 }
 
-Speeds estimate_speeds(const PlanOptions& options, const Forecast& forecast) {
+Speeds estimate_speeds(const PlanOptions& options, const ModelToPlan& source,
+                       const PlannedModel& model) {
   const MachineDescription& machine = options.machine;
   const std::optional<Card> card = described_card(machine);
-  const PlannedModel& model = forecast.model;
-  if (model.plan.streams_weights) return {.why_none = "it depends on the disk"};
+  const Plan& plan = model.plan;
+  if (plan.streams_weights && machine.disk_bytes_a_second == 0 && !source.has_weights) {
+    return {.why_none = "that needs --disk-bandwidth, or the model's files"};
+  }
   if (card && (card->bytes_a_second == 0 || card->bf16_tflops == 0)) {
     return {.why_none = "that needs --gpu, or --gpu-bandwidth and --gpu-tflops"};
   }
@@ -153,12 +190,21 @@ Speeds estimate_speeds(const PlanOptions& options, const Forecast& forecast) {
   } else {
     rates.device = card ? ceilings_of(*card) : model.runner->backend().measure_ceilings();
   }
-  if (model.on_gpu() && model.plan.ram.experts > 0) {
-    rates.host = host_ceilings(options);
-    rates.experts_on_host =
-        static_cast<double>(model.plan.ram.experts) / static_cast<double>(model.manifest.experts());
+  const auto share_of_experts = [&](int64_t experts) {
+    return static_cast<double>(experts) / std::max(static_cast<double>(model.manifest.experts()), 1.0);
+  };
+  rates.experts_on_host = share_of_experts(model.offloaded_experts());
+  if (rates.experts_on_host > 0) rates.host = host_ceilings(options);
+  double disk = 0;
+  if (plan.streams_weights) {
+    disk = machine.disk_bytes_a_second > 0 ? static_cast<double>(machine.disk_bytes_a_second)
+                                           : measure_disk(source.checkpoint);
+    rates.disk_bytes_a_second = disk / rates.ranks;
+    rates.experts_on_disk = share_of_experts(plan.files.experts);
+    rates.other_bytes_on_disk = static_cast<double>(plan.dense_file_bytes);
   }
-  return {.estimates = estimate_steps(options, forecast, rates)};
+  return {.estimates = estimate_steps(options, source.checkpoint, model, rates),
+          .disk_bytes_a_second = disk};
 }
 
 }  // namespace tacit

@@ -29,6 +29,7 @@ struct MachineDescription {
   double gpu_tflops = 0;
   int64_t memory_bytes = 0;
   int64_t memory_bytes_a_second = 0;
+  int64_t disk_bytes_a_second = 0;
   double all_reduce_microseconds = 25;
   int64_t link_bytes_a_second = 25'000'000'000;
 };
@@ -40,6 +41,7 @@ struct PlanOptions {
   int64_t depth = 0;
   int64_t streams = 16;
   bool json = false;
+  std::vector<std::string> serve_flags;  // those that were given, and that `tacit serve` takes too
 };
 
 struct SpeedEstimate {
@@ -55,21 +57,25 @@ struct SpeedEstimate {
 // is all that this downloads.
 Checkpoint open_files_or_outline(const EngineOptions& options, const AssumedTypes& types);
 
-// The plan of the rank that holds the most.
-struct Forecast {
+struct ModelToPlan {
   Checkpoint checkpoint;
-  PlannedModel model;
+  bool has_weights = false;
 };
 
-// Throws the Error that `tacit serve` would, if the model does not fit.
-Forecast make_forecast(const PlanOptions& options);
+// The same, but a hub GGUF that is not here is opened from its headers.
+ModelToPlan open_to_plan(const PlanOptions& options);
+
+// The plan of the rank that holds the most. Throws the Error that `tacit serve` would, if the model
+// does not fit.
+PlannedModel make_forecast(const PlanOptions& options, const Checkpoint& checkpoint);
 
 struct Speeds {
   std::vector<SpeedEstimate> estimates;
   std::string why_none;
+  double disk_bytes_a_second = 0;  // if any weights stay in their files
 };
 
 // Measures what the options do not say of the machine, in about a second.
-Speeds estimate_speeds(const PlanOptions& options, const Forecast& forecast);
+Speeds estimate_speeds(const PlanOptions& options, const ModelToPlan& source, const PlannedModel& model);
 
 }  // namespace tacit

@@ -108,8 +108,9 @@ Checkpoint open_model(const World& world, const EngineOptions& options) {
 RankSummary summarise(const PlannedModel& model) {
   return {
       .weight_bytes = model.manifest.weight_bytes,
+      .expert_bytes = model.manifest.expert_card_bytes(),
       .file_bytes = model.plan.streams_weights ? model.plan.files.bytes : 0,
-      .offloaded_experts = model.on_gpu() ? model.manifest.experts() - model.plan.card.experts : 0,
+      .offloaded_experts = model.offloaded_experts(),
       .slot = {model.runner->cache_bytes_per_slot(), model.drafting.disk_slot_bytes},
       .state_bytes = model.manifest.state_bytes,
       .step_rows = model.manifest.step.rows,
@@ -126,8 +127,14 @@ std::optional<int> poorest(std::span<const RankSummary> ranks, T RankSummary::* 
   return static_cast<int>(least - ranks.begin());
 }
 
+bool gains_by_whole_experts(std::span<const RankSummary> ranks) {
+  return ranks.front().offloaded_experts > 0 &&
+         splits_experts_unevenly(ranks.front().expert_bytes, ranks.back().expert_bytes);
+}
+
 // Each round settles one choice that the ranks have made differently.
 void plan_until_agreed(const World& world, EngineOptions options, Device device, JointPlan& joint) {
+  const CapacityOptions asked = options.capacity;
   OptionalMtp optional_mtp = OptionalMtp::kTake;
   while (true) {
     joint.own = plan_model(joint.checkpoint, options, device, optional_mtp);
@@ -137,6 +144,12 @@ void plan_until_agreed(const World& world, EngineOptions options, Device device,
       log::warning("running on the CPU, as rank {} cannot use a GPU; --device cuda says why",
                    *rank);
       device = options.device = Device::kCpu;
+    } else if (may_choose_layout(options) && gains_by_whole_experts(joint.ranks)) {
+      log::info("using expert parallelism, since {} ranks cannot split each expert evenly",
+                world.size());
+      options.backend.parallelism.expert_parallel = true;
+      options.capacity = asked;
+      optional_mtp = OptionalMtp::kTake;
     } else if (const auto without = poorest(joint.ranks, &RankSummary::has_draft_model)) {
       log::warning("leaving out the MTP layer, since rank {} has no room for it", *without);
       optional_mtp = OptionalMtp::kLeave;

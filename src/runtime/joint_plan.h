@@ -12,6 +12,7 @@ namespace tacit {
 // What a rank's plan comes to.
 struct RankSummary {
   int64_t weight_bytes = 0;
+  int64_t expert_bytes = 0;
   int64_t file_bytes = 0;  // of weights that are not resident, where that costs speed
   int64_t offloaded_experts = 0;
   ranks::SlotPart slot;

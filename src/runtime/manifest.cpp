@@ -5,6 +5,24 @@
 #include "backend/backend.h"
 
 namespace tacit {
+namespace {
+
+std::vector<OffloadableKv> find_offloadable_kv(const Backend& backend, const ModelConfig& config) {
+  const std::optional<LatentAttentionConfig>& attention = config.latent_attention;
+  if (!attention || !attention->indexer) return {};
+  std::vector<OffloadableKv> tensors;
+  const std::vector<const CacheStream*> streams = backend.cache_streams();
+  for (int64_t number = 0; number < std::ssize(streams); ++number) {
+    const CacheStream& stream = *streams[number];
+    const bool is_latent = stream.width == attention->kv_rank + attention->rope_dim;
+    if (stream.heads > 1) continue;
+    tensors.push_back({number, stream.row_bytes, is_latent ? attention->indexer->top_k : INT64_MAX});
+  }
+  std::ranges::stable_sort(tensors, {}, &OffloadableKv::most_seen);
+  return tensors;
+}
+
+}  // namespace
 
 int64_t Manifest::experts() const {
   int64_t count = 0;
@@ -18,6 +36,12 @@ int64_t Manifest::expert_card_bytes() const {
   return bytes;
 }
 
+int64_t Manifest::table_card_bytes() const {
+  int64_t bytes = 0;
+  for (const MatrixSize& size : others) bytes += size.use == MatrixUse::kLookup ? size.card_bytes : 0;
+  return bytes;
+}
+
 Manifest take_manifest(const ModelRunner& runner, const ModelConfig& config, bool deterministic,
                        int64_t buffer_bytes) {
   const Backend& backend = runner.backend();
@@ -27,6 +51,8 @@ Manifest take_manifest(const ModelRunner& runner, const ModelConfig& config, boo
                     .whole_layers = deterministic && backend.parallelism().balances_experts(),
                     .slot_bytes = backend.cache_bytes_per_slot(),
                     .state_bytes = backend.state_bytes(),
+                    .offloadable_kv = find_offloadable_kv(backend, config),
+                    .sparsity = config.experts ? config.experts->count / config.experts->used : 1,
                     .step = runner.limits(),
                     .working_bytes = backend.working_bytes(runner.limits().rows)};
   int64_t expert_stacks = 0;
@@ -34,7 +60,11 @@ Manifest take_manifest(const ModelRunner& runner, const ModelConfig& config, boo
     manifest.weight_bytes += size.count * size.ram_bytes;
     if (size.use != MatrixUse::kExperts) {
       manifest.others.push_back(size);
-    } else if (expert_stacks++ % kStacksInExpertLayer == 0) {
+      continue;
+    }
+    manifest.read_buffer_bytes =
+        std::max(manifest.read_buffer_bytes, kExpertReadBuffers * size.ram_bytes);
+    if (expert_stacks++ % kStacksInExpertLayer == 0) {
       manifest.expert_layers.push_back(size);
     } else {
       manifest.expert_layers.back().card_bytes += size.card_bytes;

@@ -9,6 +9,13 @@
 
 namespace tacit {
 
+// A KV tensor that a GPU can leave in RAM and read over the bus.
+struct OffloadableKv {
+  int64_t number = 0;  // in the order of declaration
+  int64_t slot_bytes = 0;
+  int64_t most_seen = INT64_MAX;  // of its slots, by one token
+};
+
 // What one rank's share of a model asks of the memory, with that of any draft model.
 struct Manifest {
   int64_t context_length = 0;
@@ -29,12 +36,20 @@ struct Manifest {
   int64_t slot_bytes = 0;   // of one token in the KV cache, with any padding
   int64_t state_bytes = 0;  // of one sequence's recurrent state
 
+  // Those of a model with sparse attention, in the order that they leave a GPU in: first the
+  // latents, of which a token reads only the top-k, and then the indexer's keys.
+  std::vector<OffloadableKv> offloadable_kv;
+
+  int64_t sparsity = 1;           // a layer's routed experts, over those that a token uses
+  int64_t read_buffer_bytes = 0;  // in RAM, if any experts stay in their files
+
   StepLimits step;
   int64_t working_bytes = 0;      // on the device: activations and scratch for such a step
   int64_t host_buffer_bytes = 0;  // in RAM, beside a GPU
 
   int64_t experts() const;
   int64_t expert_card_bytes() const;
+  int64_t table_card_bytes() const;
 };
 
 // Of all that has been declared on the runner's back end. `buffer_bytes` is the RAM that the engine

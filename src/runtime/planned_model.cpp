@@ -58,13 +58,15 @@ PlannedModel declare_model(const Checkpoint& checkpoint, const EngineOptions& op
 PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint& checkpoint,
                        const EngineOptions& options) {
   CapacityOptions capacity = options.capacity;
-  if (device == Device::kCuda && !capacity.max_num_batched_tokens) {
-    const PlannedModel trial = declare_model(checkpoint, options, device, {}, optional_mtp);
-    capacity.max_num_batched_tokens = plan_gpu_step_rows(trial.manifest, trial.memory);
+  std::optional<PlannedModel> model = declare_model(checkpoint, options, device, capacity, optional_mtp);
+  const int64_t rows = plan_step_rows(model->manifest, model->memory);
+  if (!capacity.max_num_batched_tokens && rows != model->manifest.step.rows) {
+    capacity.max_num_batched_tokens = rows;
+    model.reset();
+    model = declare_model(checkpoint, options, device, capacity, optional_mtp);
   }
-  PlannedModel model = declare_model(checkpoint, options, device, capacity, optional_mtp);
-  model.plan = make_plan(model.manifest, capacity, model.memory);
-  return model;
+  model->plan = make_plan(model->manifest, options.capacity, model->memory);
+  return *std::move(model);
 }
 
 // A model must not be refused, or sent to the CPU, for the sake of a layer that nobody asked for.
@@ -72,12 +74,25 @@ PlannedModel plan_on(Device device, const Checkpoint& checkpoint, const EngineOp
                      OptionalMtp optional_mtp) {
   try {
     return plan_with(optional_mtp, device, checkpoint, options);
-  } catch (const Error& error) {
+  } catch (const Error& /*error*/) {
     if (options.speculative != "auto") throw;
     PlannedModel model = plan_with(OptionalMtp::kLeave, device, checkpoint, options);
-    log::warning("leaving out the MTP layer, since with it: {}", error.what());
+    log::warning("leaving out the MTP layer; --speculative mtp says why it cannot be used");
     return model;
   }
+}
+
+// A card that holds few of the experts must not cost a user the context that agents need.
+bool card_cuts_context(const PlannedModel& model, const Checkpoint& checkpoint,
+                       const EngineOptions& options) {
+  const int64_t context = model.plan.limits.max_model_len;
+  if (options.capacity.max_model_len || options.capacity.kv_cache_tokens ||
+      context >= std::min(kUsefulTokens, model.manifest.context_length) ||
+      model.plan.card.experts == model.manifest.experts()) {
+    return false;
+  }
+  const Plan on_cpu = plan_on(Device::kCpu, checkpoint, options, OptionalMtp::kLeave).plan;
+  return on_cpu.limits.max_model_len > context && !on_cpu.streams_weights;
 }
 
 Device device_of_all_ranks(const EngineOptions& options) {
@@ -101,7 +116,12 @@ PlannedModel plan_model(const Checkpoint& checkpoint, const EngineOptions& optio
                         OptionalMtp optional_mtp) {
   if (device == Device::kCuda && options.device == Device::kAuto) {
     try {
-      return plan_on(device, checkpoint, options, optional_mtp);
+      PlannedModel model = plan_on(device, checkpoint, options, optional_mtp);
+      if (!card_cuts_context(model, checkpoint, options)) return model;
+      log::warning(
+          "running on the CPU, as the GPU has room for a context of only {} tokens; --device cuda "
+          "uses it all the same",
+          model.plan.limits.max_model_len);
     } catch (const Error& error) {
       log::warning("running on the CPU, as the GPU cannot be used: {}", error.what());
     }
@@ -118,7 +138,25 @@ PlannedModel preview_plan(const Checkpoint& checkpoint, EngineOptions options) {
   supposed.host_bytes = supposed.host_bytes.value_or(available_memory_bytes() / ranks);
   options.backend.parallelism.group = make_detached_rank(0, ranks);
   options.speculative = without_download(options.speculative);
+  {
+    PlannedModel model = plan_model(checkpoint, options, device);
+    if (!may_choose_layout(options) || model.offloaded_experts() == 0) return model;
+    EngineOptions last = options;
+    last.backend.parallelism.group = make_detached_rank(ranks - 1, ranks);
+    const Manifest least =
+        declare_model(checkpoint, last, device, options.capacity, model.drafting.model
+                      ? OptionalMtp::kTake : OptionalMtp::kLeave).manifest;
+    if (!splits_experts_unevenly(model.manifest.expert_card_bytes(), least.expert_card_bytes())) {
+      return model;
+    }
+  }
+  options.backend.parallelism.expert_parallel = true;
   return plan_model(checkpoint, options, device);
+}
+
+bool may_choose_layout(const EngineOptions& options) {
+  return options.tensor_parallel_size > 1 && !options.backend.parallelism.expert_parallel &&
+         !options.backend.deterministic;
 }
 
 }  // namespace tacit

@@ -1,7 +1,7 @@
 #include "runtime/planner.h"
 
 #include <algorithm>
-#include <span>
+#include <bit>
 #include <utility>
 #include <vector>
 
@@ -13,10 +13,13 @@
 namespace tacit {
 namespace {
 
-// A smaller KV pool holds too few requests and prefixes to be of much use.
-constexpr int64_t kUsefulTokens = 32768;
+// What a coding agent's session grows to. A GPU holds no expert until it has room for this.
+constexpr int64_t kAgentTokens = 131072;
 
-// And fewer recurrent states serve too few conversations.
+// On a CPU, the chunk that running sequences wait for.
+constexpr int64_t kLeastStepRows = 512;
+
+// Fewer recurrent states serve too few conversations.
 constexpr int64_t kUsefulStates = 32;
 
 // Resident weights cannot be paged out, so the rest of the process and the kernel are left some
@@ -46,19 +49,6 @@ int64_t useful_state_bytes(const Manifest& manifest, const CapacityOptions& opti
   return options.recurrent_states.value_or(kUsefulStates) * manifest.state_bytes;
 }
 
-// Nothing else wants a GPU's memory, so the KV cache may have nearly all that the weights leave. If
-// that is too little to be of use, experts make room for one context, in up to half of what they
-// share.
-int64_t affordable_on_card(const Manifest& manifest, const CapacityOptions& options,
-                           const FreeMemory& memory) {
-  const int64_t shared = shared_bytes(manifest, memory);
-  const int64_t left = (shared - manifest.expert_card_bytes()) / 20 * 19;
-  const int64_t context = context_bytes(manifest, options);
-  const int64_t states = useful_state_bytes(manifest, options);
-  if (left >= std::min(context, kUsefulTokens * manifest.slot_bytes) + states) return left;
-  return std::max(left, std::min(shared / 2, context + states));
-}
-
 // Three quarters of what the weights leave. Where that is little, weights make room for one context
 // and for a useful pool, in up to a sixteenth of the memory.
 int64_t affordable_in_ram(const Manifest& manifest, const CapacityOptions& options,
@@ -69,6 +59,24 @@ int64_t affordable_in_ram(const Manifest& manifest, const CapacityOptions& optio
       useful_state_bytes(manifest, options);
   return std::max((shared - ram_margin(memory) - manifest.weight_bytes) / 4 * 3,
                   std::min(shared / 16, wanted));
+}
+
+// Nothing else wants a GPU's memory, so the KV cache may have nearly all that the weights leave. If
+// that is too little to be of use, experts make room for one context: for an agent's in all that
+// they share, and for a longer one in half of it. A cache that can go on in RAM gets the context
+// that the CPU alone would have.
+int64_t affordable_on_card(const Manifest& manifest, const CapacityOptions& options,
+                           const FreeMemory& memory) {
+  const int64_t shared = shared_bytes(manifest, memory);
+  const int64_t left = (shared - manifest.expert_card_bytes()) / 20 * 19;
+  const int64_t context = context_bytes(manifest, options);
+  const int64_t states = useful_state_bytes(manifest, options);
+  if (left >= std::min(context, kUsefulTokens * manifest.slot_bytes) + states) return left;
+  int64_t most = std::max(shared / 2, std::min(shared, kAgentTokens * manifest.slot_bytes + states));
+  if (!manifest.offloadable_kv.empty()) {
+    most = std::max(shared, affordable_in_ram(manifest, options, {memory.ram_bytes}));
+  }
+  return std::max(left, std::min(most, context + states));
 }
 
 // Cached prefixes fill any pool in the end, so a small model must not get a large one. It always
@@ -91,7 +99,10 @@ int64_t plan_states(const Manifest& manifest, const CapacityOptions& options,
   const int64_t kv_bytes = options.kv_cache_tokens ? *options.kv_cache_tokens * manifest.slot_bytes
                                                    : context_bytes(manifest, options);
   const bool is_given = options.kv_cache_tokens || options.max_model_len;
-  const int64_t room = shared_bytes(manifest, memory) - (is_given ? kv_bytes : 0);
+  const int64_t shared = shared_bytes(manifest, memory);
+  const bool kv_gives_way =
+      memory.card_bytes && !manifest.offloadable_kv.empty() && kv_bytes > shared / 2;
+  const int64_t room = kv_gives_way ? shared / 2 : shared - (is_given ? kv_bytes : 0);
   const int64_t useful = useful_state_bytes(manifest, options);
   const int64_t proportionate = proportionate_bytes(manifest, options);
   const int64_t bytes = std::min({affordable / 2, room, std::max(affordable - kv_bytes, useful),
@@ -119,14 +130,40 @@ Pool plan_pool(const Manifest& manifest, const CapacityOptions& options, int64_t
           bytes};
 }
 
+// What the KV cache and the states may take on the device.
+int64_t pool_room(const Manifest& manifest, const FreeMemory& memory, const Plan& plan) {
+  return shared_bytes(manifest, memory) - plan.staging_bytes +
+         (plan.residency.pins_tables ? manifest.table_card_bytes() : 0);
+}
+
+// Moves to RAM what costs the bus least, until the pools fit the card or RAM is full.
+void pin_in_ram(const Manifest& manifest, const FreeMemory& memory, Plan& plan) {
+  const auto fits = [&] {
+    return plan.cache_bytes - plan.pinned_cache_bytes + plan.state_bytes <=
+           pool_room(manifest, memory, plan);
+  };
+  const int64_t ram_room = memory.ram_bytes - manifest.host_buffer_bytes - ram_margin(memory) -
+                           manifest.table_card_bytes();
+  if (manifest.offloadable_kv.empty() || fits() || ram_room < 0) return;
+  plan.residency.pins_tables = true;
+  for (const OffloadableKv& tensor : manifest.offloadable_kv) {
+    const int64_t bytes = plan.cache_tokens() * tensor.slot_bytes;
+    if (fits() || plan.pinned_cache_bytes + bytes > ram_room) return;
+    plan.residency.pinned_kv_tensors.push_back(tensor.number);
+    plan.pinned_cache_bytes += bytes;
+    plan.staging_bytes = std::max(plan.staging_bytes, bytes);
+  }
+}
+
 void require_memory(const Manifest& manifest, const CapacityOptions& options,
                     const FreeMemory& memory, int64_t tokens, const Plan& plan) {
-  const int64_t cache_bytes = plan.cache_bytes;
-  if (cache_bytes + plan.state_bytes <= shared_bytes(manifest, memory)) return;
-  if (cache_bytes <= shared_bytes(manifest, memory)) {
+  const int64_t cache_bytes = plan.cache_bytes - plan.pinned_cache_bytes;
+  const int64_t room = pool_room(manifest, memory, plan);
+  if (cache_bytes + plan.state_bytes <= room) return;
+  if (cache_bytes <= room) {
     fail("not enough {}memory: {} recurrent states take {}, and {} are left for them: lower {}",
          memory.card_bytes ? "GPU " : "", plan.limits.scheduler.states,
-         format_bytes(plan.state_bytes), format_bytes(shared_bytes(manifest, memory) - cache_bytes),
+         format_bytes(plan.state_bytes), format_bytes(room - cache_bytes),
          plan.limits.scheduler.states > kLeastStates
              ? "--recurrent-states"
              : "--kv-cache-tokens, --max-model-len or --max-num-batched-tokens");
@@ -137,7 +174,7 @@ void require_memory(const Manifest& manifest, const CapacityOptions& options,
         "of {} tokens {}, and working memory {}: lower --kv-cache-tokens, --max-model-len or "
         "--max-num-batched-tokens, or use --device cpu",
         format_bytes(*memory.card_bytes), format_bytes(fixed_weight_bytes(manifest, memory)),
-        tokens, format_bytes(cache_bytes), format_bytes(manifest.working_bytes));
+        tokens, format_bytes(cache_bytes + plan.staging_bytes), format_bytes(manifest.working_bytes));
   }
   const char* cache_flag = options.kv_cache_tokens ? "--kv-cache-tokens" : "--max-model-len";
   fail(
@@ -186,14 +223,14 @@ void fill_card(const Manifest& manifest, int64_t expert_bytes, int64_t most_laye
 struct Claim {
   int64_t count() const { return size->count - residence->on_card; }
   int64_t bytes() const { return count() * size->ram_bytes; }
-  bool is_dense() const { return size->use != MatrixUse::kExperts && !is_table(); }
+  bool is_dense() const { return !is_experts() && !is_table(); }
+  bool is_experts() const { return size->use == MatrixUse::kExperts; }
   bool is_table() const { return size->use == MatrixUse::kLookup; }
 
   const MatrixSize* size;
   Residence* residence;
 };
 
-// By how much of each a step reads: all of a dense matrix, some experts, and a few rows of a table.
 std::vector<Claim> claims_on_ram(const Manifest& manifest, Residency& residency) {
   std::vector<Claim> claims;
   claims.reserve(manifest.expert_layers.size() + manifest.others.size());
@@ -203,56 +240,75 @@ std::vector<Claim> claims_on_ram(const Manifest& manifest, Residency& residency)
   for (size_t index = 0; index < manifest.others.size(); ++index) {
     claims.push_back({&manifest.others[index], &residency.others[index]});
   }
-  std::ranges::stable_sort(claims, {}, [](const Claim& claim) {
-    return std::pair(claim.is_table(), !claim.is_dense());
-  });
   return claims;
 }
 
-// Of the experts that stay in the files, the page cache keeps those in use, which a fixed choice
-// cannot. So it is left as much as is missing, though the dense matrices may take half of the room.
-int64_t resident_ram_bytes(std::span<const Claim> claims, int64_t room_bytes) {
-  int64_t wanted = 0;
-  int64_t dense = 0;
-  for (const Claim& claim : claims) {
-    wanted += claim.bytes();
-    if (claim.is_dense()) dense += claim.bytes();
-  }
-  const int64_t missing = std::max<int64_t>(wanted - room_bytes, 0);
-  return std::max(room_bytes - missing, std::min(dense, room_bytes / 2));
-}
-
+// By how much of each a step reads: all of a dense matrix, some experts, and a few rows of a table.
+// Each layer's experts are a cache of their own, so the layers take turns.
 void fill_ram(const Manifest& manifest, int64_t room_bytes, Plan& plan) {
   const std::vector<Claim> claims = claims_on_ram(manifest, plan.residency);
-  Budget budget(resident_ram_bytes(claims, room_bytes));
+  int64_t wanted_bytes = 0;
+  int64_t most_experts = 0;
+  for (const Claim& claim : claims) {
+    claim.residence->in_ram = {claim.residence->on_card, claim.residence->on_card};
+    if (!claim.is_table()) wanted_bytes += claim.bytes();
+    if (claim.is_experts()) most_experts = std::max(most_experts, claim.count());
+  }
+  plan.streams_weights = wanted_bytes > std::max<int64_t>(room_bytes, 0);
+
+  Budget budget(room_bytes - (plan.streams_weights ? manifest.read_buffer_bytes : 0));
+  const auto grant = [&](bool (Claim::*is_wanted)() const, int64_t most) {
+    for (const Claim& claim : claims) {
+      if (!(claim.*is_wanted)()) continue;
+      Range& in_ram = claim.residence->in_ram;
+      in_ram.end += budget.take(std::min(most, claim.count() - in_ram.size()), claim.size->ram_bytes);
+    }
+  };
+  grant(&Claim::is_dense, INT64_MAX);
+  for (int64_t turn = 0; turn < most_experts; ++turn) grant(&Claim::is_experts, 1);
+  grant(&Claim::is_table, INT64_MAX);
+
   for (const Claim& claim : claims) {
     const auto add = [&](Tier& tier, int64_t count) {
       tier.bytes += count * claim.size->ram_bytes;
-      if (claim.size->use == MatrixUse::kExperts) tier.experts += count;
+      if (claim.is_experts()) tier.experts += count;
     };
-    const int64_t count = budget.take(claim.count(), claim.size->ram_bytes);
-    claim.residence->in_ram = {claim.residence->on_card, claim.residence->on_card + count};
-    add(plan.ram, count);
-    add(plan.files, claim.count() - count);
-    if (count < claim.count() && !claim.is_table()) plan.streams_weights = true;
+    const int64_t absent = claim.count() - claim.residence->in_ram.size();
+    add(plan.ram, claim.count() - absent);
+    add(plan.files, absent);
+    if (claim.is_dense()) plan.dense_file_bytes += absent * claim.size->ram_bytes;
   }
+}
+
+// A chunk reads every expert. In RAM it grows until each has enough tokens to be worth unpacking,
+// within a quarter of the spare memory. From a disk it grows further, while the experts that its
+// working memory displaces add at most an eighth to those that are missing.
+int64_t plan_cpu_step_rows(const Manifest& manifest, const FreeMemory& memory) {
+  constexpr int64_t kTokensForEachExpert = 64;
+  const int64_t spare = shared_bytes(manifest, memory) - ram_margin(memory) - manifest.weight_bytes;
+  const int64_t wanted =
+      spare < 0 ? 8192 : std::min<int64_t>(kTokensForEachExpert * manifest.sparsity, 4096);
+  const int64_t room = spare < 0 ? std::min(-spare / 8, memory.ram_bytes / 4) : spare / 4;
+  const int64_t affordable = kLeastStepRows * (1 + room / std::max<int64_t>(manifest.working_bytes, 1));
+  const auto rows = static_cast<uint64_t>(std::min(wanted, affordable));
+  return std::max(kLeastStepRows, static_cast<int64_t>(std::bit_floor(rows)));
 }
 
 }  // namespace
 
 StepLimits plan_step_limits(const CapacityOptions& options) {
-  constexpr int64_t kDefaultRows = 512;
   // A row of logits can be 600 kB, so a step has few more than it has sequences. With fewer than
   // this, scoring a prompt would be slow.
   constexpr int64_t kLeastOutputRows = 64;
-  const int64_t rows = options.max_num_batched_tokens.value_or(kDefaultRows);
+  const int64_t rows = options.max_num_batched_tokens.value_or(kLeastStepRows);
   return {.rows = rows,
           .output_rows = std::min(rows, std::max(options.max_num_seqs, kLeastOutputRows))};
 }
 
 // A GPU needs large steps to be busy. Where experts are streamed through it, each step pays for all
 // of them, so steps are as large as a few gigabytes of working memory allow.
-int64_t plan_gpu_step_rows(const Manifest& manifest, const FreeMemory& memory) {
+int64_t plan_step_rows(const Manifest& manifest, const FreeMemory& memory) {
+  if (!memory.card_bytes) return plan_cpu_step_rows(manifest, memory);
   if (manifest.weight_bytes < memory.device_bytes()) return 2048;
   return memory.device_bytes() < 40'000'000'000 ? 4096 : 8192;
 }
@@ -288,19 +344,25 @@ Plan make_plan(const Manifest& manifest, const CapacityOptions& options, const F
       .vocabulary = manifest.vocabulary};
   plan.cache_bytes = plan.cache_tokens() * manifest.slot_bytes;
   plan.state_bytes = state_bytes;
-  require_memory(manifest, options, memory, pool.tokens, plan);
-
   plan.residency = {.experts = std::vector(manifest.expert_layers.size(), kInFile),
                     .others = std::vector(manifest.others.size(), kInFile)};
+  if (memory.card_bytes) pin_in_ram(manifest, memory, plan);
+  require_memory(manifest, options, memory, pool.tokens, plan);
+
   const int64_t device_room = shared_bytes(manifest, memory) -
                               std::max(pool.allowance_bytes, plan.cache_bytes) - state_bytes;
+  int64_t ram_room = device_room;
   if (memory.card_bytes) {
-    plan.card.bytes = fixed_weight_bytes(manifest, memory);
+    plan.ram.bytes = plan.residency.pins_tables ? manifest.table_card_bytes() : 0;
+    plan.card.bytes = fixed_weight_bytes(manifest, memory) - plan.ram.bytes;
     fill_card(manifest, device_room, common.card_layers, plan);
+    ram_room = memory.ram_bytes - manifest.host_buffer_bytes - plan.ram.bytes - plan.pinned_cache_bytes;
   }
-  const int64_t ram_room =
-      memory.card_bytes ? memory.ram_bytes - manifest.host_buffer_bytes : device_room;
   fill_ram(manifest, ram_room - ram_margin(memory), plan);
+  // From a disk, a small chunk would take nearly as long as a large one.
+  if (!memory.card_bytes && !options.max_num_batched_tokens && !plan.streams_weights) {
+    plan.limits.scheduler.chunk_beside_streams = kLeastStepRows;
+  }
   return plan;
 }
 

@@ -13,6 +13,9 @@ namespace tacit {
 // Slots are numbered in 32 bits.
 inline constexpr int64_t kMaxCacheTokens = int64_t{1} << 30;
 
+// A smaller KV pool holds too few requests and prefixes to be of much use.
+inline constexpr int64_t kUsefulTokens = 32768;
+
 // One sequence's own, and as many for snapshots.
 inline constexpr int64_t kLeastStates = 2 * kStatesPerSequence;
 
@@ -56,10 +59,13 @@ struct Plan {
 
   // What those two come to.
   int64_t cache_bytes = 0;
+  int64_t pinned_cache_bytes = 0;  // of those, in RAM beside a GPU
+  int64_t staging_bytes = 0;       // on the GPU, for a copy of one tensor of those
   int64_t state_bytes = 0;  // of the whole pool of recurrent states
   Tier card;
   Tier ram;
   Tier files;               // read again whenever a step needs them
+  int64_t dense_file_bytes = 0;  // of those, what every step needs
   int64_t card_layers = 0;  // whose experts are all on the card
 
   // Whether `files` has more than a table, of which a step reads too few rows to be slowed.
@@ -68,8 +74,8 @@ struct Plan {
 
 StepLimits plan_step_limits(const CapacityOptions& options);
 
-// The default of --max-num-batched-tokens on a GPU. The manifest may be that of any step.
-int64_t plan_gpu_step_rows(const Manifest& manifest, const FreeMemory& memory);
+// The default of --max-num-batched-tokens. The manifest is that of plan_step_limits({}).
+int64_t plan_step_rows(const Manifest& manifest, const FreeMemory& memory);
 
 // Fills in what the options leave open. Throws an Error that says which flag to change if what they
 // ask for cannot be had.

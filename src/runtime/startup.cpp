@@ -55,6 +55,10 @@ void log_plan(const EngineOptions& options, const JointPlan& joint) {
   log::info("cache: {} tokens ({}{}{}), at most {} for a request", plan.cache_tokens(),
             format_bytes(plan.cache_bytes), world != nullptr ? " on a rank" : "",
             own.on_gpu() ? "" : ", taken as it is used", plan.limits.max_model_len);
+  if (plan.pinned_cache_bytes > 0) {
+    log::info("{} of the KV cache is in RAM, where the GPU reads it",
+              format_bytes(plan.pinned_cache_bytes));
+  }
   if (const SchedulerLimits& limits = plan.limits.scheduler; limits.states > 0) {
     log::info("recurrent states: {} ({}{}), for {} running sequences and for snapshots",
               limits.states, format_bytes(plan.state_bytes), world != nullptr ? " on a rank" : "",

@@ -148,6 +148,12 @@ routes::Outcome routes::metrics(const Request& /*incoming*/, const ServedModel& 
   out.gauge("expert_load_imbalance", experts.imbalance,
             "Recent expert load of the busiest rank over the mean.");
   out.counter("expert_moves_total", experts.moves, "Experts that balancing has copied or moved.");
+  const ExpertTraffic traffic = experts.cache.value_or(ExpertTraffic{});
+  out.counter("expert_cache_hits_total", traffic.hits, "Experts that a step found in RAM.");
+  out.counter("expert_cache_misses_total", traffic.misses,
+              "Experts that a step had to read from the model's files.");
+  out.counter("expert_cache_read_bytes_total", traffic.read_bytes,
+              "Bytes of experts read from the model's files.");
 
   out.histogram("time_to_first_token_seconds", now.time_to_first_token,
                 "Time from submission to the first token.");

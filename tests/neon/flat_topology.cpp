@@ -37,4 +37,7 @@ void Topology::bind_this_thread(const ThreadPlace& /*place*/) const {}
 
 void Topology::bind_memory(std::span<std::byte> /*memory*/, const ThreadPlace& /*reader*/) const {}
 
+void Topology::interleave_memory(std::span<std::byte> /*memory*/,
+                                 std::span<const ThreadPlace> /*readers*/) const {}
+
 }  // namespace tacit

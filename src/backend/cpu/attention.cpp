@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 
 namespace tacit::cpu {
@@ -88,40 +89,32 @@ void Attention::run_by_group() {
 }
 
 // Segments go in waves, so that the scratch does not grow with the context. A group's first segment
-// starts its whole, and the others wait in `wave` to be merged into that.
+// starts its whole, and the others wait in the wave for the thread that ends the group's last one.
 void Attention::run_by_segment() {
   const int64_t groups = std::ssize(groups_);
   const int64_t all_parts = groups_.back().first_part + groups_.back().segments();
   const int64_t wave_size = std::min(all_parts, 2 * kGroupsPerThread * context_.team.size());
   auto* wholes = shared_parts_.reserve<float>((groups + wave_size) * part_values());
   float* wave = wholes + groups * part_values();
-  const auto group_of = [&](int64_t part) {
-    return std::ranges::upper_bound(groups_, part, {}, &Group::first_part) - groups_.begin() - 1;
-  };
 
   for (int64_t first = 0; first < all_parts; first += wave_size) {
     const int64_t end = std::min(all_parts, first + wave_size);
     context_.team.for_ranges(end - first, [&](Range units, int thread) {
       for (int64_t unit = units.begin; unit < units.end; ++unit) {
-        const int64_t index = group_of(first + unit);
-        const int64_t segment = first + unit - groups_[index].first_part;
-        if (unit == units.begin || segment == 0) pack_queries(groups_[index], scratch_[thread]);
-        attend(groups_[index], segment, scratch_[thread],
-               segment == 0 ? part_at(wholes, index) : part_at(wave, unit));
-      }
-    });
-    const int64_t first_group = group_of(first);
-    context_.team.for_ranges(group_of(end - 1) + 1 - first_group, [&](Range units, int /*thread*/) {
-      for (int64_t index = first_group + units.begin; index < first_group + units.end; ++index) {
-        const Group& group = groups_[index];
-        const int64_t group_end = group.first_part + group.segments();
-        const AttentionPart whole = part_at(wholes, index);
-        for (int64_t part = std::max(first, group.first_part + 1); part < std::min(end, group_end);
-             ++part) {
-          context_.kernels.merge_attention(part_at(wave, part - first), group.queries(),
-                                           job_.out.width(), whole);
+        const auto after = std::ranges::upper_bound(groups_, first + unit, {}, &Group::first_part);
+        Group& group = after[-1];
+        const AttentionPart whole = part_at(wholes, after - groups_.begin() - 1);
+        const int64_t segment = first + unit - group.first_part;
+        if (unit == units.begin || segment == 0) pack_queries(group, scratch_[thread]);
+        attend(group, segment, scratch_[thread], segment == 0 ? whole : part_at(wave, unit));
+
+        const int64_t due = std::min(group.segments(), end - group.first_part);
+        if (++std::atomic_ref(group.segments_done) < due) continue;
+        for (int64_t later = std::max<int64_t>(first - group.first_part, 1); later < due; ++later) {
+          context_.kernels.merge_attention(part_at(wave, group.first_part + later - first),
+                                           group.queries(), job_.out.width(), whole);
         }
-        if (group_end <= end) write_out(group, whole);
+        if (due == group.segments()) write_out(group, whole);
       }
     });
   }

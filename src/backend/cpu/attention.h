@@ -54,6 +54,7 @@ class Attention {
     int64_t key_head = 0;
     int64_t keys = 0;        // that the last row sees
     int64_t first_part = 0;  // the segments of the groups before it
+    int64_t segments_done = 0;
 
     int64_t queries() const { return rows.size() * heads.size(); }
     int64_t segments() const { return divide_up(keys, kSegmentKeys); }

@@ -5,6 +5,8 @@
 #include <chrono>
 #include <cstring>
 
+#include "backend/cpu/matrix_reader.h"
+#include "base/files.h"
 #include "base/system_memory.h"
 
 namespace tacit::cpu {
@@ -53,6 +55,28 @@ Ceilings measure_ceilings(const Context& context) {
   return {
       .bytes = read_rate(context),
       .multiply_adds = {rate(InputForm::kInt8), rate(InputForm::kBf16), rate(InputForm::kFloat)}};
+}
+
+double measure_disk_rate(const std::shared_ptr<const MappedFile>& file) {
+  constexpr int64_t kMostRows = 128;
+  constexpr std::chrono::seconds kMostTime{2};
+  const int64_t values = std::ssize(file->bytes()) / 4;
+  const int64_t width = std::min<int64_t>(values, 2 << 20);
+  const Tensor whole{.shape = {values / width, width}, .data = file->bytes(), .file = file};
+  std::vector<WantedRows> rows(std::min(kMostRows, whole.rows()));
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    rows[i] = {&whole, even_part(whole.rows(), i, std::ssize(rows)).begin, 1};
+  }
+  MatrixReader reader(kExpertReadBuffers, whole.row_bytes());
+  const auto start = std::chrono::steady_clock::now();
+  reader.want(rows);
+  std::chrono::duration<double> taken{};
+  for (auto row = rows.begin(); row != rows.end() && taken < kMostTime; ++row) {
+    reader.wait_for(*row);
+    reader.release(*row);
+    taken = std::chrono::steady_clock::now() - start;
+  }
+  return static_cast<double>(reader.bytes_read()) / taken.count();
 }
 
 }  // namespace tacit::cpu

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/cpu/ceilings.h"
+#include "backend/cpu/streamed_experts.h"
 #include "backend/dispatch.h"
 #include "backend/fp8.h"
 #include "base/error.h"
@@ -18,12 +19,16 @@ CpuBackend::CpuBackend(const Kernels& kernels, const BackendOptions& options)
 
 std::string CpuBackend::description() const {
   const int nodes = context_.team.nodes();
-  return fmt::format("CPU, {}, {} threads{}", cache_signature(), threads(),
+  return fmt::format("CPU, {}{}, {} threads{}", context_.kernels.name, precision_suffix(), threads(),
                      nodes > 1 ? fmt::format(" on {} NUMA nodes", nodes) : "");
 }
 
 std::string CpuBackend::cache_signature() const {
-  return fmt::format("{}{}{}", context_.kernels.name, context_.float32 ? ", float32" : "",
+  return context_.kernels.arithmetic + precision_suffix();
+}
+
+std::string CpuBackend::precision_suffix() const {
+  return fmt::format("{}{}", context_.float32 ? ", float32" : "",
                      cache_format() == CacheFormat::kFp8 ? ", FP8 cache" : "");
 }
 
@@ -39,24 +44,57 @@ const Matrix* CpuBackend::declare_matrix(const Tensor& tensor, MatrixUse use) {
 
 void CpuBackend::replace_matrices(const Matrix& stack, const Tensor& tensor,
                                   std::span<const int64_t> changed) {
+  expert_cache_.settle();
   ReferenceBackend::replace_matrices(stack, tensor, changed);
   const PackedMatrix& matrix = packed(stack);
   for (const int64_t index : changed) {
-    if (matrix.is_resident(index)) matrix.pack(team(), {index, index + 1});
+    if (matrix.is_resident(index)) matrix.pack(team(), {&index, 1});
   }
 }
 
 void CpuBackend::load(int64_t cache_slots, const std::function<void(double)>& progress) {
   ReferenceBackend::load(cache_slots, progress);
   weights_.load(team(), residences(), progress);
+  expert_cache_.take_over(weights_.matrices(), residences());
 }
 
 bool CpuBackend::implements(const Op& op) const {
   return has_overload<CpuBackend>(op);
 }
 
+void CpuBackend::begin_step(const Step& step) {
+  run_held_ops();
+  ReferenceBackend::begin_step(step);
+}
+
+// Where experts come from the disk, the routing must not wait for the shared expert.
 void CpuBackend::enqueue(const Op& op) {
-  dispatch(*this, op);
+  if (expert_cache_.is_in_use()) return dispatch(*this, op);
+  if (!matcher_.hold(op)) {
+    run_held_ops();
+    if (!matcher_.hold(op)) dispatch(*this, op);
+  }
+  if (const std::optional<ExpertLayer> layer = matcher_.take_whole()) run_layer(*layer);
+}
+
+std::span<const std::byte> CpuBackend::read(std::span<const std::byte> memory) {
+  run_held_ops();
+  return memory;
+}
+
+void CpuBackend::run_held_ops() {
+  for (const Op& op : matcher_.take_all()) dispatch(*this, op);
+}
+
+// Three loops in place of five. The router alone has too few strips for a large team.
+void CpuBackend::run_layer(const ExpertLayer& layer) {
+  products_.prepare(layer.router.in, layer.router.projections);
+  dense_.prepare(layer.shared.in, layer.shared.mlp, {});
+  run_in_one_loop(team(), products_, dense_);
+  if (layer.shared.gate.data != nullptr) dense_.weigh_by_sigmoid(layer.shared.gate);
+  run(layer.route);
+  run(layer.start);
+  experts_.finish(layer.join.sum, exact_terms_for(layer.join.sum), &dense_);
 }
 
 void CpuBackend::run(const op::Embed& op) {
@@ -155,17 +193,27 @@ void CpuBackend::run(const op::Gate& op) {
 }
 
 void CpuBackend::run(const op::FeedForward& op) {
-  dense_.start(op.in, op.mlp, {});
+  dense_.prepare(op.in, op.mlp, {});
+  run_in_one_loop(team(), dense_);
   if (op.gate.data != nullptr) dense_.weigh_by_sigmoid(op.gate);
   dense_.finish(op.sum);
 }
 
+void CpuBackend::run(const op::ExpectExperts& op) {
+  if (!expert_cache_.serves(op.experts)) return;
+  expert_cache_.expect(op.experts, count_uses(op.routing, op.rows, op.experts.gate->count));
+}
+
+// Reads go on while other ops come before the join.
 void CpuBackend::run(const op::StartExperts& op) {
-  experts_.start(op.in, op.experts, op.routing);
+  experts_.prepare(op.in, op.experts, op.routing);
+  if (!expert_cache_.serves(op.experts)) return run_in_one_loop(team(), experts_);
+  expert_cache_.begin(op.experts, experts_.uses(), op.in.count);
 }
 
 void CpuBackend::finish_experts(const op::JoinExperts& op, std::span<double> exact) {
-  experts_.finish(op.sum, exact);
+  if (!expert_cache_.serves(experts_.mlp())) return experts_.finish(op.sum, exact);
+  run_streamed_experts(team(), expert_cache_, experts_, op.sum, exact);
 }
 
 }  // namespace tacit::cpu

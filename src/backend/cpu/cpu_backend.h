@@ -2,6 +2,8 @@
 
 #include "backend/cpu/best_key_indexer.h"
 #include "backend/cpu/delta_rule.h"
+#include "backend/cpu/expert_cache.h"
+#include "backend/cpu/expert_layer.h"
 #include "backend/cpu/feed_forward.h"
 #include "backend/cpu/indexer.h"
 #include "backend/cpu/latent_attention.h"
@@ -26,9 +28,13 @@ class CpuBackend final : public ReferenceBackend {
                         std::span<const int64_t> changed) override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
   ResidentBytes resident_bytes() const override { return {.ram = weights_.bytes()}; }
+  std::optional<ExpertTraffic> expert_traffic() const override { return expert_cache_.traffic(); }
 
   bool implements(const Op& op) const override;
+  void begin_step(const Step& step) override;
   void enqueue(const Op& op) override;
+  std::span<const std::byte> read(std::span<const std::byte> memory) override;
+  bool reads_experts_ahead() const override { return expert_cache_.is_in_use(); }
 
   using HostBackend::run;
   // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): so no op is inherited unseen
@@ -48,6 +54,7 @@ class CpuBackend final : public ReferenceBackend {
   void run(const op::MergeStreams& op);
   void run(const op::SpreadStreams& op);
   void run(const op::FeedForward& op);
+  void run(const op::ExpectExperts& op);
   void run(const op::StartExperts& op);
   void finish_experts(const op::JoinExperts& op, std::span<double> exact) override;
 
@@ -63,8 +70,14 @@ class CpuBackend final : public ReferenceBackend {
   // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
+  std::string precision_suffix() const;
+  void run_held_ops();
+  void run_layer(const ExpertLayer& layer);
+
   Context context_;
   WeightStore weights_;
+  ExpertCache expert_cache_{context_.team};
+  ExpertLayerMatcher matcher_;
   PerThread<Buffer> embedding_rows_{context_.team};
   Products products_{context_};
   FeedForward dense_{context_};

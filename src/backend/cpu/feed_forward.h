@@ -6,20 +6,35 @@
 
 namespace tacit::cpu {
 
+// uses[e] = how many of the choices are of expert e.
+std::vector<int32_t> count_uses(Routing routing, int64_t rows, int64_t experts);
+
 // Gated MLPs: a dense one, or routed experts. Rows are grouped by expert, so each expert's weights
 // are read once. A "choice" is one row's use of one expert.
 class FeedForward {
  public:
   explicit FeedForward(const Context& context) : context_(context), multipliers_(context.team) {}
 
-  // Computes the gated activations. With an empty routing, every row uses the one MLP.
-  void start(Rows in, const GatedMlp& mlp, Routing routing);
+  // Groups and converts the inputs, and selects every expert that has any. With an empty routing,
+  // every row uses the one MLP.
+  void prepare(Rows in, const GatedMlp& mlp, Routing routing);
 
-  // After start() without a routing: multiplies each row's result by the sigmoid of its gate.
+  const GatedMlp& mlp() const { return mlp_; }
+  std::span<const int32_t> uses() const { return uses_; }
+
+  // The experts that the two stages below work on, in ascending order.
+  void select(std::span<const int32_t> experts);
+
+  // The first stage, as the work of run_in_one_loop(): computes the gated activations.
+  int64_t units(int node) const { return groups_.units(node); }
+  void run_units(int node, Range units, int thread);
+
+  // After prepare() without a routing: multiplies each row's result by the sigmoid of its gate.
   void weigh_by_sigmoid(Rows gates);
 
-  // Adds the down projections to `sum`, or else as exact terms to `exact`, which has its shape.
-  void finish(Rows sum, std::span<double> exact = {});
+  // The second stage: adds the down projections to `sum`, or else as exact terms to `exact`, which
+  // has its shape. Those of `first`, if it is given, are added to `sum` before, in the same loop.
+  void finish(Rows sum, std::span<double> exact = {}, FeedForward* first = nullptr);
 
  private:
   // A block of choices of one expert.
@@ -44,17 +59,21 @@ class FeedForward {
   };
 
   void group_by_expert(int64_t rows, Routing routing);
-  void prefetch_experts();
+  void add_groups(int64_t expert);
+  void add_down_strips(int node, Range units, int thread, Rows sum, std::span<double> exact);
 
   Context context_;
   GatedMlp mlp_;
+  std::vector<int32_t> uses_;
   std::vector<int64_t> expert_ends_;  // in the choices
   std::vector<int32_t> choice_rows_;
   std::vector<float> choice_weights_;
-  StripJobs<Group> groups_;
-  ChoiceInputs gate_inputs_;
-  ChoiceInputs up_inputs_;
+  StripJobs<Group> groups_{context_.team.nodes()};
+  ChoiceInputs gate_buffer_;
+  ChoiceInputs up_buffer_;
   InputBuffer gated_buffer_;
+  Inputs gate_inputs_;
+  Inputs up_inputs_;
   Inputs gated_;
   PerThread<Multipliers> multipliers_;
 };

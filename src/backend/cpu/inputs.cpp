@@ -12,22 +12,26 @@ Inputs InputBuffer::reserve(int64_t count, int64_t width, InputForm form) {
   return {form, rows_};
 }
 
-Inputs InputBuffer::prepare(const Context& context, HeadRows source, InputForm form) {
+Inputs InputBuffer::prepare(const Context& context, Rows source, InputForm form) {
   constexpr int64_t kValuesWorthAThread = 8192;
-  const int64_t rows = source.first_head.count;
-  const Inputs inputs = reserve(rows * source.heads, source.width(), form);
+  const Inputs inputs = reserve(source.count, source.width, form);
   context.team.for_ranges(
-      inputs.count(),
-      [&](Range pieces, int /*thread*/) {
-        for (int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
-          const int64_t source_row = piece / source.heads;
-          const int64_t head = piece % source.heads;
-          context.kernels.prepare_input(source.at(source_row, head), source.width(), form,
-                                        row(head * rows + source_row));
-        }
-      },
-      divide_up(kValuesWorthAThread, source.width()));
+      source.count,
+      [&](Range rows, int /*thread*/) { convert(context.kernels, source, form, rows); },
+      divide_up(kValuesWorthAThread, source.width));
   return inputs;
+}
+
+Inputs InputBuffer::prepare_alone(const Kernels& kernels, Rows source, InputForm form) {
+  const Inputs inputs = reserve(source.count, source.width, form);
+  convert(kernels, source, form, {0, source.count});
+  return inputs;
+}
+
+void InputBuffer::convert(const Kernels& kernels, Rows source, InputForm form, Range rows) const {
+  for (int64_t index = rows.begin; index < rows.end; ++index) {
+    kernels.prepare_input(source.row(index), source.width, form, row(index));
+  }
 }
 
 }  // namespace tacit::cpu

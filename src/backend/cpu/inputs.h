@@ -44,11 +44,9 @@ struct HeadRows {
 // Holds one set of inputs at a time.
 class InputBuffer {
  public:
-  // Converts activations. Row r of head h becomes input number h * rows + r.
-  Inputs prepare(const Context& context, HeadRows source, InputForm form);
-  Inputs prepare(const Context& context, Rows source, InputForm form) {
-    return prepare(context, HeadRows{source}, form);
-  }
+  // Converts activations, with the team or on this thread alone.
+  Inputs prepare(const Context& context, Rows source, InputForm form);
+  Inputs prepare_alone(const Kernels& kernels, Rows source, InputForm form);
 
   // Makes room for inputs that the caller writes through row().
   Inputs reserve(int64_t count, int64_t width, InputForm form);
@@ -56,6 +54,8 @@ class InputBuffer {
   int64_t stride() const { return stride_; }
 
  private:
+  void convert(const Kernels& kernels, Rows source, InputForm form, Range rows) const;
+
   Buffer memory_;
   int64_t stride_ = 0;
   std::vector<const std::byte*> rows_;

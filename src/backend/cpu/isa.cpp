@@ -20,6 +20,9 @@ extern const Kernels kKernels;
 namespace avx512bw {
 extern const Kernels kKernels;
 }
+namespace avx_vnni {
+extern const Kernels kKernels;
+}
 namespace avx2 {
 extern const Kernels kKernels;
 }
@@ -47,6 +50,7 @@ std::vector<const Kernels*> usable_kernels() {
   if (has_vnni && __builtin_cpu_supports("avx512bf16")) usable.push_back(&avx512_bf16::kKernels);
   if (has_vnni) usable.push_back(&avx512::kKernels);
   if (has_avx512) usable.push_back(&avx512bw::kKernels);
+  if (has_avx2 && __builtin_cpu_supports("avxvnni")) usable.push_back(&avx_vnni::kKernels);
   if (has_avx2) usable.push_back(&avx2::kKernels);
 #elif defined(__aarch64__)
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) usable.push_back(&neon::kKernels);

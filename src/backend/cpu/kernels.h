@@ -126,6 +126,7 @@ struct DeltaStrip {
 
 struct Kernels {
   const char* name;
+  const char* arithmetic;  // the name of the oldest set that gives the same bits
   bool has_bf16_dot;  // whether multiply() takes kBf16 inputs for BF16 and FP8 weights
 
   // Converts `count` values, padding them to whole runs.

@@ -5,6 +5,7 @@ namespace {
 
 // A row takes 256 kB in the latent space at GLM-5's size, so rows go through it a block at a time.
 constexpr int64_t kBlockRows = 48;
+static_assert(kBlockRows <= kBlockInputs);
 
 HeadRows reserve_heads(Buffer& buffer, int64_t rows, int64_t heads, int64_t width) {
   // The spare cache line keeps the rows of a column out of each other's cache sets.

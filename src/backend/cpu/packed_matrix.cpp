@@ -9,56 +9,53 @@ PackedMatrix::PackedMatrix(Tensor stored, MatrixUse matrix_use, int nodes)
     : HostMatrix(std::move(stored), matrix_use),
       nodes_(nodes),
       strips_(divide_up(outputs, kStripRows)),
-      strip_bytes_(strip_bytes(type, inputs)) {}
+      strip_bytes_(strip_bytes(type, inputs)),
+      places_(count) {}
 
 int64_t PackedMatrix::rows_in(int64_t strip) const {
   return std::min(kStripRows, outputs - strip * kStripRows);
 }
 
-void PackedMatrix::assign_memory(Range matrices, std::vector<std::byte*> shares) {
-  resident_ = matrices;
-  shares_ = std::move(shares);
-}
-
 std::byte* PackedMatrix::resident_strip(int64_t index, int node, int64_t number) const {
   const Range own = strips_on(node);
   return shares_[node] +
-         ((index - resident_.begin) * own.size() + number - own.begin) * strip_bytes_;
+         (places_[index].slot * own.size() + number - own.begin) * strip_bytes_;
 }
 
 void PackedMatrix::pack_one(int64_t index, int64_t number, std::byte* out) const {
   thread_local Buffer assembled;
   const int64_t rows = rows_in(number);
+  const std::byte* lent = places_[index].lent_rows;
   const std::byte* stored =
-      tensor.view_rows(index * outputs + number * kStripRows, rows, assembled);
+      lent != nullptr ? lent + number * kStripRows * row_bytes
+                      : tensor.view_rows(index * outputs + number * kStripRows, rows, assembled);
   pack_strip(type, stored, rows, inputs, out);
 }
 
-void PackedMatrix::pack(ThreadTeam& team, Range matrices) const {
-  team.for_node_ranges([&](int node) { return matrices.size() * strips_on(node).size(); },
-                       [&](int node, Range units, int /*thread*/) {
-                         const int64_t first = matrices.begin * strips_on(node).size();
-                         pack_units(node, {first + units.begin, first + units.end});
-                       });
+void PackedMatrix::pack(ThreadTeam& team, std::span<const int64_t> indices) const {
+  team.for_node_ranges(
+      [&](int node) { return std::ssize(indices) * strips_on(node).size(); },
+      [&](int node, Range units, int /*thread*/) { pack_units(indices, node, units); });
 }
 
-void PackedMatrix::pack_units(int node, Range units) const {
+void PackedMatrix::pack_units(std::span<const int64_t> indices, int node, Range units) const {
   // The file is read a piece at a time, and each is let go once it is copied, or the weights would
   // be resident twice.
   constexpr int64_t kPieceBytes = 16 << 20;
   const Range own = strips_on(node);
   for (int64_t unit = units.begin; unit < units.end;) {
-    const int64_t index = unit / own.size();
+    const int64_t index = indices[unit / own.size()];
     const int64_t first = own.begin + unit % own.size();
     const int64_t end =
         std::min({own.end, first + units.end - unit, first + divide_up(kPieceBytes, strip_bytes_)});
     const int64_t first_row = index * outputs + first * kStripRows;
     const int64_t rows = std::min(outputs, end * kStripRows) - first * kStripRows;
-    tensor.advise_rows(first_row, rows, PageAdvice::kPrefetch);
+    const bool is_mapped = places_[index].lent_rows == nullptr;
+    if (is_mapped) tensor.advise_rows(first_row, rows, PageAdvice::kPrefetch);
     for (int64_t number = first; number < end; ++number, ++unit) {
       pack_one(index, number, resident_strip(index, node, number));
     }
-    tensor.advise_rows(first_row, rows, PageAdvice::kRelease);
+    if (is_mapped) tensor.advise_rows(first_row, rows, PageAdvice::kRelease);
   }
 }
 
@@ -77,6 +74,7 @@ void PackedMatrix::read_rows(int64_t first, int64_t rows, std::byte* out) const 
     if (is_resident(index)) {
       unpack_rows(index, {row % outputs, row % outputs + run}, out);
     } else {
+      tensor.advise_rows(row, run, PageAdvice::kPrefetch);
       HostMatrix::read_rows(row, run, out);
     }
     row += run;
@@ -100,10 +98,6 @@ void PackedMatrix::decode_row(int64_t output, Buffer& scratch, std::span<float> 
   decode_weights(type, stored, out);
   if (tensor.scales.empty()) return;
   for (float& value : out) value *= tensor.scales[0];
-}
-
-void PackedMatrix::prefetch(int64_t index) const {
-  if (!is_resident(index)) tensor.advise_rows(index * outputs, outputs, PageAdvice::kPrefetch);
 }
 
 }  // namespace tacit::cpu

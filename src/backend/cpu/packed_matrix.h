@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "backend/cpu/strip.h"
@@ -18,21 +20,25 @@ class PackedMatrix : public HostMatrix {
   // The rows of a strip that the matrix has: all 32, except perhaps in the last.
   int64_t rows_in(int64_t strip) const;
 
-  // The matrices of the stack that have been given memory. The others stay in their file, and their
-  // strips are packed on each use.
-  Range resident() const { return resident_; }
-  bool is_resident(int64_t index) const {
-    return index >= resident_.begin && index < resident_.end;
-  }
+  // A matrix of the stack is resident while it has a slot. The strips of the others are packed on
+  // each use, from the rows that have been lent for them or else from their file.
+  bool is_resident(int64_t index) const { return places_[index].slot != kNoSlot; }
 
   // A node's share of one matrix of the stack.
   int64_t bytes_on(int node) const { return strips_on(node).size() * strip_bytes_; }
 
-  // Gives each node bytes_on(node) bytes for each of these matrices, which pack() must then fill.
-  void assign_memory(Range matrices, std::vector<std::byte*> shares);
+  // Gives each node's memory, which has bytes_on(node) bytes for each slot.
+  void assign_memory(std::vector<std::byte*> shares) { shares_ = std::move(shares); }
 
-  // Reads some resident matrices from the file.
-  void pack(ThreadTeam& team, Range matrices) const;
+  // pack() must then fill the slot.
+  void assign_slot(int64_t index, int32_t slot) { places_[index].slot = slot; }
+  void evict(int64_t index) { places_[index].slot = kNoSlot; }
+
+  // `rows` are all of the matrix as it is stored, or null to end the loan.
+  void lend_rows(int64_t index, const std::byte* rows) { places_[index].lent_rows = rows; }
+
+  // Fills the slots of these resident matrices.
+  void pack(ThreadTeam& team, std::span<const int64_t> indices) const;
 
   // Strip `number`, one of `node`'s, of matrix `index`. It may be written into `scratch`.
   const std::byte* strip(int64_t index, int node, int64_t number, Buffer& scratch) const;
@@ -42,21 +48,25 @@ class PackedMatrix : public HostMatrix {
   // Decodes one row of the first matrix in the stack, with its scale.
   void decode_row(int64_t output, Buffer& scratch, std::span<float> out) const;
 
-  // Starts reading matrix `index` from the disk, if it may not be in memory.
-  void prefetch(int64_t index) const;
-
  private:
+  static constexpr int32_t kNoSlot = -1;
+
+  struct Place {
+    int32_t slot = kNoSlot;
+    const std::byte* lent_rows = nullptr;
+  };
+
   std::byte* resident_strip(int64_t index, int node, int64_t number) const;
 
-  // `units` counts the node's strips through the whole stack.
-  void pack_units(int node, Range units) const;
+  // `units` counts the node's strips through all of `indices`.
+  void pack_units(std::span<const int64_t> indices, int node, Range units) const;
   void pack_one(int64_t index, int64_t number, std::byte* out) const;
   void unpack_rows(int64_t index, Range rows, std::byte* out) const;
 
   int nodes_;
   int64_t strips_;  // in each matrix of the stack
   int64_t strip_bytes_;
-  Range resident_;
+  std::vector<Place> places_;
   std::vector<std::byte*> shares_;
 };
 

@@ -21,51 +21,58 @@ const StripSums* StripMultiplier::multiply(const Kernels& kernels, const PackedM
   return sums_.data();
 }
 
-void Products::linear(Rows in, std::span<const Projection> projections) {
+void Products::prepare(Rows in, std::span<const Projection> projections) {
   std::array<std::optional<Inputs>, kInputForms> prepared;
   jobs_.clear();
   for (const Projection& projection : projections) {
     const InputForm form = context_.input_form(*projection.weights);
-    const auto slot = static_cast<size_t>(form);
-    if (!prepared[slot]) prepared[slot] = input_buffers_[slot].prepare(context_, in, form);
-    add(0, *prepared[slot], projection);
+    std::optional<Inputs>& inputs = prepared[static_cast<size_t>(form)];
+    if (!inputs) inputs = input_buffers_[static_cast<size_t>(form)].prepare(context_, in, form);
+    for_each_input_block(in.count, [&](Range block) {
+      Projection part = projection;
+      part.out = projection.out.slice(block.begin, block.size());
+      jobs_.add({&packed(*projection.weights), inputs->slice(block), part});
+    });
   }
-  run();
 }
 
+void Products::run_units(int node, Range units, int thread) {
+  jobs_.for_each(node, units,
+                 [&](const Job& job, int64_t strip) { multiply(job, {0, node, strip}, thread); });
+}
+
+// A thread converts the inputs of the heads that it takes, which saves a loop of the team.
 void Products::per_head(HeadRows in, const Matrix& stack, HeadRows out) {
+  const PackedMatrix& matrix = packed(stack);
   const InputForm form = context_.input_form(stack);
-  const Inputs inputs = input_buffers_[static_cast<size_t>(form)].prepare(context_, in, form);
-  const int64_t rows = in.first_head.count;
-  jobs_.clear();
-  for (int64_t head = 0; head < in.heads; ++head) {
-    add(head, inputs.slice({head * rows, (head + 1) * rows}), {&stack, out.head(head)});
-  }
-  run();
+  const auto multiply_heads = [&](int node, Range units, int thread) {
+    const Range own = matrix.strips_on(node);
+    Inputs inputs;
+    for (int64_t unit = units.begin; unit < units.end; ++unit) {
+      const int64_t head = unit / own.size();
+      if (unit == units.begin || unit % own.size() == 0) {
+        inputs = scratch_[thread].head_inputs.prepare_alone(context_.kernels, in.head(head), form);
+      }
+      multiply({&matrix, inputs, {&stack, out.head(head)}},
+               {head, node, own.begin + unit % own.size()}, thread);
+    }
+  };
+  context_.team.for_node_ranges([&](int node) { return in.heads * matrix.strips_on(node).size(); },
+                                multiply_heads);
 }
 
-void Products::add(int64_t index, Inputs inputs, Projection projection) {
-  const Rows out = projection.out;
-  for_each_input_block(inputs.count(), [&](Range block) {
-    projection.out = out.slice(block.begin, block.size());
-    jobs_.add({&packed(*projection.weights), index, inputs.slice(block), projection});
-  });
-}
-
-void Products::run() {
+void Products::multiply(const Job& job, StripPlace place, int thread) {
   const Kernels& kernels = context_.kernels;
-  jobs_.run(context_.team, [&](const Job& job, int node, int64_t strip, int thread) {
-    const StripSums* sums =
-        multipliers_[thread].multiply(kernels, *job.matrix, {job.index, node, strip}, job.inputs);
-    const auto& [weights, out, bias, accumulate] = job.projection;
-    const int64_t column = strip * kStripRows;
-    kernels.store_sums(sums, job.inputs.count(),
-                       {.out = out.data + column,
-                        .stride = out.stride,
-                        .width = job.matrix->rows_in(strip),
-                        .accumulate = accumulate,
-                        .bias = bias.size > 0 ? bias.data + column : nullptr});
-  });
+  const StripSums* sums =
+      scratch_[thread].multiplier.multiply(kernels, *job.matrix, place, job.inputs);
+  const auto& [weights, out, bias, accumulate] = job.projection;
+  const int64_t column = place.number * kStripRows;
+  kernels.store_sums(sums, job.inputs.count(),
+                     {.out = out.data + column,
+                      .stride = out.stride,
+                      .width = job.matrix->rows_in(place.number),
+                      .accumulate = accumulate,
+                      .bias = bias.size > 0 ? bias.data + column : nullptr});
 }
 
 }  // namespace tacit::cpu

@@ -38,68 +38,96 @@ class StripMultiplier {
   Buffer packed_strip_;
 };
 
-// The strips of a list of jobs, shared out among a team in one loop. A Job has a `matrix`.
+// The strips of a list of jobs, as the units of one loop of a team. A Job has a `matrix`.
 template <class Job>
 class StripJobs {
  public:
-  void clear() { jobs_.clear(); }
-  void add(const Job& job) { jobs_.push_back(job); }
-  const std::vector<Job>& jobs() const { return jobs_; }
+  explicit StripJobs(int nodes) : starts_(nodes, {0}) {}
 
-  // Calls body(job, node, strip number, thread) for every strip of every job.
+  void clear() {
+    jobs_.clear();
+    for (std::vector<int64_t>& starts : starts_) starts.resize(1);
+  }
+
+  void add(const Job& job) {
+    jobs_.push_back(job);
+    for (int node = 0; node < std::ssize(starts_); ++node) {
+      starts_[node].push_back(units(node) + job.matrix->strips_on(node).size());
+    }
+  }
+
+  const std::vector<Job>& jobs() const { return jobs_; }
+  int64_t units(int node) const { return starts_[node].back(); }
+
+  // Calls body(job, strip number) for some of a node's units.
   template <class Body>
-  void run(ThreadTeam& team, const Body& body) {
-    const int64_t jobs = std::ssize(jobs_);
-    starts_.resize(team.nodes() * (jobs + 1));
-    const auto count_units = [&](int node) {
-      int64_t* starts = &starts_[node * (jobs + 1)];
-      starts[0] = 0;
-      for (int64_t job = 0; job < jobs; ++job) {
-        starts[job + 1] = starts[job] + jobs_[job].matrix->strips_on(node).size();
-      }
-      return starts[jobs];
-    };
-    team.for_node_ranges(count_units, [&](int node, Range units, int thread) {
-      const int64_t* starts = &starts_[node * (jobs + 1)];
-      int64_t job = std::upper_bound(starts, starts + jobs, units.begin) - starts - 1;
-      for (int64_t unit = units.begin; unit < units.end; ++unit) {
-        while (unit >= starts[job + 1]) ++job;
-        const int64_t number = jobs_[job].matrix->strips_on(node).begin + unit - starts[job];
-        body(jobs_[job], node, number, thread);
-      }
-    });
+  void for_each(int node, Range units, const Body& body) const {
+    const std::vector<int64_t>& starts = starts_[node];
+    int64_t job = std::ranges::upper_bound(starts, units.begin) - starts.begin() - 1;
+    for (int64_t unit = units.begin; unit < units.end; ++unit) {
+      while (unit >= starts[job + 1]) ++job;
+      body(jobs_[job], jobs_[job].matrix->strips_on(node).begin + unit - starts[job]);
+    }
   }
 
  private:
   std::vector<Job> jobs_;
-  std::vector<int64_t> starts_;  // [nodes][jobs + 1]: the first unit of each job
+  std::vector<std::vector<int64_t>> starts_;  // [nodes][jobs + 1]: the first unit of each job
 };
+
+// Runs independent pieces of work in one loop of the team. Each has units(node), and run_units(node,
+// range, thread).
+template <class... Work>
+void run_in_one_loop(ThreadTeam& team, Work&... work) {
+  team.for_node_ranges([&](int node) { return (work.units(node) + ...); },
+                       [&](int node, Range units, int thread) {
+                         const auto run_part = [&](auto& one) {
+                           const int64_t count = one.units(node);
+                           const Range own{std::max<int64_t>(units.begin, 0),
+                                           std::min(units.end, count)};
+                           if (own.size() > 0) one.run_units(node, own, thread);
+                           units = {units.begin - count, units.end - count};
+                         };
+                         (run_part(work), ...);
+                       });
+}
 
 // Linear projections, each call in one loop of the team.
 class Products {
  public:
-  explicit Products(const Context& context) : context_(context), multipliers_(context.team) {}
+  explicit Products(const Context& context) : context_(context), scratch_(context.team) {}
 
-  void linear(Rows in, std::span<const Projection> projections);
+  // Makes this the work of run_in_one_loop().
+  void prepare(Rows in, std::span<const Projection> projections);
+  int64_t units(int node) const { return jobs_.units(node); }
+  void run_units(int node, Range units, int thread);
 
-  // Multiplies each head by its own matrix of the stack.
+  void linear(Rows in, std::span<const Projection> projections) {
+    prepare(in, projections);
+    run_in_one_loop(context_.team, *this);
+  }
+
+  // Multiplies each head by its own matrix of the stack. There are at most kBlockInputs rows.
   void per_head(HeadRows in, const Matrix& stack, HeadRows out);
 
  private:
   struct Job {
     const PackedMatrix* matrix;
-    int64_t index;
     Inputs inputs;
     Projection projection;
   };
 
-  void add(int64_t index, Inputs inputs, Projection projection);
-  void run();
+  struct Scratch {
+    StripMultiplier multiplier;
+    InputBuffer head_inputs;
+  };
+
+  void multiply(const Job& job, StripPlace place, int thread);
 
   Context context_;
   std::array<InputBuffer, kInputForms> input_buffers_;
-  StripJobs<Job> jobs_;
-  PerThread<StripMultiplier> multipliers_;
+  StripJobs<Job> jobs_{context_.team.nodes()};
+  PerThread<Scratch> scratch_;
 };
 
 }  // namespace tacit::cpu

@@ -9,9 +9,7 @@ namespace tacit::cpu {
 const std::byte* const* SegmentRows::find(const Context& context, const HostCacheStream& stream,
                                           std::span<const int32_t> slots, int64_t head) {
   const int64_t count = std::ssize(slots);
-  const std::byte* start = stream.at(0, head);
-  const int64_t head_bytes = stream.head_bytes;
-  for (int64_t i = 0; i < count; ++i) rows_[i] = start + slots[i] * head_bytes;
+  for (int64_t i = 0; i < count; ++i) rows_[i] = stream.at(slots[i], head);
   if (stream.format != CacheFormat::kFp8) return rows_.data();
 
   constexpr int64_t kRowsAhead = 4;

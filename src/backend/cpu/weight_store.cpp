@@ -1,5 +1,7 @@
 #include "backend/cpu/weight_store.h"
 
+#include "backend/recent_experts.h"
+
 namespace tacit::cpu {
 
 void WeightStore::load(ThreadTeam& team, std::span<const Residence> residences,
@@ -7,11 +9,19 @@ void WeightStore::load(ThreadTeam& team, std::span<const Residence> residences,
   assign_memory(team, residences);
   const auto total = static_cast<double>(bytes());
   int64_t done = 0;
-  for (const PackedMatrix* matrix : matrices_) {
-    const Range resident = matrix->resident();
-    if (resident.size() == 0) continue;
-    matrix->pack(team, resident);
-    done += resident.size() * packed_bytes(matrix->type, matrix->outputs, matrix->inputs);
+  for (size_t index = 0; index < matrices_.size(); ++index) {
+    PackedMatrix& matrix = *matrices_[index];
+    const Range in_ram = residences[index].in_ram;
+    const RecentExperts first({in_ram.begin, matrix.count}, in_ram.size());
+    std::vector<int64_t> resident;
+    for (int64_t one = 0; one < matrix.count; ++one) {
+      if (first.slot_of(one) == RecentExperts::kNoSlot) continue;
+      matrix.assign_slot(one, first.slot_of(one));
+      resident.push_back(one);
+    }
+    if (resident.empty()) continue;
+    matrix.pack(team, resident);
+    done += in_ram.size() * packed_bytes(matrix.type, matrix.outputs, matrix.inputs);
     if (progress) progress(static_cast<double>(done) / total);
   }
 }
@@ -35,7 +45,7 @@ void WeightStore::assign_memory(const ThreadTeam& team, std::span<const Residenc
     next.push_back(arena.data());
   }
   for (size_t index = 0; index < matrices_.size(); ++index) {
-    matrices_[index]->assign_memory(residences[index].in_ram, next);
+    matrices_[index]->assign_memory(next);
     for (int node = 0; node < team.nodes(); ++node) next[node] += bytes_on(node, index);
   }
 }

@@ -18,6 +18,7 @@ class WeightStore {
             const std::function<void(double)>& progress);
 
   int64_t bytes() const;
+  std::span<PackedMatrix* const> matrices() const { return matrices_; }
 
   std::span<const std::byte> arena(int node) const {
     return {arenas_[node].data(), static_cast<size_t>(arenas_[node].size())};

@@ -11,7 +11,39 @@ namespace {
 
 constexpr int64_t kCacheAlignment = 256;
 
+int64_t room_for(const CacheStream& stream, int64_t slots) {
+  return slots * stream.row_bytes + 2 * kCacheAlignment;
+}
+
+// Returns where the next stream may start.
+std::byte* place_rows(CacheRows& rows, int64_t slots, std::byte* memory) {
+  rows.slots = slots;
+  rows.data = memory;
+  memory += round_up(rows.heads * slots * rows.row_bytes(), kCacheAlignment);
+  if (!rows.is_fp8()) return memory;
+  rows.scales = reinterpret_cast<float*>(memory);
+  return memory + round_up(rows.heads * slots * int64_t{sizeof(float)}, kCacheAlignment);
+}
+
 }  // namespace
+
+CacheRows rows_to_read(Context& context, const CacheStream& stream, int64_t most_seen) {
+  const CacheRows& rows = on_gpu(stream);
+  const CacheRows& staging = static_cast<const GpuCacheStream&>(stream).staging;
+  const Range slots = context.step.slots();
+  int64_t seen = 0;
+  for (const RowRun& run : context.step.runs()) {
+    seen += run.count * std::min(run.longest, most_seen);
+  }
+  if (staging.data == nullptr || slots.size() == 0 || seen <= slots.size()) return rows;
+  context.stream().copy(staging.row(0, slots.begin), rows.row(0, slots.begin),
+                        slots.size() * rows.stride);
+  if (rows.is_fp8()) {
+    context.stream().copy(&staging.scale(0, slots.begin), &rows.scale(0, slots.begin),
+                          slots.size() * int64_t{sizeof(float)});
+  }
+  return staging;
+}
 
 CacheRows entry_rows(const CacheStream& stream, int64_t span) {
   check(span == 1 || !on_gpu(stream).is_fp8(), "entries are not kept in FP8");
@@ -41,21 +73,38 @@ int64_t CacheStore::slot_bytes() const {
   return bytes;
 }
 
-void CacheStore::allocate(int64_t slots) {
+std::vector<const CacheStream*> CacheStore::streams() const {
+  std::vector<const CacheStream*> all;
+  all.reserve(streams_.size());
+  for (const GpuCacheStream& stream : streams_) all.push_back(&stream);
+  return all;
+}
+
+void CacheStore::allocate(int64_t slots, std::span<const int64_t> pinned) {
   if (streams_.empty() || slots == 0) return;
-  memory_ = Memory(slots * slot_bytes() + 2 * kCacheAlignment * std::ssize(streams_));
-  std::byte* next = memory_.data();
-  const auto take = [&](int64_t bytes) {
-    return std::exchange(next, next + round_up(bytes, kCacheAlignment));
-  };
+  int64_t card_bytes = 0;
+  int64_t staging_bytes = 0;
+  for (const GpuCacheStream& stream : streams_) card_bytes += room_for(stream, slots);
+  for (const int64_t index : pinned) {
+    check(streams_.at(index).heads == 1, "a KV tensor in RAM has one head");
+    card_bytes -= room_for(streams_[index], slots);
+    staging_bytes = std::max(staging_bytes, room_for(streams_[index], slots));
+  }
+  std::byte* staging = memories_.emplace_back(staging_bytes).data();
+  std::byte* next = memories_.emplace_back(card_bytes).data();
+
   std::vector<ExportedStream> table;
   int64_t offset = 0;
   for (GpuCacheStream& stream : streams_) {
-    CacheRows& rows = stream.rows;
-    rows.slots = slots;
-    rows.data = take(stream.heads * slots * rows.row_bytes());
-    if (is_fp8()) rows.scales = reinterpret_cast<float*>(take(stream.heads * slots * 4));
-    table.push_back({rows, std::exchange(offset, offset + stream.row_bytes)});
+    if (std::ranges::count(pinned, std::ssize(table)) == 0) {
+      next = place_rows(stream.rows, slots, next);
+    } else {
+      stream.staging = stream.rows;
+      place_rows(stream.staging, slots, staging);
+      place_rows(stream.rows, slots,
+                 memories_.emplace_back(room_for(stream, slots), Place::kPinned).data());
+    }
+    table.push_back({stream.rows, std::exchange(offset, offset + stream.row_bytes)});
   }
   table_ = Memory(static_cast<int64_t>(std::span(table).size_bytes()));
   context_.stream().copy(table_.data(), table.data(), table_.size());

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <span>
+#include <vector>
 
 #include "backend/cuda/context.h"
 
@@ -9,16 +10,22 @@ namespace tacit::cuda {
 
 struct GpuCacheStream : CacheStream {
   CacheRows rows;
+  CacheRows staging;  // if those are in pinned RAM: room on the card, which all such streams share
 };
 
 inline const CacheRows& on_gpu(const CacheStream& stream) {
   return static_cast<const GpuCacheStream&>(stream).rows;
 }
 
+// The rows for an op of the current step that reads at most `most_seen` of them for each token. Those
+// in pinned RAM are first copied to the card, if that sends fewer bytes over the bus. The copy lasts
+// until the next call.
+CacheRows rows_to_read(Context& context, const CacheStream& stream, int64_t most_seen);
+
 // Each entry as one row.
 CacheRows entry_rows(const CacheStream& stream, int64_t span);
 
-// The cache's memory on the card. Slots are exported in the same bytes as on the host.
+// The cache's memory, on the card or pinned in RAM. Slots are exported in the same bytes as on the host.
 class CacheStore {
  public:
   // Of the card's memory, for the slots that are being exported or imported.
@@ -30,8 +37,10 @@ class CacheStore {
 
   const CacheStream* declare(int64_t heads, int64_t head_dim);
   int64_t slot_bytes() const;
+  std::vector<const CacheStream*> streams() const;
 
-  void allocate(int64_t slots);
+  // `pinned` is as in Residency.
+  void allocate(int64_t slots, std::span<const int64_t> pinned);
 
   void copy(int64_t from, int64_t to, int64_t count);
   void export_slots(int64_t first, std::span<std::byte> out);
@@ -44,7 +53,7 @@ class CacheStore {
   Context& context_;
   int32_t value_bytes_;
   std::deque<GpuCacheStream> streams_;
-  Memory memory_;
+  std::vector<Memory> memories_;
   Memory table_;
   Memory exported_;
   int64_t batch_slots_ = 0;

@@ -86,7 +86,11 @@ std::vector<MatrixSize> CudaBackend::matrix_sizes() const {
 ResidentBytes CudaBackend::resident_bytes() const {
   const HostExperts* host = experts_.host();
   return {.card = weights_.loaded_bytes(),
-          .ram = host != nullptr ? host->backend().resident_bytes().ram : 0};
+          .ram = weights_.pinned_bytes() + (host != nullptr ? host->backend().resident_bytes().ram : 0)};
+}
+
+std::optional<ExpertTraffic> CudaBackend::expert_traffic() const {
+  return experts_.host() != nullptr ? experts_.host()->backend().expert_traffic() : std::nullopt;
 }
 
 int64_t CudaBackend::cache_bytes_per_slot() const {
@@ -166,7 +170,7 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
   }
   collectives_.connect(weights_.embedding_width(), largest_activation);
   longest_ = std::min(cache_slots, options_.longest_context.value_or(cache_slots));
-  cache_.allocate(cache_slots);
+  cache_.allocate(cache_slots, residency().pinned_kv_tensors);
   if (state_bytes() > 0) context_.step.plan_visits();
   std::unique_ptr<HostExperts> host = offload_experts();
 
@@ -180,7 +184,7 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
     largest = std::max(largest, matrix.tensor.stored_size());
   uploader_ = std::make_unique<Uploader>(options_.threads, largest);
   int64_t done = 0;
-  weights_.load(context_.stream(), *uploader_,
+  weights_.load(context_.stream(), *uploader_, residency().pins_tables,
                 [&](int64_t bytes) { report(static_cast<double>(done += bytes)); });
 
   // A thread that spins while the host runs experts would take a core from them.

@@ -30,6 +30,8 @@ class CudaBackend final : public Backend {
   int64_t weight_bytes() const override;
   std::vector<MatrixSize> matrix_sizes() const override;
   int64_t cache_bytes_per_slot() const override;
+  std::vector<const CacheStream*> cache_streams() const override { return cache_.streams(); }
+  std::optional<ExpertTraffic> expert_traffic() const override;
   std::optional<DeviceMemory> device_memory() const override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
   ResidentBytes resident_bytes() const override;

@@ -66,6 +66,11 @@ void StepBuffer::upload(const Step& step, int64_t rows) {
   stream_.copy(memory, out, bytes);
   stream_.record(staging.copied);
   rows_ = reinterpret_cast<const StepRow*>(memory);
+  slots_ = {};
+  if (!step.pages.empty()) {
+    const auto [lowest, highest] = std::ranges::minmax(step.pages);
+    slots_ = {int64_t{lowest} * kPageSlots, (int64_t{highest} + 1) * kPageSlots};
+  }
   may_be_padded_ = false;
   find_runs(step);
 }
@@ -73,6 +78,7 @@ void StepBuffer::upload(const Step& step, int64_t rows) {
 void StepBuffer::assume(RowRun run, const StepRow* rows) {
   rows_ = rows;
   runs_ = {run};
+  slots_ = {};
   may_be_padded_ = true;
   sequences_ = run.count;
   longest_sequence_ = 1;

@@ -47,6 +47,10 @@ class StepBuffer {
 
   const StepRow* rows() const { return rows_; }
   const std::vector<RowRun>& runs() const { return runs_; }
+
+  // Covers all the slots that the step can see. Empty where a step is assumed.
+  Range slots() const { return slots_; }
+
   bool may_be_padded() const { return may_be_padded_; }
 
   // No fewer than there are. Where a step is assumed, each row may be one.
@@ -70,6 +74,7 @@ class StepBuffer {
   Scratch overflow_;
   const StepRow* rows_ = nullptr;
   std::vector<RowRun> runs_;
+  Range slots_;
   bool may_be_padded_ = false;
   bool plans_visits_ = false;
   std::vector<StateVisit> visits_;

@@ -78,11 +78,21 @@ int64_t WeightStore::resident_stored_bytes() const {
   return bytes;
 }
 
-void WeightStore::load(Stream& stream, Uploader& uploader, FunctionRef<void(int64_t)> done) {
+void WeightStore::load(Stream& stream, Uploader& uploader, bool pins_tables,
+                       FunctionRef<void(int64_t)> done) {
+  const auto pinned_bytes_of = [&](const GpuMatrix& matrix) {
+    return pins_tables && matrix.use == MatrixUse::kLookup ? card_bytes_each(matrix) : 0;
+  };
   int64_t arena_bytes = kCodebookBytes;
-  for (const GpuMatrix& matrix : matrices_) arena_bytes += card_bytes(matrix, matrix.resident);
+  int64_t pinned_bytes = 0;
+  for (const GpuMatrix& matrix : matrices_) {
+    arena_bytes += card_bytes(matrix, matrix.resident) - pinned_bytes_of(matrix);
+    pinned_bytes += pinned_bytes_of(matrix);
+  }
   arena_ = Memory(arena_bytes);
+  pinned_arena_ = Memory(pinned_bytes, Place::kPinned);
   std::byte* next = arena_.data();
+  std::byte* next_pinned = pinned_arena_.data();
   const auto take = [&](int64_t bytes) {
     return std::exchange(next, next + round_up(bytes, kWeightAlignment));
   };
@@ -102,7 +112,10 @@ void WeightStore::load(Stream& stream, Uploader& uploader, FunctionRef<void(int6
     matrix.rows.books = matrix.weights.books = books;
     matrix.rows.factors = matrix.weights.factors =
         put(std::span<const float>(matrix.tensor.scales));
-    matrix.rows.data = matrix.weights.data = take(matrix.resident * matrix.weights.matrix_bytes);
+    const int64_t pinned = pinned_bytes_of(matrix);
+    matrix.rows.data = matrix.weights.data =
+        pinned > 0 ? std::exchange(next_pinned, next_pinned + pinned)
+                   : take(matrix.resident * matrix.weights.matrix_bytes);
     uploader.upload(stream, matrix.weights, matrix.resident, read, done);
     if (needs_both_forms(matrix)) {
       matrix.rows.data = take(matrix.rows.matrix_bytes);

@@ -25,12 +25,13 @@ class WeightStore {
   int64_t embedding_width() const;
 
   int64_t loaded_bytes() const { return arena_.size(); }
+  int64_t pinned_bytes() const { return pinned_arena_.size(); }
 
   // Of the matrices that stay on the card.
   int64_t resident_stored_bytes() const;
 
   // `done` is told of stored bytes as they are read.
-  void load(Stream& stream, Uploader& uploader, FunctionRef<void(int64_t)> done);
+  void load(Stream& stream, Uploader& uploader, bool pins_tables, FunctionRef<void(int64_t)> done);
 
   // As Backend::replace_matrices(), for the matrices that are on the card.
   void replace(Stream& stream, Uploader& uploader, const Matrix& stack, const Tensor& tensor,
@@ -39,6 +40,7 @@ class WeightStore {
  private:
   std::deque<GpuMatrix> matrices_;
   Memory arena_;
+  Memory pinned_arena_;
 };
 
 }  // namespace tacit::cuda

@@ -49,6 +49,7 @@ class ReferenceBackend : public HostBackend {
   void run(const op::MatchStreams& op);
   void run(const op::FeedForward& op);
   void run(const op::Route& op);
+  void run(const op::ExpectExperts& /*op*/) {}
   void run(const op::StartExperts& /*op*/) {}  // the join does it all
   void finish_experts(const op::JoinExperts& op, std::span<double> exact) override;
 

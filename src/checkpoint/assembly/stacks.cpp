@@ -41,12 +41,10 @@ class JoinedRows final : public ColumnSource {
     });
   }
 
-  const std::byte* find(int64_t first, int64_t count) const override {
-    if (first % run_rows_ + count > run_rows_) return nullptr;
+  RowsInPlace find(int64_t first, int64_t count) const override {
+    if (first % run_rows_ + count > run_rows_) return {};
     const auto& [tensor, start] = runs_[first / run_rows_];
-    const int64_t row = start + first % run_rows_;
-    if (tensor->source) return tensor->source->find(row, count);
-    return tensor->data.data() + row * tensor->row_bytes();
+    return tensor->find_rows(start + first % run_rows_, count);
   }
 
   void advise(int64_t first, int64_t count, PageAdvice advice) const override {

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "checkpoint/gguf/file.h"
 #include "checkpoint/gguf/shards.h"
-#include "checkpoint/hub/http.h"
+#include "checkpoint/hub/headers.h"
 #include "checkpoint/hub/selection.h"
 
 namespace tacit {
@@ -21,19 +21,8 @@ constexpr int64_t kEmptyGgufBytes = 24;
 
 std::vector<StoredTensor> peek_at(const HubSettings& settings, const std::string& commit_url,
                                   const HubFile& file, int64_t bytes) {
-  std::string start;
   try {
-    http_get(settings,
-             {.url = fmt::format("{}/{}", commit_url, escape_url_path(file.path)),
-              .timeout = settings.listing_timeout,
-              .range = ByteRange{0, std::min(bytes, file.size) - 1}},
-             [&](const HubResponse& /*response*/, std::string_view more) {
-               start += more;
-               if (std::ssize(start) > bytes) fail("the server has ignored the range");
-             });
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what has arrived may be enough
-  }
-  try {
+    const std::string start = fetch_start(settings, commit_url, file, bytes);
     return peek_gguf_tensors(std::as_bytes(std::span(start)), file.path);
   } catch (const Error&) {
     return {};

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
+#include <span>
 #include <sstream>
 
 #include "base/log.h"
@@ -163,6 +164,24 @@ void Command::on_chosen(std::function<void()> run) const {
 
 void Command::validate(std::function<void()> check) const {
   checks_->push_back(std::move(check));
+}
+
+void Command::record_later_flags(std::vector<std::string>& words) const {
+  validate([&words, app = app_, skipped = app_->get_options().size()] {
+    const std::vector<CLI::Option*> options = app->get_options();
+    for (const CLI::Option* option : std::span(options).subspan(skipped)) {
+      if (option->count() == 0) continue;
+      const std::vector<std::string>& names = option->get_lnames();
+      const std::vector<std::string>& negations = option->get_fnames();
+      if (option->get_expected_min() > 0) {
+        words.insert(words.end(), {"--" + names.front(), option->results().back()});
+      } else if (option->as<bool>()) {
+        words.push_back("--" + names.front());
+      } else if (!negations.empty()) {
+        words.push_back("--" + negations.front());
+      }
+    }
+  });
 }
 
 Flag Command::toggle(const std::string& name, bool& value, const std::string& help) const {

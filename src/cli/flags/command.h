@@ -72,6 +72,9 @@ class Command {
   // `check` is called before the command runs, and throws a WrongCall if the flags conflict.
   void validate(std::function<void()> check) const;
 
+  // Before the command runs, `words` gets the uses of the flags that are added after this call.
+  void record_later_flags(std::vector<std::string>& words) const;
+
   // "--on,!--off" names a pair.
   Flag toggle(const std::string& name, bool& value, const std::string& help) const;
 

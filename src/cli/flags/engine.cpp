@@ -106,8 +106,8 @@ void add_engine_options(const Command& command, EngineOptions& options) {
   command.integer("--max-num-seqs", capacity.max_num_seqs, {1, kMaxCount},
                   "Most requests that run at once");
   command.integer("--max-num-batched-tokens", capacity.max_num_batched_tokens, {1, kMaxCount},
-                  "Most tokens in one step; longer prompts are read in chunks [default: 512 on "
-                  "the CPU, 2048 or more on a GPU]");
+                  "Most tokens in one step; longer prompts are read in chunks [default: 512 to "
+                  "8192, by the device, the experts and the memory]");
 
   add_rank_options(command, options);
 

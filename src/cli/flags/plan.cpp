@@ -30,6 +30,8 @@ void add_machine(const Command& command, MachineDescription& machine) {
   command.size("--memory", machine.memory_bytes, "Free memory of the host");
   command.size("--memory-bandwidth", machine.memory_bytes_a_second,
                "Bytes that the host reads a second");
+  command.size("--disk-bandwidth", machine.disk_bytes_a_second,
+               "Bytes that the model's disk reads a second [default: measured, if it is there]");
   command.number("--all-reduce-us", machine.all_reduce_microseconds, 0, 1e6,
                  "Microseconds that a small all-reduce takes");
   command.size("--link-bandwidth", machine.link_bytes_a_second,
@@ -59,6 +61,7 @@ void add_plan(const Command& program) {
   add_json_flag(command, options.json);
   add_types(command, options.types);
   add_machine(command, options.machine);
+  command.record_later_flags(options.serve_flags);
   add_engine_options(command, options.engine);
   add_serving_options(command, options.engine);
 }

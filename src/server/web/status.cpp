@@ -42,6 +42,12 @@ Json pool_json(const PoolMap& map) {
           {"idle", std::move(idle)}};
 }
 
+Json expert_cache_json(const ExpertLoad* load) {
+  if (load == nullptr || !load->cache) return {};
+  const auto& [hits, misses, read_bytes] = *load->cache;
+  return {{"hits", hits}, {"misses", misses}, {"read_bytes", read_bytes}};
+}
+
 }  // namespace
 
 routes::Outcome routes::status(const Request& /*incoming*/, const ServedModel& model) {
@@ -60,6 +66,7 @@ routes::Outcome routes::status(const Request& /*incoming*/, const ServedModel& m
          {"generated", now.generated_tokens}}},
        {"drafts",
         {{"tokens", now.speculation.draft_tokens}, {"accepted", now.speculation.accepted_tokens}}},
+       {"expert_cache", expert_cache_json(now.expert_load.get())},
        {"pool", pool_json(model.generator.pool_map())}});
 }
 

@@ -3,6 +3,7 @@
 // query in each lane, where a softmax needs no horizontal step.
 
 #include "backend/cpu/kernels/entry_points.h"
+#include "backend/cpu/kernels/few_queries.h"
 #include "backend/cpu/kernels/float_tile.h"
 #include "backend/cpu/kernels/widened_keys.h"
 #include "base/arithmetic.h"
@@ -11,9 +12,6 @@ namespace tacit::cpu::TACIT_ISA {
 namespace {
 
 constexpr int64_t kGroupStrips = kGroupQueries / kStripRows;
-
-// Stands for minus infinity, which would give NaN where a query sees none of a segment.
-constexpr float kLowestScore = -3e38F;
 
 // What a cache of format `Cache` is multiplied by: queries, and softmax weights.
 template <class Cache>
@@ -139,10 +137,6 @@ void weigh_values(const AttentionSegment& segment, int64_t column, const std::by
   }
 }
 
-TACIT_INLINE int64_t padded_width(int64_t value_dim) {
-  return (value_dim + kStripRows - 1) / kStripRows * kStripRows;
-}
-
 // Values are read a strip of columns at a time, a pattern that the processor does not foresee.
 template <class Cache>
 void prefetch_values(const AttentionSegment& segment) {
@@ -219,6 +213,7 @@ void best_matches_of(const IndexScoring& scoring, float* best) {
 }  // namespace
 
 void attend(const AttentionSegment& segment, const AttentionPart& out) {
+  if (suits_few_queries(segment)) return attend_with_few_queries(segment, out);
   if (segment.cache_form == InputForm::kBf16) return attend_to<Bf16Values>(segment, out);
   attend_to<F32Values>(segment, out);
 }

@@ -22,8 +22,8 @@
 
 #if defined(TACIT_PAIRED_DOT)
 #include "backend/cpu/kernels/paired_dot.h"
-#elif defined(TACIT_AVX512)
-#include "backend/cpu/kernels/isa_avx512.h"
+#elif defined(TACIT_AVX512) || defined(TACIT_AVX2)
+#include "backend/cpu/kernels/quad_dot.h"
 #elif defined(TACIT_NEON)
 #include "backend/cpu/kernels/isa_neon.h"
 #else

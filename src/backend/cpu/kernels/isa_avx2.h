@@ -4,12 +4,16 @@
 
 #include "backend/cpu/kernels/vector.h"
 
-// AVX2 with FMA and F16C. isa.h states the contract.
+// AVX2 with FMA and F16C, and with AVX-VNNI unless TACIT_PAIRED_DOT is defined. isa.h states the contract.
 namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 4;
 inline constexpr int kFloatTileInputs = 6;
+#if defined(TACIT_PAIRED_DOT)
 inline constexpr int64_t kFreeCodeBits = 4;
+#else
+inline constexpr int64_t kFreeCodeBits = 8;
+#endif
 inline constexpr bool kFusesMultiplyAdd = true;
 
 TACIT_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
@@ -69,6 +73,7 @@ TACIT_INLINE U32 look_up_halves(const void* table, U32 indices) {
   return (U32)_mm256_blend_epi16(gather(0), _mm256_slli_epi32(gather(1), 16), 0xaa);
 }
 
+#if defined(TACIT_PAIRED_DOT)
 TACIT_INLINE U16 multiply_byte_pairs(U32 codes, U32 inputs) {
   return (U16)_mm256_maddubs_epi16((__m256i)codes, (__m256i)inputs);
 }
@@ -88,5 +93,10 @@ struct SignedBytes {
     return (U32)_mm256_sign_epi8((__m256i)bytes, values);
   }
 };
+#else
+TACIT_INLINE I32 add_byte_quads(I32 sums, U32 codes, U32 inputs) {
+  return (I32)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)codes, (__m256i)inputs);
+}
+#endif
 
 }  // namespace tacit::cpu::TACIT_ISA

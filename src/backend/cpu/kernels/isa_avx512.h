@@ -92,21 +92,9 @@ struct SignedBytes {
   }
 };
 #else
-template <int kCodeBits>
-class ByteDot {
- public:
-  using Weights = U32;
-  TACIT_INLINE static Weights prepare(U32 codes) { return codes; }
-
-  TACIT_INLINE void start(I32 initial, I32 bias) { sum_ = initial + bias; }
-  TACIT_INLINE void add(Weights weights, U32 inputs, int64_t /*step*/) {
-    sum_ = (I32)_mm512_dpbusd_epi32((__m512i)sum_, (__m512i)weights, (__m512i)inputs);
-  }
-  TACIT_INLINE I32 total() const { return sum_; }
-
- private:
-  I32 sum_;
-};
+TACIT_INLINE I32 add_byte_quads(I32 sums, U32 codes, U32 inputs) {
+  return (I32)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)inputs);
+}
 #endif
 
 #if defined(TACIT_BF16_DOT)

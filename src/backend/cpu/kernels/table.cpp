@@ -5,6 +5,11 @@ namespace tacit::cpu::TACIT_ISA {
 
 extern constexpr Kernels kKernels{
     .name = TACIT_ISA_NAME,
+#if defined(TACIT_AVX2)
+    .arithmetic = "avx2",
+#else
+    .arithmetic = TACIT_ISA_NAME,
+#endif
     .has_bf16_dot = kHasBf16Dot,
     .prepare_input = prepare_input,
     .multiply = multiply,

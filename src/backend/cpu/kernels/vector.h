@@ -119,6 +119,32 @@ TACIT_INLINE auto sum_lanes(Vector values) {
   return fold_lanes(values, [](Vector a, Vector b) { return a + b; })[0];
 }
 
+// Exchanges the lanes of `a` whose number has the bit kDistance with those of `b` that lack it.
+template <size_t kDistance, size_t... kLane>
+TACIT_INLINE void exchange_lanes(U32& a, U32& b, std::index_sequence<kLane...> /*lanes*/) {
+  const U32 first = a;
+  a = __builtin_shufflevector(first, b,
+                              ((kLane & kDistance) != 0 ? kLanes + kLane - kDistance : kLane)...);
+  b = __builtin_shufflevector(first, b,
+                              ((kLane & kDistance) != 0 ? kLanes + kLane : kLane + kDistance)...);
+}
+
+template <size_t kDistance = kLanes / 2>
+TACIT_INLINE void transpose(U32 (&rows)[kLanes]) {
+  TACIT_UNROLL
+  for (size_t row = 0; row < kLanes; ++row) {
+    if ((row & kDistance) != 0) continue;
+    exchange_lanes<kDistance>(rows[row], rows[row + kDistance], std::make_index_sequence<kLanes>());
+  }
+  if constexpr (kDistance > 1) transpose<kDistance / 2>(rows);
+}
+
+// The lanes of `even` and `odd` in turns, from their lower halves (0) or their upper ones (1).
+template <size_t kHalf, size_t... kLane>
+TACIT_INLINE F32 interleave(F32 even, F32 odd, std::index_sequence<kLane...> /*lanes*/) {
+  return __builtin_shufflevector(even, odd, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...);
+}
+
 // Rounds to nearest, ties to even, leaving the BF16 in the upper half of each lane and zero below.
 TACIT_INLINE U32 round_to_bf16(F32 values) {
   const auto bits = (U32)values;

@@ -31,6 +31,7 @@ export class LiveView {
 
     this.#showSpeed(status);
     this.#showDrafts(status);
+    this.#showExpertCache(status);
     setText(byId("running"), whole(status.requests.running));
     setText(byId("waiting"), `${whole(status.requests.waiting)} waiting`);
     setText(byId("prefill"), status.prefill ? prefill(status.prefill) : "");
@@ -71,5 +72,22 @@ export class LiveView {
     const detail = `of ${counted(tokens, "token")}${isRecent ? ", lately" : " in all"}`;
     setText(byId("acceptance"), tokens > 0 ? percent(accepted / tokens) : "–");
     setText(byId("drafts"), tokens > 0 ? detail : "Nothing drafted yet");
+  }
+
+  #showExpertCache({ clock, expert_cache: now }) {
+    byId("expert-cache-card").hidden = !now;
+    if (!now) return;
+    const first = this.#readings.find((reading) => reading.expert_cache);
+    const isRecent = now.hits + now.misses > first.expert_cache.hits + first.expert_cache.misses;
+    const since = (name) => now[name] - (isRecent ? first.expert_cache[name] : 0);
+    const uses = since("hits") + since("misses");
+    const megabytes = since("read_bytes") / 1e6;
+    setText(byId("expert-hits"), uses > 0 ? percent(since("hits") / uses) : "–");
+    setText(
+      byId("expert-reads"),
+      isRecent
+        ? `${whole(megabytes / (clock - first.clock))} MB a second from the disk, lately`
+        : `${whole(megabytes)} MB from the disk in all`,
+    );
   }
 }
