@@ -32,7 +32,7 @@ declare -A INPUTS=(
 # Under a sanitizer these take minutes each.
 SLOW_WHEN_SANITIZED='^Drafting\.ChangesNo(BitBatchedCachedOrPreempted|TokenThatABackEndDraws)$'
 # Between them, these reach every kernel. Of the slow ones, only the default precision is run.
-EVERY_CUDA_KERNEL='Emulat|StartUp|SoIsAHybrid|SelfTest|Shares|Rope|Norm|Rout|Gather|Exports|Slots'
+EVERY_CUDA_KERNEL='Emulat|StartUp|SoIsAHybrid|SelfTest|Shares|Rope|Norm|Rout|Gather|Exports|Slots|Offload'
 EVERY_CUDA_KERNEL+='|(LinearAttentionMatches|Qwen35)[^/]*/sm_120( |$)'
 EVERY_CUDA_KERNEL+='|(Wide|Long|Many|Rounds|Embed|DenseAnd|Fp8Cache|OverATree|Key)[^/]*/sm_120( |$)'
 

@@ -112,8 +112,10 @@ class Backend : public Ops {
   // What load() has taken for the matrices.
   virtual ResidentBytes resident_bytes() const { return {}; }
 
-  // Of the experts that RAM caches from their files. Nothing if it holds all that it is to serve.
-  virtual std::optional<ExpertTraffic> expert_traffic() const { return std::nullopt; }
+  virtual ExpertCaches expert_traffic() const { return {}; }
+
+  // Between steps, lets a card that caches experts follow their use.
+  virtual void swap_cached_experts() {}
 
   // Calls the ops of a forward pass. They must depend on nothing but the shape and the answers of
   // context_may_exceed().

@@ -39,10 +39,20 @@ constexpr int64_t value_bytes(CacheFormat format) {
 struct HostCacheStream : CacheStream {
   static constexpr int64_t kSlabSlots = 512;
 
-  std::byte* at(int64_t slot, int64_t head = 0) const {
-    const int64_t in_slab = slot & (kSlabSlots - 1);
-    return memory.data() + ((slot - in_slab) * heads + head * kSlabSlots + in_slab) * head_bytes;
+  struct Head {
+    std::byte* at(int64_t slot) const {
+      return start + slot * row_bytes + (slot & -kSlabSlots) * others_bytes;
+    }
+
+    std::byte* start;
+    int64_t row_bytes;
+    int64_t others_bytes;  // of a slot's other heads
+  };
+
+  Head head(int64_t index) const {
+    return {memory.data() + index * kSlabSlots * head_bytes, head_bytes, row_bytes - head_bytes};
   }
+  std::byte* at(int64_t slot, int64_t index = 0) const { return head(index).at(slot); }
 
   // The values of a slot's first head, as floats.
   void decode(int64_t slot, std::span<float> out) const;

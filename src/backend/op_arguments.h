@@ -229,6 +229,8 @@ struct ExpertPlaces {
 struct Routing {
   static constexpr int32_t kNoExpert = -1;  // a choice that adds nothing
 
+  std::span<int32_t> choices(int64_t rows) const { return {experts, experts + rows * used}; }
+
   int32_t* experts = nullptr;  // [rows][used], best first, as matrices of this rank's stacks
   float* weights = nullptr;    // [rows][used]
   int64_t used = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -52,6 +53,10 @@ struct Residency {
   std::vector<Residence> experts;  // one for each layer of routed experts
   std::vector<Residence> others;   // one for each other stack or matrix
 
+  // RAM then holds all the experts of a layer that is not all on the card, and which of them the
+  // card has follows their use. A card and a CPU round differently, so the last bits follow it too.
+  bool card_caches_experts = false;
+
   // What a card reads over the bus from pinned RAM: its tables for lookups alone, and some KV
   // tensors of one head, by their order of declaration.
   bool pins_tables = false;
@@ -66,7 +71,13 @@ inline Residency none_in_ram() {
 struct ExpertTraffic {
   int64_t hits = 0;
   int64_t misses = 0;
-  int64_t read_bytes = 0;  // with those of wrong guesses
+  int64_t read_bytes = 0;  // from the slower memory
+};
+
+// Each is empty unless that memory is such a cache.
+struct ExpertCaches {
+  std::optional<ExpertTraffic> card;  // of RAM
+  std::optional<ExpertTraffic> ram;   // of the files
 };
 
 // The memory that loaded weights take.

@@ -126,7 +126,8 @@ void print_memory(const PlannedModel& model) {
   if (!model.on_gpu()) return;
   fmt::print("On the host{}:\n", manifest.ranks > 1 ? ", for each" : "");
   row("free RAM", model.memory.ram_bytes);
-  row("weights in RAM", plan.ram.bytes);
+  row("weights in RAM", plan.ram.bytes + plan.mirrored_bytes,
+      plan.mirrored_bytes > 0 ? "   with all the experts, of which the GPU caches those in use" : "");
   row("KV cache in RAM", plan.pinned_cache_bytes, "   of the above; the GPU reads it over the bus");
   row("buffers", manifest.host_buffer_bytes);
 }

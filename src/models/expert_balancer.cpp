@@ -52,7 +52,7 @@ ExpertBalancer::ExpertBalancer(RoutedExperts& experts)
 
 std::shared_ptr<const ExpertLoad> ExpertBalancer::load() {
   collect_counts();
-  load_.cache = experts_.backend().expert_traffic();
+  load_.caches = experts_.backend().expert_traffic();
   return std::make_shared<const ExpertLoad>(load_);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "backend/residency.h"
@@ -15,7 +14,7 @@ struct ExpertLoad {
   int64_t experts = 0;          // in each
   std::vector<int64_t> tokens;  // [layers][experts]
 
-  std::optional<ExpertTraffic> cache;  // of this rank, if it reads experts from their files
+  ExpertCaches caches;  // of this rank
 
   // The rest is for ranks that hold whole experts, and otherwise empty or zero.
   std::vector<int64_t> rank_tokens;

@@ -60,6 +60,7 @@ void ModelRunner::prepare_for(const Step& step) {
   check_limits(step);
   die_if_mapping_changed(kStalenessInSteps);
   if (balancer_) balancer_->before_step();
+  backend_->swap_cached_experts();
 }
 
 Rows ModelRunner::start(const Step& step) {

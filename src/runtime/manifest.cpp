@@ -49,6 +49,7 @@ Manifest take_manifest(const ModelRunner& runner, const ModelConfig& config, boo
                     .vocabulary = config.vocabulary,
                     .ranks = backend.parallelism().ranks(),
                     .whole_layers = deterministic && backend.parallelism().balances_experts(),
+                    .card_may_cache = !deterministic && !backend.parallelism().balances_experts(),
                     .slot_bytes = backend.cache_bytes_per_slot(),
                     .state_bytes = backend.state_bytes(),
                     .offloadable_kv = find_offloadable_kv(backend, config),

@@ -32,6 +32,7 @@ struct Manifest {
   // A card and a CPU round differently. So where experts move between ranks and must keep their
   // bits, a layer's experts are all on the cards or none is.
   bool whole_layers = false;
+  bool card_may_cache = false;  // as Residency::card_caches_experts
 
   int64_t slot_bytes = 0;   // of one token in the KV cache, with any padding
   int64_t state_bytes = 0;  // of one sequence's recurrent state

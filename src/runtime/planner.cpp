@@ -202,20 +202,38 @@ class Budget {
   int64_t left_;
 };
 
-// Experts go layer after layer, since a layer that is all on the card never waits for the host.
+// A card that holds most of the experts takes whole layers, which never wait for the host. One that
+// holds fewer caches some of every layer, if RAM has room for all.
+bool card_should_cache(const Manifest& manifest, int64_t card_room, int64_t ram_room) {
+  int64_t ram_bytes = 0;
+  for (const MatrixSize& layer : manifest.expert_layers) ram_bytes += layer.count * layer.ram_bytes;
+  return manifest.card_may_cache && card_room < manifest.expert_card_bytes() / 4 * 3 &&
+         ram_bytes <= ram_room;
+}
+
 void fill_card(const Manifest& manifest, int64_t expert_bytes, int64_t most_layers, Plan& plan) {
   for (size_t index = 0; index < manifest.others.size(); ++index) {
     plan.residency.others[index].on_card = manifest.others[index].count;
   }
+  const bool caches = plan.residency.card_caches_experts;
   Budget budget(expert_bytes);
-  for (size_t index = 0; index < manifest.expert_layers.size(); ++index) {
+  for (int64_t before = -1; std::exchange(before, plan.card.experts) < plan.card.experts;) {
+    for (size_t index = 0; index < manifest.expert_layers.size(); ++index) {
+      const MatrixSize& layer = manifest.expert_layers[index];
+      int64_t& on_card = plan.residency.experts[index].on_card;
+      const int64_t left = layer.count - on_card;
+      const int64_t count = budget.take(caches ? std::min<int64_t>(left, 1) : left, layer.card_bytes);
+      if (manifest.whole_layers && (count < layer.count || plan.card_layers == most_layers)) return;
+      on_card += count;
+      plan.card.bytes += count * layer.card_bytes;
+      plan.card.experts += count;
+      if (count > 0 && count == left) ++plan.card_layers;
+    }
+  }
+  for (size_t index = 0; caches && index < manifest.expert_layers.size(); ++index) {
     const MatrixSize& layer = manifest.expert_layers[index];
-    const int64_t count = budget.take(layer.count, layer.card_bytes);
-    if (manifest.whole_layers && (count < layer.count || plan.card_layers == most_layers)) break;
-    plan.residency.experts[index].on_card = count;
-    plan.card.bytes += count * layer.card_bytes;
-    plan.card.experts += count;
-    if (count == layer.count) ++plan.card_layers;
+    const int64_t on_card = plan.residency.experts[index].on_card;
+    if (on_card < layer.count) plan.mirrored_bytes += on_card * layer.ram_bytes;
   }
 }
 
@@ -355,8 +373,11 @@ Plan make_plan(const Manifest& manifest, const CapacityOptions& options, const F
   if (memory.card_bytes) {
     plan.ram.bytes = plan.residency.pins_tables ? manifest.table_card_bytes() : 0;
     plan.card.bytes = fixed_weight_bytes(manifest, memory) - plan.ram.bytes;
-    fill_card(manifest, device_room, common.card_layers, plan);
     ram_room = memory.ram_bytes - manifest.host_buffer_bytes - plan.ram.bytes - plan.pinned_cache_bytes;
+    plan.residency.card_caches_experts =
+        card_should_cache(manifest, device_room, ram_room - ram_margin(memory));
+    fill_card(manifest, device_room, common.card_layers, plan);
+    ram_room -= plan.mirrored_bytes;
   }
   fill_ram(manifest, ram_room - ram_margin(memory), plan);
   // From a disk, a small chunk would take nearly as long as a large one.

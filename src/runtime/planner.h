@@ -65,7 +65,8 @@ struct Plan {
   Tier card;
   Tier ram;
   Tier files;               // read again whenever a step needs them
-  int64_t dense_file_bytes = 0;  // of those, what every step needs
+  int64_t mirrored_bytes = 0;  // in RAM beside `ram`: the experts of a card that caches them
+  int64_t dense_file_bytes = 0;  // of `files`, what every step needs
   int64_t card_layers = 0;  // whose experts are all on the card
 
   // Whether `files` has more than a table, of which a step reads too few rows to be slowed.

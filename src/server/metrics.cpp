@@ -79,6 +79,15 @@ class Exposition {
   std::string text_;
 };
 
+void add_expert_cache(const std::string& name, std::string_view where, std::string_view source,
+                      const std::optional<ExpertTraffic>& traffic, Exposition& out) {
+  const auto [hits, misses, read_bytes] = traffic.value_or(ExpertTraffic{});
+  out.counter(name + "_hits_total", hits, fmt::format("Experts that a step found {}.", where));
+  out.counter(name + "_misses_total", misses, fmt::format("Experts that it did not find {}.", where));
+  out.counter(name + "_read_bytes_total", read_bytes,
+              fmt::format("Bytes of experts read from {} for that cache.", source));
+}
+
 void add_finished(const FinishedSequences& finished, Exposition& out) {
   const auto ended = [&](SequenceEnd end) { return finished.by_end[static_cast<size_t>(end)]; };
   out.counters("request_success_total", "finished_reason",
@@ -148,12 +157,8 @@ routes::Outcome routes::metrics(const Request& /*incoming*/, const ServedModel& 
   out.gauge("expert_load_imbalance", experts.imbalance,
             "Recent expert load of the busiest rank over the mean.");
   out.counter("expert_moves_total", experts.moves, "Experts that balancing has copied or moved.");
-  const ExpertTraffic traffic = experts.cache.value_or(ExpertTraffic{});
-  out.counter("expert_cache_hits_total", traffic.hits, "Experts that a step found in RAM.");
-  out.counter("expert_cache_misses_total", traffic.misses,
-              "Experts that a step had to read from the model's files.");
-  out.counter("expert_cache_read_bytes_total", traffic.read_bytes,
-              "Bytes of experts read from the model's files.");
+  add_expert_cache("expert_cache", "in RAM", "the model's files", experts.caches.ram, out);
+  add_expert_cache("gpu_expert_cache", "on the GPU", "RAM", experts.caches.card, out);
 
   out.histogram("time_to_first_token_seconds", now.time_to_first_token,
                 "Time from submission to the first token.");

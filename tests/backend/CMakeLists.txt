@@ -9,7 +9,8 @@ target_compile_options(tacit_op_tests PRIVATE -O0)
 set_source_files_properties(harness.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 tacit_test(backend
-  SOURCES cpu_variants.cpp fp8_test.cpp placement_test.cpp small_floats_test.cpp top_k_test.cpp
+  SOURCES cpu_variants.cpp expert_cache_test.cpp fp8_test.cpp placement_test.cpp
+          small_floats_test.cpp top_k_test.cpp
   LIBRARIES tacit_op_tests)
 if(TARGET tacit_checkpoint)  # which a cross build leaves out
   tacit_test(backend_conformance

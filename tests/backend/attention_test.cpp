@@ -159,6 +159,20 @@ TEST_P(OpTest, AttentionGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
             run(deterministic(16), latent(kWide, {{700, 1}}, 270)));
 }
 
+// A CPU has another kernel for the few queries of one row, which the larger batch does not use.
+TEST_P(CpuOpTest, DecodeGivesTheBitsOfPrefillWithGroupedQueries) {
+  const Shapes shapes{{243, 22}, {0, 19}};
+  for (const GroupedShape shape : {GroupedShape{2, 2, 64}, {6, 2, 64}, {7, 1, 128}}) {
+    for (const CacheType type : {CacheType::kAuto, CacheType::kFp8}) {
+      BackendOptions chosen = options();
+      chosen.cache_type = type;
+      EXPECT_EQ(run(chosen, grouped(shape, shapes)),
+                run(chosen, grouped(shape, shapes, Batching::kRowByRow)))
+          << shape.heads;
+    }
+  }
+}
+
 // With small whole numbers every score is exact, so the choice must be too, ties included.
 Scenario selection(int64_t heads, int64_t dim, const Shapes& shapes, int64_t top_k) {
   return [=](Bench& bench) {

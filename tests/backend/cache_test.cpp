@@ -1,5 +1,8 @@
 // Moving slots.
 
+#include <algorithm>
+#include <utility>
+
 #include "backend/harness.h"
 
 namespace tacit::test {
@@ -31,6 +34,27 @@ TEST_P(OpTest, CopyingAndImportingSlotsCarryEveryStream) {
     EXPECT_EQ(exported(slot(16)), original);
     EXPECT_EQ(exported(slot(40)), original);
     EXPECT_EQ(exported(slot(21)), neighbours);
+  }
+}
+
+TEST_P(CpuOpTest, OverlappingCopiesOfSlotsCrossSlabs) {
+  constexpr int64_t kSlots = 1600;
+  constexpr int64_t kCopied = 1100;
+  for (const auto& [from, to] : {std::pair(30, 470), {470, 30}}) {
+    Bench bench(options(1));
+    bench->declare_cache_stream(3, 2);
+    bench->load(kSlots, {});
+    const int64_t slot_bytes = bench->cache_bytes_per_slot();
+    std::vector<std::byte> before(kSlots * slot_bytes);
+    for (size_t i = 0; i < before.size(); ++i) before[i] = static_cast<std::byte>(i % 251);
+    bench->import_slots(0, before);
+    bench->copy_slots(from, to, kCopied);
+
+    std::vector<std::byte> expected = before;
+    std::copy_n(&before[from * slot_bytes], kCopied * slot_bytes, &expected[to * slot_bytes]);
+    std::vector<std::byte> after(before.size());
+    bench->export_slots(0, after);
+    EXPECT_TRUE(after == expected) << from;
   }
 }
 

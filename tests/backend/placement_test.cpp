@@ -64,14 +64,14 @@ TEST(Placement, ADecodeStepOfGlm5HasWorkForEveryCoreOnEveryNode) {
   };
   const PackedMatrix query(stack_of({2048, 6144}), MatrixUse::kProduct, team.nodes());
   const PackedMatrix latent(stack_of({576, 6144}), MatrixUse::kProduct, team.nodes());
-  StripJobs<Job> jobs;
+  StripJobs<Job> jobs(team.nodes());
   jobs.add({&query});
   jobs.add({&latent});
 
   // No thread may finish a strip until every thread of the team is working on one of its own node.
   std::vector<std::atomic<bool>> working(team.size());
   std::atomic<int> strips = 0;
-  jobs.run(team, [&](const Job& job, int node, int64_t number, int thread) {
+  const auto work = [&](const Job& job, int node, int64_t number, int thread) {
     const Range own = job.matrix->strips_on(node);
     EXPECT_TRUE(number >= own.begin && number < own.end);
     if (!working[thread].exchange(true)) {
@@ -81,7 +81,13 @@ TEST(Placement, ADecodeStepOfGlm5HasWorkForEveryCoreOnEveryNode) {
       std::this_thread::yield();
     }
     ++strips;
-  });
+  };
+  team.for_node_ranges([&](int node) { return jobs.units(node); },
+                       [&](int node, Range units, int thread) {
+                         jobs.for_each(node, units, [&](const Job& job, int64_t number) {
+                           work(job, node, number, thread);
+                         });
+                       });
   EXPECT_EQ(strips, (2048 + 576) / kStripRows);
 }
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -15,6 +16,7 @@ DATA = ROOT / "tests" / "data"
 GLM5 = DATA / "configs" / "glm5.json"
 TINY = DATA / "models" / "llama-tiny" / "hf"
 FOUR_BITS = ["--expert-type", "NVFP4", "--memory", "1TB"]
+Q4_K_XL = ["--expert-type", "Q4_K", "--weight-type", "Q8_0"]
 HUGE_CARD = ["--gpu", "rtx-pro-6000", "--gpu-memory", "2TB"]
 
 
@@ -80,7 +82,8 @@ def test_one_stream_reads_the_active_weights():
 def test_a_config_alone_is_planned_as_its_files_are(tmp_path):
     shutil.copy(TINY / "config.json", tmp_path)
     whole, alone = (plan(model, *HUGE_CARD) for model in (TINY, tmp_path))
-    assert {**whole, "model": ""} == {**alone, "model": ""}
+    unnamed = {"model": "", "command": ""}
+    assert whole | unnamed == alone | unnamed
 
 
 def test_plan_doctor_and_a_run_say_the_same():
@@ -96,7 +99,7 @@ def test_plan_doctor_and_a_run_say_the_same():
 
 def test_a_little_too_little_memory_leaves_only_a_few_experts_in_the_files():
     flags = [GLM5, "--device", "cpu", "--expert-type", "Q4_K", "--weight-type", "Q8_0"]
-    result = plan(*flags, "--memory", "460GB")
+    result = plan(*flags, "--memory", "465GB")
     ram, files = (result["placement"][tier] for tier in ("ram", "files"))
     assert ram["experts"] + files["experts"] == 76 * 256
     assert 0 < files["experts"] < ram["experts"] / 10
@@ -113,13 +116,54 @@ def test_experts_that_exceed_the_card_go_to_the_cpu_and_then_to_the_disk():
     assert 0 <= hybrid["available_bytes"] - taken < expert
     assert hybrid["estimates"][0]["limit"] == "experts on the CPU"
 
-    # RAM keeps a margin of a fiftieth, and as much as is missing for the page cache.
+    # RAM keeps a margin of a fiftieth, and buffers to read twelve matrices into.
     short = plan(*flags, "--memory", "320GB")
-    room = 320 * 10**9 * 49 // 50
-    in_ram = (room - (short["host_expert_bytes"] - room)) // expert
+    in_ram = (320 * 10**9 * 49 // 50 - 4 * expert) // expert
     assert short["placement"]["ram"] == {"bytes": in_ram * expert, "experts": in_ram}
     assert short["unloaded_bytes"] == short["host_expert_bytes"] - in_ram * expert
     assert short["estimates"] == []
+
+
+def test_a_model_larger_than_ram_is_estimated_from_its_disk():
+    flags = [GLM5, "--device", "cpu", *Q4_K_XL, "--memory", "128GB", "--speculative", "off"]
+    result = plan(*flags, "--disk-bandwidth", "100MB")
+    decode, _, prefill = result["estimates"]
+    missing = result["placement"]["files"]["experts"] / (75 * 256)
+    read = missing * 75 * 8 * 3 * 2048 * 6144 * 144 / 256
+    assert decode["limit"] == "the disk"
+    assert decode["tokens_per_s"] == pytest.approx(100e6 / read, rel=0.1)
+    assert prefill["step_tokens"] == 8192
+    assert "more RAM" in result["advice"][-1]["effect"]
+
+
+def test_a_card_of_24_gb_costs_glm5_no_context():
+    flags = [GLM5, *Q4_K_XL, "--memory", "512GB"]
+    result = plan(*flags, "--gpu", "rtx-4090", "-d", "4096")
+    assert result["max_model_len"] == plan(*flags, "--device", "cpu")["max_model_len"] == 202752
+    on_card = result["cache_bytes"] - result["host_cache_bytes"] + result["working_bytes"]
+    assert on_card + result["placement"]["gpu"]["bytes"] <= result["available_bytes"]
+    assert result["estimates"][0]["step_seconds"]["the KV cache in RAM"] > 0
+    assert result["advice"] == []
+
+
+def test_six_cards_take_whole_experts_and_beat_four():
+    flags = [GLM5, *FOUR_BITS, "--gpu", "rtx-pro-6000", "--tensor-parallel-size"]
+    four, six, eight = (plan(*flags, ranks) for ranks in "468")
+    assert [one["expert_parallel"] for one in (four, six, eight)] == [False, True, False]
+    assert six["estimates"][0]["tokens_per_s"] > four["estimates"][0]["tokens_per_s"]
+
+
+def test_advice_is_a_command_that_does_what_it_says(tmp_path):
+    config = tmp_path / "it's a config.json"
+    shutil.copy(GLM5, config)
+    machine = [*FOUR_BITS, "--gpu", "rtx-3090"]
+    refused = run("plan", config, *machine, "--no-enable-prefix-caching", "--max-num-seqs", "4")
+    assert refused.returncode == 1
+    commands = re.findall(r"context of (\d+) tokens.*\n +(tacit serve .*)", refused.stdout)
+    context, words = next((int(n), shlex.split(line)) for n, line in commands if "Q8_0" in line)
+    assert words[2] == str(config)
+    assert sorted(words[3:-2]) == ["--max-num-seqs", "--no-enable-prefix-caching", "4"]
+    assert plan(*words[2:], *machine)["max_model_len"] == context
 
 
 def test_rounded_dense_weights_are_planned_as_if_they_were_stored_so():

@@ -28,7 +28,8 @@ set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX SKIP_UNITY
 tacit_emulate(tacit_cuda_emulated)
 
 tacit_test(cuda_emulated
-  SOURCES counts_test.cpp emulated_variants.cpp links_test.cpp sharding_test.cpp start_up_test.cpp
+  SOURCES counts_test.cpp emulated_variants.cpp links_test.cpp offload_test.cpp sharding_test.cpp
+          start_up_test.cpp
   LIBRARIES tacit_op_tests tacit_cuda_tests tacit_cuda_emulated tacit_emulator
   LABEL cuda-emulated)
 

@@ -83,9 +83,11 @@ TEST(Counts, ADecodeStepIsOneReplayWhateverItsContext) {
   expect_only_replays(kOnCard, 0);
 }
 
-TEST(Counts, SoIsAHybridStepWithOneCallToTheHostForEachLayerOfExperts) {
+TEST(Counts, SoIsAHybridStepWhichCallsTheHostOnlyWhereThatReadsFromADisk) {
   BackendOptions hybrid = kOnCard;
   hybrid.residency.experts = {{.on_card = 0}};
+  expect_only_replays(hybrid, 0);
+  hybrid.residency.experts = {{.on_card = 0, .in_ram = {0, 3}}};
   expect_only_replays(hybrid, 2);
 }
 

@@ -110,5 +110,15 @@ TEST_P(OpTest, TinyModelsGiveTheirGoldensWithExpertsOnTheCpuOrStreamed) {
   expect_goldens(kGlm5, hybrid, 128);
 }
 
+TEST_P(OpTest, TinyModelsGiveTheirGoldensWithCachedExpertsAndTheKvCacheInRam) {
+  BackendOptions hybrid = options();
+  hybrid.residency = {.experts = {{.on_card = 3}},
+                      .card_caches_experts = true,
+                      .pins_tables = true,
+                      .pinned_kv_tensors = {0, 1}};
+  expect_goldens(kGlm52, hybrid, 2);
+  expect_goldens(kGlm5, hybrid, 128);
+}
+
 }  // namespace
 }  // namespace tacit::test

@@ -29,8 +29,9 @@ EngineOptions tiny_glm5(Device device) {
           .speculative = "mtp"};
 }
 
-Forecast as_plan_does(const EngineOptions& options, int64_t ram_bytes) {
-  return make_forecast({.engine = options, .machine = {.memory_bytes = ram_bytes}});
+PlannedModel as_plan_does(const EngineOptions& options, int64_t ram_bytes) {
+  const PlanOptions plan{.engine = options, .machine = {.memory_bytes = ram_bytes}};
+  return make_forecast(plan, open_to_plan(plan).checkpoint);
 }
 
 void expect_doctor_says(const Plan& plan, const EngineOptions& options) {
@@ -48,7 +49,7 @@ std::vector<float> expect_server_holds(const Plan& plan, const EngineOptions& op
   load_weights(model, model.limits.scheduler.pages);
   const ResidentBytes held = model.runner->backend().resident_bytes();
   EXPECT_EQ(held.card, plan.card.bytes);
-  EXPECT_EQ(held.ram, plan.ram.bytes);
+  EXPECT_EQ(held.ram, plan.ram.bytes + plan.mirrored_bytes);
 
   Step step{.output_rows = {7}};
   step.add_sequence(std::array{0}, std::array{3, 500, 77, 410, 9, 250, 31, 128}, 0);
@@ -63,7 +64,7 @@ struct Outcome {
 
 Outcome expect_agreement(EngineOptions options, int64_t ram_bytes) {
   SCOPED_TRACE(::testing::Message() << ram_bytes << " bytes of RAM");
-  const Plan plan = as_plan_does(options, ram_bytes).model.plan;
+  const Plan plan = as_plan_does(options, ram_bytes).plan;
   options.supposed.host_bytes = ram_bytes;
   expect_doctor_says(plan, options);
   return {plan, expect_server_holds(plan, options)};
@@ -71,7 +72,7 @@ Outcome expect_agreement(EngineOptions options, int64_t ram_bytes) {
 
 TEST(Agreement, InAnyRamAndWithTheSameBits) {
   const EngineOptions options = tiny_glm5(Device::kCpu);
-  const Manifest manifest = as_plan_does(options, kAmpleRam).model.manifest;
+  const Manifest manifest = as_plan_does(options, kAmpleRam).manifest;
   const Outcome ample = expect_agreement(options, kAmpleRam);
 
   constexpr int64_t kSizes = 60;
@@ -88,28 +89,33 @@ TEST(Agreement, InAnyRamAndWithTheSameBits) {
 
 TEST(Agreement, OnAnyCardBesideAnyRam) {
   ASSERT_EQ(cuda::why_unavailable(), std::nullopt);
-  const EngineOptions options = tiny_glm5(Device::kCuda);
+  EngineOptions options = tiny_glm5(Device::kCuda);
   emulator::Card card = emulator::kSm120;
   Manifest manifest;
   int64_t least = card.memory_bytes;  // for all but the experts and the KV cache
   {
-    const Forecast ample = as_plan_does(options, kAmpleRam);
-    manifest = ample.model.manifest;
+    const PlannedModel ample = as_plan_does(options, kAmpleRam);
+    manifest = ample.manifest;
     least += manifest.working_bytes + manifest.weight_bytes - manifest.expert_card_bytes() -
-             ample.model.memory.device_bytes();
+             ample.memory.device_bytes();
   }
 
   constexpr int64_t kSizes = 4;
   std::set<int64_t> card_experts;
   int in_all_three = 0;
+  int caches = 0;
   for (int64_t size = 0; size <= kSizes; ++size) {
     card.memory_bytes =
         least + 64 * manifest.slot_bytes + manifest.expert_card_bytes() * size / kSizes;
     SCOPED_TRACE(::testing::Message() << card.memory_bytes << " bytes on the card");
     emulator::use_card(card);
+    options.backend.deterministic = false;
+    const Plan caching = expect_agreement(options, kAmpleRam).plan;
+    if (caching.mirrored_bytes > 0) ++caches;
+    options.backend.deterministic = true;
     const Outcome ample = expect_agreement(options, kAmpleRam);
     const Outcome scarce = expect_agreement(
-        options, kRamMargin + manifest.host_buffer_bytes + ample.plan.ram.bytes * 3 / 4);
+        options, kRamMargin + manifest.host_buffer_bytes + manifest.read_buffer_bytes / 2 + ample.plan.ram.bytes * 3 / 4);
     EXPECT_TRUE(scarce.logits == ample.logits);
     const Plan& plan = scarce.plan;
     card_experts.insert(plan.card.experts);
@@ -118,6 +124,7 @@ TEST(Agreement, OnAnyCardBesideAnyRam) {
   EXPECT_EQ(std::ssize(card_experts), kSizes + 1);
   EXPECT_TRUE(card_experts.contains(manifest.experts()));
   EXPECT_GT(in_all_three, 0);
+  EXPECT_GE(caches, 2);
   emulator::use_card(emulator::kSm120);
 }
 

@@ -65,6 +65,20 @@ def test_follows_a_real_server(page, server):
     assert "GET " not in log
 
 
+def test_shows_the_experts_that_come_from_a_disk(page):
+    page.goto("/")
+    expect(page.locator("#running")).to_have_text(re.compile(r"\d"))
+    expect(page.locator("#expert-cache-card")).to_be_hidden()
+
+    counts = {"hits": 30, "misses": 10, "read_bytes": 5_000_000}
+    page.route(
+        "**/status", lambda route: route.fulfill(json=route.fetch().json() | {"expert_cache": counts})
+    )
+    poll(page)
+    expect(page.locator("#expert-hits")).to_have_text("75%")
+    expect(page.locator("#expert-reads")).to_have_text("5 MB from the disk in all")
+
+
 def test_rests_while_it_is_hidden(page):
     page.add_init_script("""
       const original = window.fetch;

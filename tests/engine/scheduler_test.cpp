@@ -46,6 +46,18 @@ TEST(Scheduler, AStreamKeepsItsShareWhileALongPromptIsReadInWholeChunks) {
   }
 }
 
+TEST(Scheduler, ChunksAreSmallerWhileAStreamWaitsForThem) {
+  SchedulerLimits limits = kLimits;
+  limits.chunk_beside_streams = 40;
+  Simulation simulation(limits, {.decode_share = 0});
+  simulation.add(request_of(limits.rows, 3));
+  EXPECT_EQ(simulation.step().rows(), limits.rows);
+  simulation.add(request_of(1000, 1, 2));
+  EXPECT_EQ(simulation.step().rows(), 1 + 40);
+  EXPECT_EQ(simulation.step().rows(), 1 + 40);
+  EXPECT_EQ(simulation.step().rows(), limits.rows);
+}
+
 TEST(Scheduler, StarvesNeitherShortPromptsNorALongOne) {
   for (const bool scored : {false, true}) {
     Simulation simulation(kLimits);

@@ -8,8 +8,10 @@
 #include <thread>
 
 #include "base/files.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/gguf_writer.h"
 #include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/headers.h"
 #include "hub/mock_hub.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -166,6 +168,29 @@ TEST_F(Hub, RefusesTheTypesOfIkLlamaCppBeforeTheDownload) {
   EXPECT_THAT([&] { resolve(); }, fails_with("blk.0.ffn_up_exps.weight has the type IQ4_K"));
   EXPECT_THAT(mock.storage.take_requests(), SizeIs(1));
   EXPECT_FALSE(fs::exists(snapshot()));
+}
+
+TEST_F(Hub, OpensAGgufFromItsHeadersAloneAndKeepsNothing) {
+  const fs::path local = test::data_path("models/glm5-tiny/split");
+  mock.files.clear();
+  for (const fs::path& shard : fs::directory_iterator(local)) {
+    mock.files["BF16/" + shard.filename().string()] = read_file(shard);
+  }
+  std::optional<GgufHeaders> headers = fetch_gguf_headers("owner/repo:BF16", settings);
+  const fs::path folder = *headers.value().folder;
+  const Checkpoint remote = Checkpoint::open(headers.value().first_shard);
+  headers.reset();
+  const Checkpoint whole = Checkpoint::open(local);
+  EXPECT_TRUE(remote.config() == whole.config());
+  EXPECT_EQ(remote.stored_tensors().size(), whole.stored_tensors().size());
+  EXPECT_NE(remote.fingerprint(), whole.fingerprint());  // the weights were not fetched
+  EXPECT_FALSE(fs::exists(folder));
+  EXPECT_FALSE(fs::exists(snapshot()));
+
+  resolve("owner/repo:BF16");
+  EXPECT_FALSE(fetch_gguf_headers("owner/repo:BF16", settings));
+  EXPECT_THAT([&] { fetch_gguf_headers("owner/repo:Q4_K", settings); },
+              fails_with("owner/repo", "BF16"));
 }
 
 TEST_F(Hub, MatchesAQuantExactly) {

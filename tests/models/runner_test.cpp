@@ -54,6 +54,9 @@ TEST_P(TinyModel, ChunkingBatchingAndThreadsChangeNoBit) {
 TEST_P(TinyModel, LeavingTheWeightsInTheirFilesChangesNoBit) {
   EXPECT_TRUE(run_cases(checkpoint, {.threads = 2, .residency = none_in_ram()}, cases, 128) ==
               run_cases(checkpoint, {.threads = 2}, cases, 128));
+  const BackendOptions two_slots{.threads = 2, .residency = {.experts = {{.in_ram = {0, 2}}}}};
+  EXPECT_TRUE(run_cases(checkpoint, two_slots, {cases[4]}, 1) ==
+              run_cases(checkpoint, {.threads = 2}, {cases[4]}, 128));
 }
 
 INSTANTIATE_TEST_SUITE_P(Files, TinyModel,

@@ -101,9 +101,12 @@ TEST(Planner, OnAGpuTheCacheTakesWhatTheWeightsLeaveOrSharesWithTheExperts) {
   };
   EXPECT_EQ(pool_tokens(6400 * kMB), 30400);  // all the experts fit
   EXPECT_EQ(pool_tokens(2000 * kMB), 4096);   // one context
-  EXPECT_EQ(pool_tokens(520 * kMB), 1600);    // half of what the other weights leave
+  EXPECT_EQ(pool_tokens(520 * kMB), 3200);    // all that the other weights leave
   model.context_length = 1'000'000;
   EXPECT_EQ(pool_tokens(9600 * kMB), 60800);  // less than a context, but no expert has to leave
+  model.slot_bytes = 1000;
+  EXPECT_EQ(pool_tokens(400 * kMB), 131072);  // an agent's context comes before any expert
+  EXPECT_EQ(pool_tokens(840 * kMB), 320000);  // and a longer one has half
   EXPECT_THAT([&] { pool_tokens(190 * kMB); }, test::fails_with("must be on the GPU take 200"));
 }
 
@@ -154,26 +157,85 @@ TEST(Planner, WeightsLeaveRamByDegrees) {
   EXPECT_EQ(short_of(1).files, (Tier{50 * kMB, 0}));  // the table
   EXPECT_FALSE(short_of(1).streams_weights);
   EXPECT_TRUE(short_of(125 * kMB).streams_weights);
-  // The page cache gets as much as is missing.
-  EXPECT_EQ(short_of(125 * kMB).files, (Tier{250 * kMB, 2}));
-  EXPECT_EQ(short_of(1025 * kMB).files, (Tier{2050 * kMB, 20}));
-  // The dense matrix stays while it takes at most half of the room.
-  EXPECT_EQ(short_of(2900 * kMB).ram, (Tier{150 * kMB, 0}));
-  EXPECT_EQ(short_of(2901 * kMB).ram, (Tier{0, 0}));
+  EXPECT_EQ(short_of(125 * kMB).files, (Tier{150 * kMB, 1}));
+  EXPECT_EQ(short_of(1025 * kMB).files, (Tier{1050 * kMB, 10}));
+  EXPECT_EQ(short_of(3050 * kMB).ram, (Tier{150 * kMB, 0}));
+  EXPECT_EQ(short_of(3051 * kMB).ram, (Tier{0, 0}));
 }
 
-TEST(Planner, ExpertsFillTheCardAndThenRamLayerAfterLayer) {
+TEST(Planner, ExpertsThatAreReadFromTheFilesNeedBuffers) {
+  Manifest model = small_model();
+  model.read_buffer_bytes = 200 * kMB;
+  constexpr int64_t kEnough = 3150 * kMB + 16 * kMB + kMargin;
+  EXPECT_EQ(make_plan(model, {.kv_cache_tokens = 160}, {kEnough}).files.experts, 0);
+  EXPECT_EQ(make_plan(model, {.kv_cache_tokens = 160}, {kEnough - 1}).files.experts, 3);
+}
+
+TEST(Planner, ExpertsFillTheCardLayerAfterLayerAndRamInTurns) {
   const Plan plan =
-      make_plan(small_model(), {.kv_cache_tokens = 160}, on_card(1516 * kMB, 1500 * kMB + kMargin));
+      make_plan(small_model(), {.kv_cache_tokens = 160}, on_card(1516 * kMB, 1100 * kMB + kMargin));
   EXPECT_EQ(
       describe_residency(plan),
-      "1.5 GB on the GPU (13 experts), 1.3 GB in RAM (13 experts), 400.0 MB left in the files "
-      "(4 experts)");
+      "1.5 GB on the GPU (13 experts), 1.1 GB in RAM (11 experts), 600.0 MB left in the files "
+      "(6 experts)");
   const Residence second = plan.residency.experts.at(1);
   EXPECT_EQ(second.on_card, 3);
   EXPECT_EQ(second.in_ram.begin, 3);
-  EXPECT_EQ(second.in_ram.end, 10);
-  EXPECT_EQ(plan.residency.experts.at(2).in_ram.end, 6);
+  EXPECT_EQ(second.in_ram.end, 9);
+  EXPECT_EQ(plan.residency.experts.at(2).in_ram.end, 5);
+}
+
+TEST(Planner, ACardCachesSomeOfEveryLayerIfRamHoldsAll) {
+  Manifest model = small_model();
+  model.card_may_cache = true;
+  const auto plan_for = [&](int64_t card_bytes, int64_t ram_bytes) {
+    return make_plan(model, {.kv_cache_tokens = 160}, on_card(card_bytes, ram_bytes + kMargin));
+  };
+  const Plan plan = plan_for(1516 * kMB, 3000 * kMB);
+  EXPECT_TRUE(plan.residency.card_caches_experts);
+  EXPECT_EQ(plan.residency.experts.at(0).on_card, 5);
+  EXPECT_EQ(plan.residency.experts.at(2).on_card, 4);
+  EXPECT_EQ(plan.ram.bytes + plan.mirrored_bytes, 3000 * kMB);
+  EXPECT_FALSE(plan.streams_weights);
+  EXPECT_FALSE(plan_for(1516 * kMB, 2999 * kMB).residency.card_caches_experts);
+  EXPECT_FALSE(plan_for(2716 * kMB, 3000 * kMB).residency.card_caches_experts);
+}
+
+TEST(Planner, ASparseModelsCacheGoesOnInRamSoThatACardCostsNoContext) {
+  Manifest model = small_model();
+  model.offloadable_kv = {{0, 40'000, 64}, {2, 40'000, 64}, {1, 10'000}, {3, 10'000}};
+  const auto pinned_for = [&](int64_t card_bytes) {
+    const Plan plan = make_plan(model, {}, on_card(card_bytes));
+    EXPECT_EQ(plan.limits.max_model_len, make_plan(model, {}, {100 * kGB}).limits.max_model_len);
+    EXPECT_LE(plan.card.bytes + plan.cache_bytes - plan.pinned_cache_bytes + plan.staging_bytes,
+              card_bytes);
+    EXPECT_EQ(plan.card.bytes + plan.ram.bytes, model.weight_bytes);
+    return plan.residency.pinned_kv_tensors;
+  };
+  EXPECT_THAT(pinned_for(610 * kMB), ::testing::IsEmpty());
+  EXPECT_THAT(pinned_for(560 * kMB), ::testing::IsEmpty());  // the table alone
+  EXPECT_THAT(pinned_for(500 * kMB), ::testing::ElementsAre(0, 2));
+  EXPECT_THAT(pinned_for(360 * kMB), ::testing::ElementsAre(0, 2, 1));
+  EXPECT_THAT([&] { pinned_for(300 * kMB); }, test::fails_with("not enough GPU memory"));
+}
+
+TEST(Planner, TheChunkGrowsWithTheExpertsAndFromADisk) {
+  Manifest model = small_model();
+  model.weight_bytes = 400 * kGB;
+  model.working_bytes = 500 * kMB;
+  EXPECT_EQ(plan_step_rows(model, {500 * kGB}), 512);
+  model.sparsity = 32;
+  EXPECT_EQ(plan_step_rows(model, {500 * kGB}), 2048);
+  EXPECT_EQ(plan_step_rows(model, {409 * kGB}), 512);  // no expert leaves RAM for it
+  EXPECT_EQ(plan_step_rows(model, {128 * kGB}), 8192);
+  EXPECT_EQ(plan_step_rows(model, {8 * kGB}), 2048);
+
+  const auto beside_streams = [](const CapacityOptions& options, int64_t ram_bytes) {
+    return make_plan(small_model(), options, {ram_bytes}).limits.scheduler.chunk_beside_streams;
+  };
+  EXPECT_EQ(beside_streams({}, 100 * kGB), 512);
+  EXPECT_EQ(beside_streams({}, 2 * kGB), INT64_MAX);
+  EXPECT_EQ(beside_streams({.max_num_batched_tokens = 4096}, 100 * kGB), INT64_MAX);
 }
 
 TEST(Planner, KeepsToWhatEveryRankCanHave) {

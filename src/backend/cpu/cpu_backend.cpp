@@ -201,7 +201,7 @@ void CpuBackend::run(const op::FeedForward& op) {
 
 void CpuBackend::run(const op::ExpectExperts& op) {
   if (!expert_cache_.serves(op.experts)) return;
-  expert_cache_.expect(op.experts, count_uses(op.routing, op.rows, op.experts.gate->count));
+  expert_cache_.expect(op.experts, count_uses(op.routing.choices(op.rows), op.experts.gate->count));
 }
 
 // Reads go on while other ops come before the join.

@@ -28,7 +28,7 @@ class CpuBackend final : public ReferenceBackend {
                         std::span<const int64_t> changed) override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
   ResidentBytes resident_bytes() const override { return {.ram = weights_.bytes()}; }
-  std::optional<ExpertTraffic> expert_traffic() const override { return expert_cache_.traffic(); }
+  ExpertCaches expert_traffic() const override { return {.ram = expert_cache_.traffic()}; }
 
   bool implements(const Op& op) const override;
   void begin_step(const Step& step) override;

@@ -23,7 +23,7 @@ void ExpertCache::take_over(std::span<PackedMatrix* const> matrices,
     stacks.push_back(&stack);
     if (stacks.size() < kStacksInExpertLayer) continue;
     layers_.emplace(stacks[0], Layer{{stacks[0], stacks[1], stacks[2]},
-                                     RecentExperts({in_ram.begin, stack.count}, in_ram.size())});
+                                     RecentExperts(stack.count, {in_ram.begin, stack.count}, in_ram.size())});
     stacks.clear();
   }
   if (is_in_use()) reader_.emplace(kExpertReadBuffers, most_bytes);
@@ -40,8 +40,9 @@ void ExpertCache::begin(const GatedMlp& experts, std::span<const int32_t> uses, 
   for (int64_t expert = 0; expert < std::ssize(uses); ++expert) {
     if (uses[expert] > 0) ++(is_resident(expert, Part::kDown) ? hits_ : misses_);
   }
-  for (const int32_t expert : current_->policy.use(uses, tokens)) {
-    for (PackedMatrix* stack : current_->stacks) stack->evict(expert);
+  current_->policy.note(uses, tokens);
+  for (const RecentExperts::Swap swap : current_->policy.admit_misses(uses)) {
+    for (PackedMatrix* stack : current_->stacks) stack->evict(swap.leaving);
   }
 }
 

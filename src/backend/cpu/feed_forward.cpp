@@ -3,17 +3,10 @@
 #include <numeric>
 
 #include "backend/exact_sum.h"
+#include "backend/recent_experts.h"
 #include "backend/reference/maths.h"
 
 namespace tacit::cpu {
-
-std::vector<int32_t> count_uses(Routing routing, int64_t rows, int64_t experts) {
-  std::vector<int32_t> uses(experts);
-  for (const int32_t expert : std::span(routing.experts, rows * routing.used)) {
-    if (expert != Routing::kNoExpert) ++uses[expert];
-  }
-  return uses;
-}
 
 Inputs FeedForward::ChoiceInputs::prepare(const Context& context, Rows in, InputForm form,
                                           const std::vector<int32_t>& rows) {
@@ -30,7 +23,7 @@ void FeedForward::group_by_expert(int64_t rows, Routing routing) {
   const auto expert_of = [&](int64_t choice) { return dense ? 0 : routing.experts[choice]; };
 
   uses_ = dense ? std::vector{static_cast<int32_t>(rows)}
-                : count_uses(routing, rows, mlp_.gate->count);
+                : count_uses(routing.choices(rows), mlp_.gate->count);
   expert_ends_.resize(uses_.size());
   std::exclusive_scan(uses_.begin(), uses_.end(), expert_ends_.begin(), int64_t{0});
   const int64_t choices = expert_ends_.back() + uses_.back();
@@ -71,15 +64,24 @@ void FeedForward::prepare(Rows in, const GatedMlp& mlp, Routing routing) {
                                  context_.input_form(*mlp.down));
 }
 
+const std::byte* FeedForward::gate_strip_after(const Group& group, int node, int64_t strip) const {
+  const Range own = group.matrix->strips_on(node);
+  if (strip + 1 < own.end) return group.matrix->find_strip(group.expert, node, strip + 1);
+  if (&group == &groups_.jobs().back()) return nullptr;
+  return group.matrix->find_strip((&group + 1)->expert, node, own.begin);
+}
+
 void FeedForward::run_units(int node, Range units, int thread) {
   const Kernels& kernels = context_.kernels;
   Multipliers& own = multipliers_[thread];
   groups_.for_each(node, units, [&](const Group& group, int64_t strip) {
     const StripPlace place{group.expert, node, strip};
+    const PackedMatrix& up = packed(*mlp_.up);
     const StripSums* gate_sums =
-        own.gate.multiply(kernels, *group.matrix, place, gate_inputs_.slice(group.choices));
-    const StripSums* up_sums =
-        own.other.multiply(kernels, packed(*mlp_.up), place, up_inputs_.slice(group.choices));
+        own.gate.multiply(kernels, *group.matrix, place, gate_inputs_.slice(group.choices),
+                          up.find_strip(group.expert, node, strip));
+    const StripSums* up_sums = own.other.multiply(kernels, up, place, up_inputs_.slice(group.choices),
+                                                  gate_strip_after(group, node, strip));
     std::byte* run =
         gated_buffer_.row(group.choices.begin) + input_bytes(gated_.form, strip * kStripRows);
     kernels.gate_sums(gate_sums, up_sums, group.choices.size(),
@@ -111,10 +113,14 @@ void FeedForward::add_down_strips(int node, Range units, int thread, Rows sum,
   const PackedMatrix& down = packed(*mlp_.down);
   const Kernels& kernels = context_.kernels;
   const int64_t first = down.strips_on(node).begin;
-  for (const Group& group : groups_.jobs()) {
+  const std::vector<Group>& groups = groups_.jobs();
+  for (size_t index = 0; index < groups.size(); ++index) {
+    const Group& group = groups[index];
     for (int64_t strip = first + units.begin; strip < first + units.end; ++strip) {
+      const bool jumps = strip + 1 == first + units.end && index + 1 < groups.size();
       const StripSums* sums = multipliers_[thread].other.multiply(
-          kernels, down, {group.expert, node, strip}, gated_.slice(group.choices));
+          kernels, down, {group.expert, node, strip}, gated_.slice(group.choices),
+          jumps ? down.find_strip(groups[index + 1].expert, node, first + units.begin) : nullptr);
       if (!exact.empty()) {
         for (int64_t choice = group.choices.begin; choice < group.choices.end; ++choice, ++sums) {
           add_exact_terms(sums->values, choice_weights_[choice], down.rows_in(strip),

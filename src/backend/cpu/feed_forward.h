@@ -6,9 +6,6 @@
 
 namespace tacit::cpu {
 
-// uses[e] = how many of the choices are of expert e.
-std::vector<int32_t> count_uses(Routing routing, int64_t rows, int64_t experts);
-
 // Gated MLPs: a dense one, or routed experts. Rows are grouped by expert, so each expert's weights
 // are read once. A "choice" is one row's use of one expert.
 class FeedForward {
@@ -60,6 +57,7 @@ class FeedForward {
 
   void group_by_expert(int64_t rows, Routing routing);
   void add_groups(int64_t expert);
+  const std::byte* gate_strip_after(const Group& group, int node, int64_t strip) const;
   void add_down_strips(int node, Range units, int thread, Rows sum, std::span<double> exact);
 
   Context context_;

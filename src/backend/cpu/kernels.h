@@ -37,7 +37,8 @@ struct alignas(64) StripSums {
 
 struct StripProduct {
   WeightType type;
-  const std::byte* strip;  // whatever follows it in memory is prefetched
+  const std::byte* strip;
+  const std::byte* next;  // the strip to prefetch, if it is not the one that follows in memory
   int64_t width;           // values in a row
   InputForm form;
   const std::byte* const* inputs;

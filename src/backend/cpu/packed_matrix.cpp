@@ -83,11 +83,14 @@ void PackedMatrix::read_rows(int64_t first, int64_t rows, std::byte* out) const 
 }
 
 void PackedMatrix::unpack_rows(int64_t index, Range rows, std::byte* out) const {
-  for (int64_t row = rows.begin; row < rows.end; ++row, out += row_bytes) {
+  for (int64_t row = rows.begin, count = 0; row < rows.end; row += count, out += count * row_bytes) {
     const int64_t number = row / kStripRows;
     int node = 0;
     while (number >= strips_on(node).end) ++node;
-    unpack_row(type, resident_strip(index, node, number), row % kStripRows, inputs, out);
+    const std::byte* strip = resident_strip(index, node, number);
+    count = row % kStripRows == 0 ? std::min(kStripRows, rows.end - row) : 1;
+    count > 1 ? unpack_strip(type, strip, count, inputs, out)
+              : unpack_row(type, strip, row % kStripRows, inputs, out);
   }
 }
 

@@ -40,6 +40,11 @@ class PackedMatrix : public HostMatrix {
   // Fills the slots of these resident matrices.
   void pack(ThreadTeam& team, std::span<const int64_t> indices) const;
 
+  // Null if the matrix is not resident.
+  const std::byte* find_strip(int64_t index, int node, int64_t number) const {
+    return is_resident(index) ? resident_strip(index, node, number) : nullptr;
+  }
+
   // Strip `number`, one of `node`'s, of matrix `index`. It may be written into `scratch`.
   const std::byte* strip(int64_t index, int node, int64_t number, Buffer& scratch) const;
 

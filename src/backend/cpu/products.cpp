@@ -5,9 +5,10 @@
 namespace tacit::cpu {
 
 const StripSums* StripMultiplier::multiply(const Kernels& kernels, const PackedMatrix& matrix,
-                                           StripPlace place, Inputs inputs) {
+                                           StripPlace place, Inputs inputs, const std::byte* next) {
   kernels.multiply({.type = matrix.type,
                     .strip = matrix.strip(place.index, place.node, place.number, packed_strip_),
+                    .next = next,
                     .width = matrix.inputs,
                     .form = inputs.form,
                     .inputs = inputs.rows.data(),

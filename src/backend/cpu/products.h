@@ -29,9 +29,9 @@ struct StripPlace {
 // One thread's means of multiplying a strip by a block of inputs.
 class StripMultiplier {
  public:
-  // The sums stay valid until the next call.
+  // The sums stay valid until the next call. `next` is as in StripProduct.
   const StripSums* multiply(const Kernels& kernels, const PackedMatrix& matrix, StripPlace place,
-                            Inputs inputs);
+                            Inputs inputs, const std::byte* next = nullptr);
 
  private:
   std::array<StripSums, kBlockInputs> sums_;

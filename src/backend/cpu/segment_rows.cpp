@@ -9,7 +9,8 @@ namespace tacit::cpu {
 const std::byte* const* SegmentRows::find(const Context& context, const HostCacheStream& stream,
                                           std::span<const int32_t> slots, int64_t head) {
   const int64_t count = std::ssize(slots);
-  for (int64_t i = 0; i < count; ++i) rows_[i] = stream.at(slots[i], head);
+  const HostCacheStream::Head rows = stream.head(head);
+  for (int64_t i = 0; i < count; ++i) rows_[i] = rows.at(slots[i]);
   if (stream.format != CacheFormat::kFp8) return rows_.data();
 
   constexpr int64_t kRowsAhead = 4;

@@ -1,6 +1,7 @@
 #include "backend/cpu/strip.h"
 
 #include <cstring>
+#include <type_traits>
 
 #include "base/arithmetic.h"
 
@@ -36,17 +37,53 @@ void for_each_field(WeightType type, int64_t row_bytes, const Words& words, cons
   }
 }
 
-class Packer {
+// Four words of four lines.
+inline void transpose_words(const std::byte* from, int64_t from_stride, std::byte* to,
+                            int64_t to_stride) {
+  FourWords in[4];
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < 4; ++i) std::memcpy(&in[i], from + i * from_stride, sizeof(FourWords));
+  const FourWords low_01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
+  const FourWords low_23 = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5);
+  const FourWords high_01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
+  const FourWords high_23 = __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7);
+  const FourWords out[4] = {__builtin_shufflevector(low_01, low_23, 0, 1, 4, 5),
+                            __builtin_shufflevector(low_01, low_23, 2, 3, 6, 7),
+                            __builtin_shufflevector(high_01, high_23, 0, 1, 4, 5),
+                            __builtin_shufflevector(high_01, high_23, 2, 3, 6, 7)};
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &out[i], sizeof(FourWords));
+}
+
+// Moves words between stored rows and their strip, in the direction that their constness allows.
+template <class StoredByte, class StripByte>
+class Interleaver {
  public:
-  Packer(const std::byte* stored, int64_t rows, int64_t row_bytes, std::byte* strip)
+  Interleaver(StoredByte* stored, int64_t rows, int64_t row_bytes, StripByte* strip)
       : stored_(stored), rows_(rows), row_bytes_(row_bytes), strip_(strip) {}
 
-  // Interleaves one field of kBytes bytes, giving each row `stride` bytes.
+  void run(WeightType type) const {
+    for_each_field(
+        type, row_bytes_, [&](Range bytes) { words(bytes); },
+        [&](int64_t offset, int64_t size, int64_t stride) {
+          size == 1 ? field<1>(offset, stride) : field<2>(offset, stride);
+        });
+  }
+
+ private:
+  static constexpr bool kPacks = std::is_const_v<StoredByte>;
+
+  // One field of kBytes bytes, of which the strip gives each row `stride` bytes.
   template <int64_t kBytes>
   void field(int64_t offset, int64_t stride, int64_t first_row = 0) const {
     for (int64_t row = first_row; row < rows_; ++row) {
-      std::memcpy(strip_ + offset * kStripRows + row * stride, stored_ + row * row_bytes_ + offset,
-                  kBytes);
+      StripByte* in_strip = strip_ + offset * kStripRows + row * stride;
+      StoredByte* in_row = stored_ + row * row_bytes_ + offset;
+      if constexpr (kPacks) {
+        std::memcpy(in_strip, in_row, kBytes);
+      } else {
+        std::memcpy(in_row, in_strip, kBytes);
+      }
     }
   }
 
@@ -54,40 +91,25 @@ class Packer {
     const int64_t whole_rows = rows_ / 4 * 4;
     int64_t offset = bytes.begin;
     for (; offset + 16 <= bytes.end; offset += 16) {
-      for (int64_t row = 0; row < whole_rows; row += 4) transpose(offset, row);
+      for (int64_t row = 0; row < whole_rows; row += 4) {
+        StripByte* in_strip = strip_ + offset * kStripRows + row * 4;
+        StoredByte* in_rows = stored_ + row * row_bytes_ + offset;
+        if constexpr (kPacks) {
+          transpose_words(in_rows, row_bytes_, in_strip, kWordStride);
+        } else {
+          transpose_words(in_strip, kWordStride, in_rows, row_bytes_);
+        }
+      }
       if (whole_rows == rows_) continue;
       for (int64_t word = 0; word < 4; ++word) field<4>(offset + 4 * word, 4, whole_rows);
     }
     for (; offset < bytes.end; offset += 4) field<4>(offset, 4);
   }
 
- private:
-  // Four words of four rows.
-  void transpose(int64_t offset, int64_t row) const {
-    FourWords in[4];
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < 4; ++i) {
-      std::memcpy(&in[i], stored_ + (row + i) * row_bytes_ + offset, sizeof(FourWords));
-    }
-    const FourWords low_01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
-    const FourWords low_23 = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5);
-    const FourWords high_01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
-    const FourWords high_23 = __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7);
-    const FourWords out[4] = {__builtin_shufflevector(low_01, low_23, 0, 1, 4, 5),
-                              __builtin_shufflevector(low_01, low_23, 2, 3, 6, 7),
-                              __builtin_shufflevector(high_01, high_23, 0, 1, 4, 5),
-                              __builtin_shufflevector(high_01, high_23, 2, 3, 6, 7)};
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < 4; ++i) {
-      std::memcpy(strip_ + offset * kStripRows + i * kWordStride + row * 4, &out[i],
-                  sizeof(FourWords));
-    }
-  }
-
-  const std::byte* stored_;
+  StoredByte* stored_;
   int64_t rows_;
   int64_t row_bytes_;
-  std::byte* strip_;
+  StripByte* strip_;
 };
 
 }  // namespace
@@ -103,13 +125,12 @@ int64_t packed_bytes(WeightType type, int64_t outputs, int64_t inputs) {
 void pack_strip(WeightType type, const std::byte* stored, int64_t rows, int64_t inputs,
                 std::byte* strip) {
   if (rows < kStripRows || inputs % 2 != 0) std::memset(strip, 0, strip_bytes(type, inputs));
-  const int64_t row_bytes = stored_bytes(type, inputs);
-  const Packer packer(stored, rows, row_bytes, strip);
-  for_each_field(
-      type, row_bytes, [&](Range bytes) { packer.words(bytes); },
-      [&](int64_t offset, int64_t size, int64_t stride) {
-        size == 1 ? packer.field<1>(offset, stride) : packer.field<2>(offset, stride);
-      });
+  Interleaver(stored, rows, stored_bytes(type, inputs), strip).run(type);
+}
+
+void unpack_strip(WeightType type, const std::byte* strip, int64_t rows, int64_t inputs,
+                  std::byte* stored) {
+  Interleaver(stored, rows, stored_bytes(type, inputs), strip).run(type);
 }
 
 void unpack_row(WeightType type, const std::byte* strip, int64_t row, int64_t inputs,

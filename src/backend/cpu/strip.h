@@ -29,6 +29,10 @@ int64_t packed_bytes(WeightType type, int64_t outputs, int64_t inputs);
 void pack_strip(WeightType type, const std::byte* stored, int64_t rows, int64_t inputs,
                 std::byte* strip);
 
+// The reverse.
+void unpack_strip(WeightType type, const std::byte* strip, int64_t rows, int64_t inputs,
+                  std::byte* stored);
+
 // Restores one row of a strip as it was stored.
 void unpack_row(WeightType type, const std::byte* strip, int64_t row, int64_t inputs,
                 std::byte* stored);

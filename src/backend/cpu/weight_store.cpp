@@ -12,7 +12,7 @@ void WeightStore::load(ThreadTeam& team, std::span<const Residence> residences,
   for (size_t index = 0; index < matrices_.size(); ++index) {
     PackedMatrix& matrix = *matrices_[index];
     const Range in_ram = residences[index].in_ram;
-    const RecentExperts first({in_ram.begin, matrix.count}, in_ram.size());
+    const RecentExperts first(matrix.count, {in_ram.begin, matrix.count}, in_ram.size());
     std::vector<int64_t> resident;
     for (int64_t one = 0; one < matrix.count; ++one) {
       if (first.slot_of(one) == RecentExperts::kNoSlot) continue;

@@ -89,8 +89,10 @@ ResidentBytes CudaBackend::resident_bytes() const {
           .ram = weights_.pinned_bytes() + (host != nullptr ? host->backend().resident_bytes().ram : 0)};
 }
 
-std::optional<ExpertTraffic> CudaBackend::expert_traffic() const {
-  return experts_.host() != nullptr ? experts_.host()->backend().expert_traffic() : std::nullopt;
+ExpertCaches CudaBackend::expert_traffic() const {
+  HostExperts* host = experts_.host();
+  if (host == nullptr) return {};
+  return {.card = host->card_cache().traffic(), .ram = host->backend().expert_traffic().ram};
 }
 
 int64_t CudaBackend::cache_bytes_per_slot() const {
@@ -121,7 +123,7 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
   const int64_t staged_bytes = 5 * widest * (context_.float32 ? 4 : 2);
   return rows * (staged_bytes + expert_bytes) +
          2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes + Products::kPartialBytes) +
-         Uploader::kPieceBytes + Experts::kStreamedBytes + CacheStore::kBatchBytes +
+         Uploader::kPieces * Uploader::kPieceBytes + Experts::kStreamedBytes + CacheStore::kBatchBytes +
          collectives_.working_bytes(rows * weights_.embedding_width()) + kDriverBytes;
 }
 
@@ -134,7 +136,7 @@ int64_t CudaBackend::host_working_bytes(int64_t rows) const {
   }
   const int threads =
       options_.threads > 0 ? options_.threads : Topology::system()->default_threads();
-  return 2 * Uploader::kPieceBytes + state_bytes() + HostBackend::scratch_bytes(threads) +
+  return Uploader::kPieces * Uploader::kPieceBytes + state_bytes() + HostBackend::scratch_bytes(threads) +
          rows * widest * int64_t{sizeof(float) + sizeof(double)};
 }
 
@@ -152,8 +154,9 @@ std::unique_ptr<HostExperts> CudaBackend::offload_experts() {
     if (!host) host = std::make_unique<HostExperts>(context_, row_ops_, options_);
     matrix.on_host = host->backend().declare_matrix(matrix.tensor, matrix.use);
     if (stacks++ % kStacksInExpertLayer == 0) {
+      const Range absent{std::max(in_ram.begin, on_card), std::max(in_ram.end, on_card)};
       on_host.experts.push_back(
-          {.in_ram = {std::max(in_ram.begin, on_card), std::max(in_ram.end, on_card)}});
+          {.in_ram = residency().card_caches_experts ? Range{0, matrix.count} : absent});
     }
   }
   if (!host) return nullptr;
@@ -196,7 +199,25 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
   if (!host && !parallelism().balances_experts()) uploader_.reset();
   if (!host) return;
   host->backend().load(0, [&](double fraction) { report(on_card + fraction * on_host); });
+  if (residency().card_caches_experts) cache_experts_in(host->card_cache());
   experts_.use_host(std::move(host), *uploader_);
+}
+
+void CudaBackend::cache_experts_in(CardExpertCache& cache) {
+  std::vector<const GpuMatrix*> stacks;
+  for (const GpuMatrix& matrix : weights_.matrices()) {
+    if (matrix.on_host == nullptr || matrix.resident == 0) continue;
+    stacks.push_back(&matrix);
+    if (stacks.size() < kStacksInExpertLayer) continue;
+    cache.add_layer(context_.stream(), {stacks[0], stacks[1], stacks[2]});
+    stacks.clear();
+  }
+}
+
+void CudaBackend::swap_cached_experts() {
+  if (HostExperts* host = experts_.host()) {
+    host->card_cache().swap_experts(context_.stream(), *uploader_);
+  }
 }
 
 void CudaBackend::warm_up(StepShape limits, Pass pass) {

@@ -31,7 +31,8 @@ class CudaBackend final : public Backend {
   std::vector<MatrixSize> matrix_sizes() const override;
   int64_t cache_bytes_per_slot() const override;
   std::vector<const CacheStream*> cache_streams() const override { return cache_.streams(); }
-  std::optional<ExpertTraffic> expert_traffic() const override;
+  ExpertCaches expert_traffic() const override;
+  void swap_cached_experts() override;
   std::optional<DeviceMemory> device_memory() const override;
   void load(int64_t cache_slots, const std::function<void(double)>& progress) override;
   ResidentBytes resident_bytes() const override;
@@ -94,6 +95,7 @@ class CudaBackend final : public Backend {
  private:
   // Returns the back end for the experts that are not on the card, or null if all are.
   std::unique_ptr<HostExperts> offload_experts();
+  void cache_experts_in(CardExpertCache& cache);
   void report_failure() const;  // once the card has been waited for
 
   // Every op goes through here. `next` is null unless the op was held back until one followed.

@@ -4,7 +4,6 @@
 
 #include "backend/cuda/kernels/expert_sum.h"
 #include "backend/cuda/kernels/routing.h"
-#include "backend/host_backend.h"
 
 namespace tacit::cuda {
 
@@ -26,7 +25,16 @@ void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
   results_ = {result_memory_.reserve<float>(choices * width), choices, width, width};
 
   uses_host_ = gate.resident < gate.count && !should_stream();
-  if (uses_host_) host_->start(in, experts, routing, sums_exactly());
+  HandOver handed{.routing = routing, .choices = static_cast<int32_t>(choices)};
+  handed.place_of = host_ ? host_->card_cache().places_of(gate) : nullptr;
+  if (handed.place_of != nullptr) {
+    routing_.experts = handed.places = place_memory_.reserve<int32_t>(choices);
+  }
+  if (uses_host_) {
+    host_->start(in, experts, handed, sums_exactly());
+  } else if (handed.place_of != nullptr) {
+    hand_over(context_.stream(), handed);
+  }
   gated_is_due_ = gate.resident > 0;
   if (gated_is_due_) group({0, gate.resident});
 }
@@ -97,6 +105,7 @@ void Experts::stream_absent_experts() {
   const int64_t most = std::clamp<int64_t>(kStreamedBytes / bytes_each, 1, count);
   constexpr int64_t kAlignment = 256;
   auto* memory = streamed_memory_.reserve<std::byte>(most * bytes_each + 3 * kAlignment);
+  const std::vector<int32_t> by_place = host_->card_cache().experts_by_place(*layer_.gate);
 
   for (int64_t first = batch.experts.end; first < count; first += most) {
     batch.experts = {first, std::min(first + most, count)};
@@ -107,7 +116,7 @@ void Experts::stream_absent_experts() {
           std::exchange(next, next + round_up(most * weights->matrix_bytes, kAlignment));
       if (weights->factors != nullptr) weights->factors = stack.weights.factors + first;
       const auto read = [&](Range rows, std::byte* out) {
-        on_host(*stack.on_host).read_rows(first * stack.outputs + rows.begin, rows.size(), out);
+        read_host_rows(stack, std::span(by_place).subspan(first), rows, out);
       };
       uploader_->upload(context_.stream(), *weights, batch.experts.size(), read,
                         [](int64_t /*bytes*/) {});

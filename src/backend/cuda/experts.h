@@ -66,6 +66,7 @@ class Experts {
   int64_t owners_;  // the ranks that a layer's experts are dealt out to
   std::unique_ptr<HostExperts> host_;
   Uploader* uploader_ = nullptr;
+  Scratch place_memory_;
   Scratch choice_memory_;
   Scratch group_memory_;
   Scratch gated_memory_;
@@ -76,7 +77,7 @@ class Experts {
   // From the start to the join.
   Rows in_;
   GatedMlp layer_;
-  Routing routing_;
+  Routing routing_;  // by places, where the card caches the experts
   int group_rows_ = 0;
   Product grouped_;  // the rows and the groups alone
   Staged gated_;

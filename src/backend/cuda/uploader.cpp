@@ -7,15 +7,18 @@
 namespace tacit::cuda {
 
 Uploader::Uploader(int threads, int64_t most_bytes)
-    : team_(threads), unpacked_(std::min(most_bytes, kPieceBytes)) {
-  for (Staging& staging : staging_) staging.memory = Memory(unpacked_.size(), Place::kPinned);
+    : team_(threads), piece_bytes_(std::min(most_bytes, kPieceBytes)) {
+  for (Staging& staging : staging_) {
+    staging.pinned = Memory(piece_bytes_, Place::kPinned);
+    staging.on_card = Memory(piece_bytes_);
+  }
 }
 
 // A piece is several whole matrices, or some strips of one.
 void Uploader::upload(Stream& stream, const Weights& to, int64_t matrices, Reader read,
                       FunctionRef<void(int64_t)> done) {
   if (stream.is_dry()) return;
-  const int64_t most_rows = unpacked_.size() / to.row_bytes;
+  const int64_t most_rows = piece_bytes_ / to.row_bytes;
   const int64_t matrices_each = std::max<int64_t>(most_rows / to.outputs, 1);
   const int64_t rows_each =
       most_rows >= to.outputs ? to.outputs : most_rows / kStripRows * kStripRows;
@@ -44,14 +47,20 @@ void Uploader::upload_piece(Stream& stream, const Weights& to, int64_t matrices,
       rows,
       [&](Range part, int /*thread*/) {
         read({first_row + part.begin, first_row + part.end},
-             staging.memory.data() + part.begin * to.row_bytes);
+             staging.pinned.data() + part.begin * to.row_bytes);
       },
       divide_up(kLeastReadBytes, to.row_bytes));
 
-  const bool packed = to.form != Form::kStored;
-  stream.copy(packed ? unpacked_.data() : to.data, staging.memory.data(), rows * to.row_bytes);
-  stream.record(staging.copied);
-  if (packed) pack_weights(stream, unpacked_.data(), matrices, to);
+  copies_.wait_for(staging.packed);
+  copies_.copy(staging.on_card.data(), staging.pinned.data(), rows * to.row_bytes);
+  copies_.record(staging.copied);
+  stream.wait_for(staging.copied);
+  if (to.form == Form::kStored) {
+    stream.copy(to.data, staging.on_card.data(), rows * to.row_bytes);
+  } else {
+    pack_weights(stream, staging.on_card.data(), matrices, to);
+  }
+  stream.record(staging.packed);
 }
 
 }  // namespace tacit::cuda

@@ -80,9 +80,13 @@ std::string fetch_start(const HubSettings& settings, const std::string& commit_u
 }
 
 std::optional<GgufHeaders> fetch_gguf_headers(std::string_view model) {
-  const std::optional<HubName> name = hub_name_unless_path(model, hub_endpoint());
+  if (!hub_name_unless_path(model, hub_endpoint())) return std::nullopt;
+  return fetch_gguf_headers(model, HubSettings::from_environment());
+}
+
+std::optional<GgufHeaders> fetch_gguf_headers(std::string_view model, const HubSettings& settings) {
+  const std::optional<HubName> name = hub_name_unless_path(model, settings.endpoint);
   if (!name || name->quant.empty()) return std::nullopt;
-  const HubSettings settings = HubSettings::from_environment();
   try {
     const RepositoryCache cache(settings.cache, name->repository);
     if (settings.offline || find_copy(cache, *name, ModelPart::kWhole, CacheCheck::kQuick).copy) {

@@ -25,5 +25,6 @@ struct GgufHeaders {
 // Nothing unless `model` is a hub name with a quant, and the cache has no complete copy of it.
 // Throws an Error that names the model and the cause.
 std::optional<GgufHeaders> fetch_gguf_headers(std::string_view model);
+std::optional<GgufHeaders> fetch_gguf_headers(std::string_view model, const HubSettings& settings);
 
 }  // namespace tacit

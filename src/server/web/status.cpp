@@ -43,8 +43,8 @@ Json pool_json(const PoolMap& map) {
 }
 
 Json expert_cache_json(const ExpertLoad* load) {
-  if (load == nullptr || !load->cache) return {};
-  const auto& [hits, misses, read_bytes] = *load->cache;
+  if (load == nullptr || !load->caches.ram) return {};
+  const auto& [hits, misses, read_bytes] = *load->caches.ram;
   return {{"hits", hits}, {"misses", misses}, {"read_bytes", read_bytes}};
 }
 

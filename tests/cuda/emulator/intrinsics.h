@@ -152,6 +152,9 @@ T atomicMax(T* address, std::type_identity_t<T> value) {
 }
 
 inline void __threadfence() {}
+inline void __threadfence_system() {
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
 
 template <class T>
 T __ldcg(const T* address) {

@@ -36,32 +36,51 @@ void score_keys(const std::byte* strips, int64_t strip, int64_t queries, int64_t
   }
 }
 
+// Neither may be subnormal, which the processor's own rounding takes for zero.
+TACIT_INLINE U32 round_to_bf16_pairs(F32 even, F32 odd) {
+#if defined(TACIT_BF16_DOT)
+  return pair_as_bf16(even, odd);
+#else
+  return round_to_bf16(even) >> 16 | round_to_bf16(odd);
+#endif
+}
+
 // Replaces the scores in one vector of lanes by exp(score - largest), in the format `Weights`. An
 // odd count of keys is padded with a zero.
-template <class Weights>
-void exponentiate(const AttentionSegment& segment, int64_t query, StripSums* scores,
-                  const AttentionPart& out) {
+template <class Weights, bool kSeesAll>
+void exponentiate_lanes(const AttentionSegment& segment, int64_t query, StripSums* scores,
+                        const AttentionPart& out) {
   const int64_t lane = query % kStripRows;
   const I32 visible = load<I32>(segment.visible + query);
-  F32 largest = splat(kLowestScore);
-  for (int32_t key = 0; key < segment.count; ++key) {
-    const F32 score = load<F32>(scores[key].values + lane) * segment.scale;
-    largest = larger(key < visible ? score : splat(kLowestScore), largest);
-  }
-  const auto weight_of = [&](int32_t key) {
-    if (key == segment.count) return F32{};
-    const F32 score = load<F32>(scores[key].values + lane) * segment.scale;
-    return key < visible ? exponential(score - largest) : F32{};
+  const F32 scale = splat(segment.scale);
+  const auto count = static_cast<int32_t>(segment.count);
+  const auto if_seen = [&](int32_t key, F32 value, F32 otherwise) TACIT_INLINE_LAMBDA {
+    return kSeesAll ? value : (key < visible ? value : otherwise);
   };
+  const auto score_of = [&](int32_t key)
+                            TACIT_INLINE_LAMBDA { return load<F32>(scores[key].values + lane) * scale; };
 
+  F32 largest = splat(kLowestScore);
+  F32 largest_odd = largest;
+  for (int32_t key = 0; key < count; key += 2) {
+    largest = larger(if_seen(key, score_of(key), largest), largest);
+    const int32_t odd = smaller(key + 1, count - 1);
+    largest_odd = larger(if_seen(odd, score_of(odd), largest_odd), largest_odd);
+  }
+  largest = larger(largest_odd, largest);
+
+  const auto weight_of = [&](int32_t key) TACIT_INLINE_LAMBDA {
+    return if_seen(key, exponential(score_of(key) - largest), F32{});
+  };
   F32 total{};
-  for (int32_t key = 0; key < segment.count; key += 2) {
+  for (int32_t key = 0; key < count; key += 2) {
     F32 even = weight_of(key);
-    F32 odd = weight_of(key + 1);
+    F32 odd = key + 1 < count ? weight_of(key + 1) : F32{};
     if constexpr (std::is_same_v<Weights, Bf16Values>) {
-      even = (F32)round_to_bf16(even);
-      odd = (F32)round_to_bf16(odd);
-      store(scores[key / 2].values + lane, (U32)even >> 16 | (U32)odd);
+      const U32 pairs = round_to_bf16_pairs(even, odd);
+      even = bf16_half(pairs, 0);
+      odd = bf16_half(pairs, 1);
+      store(scores[key / 2].values + lane, pairs);
     } else {
       store(scores[key].values + lane, even);
       store(scores[key + 1].values + lane, odd);
@@ -70,6 +89,16 @@ void exponentiate(const AttentionSegment& segment, int64_t query, StripSums* sco
   }
   store(out.largest + query, largest);
   store(out.total + query, total);
+}
+
+// The first query of a group sees the fewest keys. Lanes past the last query are never used.
+template <class Weights>
+void exponentiate(const AttentionSegment& segment, int64_t query, StripSums* scores,
+                  const AttentionPart& out) {
+  if (segment.visible[query] == segment.count) {
+    return exponentiate_lanes<Weights, true>(segment, query, scores, out);
+  }
+  exponentiate_lanes<Weights, false>(segment, query, scores, out);
 }
 
 // Writes 32 columns of two cached rows as one pair of a strip, whose rows are those columns.

@@ -17,7 +17,7 @@ inline constexpr float kLowestScore = -3e38F;
 inline constexpr int64_t kTileColumns = 4 * kLanes;
 
 // The cache is the only stream of memory here, so rows are fetched this many before their use.
-inline constexpr int64_t kRowsAhead = 32;
+inline constexpr int64_t kRowsAhead = 64;
 
 TACIT_INLINE int64_t padded_width(int64_t value_dim) {
   return (value_dim + kStripRows - 1) / kStripRows * kStripRows;
@@ -28,6 +28,25 @@ TACIT_INLINE bool suits_few_queries(const AttentionSegment& segment) {
          segment.key_dim % (2 * kLanes) == 0 && segment.value_dim % kTileColumns == 0;
 }
 
+// A segment's rows in the order that they are read in. The keys are padded to whole vectors and the
+// values to a pair, with rows that get no weight. Then come the keys that most likely follow.
+struct RowsInOrder {
+  TACIT_INLINE explicit RowsInOrder(const AttentionSegment& segment)
+      : values(keys + (segment.count + kLanes - 1) / kLanes * kLanes) {
+    const int64_t count = segment.count;
+    const std::byte* last_key = segment.keys[count - 1];
+    std::memcpy(static_cast<void*>(keys), static_cast<const void*>(segment.keys), count * sizeof *keys);
+    for (int64_t i = count; i < values - keys; ++i) keys[i] = last_key;
+    std::memcpy(static_cast<void*>(values), static_cast<const void*>(segment.values), count * sizeof *keys);
+    const int64_t key_bytes = 2 * segment.key_dim;
+    for (int64_t i = 1; i <= kRowsAhead; ++i) values[count + i] = last_key + i * key_bytes;
+    values[count] = values[count - 1];
+  }
+
+  const std::byte* keys[2 * kSegmentKeys + kRowsAhead + 1];
+  const std::byte** values;
+};
+
 // One query's scores, and then its weights: BF16 if kHasBf16Dot, and otherwise floats.
 struct alignas(kCacheLine) KeyScores {
   float values[kSegmentKeys];
@@ -35,20 +54,18 @@ struct alignas(kCacheLine) KeyScores {
 
 // Scores kLanes keys, each in its lane.
 template <int kQueries>
-[[gnu::noinline]] void score_few(const AttentionSegment& segment, int64_t first_key, KeyScores* scores) {
+[[gnu::noinline]] void score_few(const AttentionSegment& segment, const RowsInOrder& rows, int64_t first_key, KeyScores* scores) {
   using Query = std::conditional_t<kHasBf16Dot, Bf16Values, F32Values>;
   const std::byte* queries = segment.query_strips;
-  const int64_t last = segment.count - 1;
+  const std::byte* const* own = rows.keys + first_key;
   F32 sums[kQueries] = {};
   for (int64_t offset = 0; offset < 2 * segment.key_dim; offset += kVectorBytes) {
     U32 pairs[kLanes];
+    pin(own);
     TACIT_UNROLL
     for (int64_t lane = 0; lane < kLanes; ++lane) {
-      pairs[lane] = load<U32>(segment.keys[smaller(first_key + lane, last)] + offset);
-      const int64_t ahead = first_key + lane + kRowsAhead;
-      __builtin_prefetch(
-          (ahead <= last ? segment.keys[ahead] : segment.values[smaller(ahead - last - 1, last)]) +
-          offset);
+      pairs[lane] = load<U32>(own[lane] + offset);
+      __builtin_prefetch(own[lane + kRowsAhead] + offset);
     }
     transpose(pairs);
     TACIT_UNROLL
@@ -123,22 +140,18 @@ TACIT_INLINE void weigh_pair(const KeyScores& weights, int64_t key, U32 even, U3
 }
 
 // Writes kTileColumns columns of some queries' weighted sums. It prefetches `ahead_bytes` of each
-// row, and at the end the keys that most likely come next.
+// row.
 template <int kQueries>
-[[gnu::noinline]] void weigh_few(const AttentionSegment& segment, const KeyScores* weights,
+[[gnu::noinline]] void weigh_few(const AttentionSegment& segment, const RowsInOrder& rows, const KeyScores* weights,
                                  int64_t column, int64_t ahead_bytes, float* out) {
-  const int64_t last = segment.count - 1;
   F32 sums[kQueries][2][2] = {};  // by vector of words, and half
-  for (int64_t key = 0; key <= last; key += 2) {
-    for (int64_t ahead = key + kRowsAhead; ahead < key + kRowsAhead + 2; ++ahead) {
-      const std::byte* row = ahead <= last
-                                 ? segment.values[ahead]
-                                 : segment.keys[last] + (ahead - last) * 2 * segment.key_dim;
-      for (int64_t done = 0; done < ahead_bytes; done += kCacheLine) __builtin_prefetch(row + done);
+  for (int64_t key = 0; key < segment.count; key += 2) {
+    for (int64_t done = 0; done < ahead_bytes; done += kCacheLine) {
+      __builtin_prefetch(rows.values[key + kRowsAhead] + done);
+      __builtin_prefetch(rows.values[key + kRowsAhead + 1] + done);
     }
-    // The key that pads an odd count has weight zero, so any finite row will do for it.
-    const std::byte* even = segment.values[key] + 2 * column;
-    const std::byte* odd = segment.values[smaller(key + 1, last)] + 2 * column;
+    const std::byte* even = rows.values[key] + 2 * column;
+    const std::byte* odd = rows.values[key + 1] + 2 * column;
     TACIT_UNROLL
     for (int64_t v = 0; v < 2; ++v) {
       TACIT_UNROLL
@@ -161,10 +174,11 @@ template <int kQueries>
 }
 
 inline void attend_with_few_queries(const AttentionSegment& segment, const AttentionPart& out) {
+  const RowsInOrder rows(segment);
   KeyScores scores[kFewQueries];
   for (int64_t key = 0; key < segment.count; key += kLanes) {
     with_constant<kFewQueries>(segment.queries,
-                               [&](auto size) { score_few<size>(segment, key, scores); });
+                               [&](auto size) { score_few<size>(segment, rows, key, scores); });
   }
   store(out.largest, F32{});
   store(out.total, F32{});
@@ -175,7 +189,7 @@ inline void attend_with_few_queries(const AttentionSegment& segment, const Atten
   int64_t ahead_bytes = segment.values != segment.keys ? 2 * segment.value_dim : 0;
   for (int64_t column = 0; column < segment.value_dim; column += kTileColumns) {
     for_each_tile<kFewQueryTile>(segment.queries, [&](int64_t first, auto size) {
-      weigh_few<size>(segment, scores + first, column, ahead_bytes,
+      weigh_few<size>(segment, rows, scores + first, column, ahead_bytes,
                       out.weighted + first * padded_width(segment.value_dim));
       ahead_bytes = 0;
     });

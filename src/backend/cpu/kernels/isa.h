@@ -15,6 +15,7 @@
 //   kFreeCodeBits                       codes of fewer bits than this are no faster to multiply
 //   ByteDot<kCodeBits>                  exact dot products, four bytes to a lane
 //   bf16_dot_add(a, b, sum)             only where TACIT_BF16_DOT is defined
+//   pair_as_bf16(low, high)             likewise: rounds them into the halves of each lane
 //
 // ByteDot multiplies unsigned weight codes by input codes from -127 to 127, in up to 8 steps that
 // count from 0, and adds the two values given to start(). With 8-bit codes the bias is always -128

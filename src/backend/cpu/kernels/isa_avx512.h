@@ -101,6 +101,12 @@ TACIT_INLINE I32 add_byte_quads(I32 sums, U32 codes, U32 inputs) {
 TACIT_INLINE F32 bf16_dot_add(U32 a, U32 b, F32 sum) {
   return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
 }
+
+TACIT_INLINE U32 pair_as_bf16(F32 low, F32 high) {
+  const U32 lanes{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return (U32)_mm512_permutexvar_epi16((__m512i)(lanes | (lanes + 16) << 16),
+                                       (__m512i)_mm512_cvtne2ps_pbh(high, low));
+}
 #endif
 
 }  // namespace tacit::cpu::TACIT_ISA

@@ -45,4 +45,16 @@ TACIT_INLINE bool streams_best_unaided() {
 #endif
 }
 
+// Zen 5 is a quarter faster than by any plan above if a single pass is fetched once, this far ahead
+// and into the first-level cache alone.
+inline constexpr int64_t kPassingAheadBytes = 8 << 10;
+
+TACIT_INLINE bool streams_best_in_passing() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avxvnni");
+#else
+  return false;
+#endif
+}
+
 }  // namespace tacit::cpu::TACIT_ISA

@@ -31,44 +31,77 @@ void multiply_int8(const Int8Product& product, const std::byte* ahead, int64_t b
   });
 }
 
-// Calls body(chunk, its bytes) along a strip.
+template <class Stored>
+TACIT_INLINE Int8Product part_of(const StripProduct& product, int64_t first_block, int64_t blocks) {
+  return {product.strip + first_block * kBlockBytes<Stored>, blocks, product.inputs, product.count,
+          first_block * Stored::kRuns};
+}
+
+template <class Stored>
+TACIT_INLINE int64_t blocks_of(const StripProduct& product) {
+  return product.width / kRunValues / Stored::kRuns;
+}
+
+template <class Stored>
+TACIT_INLINE const std::byte* next_strip(const StripProduct& product) {
+  if (product.next != nullptr) return product.next;
+  return product.strip + blocks_of<Stored>(product) * kBlockBytes<Stored>;
+}
+
+// Calls body(chunk, what comes after it, its bytes) along a strip.
 template <class Stored, class Body>
-TACIT_INLINE void for_each_chunk(const StripProduct& product, int64_t chunk_runs,
-                                 const Body& body) {
-  const int64_t all_runs = product.width / kRunValues;
-  const std::byte* stored = product.strip;
-  for (int64_t first = 0; first < all_runs; first += chunk_runs) {
-    const int64_t blocks = smaller(chunk_runs, all_runs - first) / Stored::kRuns;
-    const int64_t bytes = blocks * kBlockBytes<Stored>;
-    body(Int8Product{stored, blocks, product.inputs, product.count, first}, bytes);
-    stored += bytes;
+TACIT_INLINE void for_each_chunk(const StripProduct& product, const Body& body) {
+  constexpr int64_t kChunkBlocks = kChunkRuns / Stored::kRuns;
+  const int64_t all = blocks_of<Stored>(product);
+  for (int64_t first = 0; first < all; first += kChunkBlocks) {
+    const Int8Product chunk = part_of<Stored>(product, first, smaller(kChunkBlocks, all - first));
+    const int64_t bytes = chunk.blocks * kBlockBytes<Stored>;
+    body(chunk, first + chunk.blocks < all ? chunk.strip + bytes : next_strip<Stored>(product), bytes);
   }
 }
 
-// One tile as wide as the strip, so that weights which need no decoding are read strictly in order.
-template <class Stored>
-void multiply_in_order(const StripProduct& product, StripSums* sums) {
-  const Int8Product whole{product.strip, product.width / kRunValues / Stored::kRuns, product.inputs,
-                          product.count, 0};
-  Prefetcher prefetcher{product.strip + kStreamAheadBytes,
-                        streams_best_unaided() ? 0 : kBlockBytes<Stored> / Stored::kRuns};
-  with_constant<kStreamingInputs>(product.count, [&](auto size) {
-    Int8Tile<Stored, kStripVectors, size>::multiply(whole, 0, 0, prefetcher, sums);
-  });
+// One tile as wide as the strip, and so a single pass over the weights. It is cut where a passing
+// prefetch goes on to the next strip.
+template <class Stored, int kMostInputs>
+void multiply_in_one_pass(const StripProduct& product, StripSums* sums) {
+  const auto multiply = [&](const Int8Product& part, Prefetcher prefetcher) {
+    with_constant<kMostInputs>(product.count, [&](auto size) {
+      Int8Tile<Stored, kStripVectors, size>::multiply(part, 0, 0, prefetcher, sums);
+    });
+  };
+  constexpr int64_t kStepBytes = kBlockBytes<Stored> / Stored::kRuns;
+  const int64_t all = blocks_of<Stored>(product);
+  const Int8Product whole = part_of<Stored>(product, 0, all);
+  const bool is_in_order = std::is_same_v<Stored, Q80> && product.count <= kStreamingInputs;
+  if (is_in_order && product.next == nullptr && streams_best_unaided()) return multiply(whole, {});
+  if (!streams_best_in_passing()) {
+    return multiply(whole, {product.strip + prefetch_plan<Stored>().ahead, kStepBytes});
+  }
+  const int64_t last = smaller(all, (kPassingAheadBytes - 1) / kBlockBytes<Stored> + 1);
+  if (last < all) {
+    multiply(part_of<Stored>(product, 0, all - last),
+             {product.strip + last * kBlockBytes<Stored>, kStepBytes, /*is_passing=*/true});
+  }
+  multiply(part_of<Stored>(product, all - last, last),
+           {next_strip<Stored>(product), kStepBytes, /*is_passing=*/true});
 }
+
+// Narrow vectors have the registers for a single pass only with very few inputs.
+template <class Stored>
+constexpr int kOnePassInputs = kStripVectors == 2               ? Stored::kDirectInputs
+                               : std::is_same_v<Stored, Q80> ? kStreamingInputs
+                                                              : 0;
 
 template <class Stored, int kMostInputs>
 void multiply_as_stored(const StripProduct& product, StripSums* sums) {
-  if constexpr (std::is_same_v<Stored, Q80>) {
-    if (product.count <= kStreamingInputs) return multiply_in_order<Stored>(product, sums);
+  if constexpr (kOnePassInputs<Stored> > 0) {
+    if (product.count <= kOnePassInputs<Stored>) {
+      return multiply_in_one_pass<Stored, kOnePassInputs<Stored>>(product, sums);
+    }
   }
-  constexpr int64_t kAhead = prefetch_plan<Stored>().ahead;
-  const bool one_tile = product.count <= kMostInputs && kStripVectors == 2;
-  for_each_chunk<Stored>(product, one_tile ? product.width / kRunValues : kChunkRuns,
-                         [&](const Int8Product& chunk, int64_t bytes) {
-                           const std::byte* ahead = chunk.strip + (one_tile ? kAhead : bytes);
-                           multiply_int8<Stored, kMostInputs>(chunk, ahead, bytes, sums);
-                         });
+  for_each_chunk<Stored>(product, [&](const Int8Product& chunk, const std::byte* next, int64_t bytes) {
+    multiply_int8<Stored, kMostInputs>(chunk, next, bytes, sums);
+  });
 }
 
 // Decodes a chunk, and meanwhile prefetches `bytes` bytes from `ahead`.
@@ -140,9 +173,8 @@ void multiply_format(const StripProduct& product, StripSums* sums) {
 
   using Target = DecodedFrom<Stored>;
   alignas(kCacheLine) std::byte decoded[kChunkRuns * kBlockBytes<Target>];
-  for_each_chunk<Stored>(product, kChunkRuns, [&](const Int8Product& stored, int64_t bytes) {
+  for_each_chunk<Stored>(product, [&](const Int8Product& stored, const std::byte* next, int64_t bytes) {
     // The next chunk is prefetched during whichever takes longer, decoding or multiplying.
-    const std::byte* next = stored.strip + bytes;
     const int64_t early_bytes = product.count <= kMostDirectInputs ? bytes : 0;
     decode_chunk<Stored>(stored, next, early_bytes, decoded);
     const Int8Product chunk{decoded, stored.blocks * Stored::kRuns, stored.inputs, stored.count,

@@ -54,6 +54,24 @@ TACIT_INLINE void write_run(const Run& values, InputForm form, std::byte* out) {
   }
 }
 
+// With a constant width, no load or store has a second case.
+TACIT_INLINE void store_sums_of(int64_t width, const StripSums* sums, int64_t count,
+                                const SumsTarget& target) {
+  const auto [out, stride, unused, accumulate, bias, rows, factors] = target;
+  for (int64_t input = 0; input < count; ++input) {
+    float* row = out + (rows != nullptr ? rows[input] : input) * stride;
+    TACIT_UNROLL
+    for (int64_t i = 0; i < kStripRows; i += kLanes) {
+      if (i >= width) break;
+      F32 values = load<F32>(sums[input].values + i);
+      if (factors != nullptr) values *= factors[input];
+      if (bias != nullptr) values += load_up_to(bias + i, width - i);
+      if (accumulate) values += load_up_to(row + i, width - i);
+      store_up_to(row + i, values, width - i);
+    }
+  }
+}
+
 }  // namespace
 
 void prepare_input(const float* values, int64_t count, InputForm form, std::byte* out) {
@@ -84,17 +102,8 @@ void gate_sums(const StripSums* gate, const StripSums* up, int64_t count, SwiGlu
 }
 
 void store_sums(const StripSums* sums, int64_t count, const SumsTarget& target) {
-  const auto [out, stride, width, accumulate, bias, rows, factors] = target;
-  for (int64_t input = 0; input < count; ++input) {
-    float* row = out + (rows != nullptr ? rows[input] : input) * stride;
-    for (int64_t i = 0; i < width; i += kLanes) {
-      F32 values = load<F32>(sums[input].values + i);
-      if (factors != nullptr) values *= factors[input];
-      if (bias != nullptr) values += load_up_to(bias + i, width - i);
-      if (accumulate) values += load_up_to(row + i, width - i);
-      store_up_to(row + i, values, width - i);
-    }
-  }
+  if (target.width == kStripRows) return store_sums_of(kStripRows, sums, count, target);
+  store_sums_of(target.width, sums, count, target);
 }
 
 void to_bf16(const float* values, int64_t count, std::byte* out) {

@@ -15,6 +15,7 @@ inline constexpr int64_t kStripVectors = kStripRows / kLanes;
 // The cache that a prefetch fills, numbered as __builtin_prefetch numbers them.
 inline constexpr int kFirstLevel = 3;
 inline constexpr int kSecondLevel = 2;
+inline constexpr int kFirstLevelOnly = 0;
 
 // How far ahead a single pass over the weights prefetches.
 inline constexpr int64_t kStreamAheadBytes = 4 << 10;
@@ -24,6 +25,7 @@ inline constexpr int64_t kStreamAheadBytes = 4 << 10;
 struct Prefetcher {
   const std::byte* next = nullptr;
   int64_t step_bytes = 0;
+  bool is_passing = false;  // the bytes are used once, and so displace nothing in the larger caches
 
   // Covers `bytes` bytes from `start` in `steps` steps.
   TACIT_INLINE static Prefetcher over(const std::byte* start, int64_t bytes, int64_t steps) {
@@ -33,9 +35,15 @@ struct Prefetcher {
   // With kFurther, it also fetches that many bytes further on, into the second-level cache only.
   template <int kLevel = kFirstLevel, int64_t kFurther = 0>
   TACIT_INLINE void step() {
-    for (int64_t done = 0; done < step_bytes; done += kCacheLine) {
-      if constexpr (kFurther > 0) __builtin_prefetch(next + done + kFurther, 0, kSecondLevel);
-      __builtin_prefetch(next + done, 0, kLevel);
+    if (is_passing) {
+      for (int64_t done = 0; done < step_bytes; done += kCacheLine) {
+        __builtin_prefetch(next + done, 0, kFirstLevelOnly);
+      }
+    } else {
+      for (int64_t done = 0; done < step_bytes; done += kCacheLine) {
+        if constexpr (kFurther > 0) __builtin_prefetch(next + done + kFurther, 0, kSecondLevel);
+        __builtin_prefetch(next + done, 0, kLevel);
+      }
     }
     next += step_bytes;
   }
