@@ -115,7 +115,7 @@ void time_other_types(const Ceilings& ceilings) {
   for (const WeightType type :
        {WeightType::kQ2_K, WeightType::kQ3_K, WeightType::kIQ1_S, WeightType::kIQ2_XXS,
         WeightType::kIQ2_XS, WeightType::kIQ3_XXS, WeightType::kIQ4_XS, WeightType::kQ4_0,
-        WeightType::kINT4, WeightType::kMXFP4, WeightType::kQ5_0}) {
+        WeightType::kINT4, WeightType::kUINT4_128, WeightType::kMXFP4, WeightType::kQ5_0}) {
     time_experts(type, {1, 512}, ceilings);
   }
 }

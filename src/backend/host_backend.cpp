@@ -141,7 +141,8 @@ int64_t HostBackend::scratch_bytes(int threads) {
 }
 
 // Beside the activations, ops keep converted inputs: those of projections, of a dense MLP before
-// and after its gate, and of the routed experts likewise. Ranks also keep exact sums and what they exchange.
+// and after its gate, and of the routed experts likewise. Ranks also keep exact sums and what they
+// exchange.
 int64_t HostBackend::working_bytes(int64_t rows) const {
   constexpr int64_t kMostExpertsUsed = 12;
   int64_t activations = 0;

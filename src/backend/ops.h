@@ -504,8 +504,8 @@ using Op =
                  op::Linear, op::Rope, op::CacheWrite, op::PoolKeys, op::Select,
                  op::SelectByBestKey, op::Compress, op::WriteEntries, op::WindowAttention, op::Gqa,
                  op::Mla, op::Convolve, op::SaveWindow, op::DeltaRule, op::Gate, op::MergeStreams,
-                 op::SpreadStreams, op::MatchStreams, op::FeedForward, op::Route, op::ExpectExperts, op::StartExperts,
-                 op::JoinExperts, op::BeginSum, op::AllReduce, op::AllGather>;
+                 op::SpreadStreams, op::MatchStreams, op::FeedForward, op::Route, op::ExpectExperts,
+                 op::StartExperts, op::JoinExperts, op::BeginSum, op::AllReduce, op::AllGather>;
 
 std::string_view name_of(const Op& op);
 std::string label_of(const Op& op);  // the same in every layer

@@ -30,9 +30,9 @@ class Trial {
     using enum WeightType;
     std::vector<const Matrix*> products;
     for (const WeightType type :
-         {kQ4_K,   kQ5_K,  kQ6_K,    kQ8_0,  kFP8,    kNVFP4, kBF16,  kQ4_1,
-          kQ4_0,   kINT4,  kMXFP4,   kQ2_K,  kQ3_K,   kIQ1_S, kIQ1_M, kIQ2_XXS,
-          kIQ2_XS, kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS}) {
+         {kQ4_K,   kQ5_K,  kQ6_K,    kQ8_0,  kFP8,    kNVFP4,  kBF16,  kQ4_1,
+          kQ4_0,   kINT4,  kMXFP4,   kQ2_K,  kQ3_K,   kIQ1_S,  kIQ1_M, kIQ2_XXS,
+          kIQ2_XS, kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS, kUINT4, kUINT4_128}) {
       products.push_back(matrix(type, {16, kWidth}));
     }
     const Matrix* router = matrix(kQ8_0, {16, kWidth}, MatrixUse::kFloatProduct);

@@ -33,4 +33,10 @@ constexpr float e4m3_to_float(uint8_t bits) {
   return std::bit_cast<float>(sign | ((magnitude << 20) + (120 << 23)));
 }
 
+// Cuts off the low bits. The value must be within F16's range.
+inline uint16_t truncate_to_f16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value * 0x1p-112F);
+  return static_cast<uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7fff));
+}
+
 }  // namespace tacit

@@ -12,7 +12,7 @@ tacit_library(checkpoint
           model_files.cpp overrides.cpp rope.cpp stored_tensor.cpp tensor_table.cpp
           weight_checks.cpp
           assembly/coded_rows.cpp assembly/model_tensors.cpp assembly/quantised_matrix.cpp
-          assembly/integers.cpp
+          assembly/integer_rows.cpp assembly/integers.cpp
           assembly/stacks.cpp assembly/tensor_names.cpp assembly/tensor_readers.cpp
           gguf/config.cpp gguf/file.cpp gguf/rope.cpp gguf/shards.cpp gguf/tensor_types.cpp
           safetensors/config.cpp safetensors/file.cpp safetensors/outline.cpp

@@ -77,6 +77,10 @@ constexpr void visit_block(WeightType type, F&& f) {
       return f(std::type_identity<BlockFP8>{});
     case WeightType::kINT4:
       return f(std::type_identity<BlockINT4>{});
+    case WeightType::kUINT4:
+      return f(std::type_identity<BlockUINT4<32>>{});
+    case WeightType::kUINT4_128:
+      return f(std::type_identity<BlockUINT4<128>>{});
   }
 }
 

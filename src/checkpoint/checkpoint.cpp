@@ -86,7 +86,7 @@ Checkpoint Checkpoint::open_safetensors(const fs::path& folder, std::string_view
                     .quantisation = read_quantisation(json)},
                    read_safetensors_folder(folder, family.tensor_names));
   model.layout_.locate_language_model(model.tensors_);
-  for (const char* output : {"lm_head.weight", "lm_head.weight_packed"}) {
+  for (const char* output : {"lm_head.weight", "lm_head.weight_packed", "lm_head.qweight"}) {
     if (model.tensors_.has(model.layout_.prefix + output)) config.tied_embeddings = false;
   }
   model.config_ = std::move(config);

@@ -13,12 +13,6 @@
 namespace tacit {
 namespace {
 
-// Cuts off the low bits.
-uint16_t float_to_f16(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value * 0x1p-112F);
-  return static_cast<uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7fff));
-}
-
 uint8_t magnitude_to_e4m3(float value) {
   const auto bits = std::bit_cast<uint32_t>(std::abs(value) * 0x1p-120F);
   return static_cast<uint8_t>(std::min(bits >> 20, 0x7eU));
@@ -30,11 +24,14 @@ void set_scales(Block& block, const Draw& draw) {
   if constexpr (std::is_same_v<Block, BlockF32>) {
     block.stored = draw();
   } else if constexpr (std::is_same_v<Block, BlockF16>) {
-    block.bits = float_to_f16(draw());
+    block.bits = truncate_to_f16(draw());
   } else if constexpr (std::is_same_v<Block, BlockBF16>) {
     block.bits = float_to_bf16(draw());
   } else if constexpr (std::is_same_v<Block, BlockINT4>) {
     block.scale = float_to_bf16(draw());
+  } else if constexpr (requires { block.scale_and_zero; }) {
+    // Real zero points lie near the middle.
+    block.scale_and_zero = uint32_t{float_to_bf16(draw())} << 16 | (6 + block.zero() % 4);
   } else if constexpr (std::is_same_v<Block, BlockFP8>) {
     block.scale = draw();
     for (uint8_t& code : block.codes) code -= (code & 0x7f) == 0x7f ? 1 : 0;  // never a NaN
@@ -43,17 +40,17 @@ void set_scales(Block& block, const Draw& draw) {
   } else if constexpr (std::is_same_v<Block, BlockNVFP4>) {
     for (uint8_t& scale : block.scales) scale = magnitude_to_e4m3(draw());
   } else if constexpr (std::is_same_v<Block, BlockIQ1M>) {
-    const uint16_t unit = float_to_f16(draw());
+    const uint16_t unit = truncate_to_f16(draw());
     for (int i = 0; i < 4; ++i) {
       block.scales[i] = static_cast<uint16_t>(block.scales[i] >> 4 | bit_field(unit, i, 4) << 12);
     }
   } else if constexpr (requires { block.scales.scale_unit; }) {
     set_scales(block.scales, draw);
   } else {
-    if constexpr (requires { block.scale; }) block.scale = float_to_f16(draw());
-    if constexpr (requires { block.offset; }) block.offset = float_to_f16(draw());
-    if constexpr (requires { block.scale_unit; }) block.scale_unit = float_to_f16(draw());
-    if constexpr (requires { block.minimum_unit; }) block.minimum_unit = float_to_f16(draw());
+    if constexpr (requires { block.scale; }) block.scale = truncate_to_f16(draw());
+    if constexpr (requires { block.offset; }) block.offset = truncate_to_f16(draw());
+    if constexpr (requires { block.scale_unit; }) block.scale_unit = truncate_to_f16(draw());
+    if constexpr (requires { block.minimum_unit; }) block.minimum_unit = truncate_to_f16(draw());
   }
 }
 

@@ -23,7 +23,8 @@ class SlicedRows final : public RowSource {
   }
 
   RowsInPlace find(int64_t first, int64_t count) const override {
-    if (part_.columns.size() < whole_.shape.back() || first % height() + count > height()) return {};
+    if (part_.columns.size() < whole_.shape.back() || first % height() + count > height())
+      return {};
     return whole_.find_rows(whole_row(first / height(), first % height()), count);
   }
 

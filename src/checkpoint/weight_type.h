@@ -40,8 +40,10 @@ enum class WeightType {
   // Not in GGUF: safetensors weights are assembled into these, with their scales.
   kFP8,
   kINT4,
+  kUINT4,
+  kUINT4_128,
 };
-inline constexpr int kWeightTypes = static_cast<int>(WeightType::kINT4) + 1;
+inline constexpr int kWeightTypes = static_cast<int>(WeightType::kUINT4_128) + 1;
 
 // A row is a whole number of blocks. The float types have blocks of one value.
 struct BlockLayout {

@@ -43,7 +43,7 @@ constexpr std::array kPackings = {Packing{"F8_E4M3", "FP8", 1}, Packing{"U8", "N
 const Tensor* scaled_matrix(const Tensor& tensor, const TensorTable& tensors) {
   if (tensor.name.ends_with("bias") || tensor.name.ends_with("tid2eid")) return nullptr;
   const std::string module = tensor.name.substr(0, tensor.name.rfind('.') + 1);
-  for (const char* leaf : {"weight", "weight_packed"}) {
+  for (const char* leaf : {"weight", "weight_packed", "qweight"}) {
     const std::string name = module + leaf;
     if (name != tensor.name && tensors.has(name)) return &tensors.get(name);
   }

@@ -16,12 +16,14 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 int64_t offloaded_bytes(const PlannedModel& model) {
-  return model.on_gpu() ? model.manifest.weight_bytes - model.plan.card.bytes : 0;
+  const int64_t table = model.plan.residency.pins_tables ? model.manifest.table_card_bytes() : 0;
+  return model.on_gpu() ? model.manifest.weight_bytes - model.plan.card.bytes - table : 0;
 }
 
 std::string quoted_for_shell(const std::string& word) {
   const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("-_./:@=,+").find(static_cast<char>(c)) != std::string_view::npos;
+    return std::isalnum(c) != 0 ||
+           std::string_view("-_./:@=,+").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (std::ranges::all_of(word, is_plain)) return word;
   std::string quoted = "'";
@@ -89,7 +91,8 @@ void print_json(const PlanOptions& options, const PlannedModel& model, const Spe
       {"recurrent_states", plan.limits.scheduler.states},
       {"max_model_len", plan.limits.max_model_len},
       {"depth", options.depth},
-      {"disk_bytes_per_s", speeds.disk_bytes_a_second > 0 ? Json(speeds.disk_bytes_a_second) : Json()},
+      {"disk_bytes_per_s",
+       speeds.disk_bytes_a_second > 0 ? Json(speeds.disk_bytes_a_second) : Json()},
       {"estimates", estimates},
       {"advice", advice},
       {"command", serve_command(options)}};
@@ -127,7 +130,8 @@ void print_memory(const PlannedModel& model) {
   fmt::print("On the host{}:\n", manifest.ranks > 1 ? ", for each" : "");
   row("free RAM", model.memory.ram_bytes);
   row("weights in RAM", plan.ram.bytes + plan.mirrored_bytes,
-      plan.mirrored_bytes > 0 ? "   with all the experts, of which the GPU caches those in use" : "");
+      plan.mirrored_bytes > 0 ? "   with all the experts, of which the GPU caches those in use"
+                              : "");
   row("KV cache in RAM", plan.pinned_cache_bytes, "   of the above; the GPU reads it over the bus");
   row("buffers", manifest.host_buffer_bytes);
 }

@@ -104,8 +104,9 @@ std::vector<Remedy> find_remedies(const PlanOptions& options, const Checkpoint& 
     }
   }
   if (before && before->file_bytes > 0) {
-    remedies.push_back({.effect = fmt::format("{} more RAM, or a file that is so much smaller",
-                                              format_bytes(before->file_bytes * model->manifest.ranks))});
+    remedies.push_back(
+        {.effect = fmt::format("{} more RAM, or a file that is so much smaller",
+                               format_bytes(before->file_bytes * model->manifest.ranks))});
   }
   return remedies;
 }

@@ -14,8 +14,8 @@ struct Remedy {
   bool is_lossy = false;
 };
 
-// Each remedy is planned in full, and is listed only if it helps. `model` is null if it was refused.
-// From then on, the log has only errors.
+// Each remedy is planned in full, and is listed only if it helps. `model` is null if it was
+// refused. From then on, the log has only errors.
 std::vector<Remedy> find_remedies(const PlanOptions& options, const Checkpoint& checkpoint,
                                   const PlannedModel* model);
 

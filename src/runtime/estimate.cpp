@@ -43,7 +43,8 @@ double host_expert_seconds(const Work& work, const RankRates& rates) {
 
 std::string_view term_name(Term term) {
   constexpr std::array<std::string_view, kTerms> kNames = {
-      "memory bandwidth", "arithmetic", "small kernels", "collectives", "experts on the CPU", "the KV cache in RAM", "the disk"};
+      "memory bandwidth",   "arithmetic",          "small kernels", "collectives",
+      "experts on the CPU", "the KV cache in RAM", "the disk"};
   return kNames.at(static_cast<int>(term));
 }
 

@@ -11,7 +11,15 @@
 namespace tacit {
 
 // What a step's time goes to.
-enum class Term { kMemory, kArithmetic, kSmallKernels, kCollectives, kHostExperts, kPinnedCache, kDisk };
+enum class Term {
+  kMemory,
+  kArithmetic,
+  kSmallKernels,
+  kCollectives,
+  kHostExperts,
+  kPinnedCache,
+  kDisk
+};
 inline constexpr int kTerms = static_cast<int>(Term::kDisk) + 1;
 
 std::string_view term_name(Term term);

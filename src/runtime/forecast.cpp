@@ -191,7 +191,8 @@ Speeds estimate_speeds(const PlanOptions& options, const ModelToPlan& source,
     rates.device = card ? ceilings_of(*card) : model.runner->backend().measure_ceilings();
   }
   const auto share_of_experts = [&](int64_t experts) {
-    return static_cast<double>(experts) / std::max(static_cast<double>(model.manifest.experts()), 1.0);
+    return static_cast<double>(experts) /
+           std::max(static_cast<double>(model.manifest.experts()), 1.0);
   };
   rates.experts_on_host = share_of_experts(model.offloaded_experts());
   if (rates.experts_on_host > 0) rates.host = host_ceilings(options);

@@ -76,6 +76,7 @@ struct Speeds {
 };
 
 // Measures what the options do not say of the machine, in about a second.
-Speeds estimate_speeds(const PlanOptions& options, const ModelToPlan& source, const PlannedModel& model);
+Speeds estimate_speeds(const PlanOptions& options, const ModelToPlan& source,
+                       const PlannedModel& model);
 
 }  // namespace tacit

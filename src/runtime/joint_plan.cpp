@@ -106,17 +106,16 @@ Checkpoint open_model(const World& world, const EngineOptions& options) {
 }
 
 RankSummary summarise(const PlannedModel& model) {
-  return {
-      .weight_bytes = model.manifest.weight_bytes,
-      .expert_bytes = model.manifest.expert_card_bytes(),
-      .file_bytes = model.plan.streams_weights ? model.plan.files.bytes : 0,
-      .offloaded_experts = model.offloaded_experts(),
-      .slot = {model.runner->cache_bytes_per_slot(), model.drafting.disk_slot_bytes},
-      .state_bytes = model.manifest.state_bytes,
-      .step_rows = model.manifest.step.rows,
-      .splits_cache = model.runner->backend().splits_cache(),
-      .on_gpu = model.on_gpu(),
-      .has_draft_model = model.drafting.model != nullptr};
+  return {.weight_bytes = model.manifest.weight_bytes,
+          .expert_bytes = model.manifest.expert_card_bytes(),
+          .file_bytes = model.plan.streams_weights ? model.plan.files.bytes : 0,
+          .offloaded_experts = model.offloaded_experts(),
+          .slot = {model.runner->cache_bytes_per_slot(), model.drafting.disk_slot_bytes},
+          .state_bytes = model.manifest.state_bytes,
+          .step_rows = model.manifest.step.rows,
+          .splits_cache = model.runner->backend().splits_cache(),
+          .on_gpu = model.on_gpu(),
+          .has_draft_model = model.drafting.model != nullptr};
 }
 
 // The first rank with the least of something, if the ranks differ in it.

@@ -16,7 +16,8 @@ std::vector<OffloadableKv> find_offloadable_kv(const Backend& backend, const Mod
     const CacheStream& stream = *streams[number];
     const bool is_latent = stream.width == attention->kv_rank + attention->rope_dim;
     if (stream.heads > 1) continue;
-    tensors.push_back({number, stream.row_bytes, is_latent ? attention->indexer->top_k : INT64_MAX});
+    tensors.push_back(
+        {number, stream.row_bytes, is_latent ? attention->indexer->top_k : INT64_MAX});
   }
   std::ranges::stable_sort(tensors, {}, &OffloadableKv::most_seen);
   return tensors;
@@ -38,7 +39,8 @@ int64_t Manifest::expert_card_bytes() const {
 
 int64_t Manifest::table_card_bytes() const {
   int64_t bytes = 0;
-  for (const MatrixSize& size : others) bytes += size.use == MatrixUse::kLookup ? size.card_bytes : 0;
+  for (const MatrixSize& size : others)
+    bytes += size.use == MatrixUse::kLookup ? size.card_bytes : 0;
   return bytes;
 }
 

@@ -58,8 +58,9 @@ PlannedModel declare_model(const Checkpoint& checkpoint, const EngineOptions& op
 PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint& checkpoint,
                        const EngineOptions& options) {
   CapacityOptions capacity = options.capacity;
-  std::optional<PlannedModel> model = declare_model(checkpoint, options, device, capacity, optional_mtp);
-  const int64_t rows = plan_step_rows(model->manifest, model->memory);
+  std::optional<PlannedModel> model =
+      declare_model(checkpoint, options, device, capacity, optional_mtp);
+  const int64_t rows = plan_step_rows(model->manifest, capacity, model->memory);
   if (!capacity.max_num_batched_tokens && rows != model->manifest.step.rows) {
     capacity.max_num_batched_tokens = rows;
     model.reset();
@@ -82,6 +83,12 @@ PlannedModel plan_on(Device device, const Checkpoint& checkpoint, const EngineOp
   }
 }
 
+PlannedModel plan_on_cpu(const Checkpoint& checkpoint, EngineOptions options,
+                         OptionalMtp optional_mtp) {
+  options.supposed.gpu_bytes.reset();
+  return plan_on(Device::kCpu, checkpoint, options, optional_mtp);
+}
+
 // A card that holds few of the experts must not cost a user the context that agents need.
 bool card_cuts_context(const PlannedModel& model, const Checkpoint& checkpoint,
                        const EngineOptions& options) {
@@ -91,8 +98,12 @@ bool card_cuts_context(const PlannedModel& model, const Checkpoint& checkpoint,
       model.plan.card.experts == model.manifest.experts()) {
     return false;
   }
-  const Plan on_cpu = plan_on(Device::kCpu, checkpoint, options, OptionalMtp::kLeave).plan;
-  return on_cpu.limits.max_model_len > context && !on_cpu.streams_weights;
+  try {
+    const Plan on_cpu = plan_on_cpu(checkpoint, options, OptionalMtp::kLeave).plan;
+    return on_cpu.limits.max_model_len > context && !on_cpu.streams_weights;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 Device device_of_all_ranks(const EngineOptions& options) {
@@ -123,16 +134,16 @@ PlannedModel plan_model(const Checkpoint& checkpoint, const EngineOptions& optio
           "uses it all the same",
           model.plan.limits.max_model_len);
     } catch (const Error& error) {
+      if (options.supposed.gpu_bytes) throw;  // whoever describes a card wants to know why not
       log::warning("running on the CPU, as the GPU cannot be used: {}", error.what());
     }
-    device = Device::kCpu;
+    return plan_on_cpu(checkpoint, options, optional_mtp);
   }
   return plan_on(device, checkpoint, options, optional_mtp);
 }
 
 PlannedModel preview_plan(const Checkpoint& checkpoint, EngineOptions options) {
   SupposedMemory& supposed = options.supposed;
-  if (supposed.gpu_bytes) options.device = Device::kCuda;
   const Device device = supposed.gpu_bytes ? Device::kCuda : device_of_all_ranks(options);
   const int ranks = options.tensor_parallel_size;
   supposed.host_bytes = supposed.host_bytes.value_or(available_memory_bytes() / ranks);
@@ -144,8 +155,9 @@ PlannedModel preview_plan(const Checkpoint& checkpoint, EngineOptions options) {
     EngineOptions last = options;
     last.backend.parallelism.group = make_detached_rank(ranks - 1, ranks);
     const Manifest least =
-        declare_model(checkpoint, last, device, options.capacity, model.drafting.model
-                      ? OptionalMtp::kTake : OptionalMtp::kLeave).manifest;
+        declare_model(checkpoint, last, device, options.capacity,
+                      model.drafting.model ? OptionalMtp::kTake : OptionalMtp::kLeave)
+            .manifest;
     if (!splits_experts_unevenly(model.manifest.expert_card_bytes(), least.expert_card_bytes())) {
       return model;
     }

@@ -11,7 +11,9 @@ namespace tacit {
 // A model that is declared on a back end but not loaded, with the planner's inputs and its plan.
 struct PlannedModel {
   bool on_gpu() const { return memory.card_bytes.has_value(); }
-  int64_t offloaded_experts() const { return on_gpu() ? manifest.experts() - plan.card.experts : 0; }
+  int64_t offloaded_experts() const {
+    return on_gpu() ? manifest.experts() - plan.card.experts : 0;
+  }
 
   std::unique_ptr<ModelRunner> runner;
   Drafting drafting;

@@ -64,17 +64,22 @@ int64_t affordable_in_ram(const Manifest& manifest, const CapacityOptions& optio
 // Nothing else wants a GPU's memory, so the KV cache may have nearly all that the weights leave. If
 // that is too little to be of use, experts make room for one context: for an agent's in all that
 // they share, and for a longer one in half of it. A cache that can go on in RAM gets the context
-// that the CPU alone would have.
+// that the CPU alone would have, short of the million that would leave every card to it alone.
 int64_t affordable_on_card(const Manifest& manifest, const CapacityOptions& options,
                            const FreeMemory& memory) {
   const int64_t shared = shared_bytes(manifest, memory);
   const int64_t left = (shared - manifest.expert_card_bytes()) / 20 * 19;
   const int64_t context = context_bytes(manifest, options);
   const int64_t states = useful_state_bytes(manifest, options);
-  if (left >= std::min(context, kUsefulTokens * manifest.slot_bytes) + states) return left;
-  int64_t most = std::max(shared / 2, std::min(shared, kAgentTokens * manifest.slot_bytes + states));
+  if (left >= std::min(context, kUsefulTokens * manifest.slot_bytes) + states ||
+      (manifest.expert_layers.empty() && manifest.offloadable_kv.empty())) {
+    return left;
+  }
+  int64_t most =
+      std::max(shared / 2, std::min(shared, kAgentTokens * manifest.slot_bytes + states));
   if (!manifest.offloadable_kv.empty()) {
-    most = std::max(shared, affordable_in_ram(manifest, options, {memory.ram_bytes}));
+    most = std::max(most, std::min(affordable_in_ram(manifest, options, {memory.ram_bytes}),
+                                   2 * kAgentTokens * manifest.slot_bytes + states));
   }
   return std::max(left, std::min(most, context + states));
 }
@@ -174,7 +179,8 @@ void require_memory(const Manifest& manifest, const CapacityOptions& options,
         "of {} tokens {}, and working memory {}: lower --kv-cache-tokens, --max-model-len or "
         "--max-num-batched-tokens, or use --device cpu",
         format_bytes(*memory.card_bytes), format_bytes(fixed_weight_bytes(manifest, memory)),
-        tokens, format_bytes(cache_bytes + plan.staging_bytes), format_bytes(manifest.working_bytes));
+        tokens, format_bytes(cache_bytes + plan.staging_bytes),
+        format_bytes(manifest.working_bytes));
   }
   const char* cache_flag = options.kv_cache_tokens ? "--kv-cache-tokens" : "--max-model-len";
   fail(
@@ -222,7 +228,8 @@ void fill_card(const Manifest& manifest, int64_t expert_bytes, int64_t most_laye
       const MatrixSize& layer = manifest.expert_layers[index];
       int64_t& on_card = plan.residency.experts[index].on_card;
       const int64_t left = layer.count - on_card;
-      const int64_t count = budget.take(caches ? std::min<int64_t>(left, 1) : left, layer.card_bytes);
+      const int64_t count =
+          budget.take(caches ? std::min<int64_t>(left, 1) : left, layer.card_bytes);
       if (manifest.whole_layers && (count < layer.count || plan.card_layers == most_layers)) return;
       on_card += count;
       plan.card.bytes += count * layer.card_bytes;
@@ -279,7 +286,8 @@ void fill_ram(const Manifest& manifest, int64_t room_bytes, Plan& plan) {
     for (const Claim& claim : claims) {
       if (!(claim.*is_wanted)()) continue;
       Range& in_ram = claim.residence->in_ram;
-      in_ram.end += budget.take(std::min(most, claim.count() - in_ram.size()), claim.size->ram_bytes);
+      in_ram.end +=
+          budget.take(std::min(most, claim.count() - in_ram.size()), claim.size->ram_bytes);
     }
   };
   grant(&Claim::is_dense, INT64_MAX);
@@ -301,13 +309,21 @@ void fill_ram(const Manifest& manifest, int64_t room_bytes, Plan& plan) {
 // A chunk reads every expert. In RAM it grows until each has enough tokens to be worth unpacking,
 // within a quarter of the spare memory. From a disk it grows further, while the experts that its
 // working memory displaces add at most an eighth to those that are missing.
-int64_t plan_cpu_step_rows(const Manifest& manifest, const FreeMemory& memory) {
+int64_t plan_cpu_step_rows(const Manifest& manifest, const CapacityOptions& options,
+                           const FreeMemory& memory) {
   constexpr int64_t kTokensForEachExpert = 64;
-  const int64_t spare = shared_bytes(manifest, memory) - ram_margin(memory) - manifest.weight_bytes;
+  const int64_t given_pools =
+      options.kv_cache_tokens.value_or(options.max_model_len.value_or(0)) * manifest.slot_bytes +
+      options.recurrent_states.value_or(0) * manifest.state_bytes;
+  const int64_t spare =
+      shared_bytes(manifest, memory) - given_pools - ram_margin(memory) - manifest.weight_bytes;
   const int64_t wanted =
       spare < 0 ? 8192 : std::min<int64_t>(kTokensForEachExpert * manifest.sparsity, 4096);
-  const int64_t room = spare < 0 ? std::min(-spare / 8, memory.ram_bytes / 4) : spare / 4;
-  const int64_t affordable = kLeastStepRows * (1 + room / std::max<int64_t>(manifest.working_bytes, 1));
+  const int64_t room =
+      spare < 0 ? std::clamp<int64_t>((memory.ram_bytes - given_pools) / 4, 0, -spare / 8)
+                : spare / 4;
+  const int64_t affordable =
+      kLeastStepRows * (1 + room / std::max<int64_t>(manifest.working_bytes, 1));
   const auto rows = static_cast<uint64_t>(std::min(wanted, affordable));
   return std::max(kLeastStepRows, static_cast<int64_t>(std::bit_floor(rows)));
 }
@@ -325,8 +341,9 @@ StepLimits plan_step_limits(const CapacityOptions& options) {
 
 // A GPU needs large steps to be busy. Where experts are streamed through it, each step pays for all
 // of them, so steps are as large as a few gigabytes of working memory allow.
-int64_t plan_step_rows(const Manifest& manifest, const FreeMemory& memory) {
-  if (!memory.card_bytes) return plan_cpu_step_rows(manifest, memory);
+int64_t plan_step_rows(const Manifest& manifest, const CapacityOptions& options,
+                       const FreeMemory& memory) {
+  if (!memory.card_bytes) return plan_cpu_step_rows(manifest, options, memory);
   if (manifest.weight_bytes < memory.device_bytes()) return 2048;
   return memory.device_bytes() < 40'000'000'000 ? 4096 : 8192;
 }
@@ -373,13 +390,19 @@ Plan make_plan(const Manifest& manifest, const CapacityOptions& options, const F
   if (memory.card_bytes) {
     plan.ram.bytes = plan.residency.pins_tables ? manifest.table_card_bytes() : 0;
     plan.card.bytes = fixed_weight_bytes(manifest, memory) - plan.ram.bytes;
-    ram_room = memory.ram_bytes - manifest.host_buffer_bytes - plan.ram.bytes - plan.pinned_cache_bytes;
+    ram_room =
+        memory.ram_bytes - manifest.host_buffer_bytes - plan.ram.bytes - plan.pinned_cache_bytes;
     plan.residency.card_caches_experts =
         card_should_cache(manifest, device_room, ram_room - ram_margin(memory));
     fill_card(manifest, device_room, common.card_layers, plan);
     ram_room -= plan.mirrored_bytes;
   }
   fill_ram(manifest, ram_room - ram_margin(memory), plan);
+  if (plan.files.experts > 0 && ram_room < manifest.read_buffer_bytes && !memory.card_bytes) {
+    fail("not enough memory: reading experts from their files takes {} more: lower {}",
+         format_bytes(manifest.read_buffer_bytes - ram_room),
+         options.kv_cache_tokens ? "--kv-cache-tokens" : "--max-model-len");
+  }
   // From a disk, a small chunk would take nearly as long as a large one.
   if (!memory.card_bytes && !options.max_num_batched_tokens && !plan.streams_weights) {
     plan.limits.scheduler.chunk_beside_streams = kLeastStepRows;

@@ -61,13 +61,13 @@ struct Plan {
   int64_t cache_bytes = 0;
   int64_t pinned_cache_bytes = 0;  // of those, in RAM beside a GPU
   int64_t staging_bytes = 0;       // on the GPU, for a copy of one tensor of those
-  int64_t state_bytes = 0;  // of the whole pool of recurrent states
+  int64_t state_bytes = 0;         // of the whole pool of recurrent states
   Tier card;
   Tier ram;
-  Tier files;               // read again whenever a step needs them
-  int64_t mirrored_bytes = 0;  // in RAM beside `ram`: the experts of a card that caches them
+  Tier files;                    // read again whenever a step needs them
+  int64_t mirrored_bytes = 0;    // in RAM beside `ram`: the experts of a card that caches them
   int64_t dense_file_bytes = 0;  // of `files`, what every step needs
-  int64_t card_layers = 0;  // whose experts are all on the card
+  int64_t card_layers = 0;       // whose experts are all on the card
 
   // Whether `files` has more than a table, of which a step reads too few rows to be slowed.
   bool streams_weights = false;
@@ -76,7 +76,8 @@ struct Plan {
 StepLimits plan_step_limits(const CapacityOptions& options);
 
 // The default of --max-num-batched-tokens. The manifest is that of plan_step_limits({}).
-int64_t plan_step_rows(const Manifest& manifest, const FreeMemory& memory);
+int64_t plan_step_rows(const Manifest& manifest, const CapacityOptions& options,
+                       const FreeMemory& memory);
 
 // Fills in what the options leave open. Throws an Error that says which flag to change if what they
 // ask for cannot be had.

@@ -83,7 +83,8 @@ void add_expert_cache(const std::string& name, std::string_view where, std::stri
                       const std::optional<ExpertTraffic>& traffic, Exposition& out) {
   const auto [hits, misses, read_bytes] = traffic.value_or(ExpertTraffic{});
   out.counter(name + "_hits_total", hits, fmt::format("Experts that a step found {}.", where));
-  out.counter(name + "_misses_total", misses, fmt::format("Experts that it did not find {}.", where));
+  out.counter(name + "_misses_total", misses,
+              fmt::format("Experts that it did not find {}.", where));
   out.counter(name + "_read_bytes_total", read_bytes,
               fmt::format("Bytes of experts read from {} for that cache.", source));
 }

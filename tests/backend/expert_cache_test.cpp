@@ -42,7 +42,8 @@ TEST(RecentExperts, HitsMoreOftenThanLeastRecentlyUsedOnRealRouting) {
   }
 }
 
-// One layer of experts in a file, at offsets that no disk block starts at. A matrix takes two reads.
+// One layer of experts in a file, at offsets that no disk block starts at. A matrix takes two
+// reads.
 class ExpertsInAFile : public ::testing::Test {
  protected:
   static constexpr int64_t kExperts = 16;
@@ -95,8 +96,9 @@ class ExpertsInAFile : public ::testing::Test {
       layer.backend->enqueue(op::ExpectExperts{
           std::ssize(guess) / kUsed, layer.experts, {guess.data(), weights.data(), kUsed}});
     }
-    const op::StartExperts started{
-        {in.data(), rows, kHidden, kHidden}, layer.experts, {choices.data(), weights.data(), kUsed}};
+    const op::StartExperts started{{in.data(), rows, kHidden, kHidden},
+                                   layer.experts,
+                                   {choices.data(), weights.data(), kUsed}};
     layer.backend->enqueue(started);
     layer.backend->enqueue(op::JoinExperts{started, {sum.data(), rows, kHidden, kHidden}});
     return sum;

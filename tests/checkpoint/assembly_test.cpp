@@ -73,7 +73,7 @@ class Assembly : public ::testing::Test {
   void clear() { tensors = TensorTable("model"); }
 
   TensorTable tensors{"model"};
-  Quantisation quantisation{.fp8_tile = {128, 128}, .int4_groups = {32, 16}};
+  Quantisation quantisation{.fp8_tile = {128, 128}, .integer_groups = {32, 16}, .symmetric = true};
 
  private:
   std::shared_ptr<const MappedFile> file_ =
@@ -228,7 +228,8 @@ TEST_F(Assembly, NamesWhatIsWrongWithAQuantisedMatrix) {
   clear();
   add_raw(up + "weight_packed", "I32", {2, 8}, 64);
   EXPECT_THAT(read, fails_with("does not ask for INT4"));
-  quantisation.int4_groups = {32};
+  quantisation.integer_groups = {32};
+  quantisation.symmetric = true;
   add_floats(up + "weight_scale", {2, 1}, {1, 1});
   EXPECT_THAT(read, fails_with("weight_scale has shape [2, 1], expected [2, 2]"));
 }

@@ -115,7 +115,7 @@ TEST_F(JsonConfig, ReadsTheQuantisation) {
                               "transform_config": {}, "sparsity_config": {}, "config_groups": {
       "a": {"format": "pack-quantized", "weights": {"num_bits": 4, "group_size": 128}},
       "b": {"format": "nvfp4-pack-quantized", "weights": {"num_bits": 4, "group_size": 16}}}})")
-                  .int4_groups,
+                  .integer_groups,
               ElementsAre(128));
   EXPECT_THAT(read_scheme(R"({"quant_method": "compressed-tensors", "format": "float-quantized",
       "config_groups": {"a": {"weights": {"strategy": "block", "block_structure": [64, 128]}}}})")
@@ -142,7 +142,12 @@ TEST_F(JsonConfig, RefusesOtherQuantisationsByName) {
                        format, weights);
   };
   const std::pair<std::string, const char*> cases[] = {
-      {R"("quant_method": "gptq")", "asks for gptq"},
+      {R"("quant_method": "bitsandbytes")", "asks for bitsandbytes"},
+      {R"("quant_method": "gptq", "bits": 3, "group_size": 128)", "asks for INT3"},
+      {R"("quant_method": "gptq", "desc_act": true)", "asks for reordered GPTQ"},
+      {R"("quant_method": "gptq", "checkpoint_format": "marlin")", "asks for gptq (marlin)"},
+      {R"("quant_method": "awq", "version": "GEMV")", "asks for awq (gemv)"},
+      {R"("quant_method": "auto-round", "data_type": "mx_fp")", "asks for auto-round (mx_fp)"},
       {R"("bits": 4)", "asks for unnamed quantised"},
       {R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "MXFP6"}})",
        "quantized_layers.a.quant_algo asks for MXFP6"},
@@ -150,8 +155,9 @@ TEST_F(JsonConfig, RefusesOtherQuantisationsByName) {
       {R"("quant_method": "fp8", "weight_block_size": [0, 128])", "weight_block_size must be"},
       {R"("quant_method": "modelopt", "quant_algo": "NVFP4_AWQ")", "asks for NVFP4_AWQ"},
       {compressed("float-quantized", R"("strategy": "group")"), "asks for group-scaled FP8"},
-      {compressed("pack-quantized", R"("num_bits": 8)"), "asks for INT8"},
-      {compressed("pack-quantized", R"("num_bits": 4, "symmetric": false)"), "asymmetric INT4"},
+      {compressed("pack-quantized", R"("num_bits": 2, "group_size": 32)"), "asks for INT2"},
+      {compressed("pack-quantized", R"("num_bits": 8, "group_size": 32, "symmetric": false)"),
+       "asymmetric INT8"},
       {compressed("pack-quantized", R"("num_bits": 4, "actorder": "group")"), "reordered INT4"},
       {R"("quant_method": "compressed-tensors", "transform_config": {"config_groups": {}})",
        "asks for rotated"},

@@ -23,7 +23,7 @@ TEST(CheckpointConformance, DecodesEveryTypeAsGgmlDoes) {
   expected.add(read_safetensors_file(fixture_path("quants/expected.safetensors")));
   const GgufFile file(fixture_path("quants/quants.gguf"));
   for (const WeightType type : all_weight_types()) {
-    if (type == WeightType::kFP8 || type == WeightType::kINT4) continue;  // not in GGUF
+    if (type >= WeightType::kFP8) continue;  // not in GGUF
     int tensors = 0;
     for (const StoredTensor& stored : file.stored_tensors()) {
       if (stored.type_name != block_layout(type).name) continue;

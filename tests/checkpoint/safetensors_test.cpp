@@ -287,7 +287,7 @@ TEST_F(HfModel, RefusesBadSettingsByName) {
       {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor is 0.5"},
       {R"({"rope_scaling": {"rope_type": "longrope"}})", "rope_scaling.rope_type is longrope"},
       {R"({"rope_scaling": {"factor": 0}})", "rope_scaling.factor is 0"},
-      {R"({"quantization_config": {"quant_method": "awq"}})", "quantization_config asks for awq"},
+      {R"({"quantization_config": {"quant_method": "hqq"}})", "quantization_config asks for hqq"},
       {R"({"layer_types": ["full_attention", "sliding_attention"]})", "has sliding_attention"},
       {R"({"use_sliding_window": true, "sliding_window": 64, "max_window_layers": 1})",
        "use_sliding_window"},

@@ -40,8 +40,10 @@ Scenario decode_then_prefill(int64_t tokens, ExpertCaches* traffic = nullptr) {
       }
       const Rows sum = bench.rows(rows, kOffloadWidth);
       const op::StartExperts started{
-          bench.rows(rows, kOffloadWidth), experts,
-          {bench.array(choices), bench.array(std::vector(choices.size(), 1.0F)), kGraniteExpertsUsed}};
+          bench.rows(rows, kOffloadWidth),
+          experts,
+          {bench.array(choices), bench.array(std::vector(choices.size(), 1.0F)),
+           kGraniteExpertsUsed}};
       bench->swap_cached_experts();
       bench->enqueue(started);
       bench->enqueue(op::JoinExperts{started, sum});
@@ -69,10 +71,12 @@ TEST(Offload, TheCardCachesTheExpertsThatGraniteUsesForFewCopies) {
   int64_t fixed_hits = 0;
   const std::vector routes = granite_routing();
   for (const auto& route : std::span(routes).first(kTokens)) {
-    fixed_hits += std::ranges::count_if(route, [](int32_t expert) { return expert < kSlotsOnCard; });
+    fixed_hits +=
+        std::ranges::count_if(route, [](int32_t expert) { return expert < kSlotsOnCard; });
   }
   const auto [hits, misses, bytes] = traffic.card.value();
-  const int64_t copies = bytes / (3 * stored_bytes(WeightType::kQ8_0, kOffloadWidth * kOffloadWidth));
+  const int64_t copies =
+      bytes / (3 * stored_bytes(WeightType::kQ8_0, kOffloadWidth * kOffloadWidth));
   std::cout << hits << " hits of " << hits + misses << " for " << copies << " copies, and "
             << fixed_hits << " with none\n";
   EXPECT_EQ(hits + misses, kTokens * kGraniteExpertsUsed);

@@ -209,8 +209,9 @@ TEST_P(OpTest, TheCacheExportsTheBytesOfTheCpu) {
 
 using enum WeightType;
 constexpr std::array kTunedTypes{kQ4_K, kQ5_K, kQ6_K, kQ8_0, kFP8, kNVFP4, kBF16};
-constexpr std::array kLowBitTypes{kQ2_K,    kQ3_K,  kIQ1_S,  kIQ1_M,  kIQ2_XXS, kIQ2_XS, kIQ2_S,
-                                  kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS, kQ4_0,    kINT4,   kMXFP4};
+constexpr std::array kLowBitTypes{kQ2_K,  kQ3_K,    kIQ1_S, kIQ1_M,    kIQ2_XXS, kIQ2_XS,
+                                  kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL,   kIQ4_XS,  kQ4_0,
+                                  kINT4,  kMXFP4,   kUINT4, kUINT4_128};
 
 // Neither size is a whole number of tiles, where the type allows that.
 TEST_P(OpTest, LowBitProductsMatchTheReferenceInEveryKernel) {

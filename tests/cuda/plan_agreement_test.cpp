@@ -114,8 +114,9 @@ TEST(Agreement, OnAnyCardBesideAnyRam) {
     if (caching.mirrored_bytes > 0) ++caches;
     options.backend.deterministic = true;
     const Outcome ample = expect_agreement(options, kAmpleRam);
-    const Outcome scarce = expect_agreement(
-        options, kRamMargin + manifest.host_buffer_bytes + manifest.read_buffer_bytes / 2 + ample.plan.ram.bytes * 3 / 4);
+    const Outcome scarce = expect_agreement(options, kRamMargin + manifest.host_buffer_bytes +
+                                                         manifest.read_buffer_bytes / 2 +
+                                                         ample.plan.ram.bytes * 3 / 4);
     EXPECT_TRUE(scarce.logits == ample.logits);
     const Plan& plan = scarce.plan;
     card_experts.insert(plan.card.experts);

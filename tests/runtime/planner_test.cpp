@@ -169,6 +169,8 @@ TEST(Planner, ExpertsThatAreReadFromTheFilesNeedBuffers) {
   constexpr int64_t kEnough = 3150 * kMB + 16 * kMB + kMargin;
   EXPECT_EQ(make_plan(model, {.kv_cache_tokens = 160}, {kEnough}).files.experts, 0);
   EXPECT_EQ(make_plan(model, {.kv_cache_tokens = 160}, {kEnough - 1}).files.experts, 3);
+  EXPECT_THAT([&] { make_plan(model, {.kv_cache_tokens = 160}, {200 * kMB}); },
+              test::fails_with("takes 16.0 MB more"));
 }
 
 TEST(Planner, ExpertsFillTheCardLayerAfterLayerAndRamInTurns) {
@@ -217,18 +219,27 @@ TEST(Planner, ASparseModelsCacheGoesOnInRamSoThatACardCostsNoContext) {
   EXPECT_THAT(pinned_for(500 * kMB), ::testing::ElementsAre(0, 2));
   EXPECT_THAT(pinned_for(360 * kMB), ::testing::ElementsAre(0, 2, 1));
   EXPECT_THAT([&] { pinned_for(300 * kMB); }, test::fails_with("not enough GPU memory"));
+
+  // A context of a million leaves half of a large card to the experts.
+  model.context_length = 1'000'000;
+  model.expert_layers.assign(100, model.expert_layers[0]);
+  model.weight_bytes = 100'200 * kMB;
+  const Plan plan = make_plan(model, {}, on_card(80'200 * kMB, 1000 * kGB));
+  EXPECT_EQ(plan.cache_tokens(), 400'000);
+  EXPECT_EQ(plan.card.experts, 400);
 }
 
 TEST(Planner, TheChunkGrowsWithTheExpertsAndFromADisk) {
   Manifest model = small_model();
   model.weight_bytes = 400 * kGB;
   model.working_bytes = 500 * kMB;
-  EXPECT_EQ(plan_step_rows(model, {500 * kGB}), 512);
+  EXPECT_EQ(plan_step_rows(model, {}, {500 * kGB}), 512);
   model.sparsity = 32;
-  EXPECT_EQ(plan_step_rows(model, {500 * kGB}), 2048);
-  EXPECT_EQ(plan_step_rows(model, {409 * kGB}), 512);  // no expert leaves RAM for it
-  EXPECT_EQ(plan_step_rows(model, {128 * kGB}), 8192);
-  EXPECT_EQ(plan_step_rows(model, {8 * kGB}), 2048);
+  EXPECT_EQ(plan_step_rows(model, {}, {500 * kGB}), 2048);
+  EXPECT_EQ(plan_step_rows(model, {}, {409 * kGB}), 512);  // no expert leaves RAM for it
+  EXPECT_EQ(plan_step_rows(model, {}, {128 * kGB}), 8192);
+  EXPECT_EQ(plan_step_rows(model, {}, {8 * kGB}), 2048);
+  EXPECT_EQ(plan_step_rows(model, {.kv_cache_tokens = 70'000}, {8 * kGB}), 512);
 
   const auto beside_streams = [](const CapacityOptions& options, int64_t ram_bytes) {
     return make_plan(small_model(), options, {ram_bytes}).limits.scheduler.chunk_beside_streams;

@@ -19,8 +19,8 @@ CpuBackend::CpuBackend(const Kernels& kernels, const BackendOptions& options)
 
 std::string CpuBackend::description() const {
   const int nodes = context_.team.nodes();
-  return fmt::format("CPU, {}{}, {} threads{}", context_.kernels.name, precision_suffix(), threads(),
-                     nodes > 1 ? fmt::format(" on {} NUMA nodes", nodes) : "");
+  return fmt::format("CPU, {}{}, {} threads{}", context_.kernels.name, precision_suffix(),
+                     threads(), nodes > 1 ? fmt::format(" on {} NUMA nodes", nodes) : "");
 }
 
 std::string CpuBackend::cache_signature() const {

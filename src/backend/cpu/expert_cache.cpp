@@ -1,6 +1,9 @@
 #include "backend/cpu/expert_cache.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "backend/cpu/weight_store.h"
 
 namespace tacit::cpu {
 namespace {
@@ -22,8 +25,8 @@ void ExpertCache::take_over(std::span<PackedMatrix* const> matrices,
     most_bytes = std::max(most_bytes, stack.outputs * stack.row_bytes);
     stacks.push_back(&stack);
     if (stacks.size() < kStacksInExpertLayer) continue;
-    layers_.emplace(stacks[0], Layer{{stacks[0], stacks[1], stacks[2]},
-                                     RecentExperts(stack.count, {in_ram.begin, stack.count}, in_ram.size())});
+    layers_.emplace(stacks[0],
+                    Layer{{stacks[0], stacks[1], stacks[2]}, first_in_ram(stack, in_ram)});
     stacks.clear();
   }
   if (is_in_use()) reader_.emplace(kExpertReadBuffers, most_bytes);

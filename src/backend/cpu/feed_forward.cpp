@@ -80,8 +80,8 @@ void FeedForward::run_units(int node, Range units, int thread) {
     const StripSums* gate_sums =
         own.gate.multiply(kernels, *group.matrix, place, gate_inputs_.slice(group.choices),
                           up.find_strip(group.expert, node, strip));
-    const StripSums* up_sums = own.other.multiply(kernels, up, place, up_inputs_.slice(group.choices),
-                                                  gate_strip_after(group, node, strip));
+    const StripSums* up_sums = own.other.multiply(
+        kernels, up, place, up_inputs_.slice(group.choices), gate_strip_after(group, node, strip));
     std::byte* run =
         gated_buffer_.row(group.choices.begin) + input_bytes(gated_.form, strip * kStripRows);
     kernels.gate_sums(gate_sums, up_sums, group.choices.size(),

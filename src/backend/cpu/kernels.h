@@ -39,7 +39,7 @@ struct StripProduct {
   WeightType type;
   const std::byte* strip;
   const std::byte* next;  // the strip to prefetch, if it is not the one that follows in memory
-  int64_t width;           // values in a row
+  int64_t width;          // values in a row
   InputForm form;
   const std::byte* const* inputs;
   int64_t count;  // of inputs
@@ -128,7 +128,7 @@ struct DeltaStrip {
 struct Kernels {
   const char* name;
   const char* arithmetic;  // the name of the oldest set that gives the same bits
-  bool has_bf16_dot;  // whether multiply() takes kBf16 inputs for BF16 and FP8 weights
+  bool has_bf16_dot;       // whether multiply() takes kBf16 inputs for BF16 and FP8 weights
 
   // Converts `count` values, padding them to whole runs.
   void (*prepare_input)(const float* values, int64_t count, InputForm form, std::byte* out);

@@ -18,8 +18,7 @@ int64_t PackedMatrix::rows_in(int64_t strip) const {
 
 std::byte* PackedMatrix::resident_strip(int64_t index, int node, int64_t number) const {
   const Range own = strips_on(node);
-  return shares_[node] +
-         (places_[index].slot * own.size() + number - own.begin) * strip_bytes_;
+  return shares_[node] + (places_[index].slot * own.size() + number - own.begin) * strip_bytes_;
 }
 
 void PackedMatrix::pack_one(int64_t index, int64_t number, std::byte* out) const {
@@ -76,6 +75,7 @@ void PackedMatrix::read_rows(int64_t first, int64_t rows, std::byte* out) const 
     } else {
       tensor.advise_rows(row, run, PageAdvice::kPrefetch);
       HostMatrix::read_rows(row, run, out);
+      tensor.advise_rows(row, run, PageAdvice::kRelease);
     }
     row += run;
     out += run * row_bytes;
@@ -83,14 +83,16 @@ void PackedMatrix::read_rows(int64_t first, int64_t rows, std::byte* out) const 
 }
 
 void PackedMatrix::unpack_rows(int64_t index, Range rows, std::byte* out) const {
-  for (int64_t row = rows.begin, count = 0; row < rows.end; row += count, out += count * row_bytes) {
+  for (int64_t row = rows.begin; row < rows.end;) {
     const int64_t number = row / kStripRows;
     int node = 0;
     while (number >= strips_on(node).end) ++node;
     const std::byte* strip = resident_strip(index, node, number);
-    count = row % kStripRows == 0 ? std::min(kStripRows, rows.end - row) : 1;
-    count > 1 ? unpack_strip(type, strip, count, inputs, out)
-              : unpack_row(type, strip, row % kStripRows, inputs, out);
+    const int64_t run = row % kStripRows == 0 ? std::min(kStripRows, rows.end - row) : 1;
+    run > 1 ? unpack_strip(type, strip, run, inputs, out)
+            : unpack_row(type, strip, row % kStripRows, inputs, out);
+    row += run;
+    out += run * row_bytes;
   }
 }
 

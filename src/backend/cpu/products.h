@@ -75,8 +75,8 @@ class StripJobs {
   std::vector<std::vector<int64_t>> starts_;  // [nodes][jobs + 1]: the first unit of each job
 };
 
-// Runs independent pieces of work in one loop of the team. Each has units(node), and run_units(node,
-// range, thread).
+// Runs independent pieces of work in one loop of the team. Each has units(node), and
+// run_units(node, range, thread).
 template <class... Work>
 void run_in_one_loop(ThreadTeam& team, Work&... work) {
   team.for_node_ranges([&](int node) { return (work.units(node) + ...); },

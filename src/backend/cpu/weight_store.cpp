@@ -1,7 +1,5 @@
 #include "backend/cpu/weight_store.h"
 
-#include "backend/recent_experts.h"
-
 namespace tacit::cpu {
 
 void WeightStore::load(ThreadTeam& team, std::span<const Residence> residences,
@@ -12,7 +10,7 @@ void WeightStore::load(ThreadTeam& team, std::span<const Residence> residences,
   for (size_t index = 0; index < matrices_.size(); ++index) {
     PackedMatrix& matrix = *matrices_[index];
     const Range in_ram = residences[index].in_ram;
-    const RecentExperts first(matrix.count, {in_ram.begin, matrix.count}, in_ram.size());
+    const RecentExperts first = first_in_ram(matrix, in_ram);
     std::vector<int64_t> resident;
     for (int64_t one = 0; one < matrix.count; ++one) {
       if (first.slot_of(one) == RecentExperts::kNoSlot) continue;

@@ -5,8 +5,14 @@
 #include <vector>
 
 #include "backend/cpu/packed_matrix.h"
+#include "backend/recent_experts.h"
 
 namespace tacit::cpu {
+
+// The matrices of a stack that are loaded into its slots. A cache of experts goes on from there.
+inline RecentExperts first_in_ram(const Matrix& stack, Range in_ram) {
+  return {stack.count, {in_ram.begin, stack.count}, in_ram.size()};
+}
 
 // The memory that holds packed weights: one arena on each NUMA node.
 class WeightStore {

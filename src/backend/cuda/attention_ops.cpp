@@ -47,8 +47,8 @@ void AttentionOps::pool_keys(const op::PoolKeys& op) {
 }
 
 void AttentionOps::select(const op::Select& op) {
-  const CacheRows keys = op.span == 1 ? rows_to_read(context_, *op.keys, INT64_MAX)
-                                      : entry_rows(*op.keys, op.span);
+  const CacheRows keys =
+      op.span == 1 ? keys_to_score(context_, *op.keys) : entry_rows(*op.keys, op.span);
   select_step(op.queries, {.heads = static_cast<int32_t>(op.head_weights.width),
                            .head_weights = op.head_weights.data,
                            .head_weights_stride = op.head_weights.stride,
@@ -148,9 +148,7 @@ void AttentionOps::stage_latent_queries(Rows queries, const LatentAttention& att
 
 // The key's projection is absorbed into the query, and the value's is applied to the result.
 void AttentionOps::latent(Rows queries, const LatentAttention& attention, Rows out) {
-  const Selection& selection = attention.selection;
-  const CacheRows latents = rows_to_read(context_, *attention.latents,
-                                         selection.slots != nullptr ? selection.stride() : INT64_MAX);
+  const CacheRows latents = rows_to_attend_to(context_, *attention.latents, attention.selection);
   const int64_t heads = attention.key_up->count;
   const int64_t rank = attention.key_up->outputs;
   if (!latent_queries_) stage_latent_queries(queries, attention);

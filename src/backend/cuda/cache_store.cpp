@@ -25,22 +25,47 @@ std::byte* place_rows(CacheRows& rows, int64_t slots, std::byte* memory) {
   return memory + round_up(rows.heads * slots * int64_t{sizeof(float)}, kCacheAlignment);
 }
 
-}  // namespace
+const CacheRows& staging_of(const CacheStream& stream) {
+  return static_cast<const GpuCacheStream&>(stream).staging;
+}
 
-CacheRows rows_to_read(Context& context, const CacheStream& stream, int64_t most_seen) {
+// Returns whether it did, if a token sees at most `most_seen` rows.
+bool stage_whole_if_fewer(Context& context, const CacheStream& stream, int64_t most_seen) {
   const CacheRows& rows = on_gpu(stream);
-  const CacheRows& staging = static_cast<const GpuCacheStream&>(stream).staging;
+  const CacheRows& staging = staging_of(stream);
   const Range slots = context.step.slots();
   int64_t seen = 0;
-  for (const RowRun& run : context.step.runs()) {
+  for (const RowRun& run : context.step.runs())
     seen += run.count * std::min(run.longest, most_seen);
-  }
-  if (staging.data == nullptr || slots.size() == 0 || seen <= slots.size()) return rows;
+  if (slots.size() == 0 || seen <= slots.size()) return false;
   context.stream().copy(staging.row(0, slots.begin), rows.row(0, slots.begin),
                         slots.size() * rows.stride);
   if (rows.is_fp8()) {
     context.stream().copy(&staging.scale(0, slots.begin), &rows.scale(0, slots.begin),
                           slots.size() * int64_t{sizeof(float)});
+  }
+  return true;
+}
+
+}  // namespace
+
+CacheRows keys_to_score(Context& context, const CacheStream& stream) {
+  const CacheRows& staging = staging_of(stream);
+  const bool is_staged =
+      staging.data != nullptr && stage_whole_if_fewer(context, stream, INT64_MAX);
+  return is_staged ? staging : on_gpu(stream);
+}
+
+CacheRows rows_to_attend_to(Context& context, const CacheStream& stream,
+                            const Selection& selection) {
+  const CacheRows& staging = staging_of(stream);
+  if (staging.data == nullptr) return on_gpu(stream);
+  const std::vector<RowRun>& runs = context.step.runs();
+  const int64_t most_seen = std::min(std::ranges::max(runs, {}, &RowRun::longest).longest,
+                                     selection.slots != nullptr ? selection.stride() : INT64_MAX);
+  if (!stage_whole_if_fewer(context, stream, most_seen)) {
+    copy_seen_rows(context.stream(), {context.step.rows(), selection, on_gpu(stream), staging},
+                   runs.back().first + runs.back().count, most_seen);
   }
   return staging;
 }

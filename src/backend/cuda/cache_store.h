@@ -17,15 +17,19 @@ inline const CacheRows& on_gpu(const CacheStream& stream) {
   return static_cast<const GpuCacheStream&>(stream).rows;
 }
 
-// The rows for an op of the current step that reads at most `most_seen` of them for each token. Those
-// in pinned RAM are first copied to the card, if that sends fewer bytes over the bus. The copy lasts
-// until the next call.
-CacheRows rows_to_read(Context& context, const CacheStream& stream, int64_t most_seen);
+// The rows for an op of the current step, which are valid until the next call. Those in pinned RAM
+// are copied to the card first, all at once, if the step would read more than there are. Otherwise
+// the indexer reads its keys where they are, while attention, which reads a row for every few
+// heads, gets a copy of those that it sees.
+CacheRows keys_to_score(Context& context, const CacheStream& stream);
+CacheRows rows_to_attend_to(Context& context, const CacheStream& stream,
+                            const Selection& selection);
 
 // Each entry as one row.
 CacheRows entry_rows(const CacheStream& stream, int64_t span);
 
-// The cache's memory, on the card or pinned in RAM. Slots are exported in the same bytes as on the host.
+// The cache's memory, on the card or pinned in RAM. Slots are exported in the same bytes as on the
+// host.
 class CacheStore {
  public:
   // Of the card's memory, for the slots that are being exported or imported.

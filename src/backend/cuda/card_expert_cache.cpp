@@ -14,8 +14,6 @@ namespace {
 constexpr float kMissesWorthACopy = 8;
 constexpr float kCardFading = 0.995F;
 
-constexpr int kMostSwapsInAStep = 2;
-
 std::vector<int32_t> first_numbers(int64_t count) {
   std::vector<int32_t> numbers(count);
   std::iota(numbers.begin(), numbers.end(), 0);
@@ -32,10 +30,11 @@ void copy_array(Stream& stream, const T* to, const std::vector<T>& values) {
 void read_host_rows(const GpuMatrix& stack, std::span<const int32_t> experts, Range rows,
                     std::byte* out) {
   const HostMatrix& source = on_host(*stack.on_host);
-  for_each_matrix(rows.begin, rows.size(), stack.outputs, [&](int64_t index, Range own, int64_t before) {
-    source.read_rows(experts[index] * stack.outputs + own.begin, own.size(),
-                     out + before * source.row_bytes);
-  });
+  for_each_matrix(rows.begin, rows.size(), stack.outputs,
+                  [&](int64_t index, Range own, int64_t before) {
+                    source.read_rows(experts[index] * stack.outputs + own.begin, own.size(),
+                                     out + before * source.row_bytes);
+                  });
 }
 
 void CardExpertCache::add_layer(Stream& stream, Stacks stacks) {
@@ -67,22 +66,24 @@ void CardExpertCache::note(const Matrix& gate, std::span<const int32_t> experts,
   const std::scoped_lock lock(mutex_);
   found->second.policy.note(count_uses(experts, gate.count), tokens);
   for (int64_t place = 0; place < gate.count; ++place) {
-    if (uses_of_places[place] > 0) ++(place < on_gpu(gate).resident ? traffic_.hits : traffic_.misses);
+    if (uses_of_places[place] > 0)
+      ++(place < on_gpu(gate).resident ? traffic_.hits : traffic_.misses);
   }
 }
 
+// More copies would make this thread wait for the step that is in flight.
 void CardExpertCache::swap_experts(Stream& stream, Uploader& uploader) {
-  int swaps = 0;
-  for (auto& [gate, layer] : layers_) {
-    std::optional<RecentExperts::Swap> chosen;
-    {
-      const std::scoped_lock lock(mutex_);
-      chosen = layer.policy.swap_if_worth(kMissesWorthACopy);
-      if (!chosen) continue;
-      for (const GpuMatrix* stack : layer.stacks) traffic_.read_bytes += stack->rows.matrix_bytes;
-    }
-    swap(stream, uploader, layer, *chosen);
-    if (++swaps == kMostSwapsInAStep) return;
+  for (size_t tried = 0; tried < layers_.size(); ++tried) {
+    auto next = layers_.upper_bound(last_tried_);
+    if (next == layers_.end()) next = layers_.begin();
+    last_tried_ = next->first;
+    Layer& layer = next->second;
+    std::unique_lock lock(mutex_);
+    const std::optional<RecentExperts::Swap> chosen = layer.policy.swap_if_worth(kMissesWorthACopy);
+    if (!chosen) continue;
+    for (const GpuMatrix* stack : layer.stacks) traffic_.read_bytes += stack->rows.matrix_bytes;
+    lock.unlock();
+    return swap(stream, uploader, layer, *chosen);
   }
 }
 

@@ -18,8 +18,9 @@ void read_host_rows(const GpuMatrix& stack, std::span<const int32_t> experts, Ra
                     std::byte* out);
 
 // The card as a cache of the routed experts in RAM. Each expert of such a layer has a place, and
-// those in the first places are on the card. A miss runs on the host, which is quicker than to fetch
-// it, so experts change places only between steps, and only after a lasting change in their use.
+// those in the first places are on the card. A miss runs on the host, which is quicker than to
+// fetch it, so experts change places only between steps, and only after a lasting change in their
+// use.
 class CardExpertCache {
  public:
   using Stacks = std::array<const GpuMatrix*, kStacksInExpertLayer>;
@@ -37,7 +38,7 @@ class CardExpertCache {
   void note(const Matrix& gate, std::span<const int32_t> experts, std::span<const int32_t> places,
             int64_t tokens);
 
-  // Enqueues a few swaps, if any are worth their copies.
+  // Enqueues one swap, if any is worth its copy. The layers take turns.
   void swap_experts(Stream& stream, Uploader& uploader);
 
   std::optional<ExpertTraffic> traffic() const;
@@ -54,7 +55,8 @@ class CardExpertCache {
   static void swap(Stream& stream, Uploader& uploader, Layer& layer, RecentExperts::Swap swap);
 
   std::map<const Matrix*, Layer> layers_;  // by the gate
-  mutable std::mutex mutex_;               // for the policies and the traffic
+  const Matrix* last_tried_ = nullptr;
+  mutable std::mutex mutex_;  // for the policies and the traffic
   ExpertTraffic traffic_;
 };
 

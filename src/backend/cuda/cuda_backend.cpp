@@ -86,7 +86,8 @@ std::vector<MatrixSize> CudaBackend::matrix_sizes() const {
 ResidentBytes CudaBackend::resident_bytes() const {
   const HostExperts* host = experts_.host();
   return {.card = weights_.loaded_bytes(),
-          .ram = weights_.pinned_bytes() + (host != nullptr ? host->backend().resident_bytes().ram : 0)};
+          .ram = weights_.pinned_bytes() +
+                 (host != nullptr ? host->backend().resident_bytes().ram : 0)};
 }
 
 ExpertCaches CudaBackend::expert_traffic() const {
@@ -123,8 +124,9 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
   const int64_t staged_bytes = 5 * widest * (context_.float32 ? 4 : 2);
   return rows * (staged_bytes + expert_bytes) +
          2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes + Products::kPartialBytes) +
-         Uploader::kPieces * Uploader::kPieceBytes + Experts::kStreamedBytes + CacheStore::kBatchBytes +
-         collectives_.working_bytes(rows * weights_.embedding_width()) + kDriverBytes;
+         Uploader::kPieces * Uploader::kPieceBytes + Experts::kStreamedBytes +
+         CacheStore::kBatchBytes + collectives_.working_bytes(rows * weights_.embedding_width()) +
+         kDriverBytes;
 }
 
 // The uploader's two pinned pieces, a recurrent state on its way out, and for expert offload, the
@@ -136,7 +138,8 @@ int64_t CudaBackend::host_working_bytes(int64_t rows) const {
   }
   const int threads =
       options_.threads > 0 ? options_.threads : Topology::system()->default_threads();
-  return Uploader::kPieces * Uploader::kPieceBytes + state_bytes() + HostBackend::scratch_bytes(threads) +
+  return Uploader::kPieces * Uploader::kPieceBytes + state_bytes() +
+         HostBackend::scratch_bytes(threads) +
          rows * widest * int64_t{sizeof(float) + sizeof(double)};
 }
 
@@ -206,7 +209,7 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
 void CudaBackend::cache_experts_in(CardExpertCache& cache) {
   std::vector<const GpuMatrix*> stacks;
   for (const GpuMatrix& matrix : weights_.matrices()) {
-    if (matrix.on_host == nullptr || matrix.resident == 0) continue;
+    if (matrix.on_host == nullptr) continue;
     stacks.push_back(&matrix);
     if (stacks.size() < kStacksInExpertLayer) continue;
     cache.add_layer(context_.stream(), {stacks[0], stacks[1], stacks[2]});
@@ -216,6 +219,7 @@ void CudaBackend::cache_experts_in(CardExpertCache& cache) {
 
 void CudaBackend::swap_cached_experts() {
   if (HostExperts* host = experts_.host()) {
+    host->expect_step();
     host->card_cache().swap_experts(context_.stream(), *uploader_);
   }
 }

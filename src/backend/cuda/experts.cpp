@@ -33,7 +33,7 @@ void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
   if (uses_host_) {
     host_->start(in, experts, handed, sums_exactly());
   } else if (handed.place_of != nullptr) {
-    hand_over(context_.stream(), handed);
+    hand_over_choices(context_.stream(), handed);
   }
   gated_is_due_ = gate.resident > 0;
   if (gated_is_due_) group({0, gate.resident});

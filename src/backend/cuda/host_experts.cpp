@@ -47,13 +47,13 @@ const HostExperts::Job& HostExperts::job_at(uint32_t number) {
 void HostExperts::start(Rows in, const GatedMlp& experts, HandOver choices, bool exact) {
   const Job& job = find_job(in, experts, choices.routing.used, exact);
   started_ = &job;
-  is_polled_ = context_.step.may_be_padded() && !backend_->reads_experts_ahead();
+  is_polled_ = context_.step.is_assumed() && !backend_->reads_experts_ahead();
   choices.to_host = job.routing;
   choices.places_to_host = job.places;
   choices.mailbox = is_polled_ ? poller_.mailbox() : nullptr;
   choices.job = job.number;
   row_ops_.copy(in, job.in);
-  hand_over(context_.stream(), choices);
+  hand_over_choices(context_.stream(), choices);
   if (is_polled_) return;
 
   const auto call = [](void* argument) {

@@ -29,6 +29,8 @@ class HostExperts {
   HostBackend& backend() const { return static_cast<HostBackend&>(*backend_); }
   CardExpertCache& card_cache() { return card_cache_; }
 
+  void expect_step() { poller_.alert(); }
+
   // `choices` says all but what goes to the host.
   void start(Rows in, const GatedMlp& experts, HandOver choices, bool exact);
 

@@ -26,7 +26,7 @@ void HostPoller::report_failure() const {
 
 void HostPoller::poll(const std::stop_token& stop) {
   using std::chrono::microseconds;
-  constexpr microseconds kSpinning{5'000};     // longer than the gap between two layers
+  constexpr microseconds kSpinning{5'000};      // longer than the gap between two layers
   constexpr microseconds kWatchful{2'000'000};  // and than that after a prompt's last layer
   constexpr microseconds kWatchfulSleep{100};
   constexpr microseconds kIdleSleep{50'000};

@@ -71,7 +71,7 @@ void StepBuffer::upload(const Step& step, int64_t rows) {
     const auto [lowest, highest] = std::ranges::minmax(step.pages);
     slots_ = {int64_t{lowest} * kPageSlots, (int64_t{highest} + 1) * kPageSlots};
   }
-  may_be_padded_ = false;
+  is_assumed_ = false;
   find_runs(step);
 }
 
@@ -79,7 +79,7 @@ void StepBuffer::assume(RowRun run, const StepRow* rows) {
   rows_ = rows;
   runs_ = {run};
   slots_ = {};
-  may_be_padded_ = true;
+  is_assumed_ = true;
   sequences_ = run.count;
   longest_sequence_ = 1;
 }

@@ -51,7 +51,8 @@ class StepBuffer {
   // Covers all the slots that the step can see. Empty where a step is assumed.
   Range slots() const { return slots_; }
 
-  bool may_be_padded() const { return may_be_padded_; }
+  bool is_assumed() const { return is_assumed_; }  // as for a graph
+  bool may_be_padded() const { return is_assumed_; }
 
   // No fewer than there are. Where a step is assumed, each row may be one.
   int64_t sequences() const { return sequences_; }
@@ -75,7 +76,7 @@ class StepBuffer {
   const StepRow* rows_ = nullptr;
   std::vector<RowRun> runs_;
   Range slots_;
-  bool may_be_padded_ = false;
+  bool is_assumed_ = false;
   bool plans_visits_ = false;
   std::vector<StateVisit> visits_;
   std::vector<Range> sequence_visits_;  // the longest first, as it should start first

@@ -9,7 +9,8 @@
 namespace tacit::cuda {
 
 // Brings weights to the card in pieces. All threads read one piece into pinned memory while the one
-// before it crosses the bus. They cross in a stream of their own, beside whatever the card computes.
+// before it crosses the bus. They cross in a stream of their own, beside whatever the card
+// computes.
 class Uploader {
  public:
   static constexpr int64_t kPieceBytes = 64 << 20;

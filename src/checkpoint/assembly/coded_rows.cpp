@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/arithmetic.h"
-#include "base/files.h"
 #include "base/float16.h"
+#include "checkpoint/assembly/stored_rows.h"
 #include "checkpoint/blocks/simple.h"
 #include "checkpoint/slicing.h"
 
@@ -54,30 +54,6 @@ WeightType block_type(const CodedMatrix& matrix) {
   // A power of two leaves a code's few bits as they are.
   return matrix.exponents ? WeightType::kBF16 : WeightType::kF32;
 }
-
-// The rows of a tensor of any type.
-class StoredRows {
- public:
-  explicit StoredRows(const Tensor& tensor)
-      : file_(tensor.file), data_(tensor.data), row_bytes_(std::ssize(data_) / tensor.shape[0]) {}
-
-  const std::byte* row(int64_t index) const { return data_.data() + index * row_bytes_; }
-
-  void advise(Range rows, PageAdvice advice) const {
-    if (!file_) return;
-    const std::span bytes(row(rows.begin), row(rows.end));
-    if (advice == PageAdvice::kPrefetch) {
-      file_->prefetch(bytes);
-    } else {
-      file_->release(bytes);
-    }
-  }
-
- private:
-  std::shared_ptr<const MappedFile> file_;
-  std::span<const std::byte> data_;
-  int64_t row_bytes_;
-};
 
 class CodedRows final : public ColumnSource {
  public:

@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <initializer_list>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
 #include "checkpoint/assembly/coded_rows.h"
+#include "checkpoint/assembly/integer_rows.h"
 #include "checkpoint/stored_tensor.h"
 
 namespace tacit {
@@ -111,26 +114,125 @@ float read_nvfp4_factor(const TensorTable& tensors, const std::string& module, b
   return factor;
 }
 
+// The config's length of a group that cuts `columns` into `groups`, or else the one that is even.
+int64_t group_length(const Quantisation& quantisation, const Tensor& codes, int64_t columns,
+                     int64_t groups) {
+  const std::vector<int64_t>& stated = quantisation.integer_groups;
+  if (stated.empty()) {
+    reject_tensor(codes, "holds integers, but config.json does not ask for INT4 or INT8");
+  }
+  for (const int64_t length : stated) {
+    if (divide_up(columns, length) == groups) return length;
+  }
+  const bool is_own =
+      quantisation.qweight != QweightLayout::kNone && groups > 0 && columns % groups == 0;
+  return is_own ? columns / groups : stated.front();
+}
+
+// compressed-tensors' scales, [rows][groups]. Returns the length of a group.
+int64_t read_row_scales(const TensorTable& tensors, const Quantisation& quantisation,
+                        const std::string& module, const Tensor& codes, const Shape& shape,
+                        Tensor& scales) {
+  const std::string name = module + ".weight_scale";
+  const int64_t groups =
+      tensors.has(name) ? as_rows_and_columns(tensors.get(name).shape).back() : 0;
+  const int64_t group = group_length(quantisation, codes, shape[1], groups);
+  scales = find_float_scales(tensors, name, {shape[0], divide_up(shape[1], group)});
+  return group;
+}
+
+int64_t words_for(int64_t fields, int bits) {
+  return divide_up(fields * bits, 32);
+}
+
 void read_int4(const TensorTable& tensors, const Quantisation& quantisation,
                const std::string& module, CodedMatrix& matrix) {
-  const std::vector<int64_t>& groups = quantisation.int4_groups;
-  if (groups.empty()) {
-    reject_tensor(matrix.codes, "holds packed integers, but config.json does not ask for INT4");
-  }
-  require_raw(matrix.codes, "I32", 4, {matrix.rows, divide_up(matrix.columns, 8)});
-  const std::string name = module + ".weight_scale";
-  const Shape& scale_shape = tensors.get(name).shape;
-  const auto fitting = std::ranges::find_if(groups, [&](int64_t group) {
-    return scale_shape == Shape{matrix.rows, divide_up(matrix.columns, group)};
-  });
   matrix.code = Code::kInt4;
-  matrix.tile_columns = fitting != groups.end() ? *fitting : groups.front();
-  matrix.scales = find_float_scales(tensors, name, tile_counts(matrix));
+  matrix.tile_columns = read_row_scales(tensors, quantisation, module, matrix.codes,
+                                        {matrix.rows, matrix.columns}, matrix.scales);
+  require_raw(matrix.codes, "I32", 4, {matrix.rows, words_for(matrix.columns, 4)});
+}
+
+// Whether compressed-tensors' codes are other than symmetric INT4.
+bool needs_integer_rows(const TensorTable& tensors, const Quantisation& quantisation,
+                        const std::string& module, const Tensor& codes, const Shape& shape) {
+  if (quantisation.integer_groups.empty()) return false;
+  if (codes.foreign_type == "I8") return true;
+  return codes.foreign_type == "I32" &&
+         (!quantisation.symmetric || tensors.has(module + ".weight_zero_point") ||
+          codes.shape == Shape{shape[0], words_for(shape[1], 8)});
+}
+
+IntegerMatrix read_compressed_matrix(const TensorTable& tensors, const Quantisation& quantisation,
+                                     const std::string& module, const Tensor& codes,
+                                     const Shape& shape) {
+  IntegerMatrix matrix{.bits = 8, .rows = shape[0], .columns = shape[1], .codes = codes};
+  matrix.group = read_row_scales(tensors, quantisation, module, codes, shape, matrix.scales);
+  if (codes.foreign_type == "I8") {
+    matrix.layout = IntegerMatrix::Layout::kSignedRows;
+    require_raw(codes, "I8", 1, shape);
+  } else {
+    if (codes.shape != Shape{shape[0], words_for(shape[1], 8)}) matrix.bits = 4;
+    require_raw(codes, "I32", 4, {shape[0], words_for(shape[1], matrix.bits)});
+  }
+  const std::string zeros_name = module + ".weight_zero_point";
+  if (quantisation.symmetric && !tensors.has(zeros_name)) return matrix;
+  const Tensor& zeros = matrix.zeros.emplace(tensors.get(zeros_name));
+  const Shape& each = matrix.scales.shape;
+  zeros.foreign_type == "I8"
+      ? require_raw(zeros, "I8", 1, each)
+      : require_raw(zeros, "I32", 4, {words_for(each[0], matrix.bits), each[1]});
+  return matrix;
+}
+
+IntegerMatrix read_qweight(const TensorTable& tensors, const Quantisation& quantisation,
+                           const std::string& module, const Shape& shape) {
+  using enum IntegerMatrix::Layout;
+  const int64_t rows = shape[0];
+  const int64_t columns = shape[1];
+  IntegerMatrix matrix{.rows = rows, .columns = columns, .codes = tensors.get(module + ".qweight")};
+  if (quantisation.qweight == QweightLayout::kNone) {
+    reject_tensor(matrix.codes, "holds integers, but config.json does not ask for AWQ or GPTQ");
+  }
+  if (quantisation.qweight == QweightLayout::kAwq) {
+    matrix.layout = kAwq;
+    require_raw(matrix.codes, "I32", 4, {columns, words_for(rows, 4)});
+  } else {
+    matrix.layout = quantisation.qweight == QweightLayout::kGptq ? kGptq : kGptqLessOne;
+    if (matrix.codes.shape == Shape{words_for(columns, 8), rows}) matrix.bits = 8;
+    require_raw(matrix.codes, "I32", 4, {words_for(columns, matrix.bits), rows});
+  }
+  const std::string scales = module + ".scales";
+  matrix.group = group_length(quantisation, matrix.codes, columns,
+                              as_rows_and_columns(tensors.get(scales).shape).front());
+  const int64_t groups = divide_up(columns, matrix.group);
+  matrix.scales = find_float_scales(tensors, scales, {groups, rows});
+  require_raw(matrix.zeros.emplace(tensors.get(module + ".qzeros")), "I32", 4,
+              {groups, words_for(rows, matrix.bits)});
+  if (tensors.has(module + ".g_idx")) {
+    Tensor& order = matrix.column_groups.emplace(tensors.get(module + ".g_idx"));
+    order.shape = as_rows_and_columns(order.shape);
+    require_raw(order, "I32", 4, {columns, 1});
+  }
+  return matrix;
+}
+
+// `group` is the values in a row that share one of the scales.
+Tensor unless_too_wide(Tensor tensor, const Tensor& codes, const Tensor& scales, int64_t group,
+                       int64_t siblings) {
+  const Shape& shape = tensor.shape;
+  if (tensor.type == WeightType::kF32 && shape[0] * shape[1] > kMostWidenedValues / siblings) {
+    reject_tensor(codes, fmt::format("has rows of {} values with a scale of type {} for each {}, "
+                                     "which is not supported at this size; use a GGUF copy",
+                                     shape[1], type_name(scales), std::min(group, shape[1])));
+  }
+  return tensor;
 }
 
 // Each of these changes what the codes mean.
-void reject_other_schemes(const TensorTable& tensors, const std::string& module) {
-  for (const char* part : {".weight_zero_point", ".weight_g_idx", ".pre_quant_scale"}) {
+void reject_other_schemes(const TensorTable& tensors, const std::string& module,
+                          std::initializer_list<const char*> parts) {
+  for (const char* part : parts) {
     if (!tensors.has(module + part)) continue;
     reject_tensor(tensors.get(module + part), "belongs to a quantisation that is not supported");
   }
@@ -148,28 +250,31 @@ bool is_mxfp4(const TensorTable& tensors, const Tensor& codes) {
 
 Tensor read_module_matrix(const TensorTable& tensors, const Quantisation& quantisation,
                           const std::string& module, const Shape& shape, int64_t siblings) {
+  const auto join = [&](const IntegerMatrix& matrix) {
+    return unless_too_wide(join_integers(matrix), matrix.codes, matrix.scales, matrix.group,
+                           siblings);
+  };
+  if (tensors.has(module + ".qweight"))
+    return join(read_qweight(tensors, quantisation, module, shape));
+
   const bool packed = tensors.has(module + ".weight_packed");
   const std::string name = module + (packed ? ".weight_packed" : ".weight");
   const Tensor& stored = tensors.get(name);
   const std::string& type = stored.foreign_type;
   const bool fp4 = type == "U8" || is_mxfp4(tensors, stored);
-  if (type != "F8_E4M3" && !fp4 && type != "I32") return tensors.get(name, shape);
+  const bool integers = !fp4 && needs_integer_rows(tensors, quantisation, module, stored, shape);
+  if (type != "F8_E4M3" && !fp4 && type != "I32" && !integers) return tensors.get(name, shape);
 
-  reject_other_schemes(tensors, module);
+  reject_other_schemes(tensors, module, {".weight_g_idx", ".pre_quant_scale"});
+  if (integers) return join(read_compressed_matrix(tensors, quantisation, module, stored, shape));
+  reject_other_schemes(tensors, module, {".weight_zero_point"});
   CodedMatrix matrix{.rows = shape[0], .columns = shape[1], .codes = stored};
   if (type == "F8_E4M3") read_fp8(tensors, quantisation, module, matrix);
   if (fp4) read_fp4(tensors, module, matrix);
   if (type == "I32") read_int4(tensors, quantisation, module, matrix);
   Tensor tensor = join_codes_and_scales(matrix);
   if (fp4 && !matrix.exponents) tensor.scales = {read_nvfp4_factor(tensors, module, packed)};
-
-  if (tensor.type == WeightType::kF32 && shape[0] * shape[1] > kMostWidenedValues / siblings) {
-    reject_tensor(stored, fmt::format("has rows of {} values with a scale of type {} for each {}, "
-                                      "which is not supported at this size; use a GGUF copy",
-                                      matrix.columns, type_name(matrix.scales),
-                                      std::min(matrix.tile_columns, matrix.columns)));
-  }
-  return tensor;
+  return unless_too_wide(std::move(tensor), stored, matrix.scales, matrix.tile_columns, siblings);
 }
 
 }  // namespace tacit

@@ -202,4 +202,23 @@ struct BlockINT4 {
   }
 };
 
+// INT4 with a zero point, as in AWQ and GPTQ. Each 32 values are laid out as in Q4_0.
+template <int kGroup>
+struct BlockUINT4 {
+  static constexpr const char* kName = kGroup == 32 ? "UINT4" : "UINT4_128";
+  static constexpr int kValues = kGroup;
+  static constexpr uint32_t kZeroMask = 15;
+
+  // The scale as a float, with the zero point in the low bits that an F16 or BF16 leaves clear.
+  uint32_t scale_and_zero;
+  std::array<std::array<uint8_t, 16>, kGroup / 32> runs;
+
+  constexpr float step() const { return std::bit_cast<float>(scale_and_zero & ~kZeroMask); }
+  constexpr int zero() const { return static_cast<int>(scale_and_zero & kZeroMask); }
+
+  constexpr float value(int i, const Codebooks& /*books*/) const {
+    return step() * (nibble_at(runs[i / 32], i % 32) - zero());
+  }
+};
+
 }  // namespace tacit

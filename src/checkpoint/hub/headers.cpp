@@ -44,9 +44,8 @@ GgufHeaders fetch_headers(const HubSettings& settings, const HubName& name) {
   const HubListing listing =
       list_commit(settings, name.repository, find_commit(settings, name.repository, name.revision));
   const Selection selection =
-      select_files(listing.paths(), name.quant, ModelPart::kWhole, [&](const std::string&) -> fs::path {
-        fail("{} names no GGUF", name.quant);
-      });
+      select_files(listing.paths(), name.quant, ModelPart::kWhole,
+                   [&](const std::string&) -> fs::path { fail("{} names no GGUF", name.quant); });
   const std::string url =
       fmt::format("{}/{}/resolve/{}", settings.endpoint, name.repository, listing.commit());
   GgufHeaders headers{.folder = make_temporary_folder()};
@@ -65,14 +64,14 @@ std::string fetch_start(const HubSettings& settings, const std::string& commit_u
                         const HubFile& file, int64_t bytes) {
   std::string start;
   try {
-  http_get(settings,
-           {.url = fmt::format("{}/{}", commit_url, escape_url_path(file.path)),
-            .timeout = settings.listing_timeout,
-            .range = ByteRange{0, std::min(bytes, file.size) - 1}},
-           [&](const HubResponse& /*response*/, std::string_view more) {
-             start += more;
-             if (std::ssize(start) > bytes) fail("the server has ignored the range");
-           });
+    http_get(settings,
+             {.url = fmt::format("{}/{}", commit_url, escape_url_path(file.path)),
+              .timeout = settings.listing_timeout,
+              .range = ByteRange{0, std::min(bytes, file.size) - 1}},
+             [&](const HubResponse& /*response*/, std::string_view more) {
+               start += more;
+               if (std::ssize(start) > bytes) fail("the server has ignored the range");
+             });
   } catch (const Error&) {
     if (std::ssize(start) < bytes) throw;
   }

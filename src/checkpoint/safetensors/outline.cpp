@@ -27,7 +27,13 @@ class ZeroRows final : public RowSource {
 };
 
 WeightType implied_expert_type(const Quantisation& quantisation) {
-  if (!quantisation.int4_groups.empty()) return WeightType::kINT4;
+  if (quantisation.integer_bits == 8) return WeightType::kQ8_0;
+  if (quantisation.integer_bits == 4) {
+    if (quantisation.symmetric && quantisation.qweight == QweightLayout::kNone)
+      return WeightType::kINT4;
+    return quantisation.integer_groups.front() % 128 == 0 ? WeightType::kUINT4_128
+                                                          : WeightType::kUINT4;
+  }
   if (quantisation.nvfp4) return WeightType::kNVFP4;
   if (quantisation.mxfp4) return WeightType::kMXFP4;
   return quantisation.fp8 ? WeightType::kFP8 : WeightType::kBF16;

@@ -1,9 +1,11 @@
 #include "checkpoint/safetensors/quantisation.h"
 
 #include <algorithm>
+#include <cctype>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "checkpoint/json_file.h"
 #include "checkpoint/safetensors/config.h"
@@ -14,11 +16,10 @@ namespace {
 
 [[noreturn]] void reject_scheme(const JsonObject& json, std::string_view key,
                                 std::string_view scheme) {
-  json.reject(
-      key,
-      fmt::format("asks for {} weights, which are not supported (only "
-                  "FP8, MXFP8, MXFP4, NVFP4 and compressed-tensors' INT4); use a GGUF or BF16 copy",
-                  scheme));
+  json.reject(key, fmt::format("asks for {} weights, which are not supported (only "
+                               "FP8, MXFP8, MXFP4, NVFP4, and INT4 or INT8 by AWQ, GPTQ, AutoRound "
+                               "or compressed-tensors); use a GGUF or BF16 copy",
+                               scheme));
 }
 
 std::vector<int64_t> read_tile(const JsonObject& json, std::string_view key) {
@@ -81,19 +82,80 @@ void read_modelopt(const JsonObject& json, Quantisation& quantisation) {
   }
 }
 
-void read_int4(const JsonObject& weights, Quantisation& quantisation) {
-  const int64_t bits = weights.get<int64_t>("num_bits");
-  if (bits != 4) reject_scheme(weights, "num_bits", fmt::format("INT{}", bits));
-  if (!weights.find<bool>("symmetric").value_or(true)) {
-    reject_scheme(weights, "symmetric", "asymmetric INT4");
-  }
+void add_integers(const JsonObject& json, std::string_view bits_key, int64_t group, bool symmetric,
+                  Quantisation& quantisation) {
+  const int64_t bits = json.get<int64_t>(bits_key);
+  if (bits != 4 && bits != 8) reject_scheme(json, bits_key, fmt::format("INT{}", bits));
+  if (bits == 8 && !symmetric) reject_scheme(json, bits_key, "asymmetric INT8");
+  const bool is_first = quantisation.integer_groups.empty();
+  quantisation.integer_bits = is_first ? bits : std::min(bits, quantisation.integer_bits);
+  quantisation.integer_groups.push_back(group);
+  quantisation.symmetric |= symmetric;
+}
+
+void read_compressed_integers(const JsonObject& weights, Quantisation& quantisation) {
   // The other orders were undone before the weights were saved.
   const std::string order =
       weights.has_string("actorder") ? weights.get<std::string>("actorder") : "";
   if (order == "group" || order == "dynamic") reject_scheme(weights, "actorder", "reordered INT4");
-  const bool whole_rows = weights.find<std::string>("strategy") == "channel";
-  quantisation.int4_groups.push_back(whole_rows ? kWidth.max
-                                                : read_size(weights, "group_size", kWidth));
+  const std::optional<std::string> strategy = weights.find<std::string>("strategy");
+  if (strategy && strategy != "channel" && strategy != "group") {
+    reject_scheme(weights, "strategy", *strategy + "-scaled integer");
+  }
+  const bool whole_rows = strategy == "channel" || weights.find<int64_t>("group_size") == -1;
+  add_integers(weights, "num_bits",
+               whole_rows ? kWidth.max : read_size(weights, "group_size", kWidth),
+               weights.find<bool>("symmetric").value_or(true), quantisation);
+}
+
+std::string in_lower_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<uint8_t>(c)));
+  return text;
+}
+
+// Where the key is absent, each library takes the first of its layouts.
+QweightLayout read_qweight_layout(const JsonObject& json, const std::string& method) {
+  using enum QweightLayout;
+  std::string_view key = json.has("checkpoint_format") ? "checkpoint_format" : "format";
+  std::vector<std::pair<std::string, QweightLayout>> layouts{{"gptq", kGptqLessOne},
+                                                             {"gptq_v2", kGptq}};
+  if (method == "awq") {
+    key = "version";
+    layouts = {{"gemm", kAwq}};
+  } else if (method != "gptq") {
+    key = json.has("packing_format") ? "packing_format" : "backend";
+    layouts = {{"auto", kGptqLessOne},
+               {"auto_round:auto_gptq", kGptqLessOne},
+               {"auto_round:gptq", kGptqLessOne},
+               {"auto_round", kGptq},
+               {"auto_round:gptqmodel", kGptq},
+               {"auto_round:auto_awq", kAwq},
+               {"auto_round:awq", kAwq}};
+  }
+  const std::string name =
+      in_lower_case(json.find<std::string>(key).value_or(layouts.front().first));
+  for (const auto& [known, layout] : layouts) {
+    if (name == known) return layout;
+  }
+  reject_scheme(json, key, fmt::format("{} ({})", method, name));
+}
+
+// AWQ, GPTQ and AutoRound. Modules may differ in their bits and groups, which their shapes show.
+void read_qweights(const JsonObject& json, const std::string& method, Quantisation& quantisation) {
+  quantisation.qweight = read_qweight_layout(json, method);
+  if (json.find<bool>("desc_act") == true && json.find<bool>("static_groups") != true) {
+    reject_scheme(json, "desc_act", "reordered GPTQ");
+  }
+  if (json.find<bool>("zero_point") == false) {
+    reject_scheme(json, "zero_point", "AWQ without zero points");
+  }
+  if (const std::string type = json.find<std::string>("data_type").value_or("int");
+      !type.starts_with("int")) {
+    reject_scheme(json, "data_type", fmt::format("{} ({})", method, type));
+  }
+  const bool whole_rows = json.get<int64_t>("group_size") == -1;
+  add_integers(json, "bits", whole_rows ? kWidth.max : read_size(json, "group_size", kWidth),
+               json.find<bool>("sym").value_or(method != "awq"), quantisation);
 }
 
 void read_compressed_tensors(const JsonObject& json, Quantisation& quantisation) {
@@ -112,8 +174,8 @@ void read_compressed_tensors(const JsonObject& json, Quantisation& quantisation)
     if (!weights) continue;
     const JsonObject& formatted = group.has("format") ? group : json;
     const auto format = formatted.get<std::string>("format");
-    if (format == "pack-quantized") {
-      read_int4(*weights, quantisation);
+    if (format == "pack-quantized" || format == "int-quantized") {
+      read_compressed_integers(*weights, quantisation);
     } else if (format == "float-quantized" ||
                (format == "naive-quantized" && weights->find<std::string>("type") == "float")) {
       read_compressed_fp8(*weights, quantisation);
@@ -147,6 +209,8 @@ Quantisation read_quantisation(const JsonObject& config) {
     read_modelopt(*json, quantisation);
   } else if (method == "compressed-tensors") {
     read_compressed_tensors(*json, quantisation);
+  } else if (method == "awq" || method == "gptq" || method.ends_with("auto-round")) {
+    read_qweights(*json, method, quantisation);
   } else if (method.starts_with("modelopt") || json->has("quant_algo") ||
              json->has("quantization")) {
     read_modelopt(*json, quantisation);

@@ -57,8 +57,9 @@ void exponentiate_lanes(const AttentionSegment& segment, int64_t query, StripSum
   const auto if_seen = [&](int32_t key, F32 value, F32 otherwise) TACIT_INLINE_LAMBDA {
     return kSeesAll ? value : (key < visible ? value : otherwise);
   };
-  const auto score_of = [&](int32_t key)
-                            TACIT_INLINE_LAMBDA { return load<F32>(scores[key].values + lane) * scale; };
+  const auto score_of = [&](int32_t key) TACIT_INLINE_LAMBDA {
+    return load<F32>(scores[key].values + lane) * scale;
+  };
 
   F32 largest = splat(kLowestScore);
   F32 largest_odd = largest;

@@ -3,8 +3,8 @@
 #include "backend/cpu/kernels/float_tile.h"
 
 // Attention over a BF16 cache for too few queries to fill a vector, as in a decode step of
-// grouped-query attention. Here the lanes hold keys for the scores, and columns for the values. Each
-// sum takes the same terms in the same order as with many queries, and so has the same bits.
+// grouped-query attention. Here the lanes hold keys for the scores, and columns for the values.
+// Each sum takes the same terms in the same order as with many queries, and so has the same bits.
 namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int64_t kFewQueries = kLanes / 2;
@@ -35,9 +35,11 @@ struct RowsInOrder {
       : values(keys + (segment.count + kLanes - 1) / kLanes * kLanes) {
     const int64_t count = segment.count;
     const std::byte* last_key = segment.keys[count - 1];
-    std::memcpy(static_cast<void*>(keys), static_cast<const void*>(segment.keys), count * sizeof *keys);
+    std::memcpy(static_cast<void*>(keys), static_cast<const void*>(segment.keys),
+                count * sizeof *keys);
     for (int64_t i = count; i < values - keys; ++i) keys[i] = last_key;
-    std::memcpy(static_cast<void*>(values), static_cast<const void*>(segment.values), count * sizeof *keys);
+    std::memcpy(static_cast<void*>(values), static_cast<const void*>(segment.values),
+                count * sizeof *keys);
     const int64_t key_bytes = 2 * segment.key_dim;
     for (int64_t i = 1; i <= kRowsAhead; ++i) values[count + i] = last_key + i * key_bytes;
     values[count] = values[count - 1];
@@ -54,7 +56,8 @@ struct alignas(kCacheLine) KeyScores {
 
 // Scores kLanes keys, each in its lane.
 template <int kQueries>
-[[gnu::noinline]] void score_few(const AttentionSegment& segment, const RowsInOrder& rows, int64_t first_key, KeyScores* scores) {
+[[gnu::noinline]] void score_few(const AttentionSegment& segment, const RowsInOrder& rows,
+                                 int64_t first_key, KeyScores* scores) {
   using Query = std::conditional_t<kHasBf16Dot, Bf16Values, F32Values>;
   const std::byte* queries = segment.query_strips;
   const std::byte* const* own = rows.keys + first_key;
@@ -108,7 +111,8 @@ inline void exponentiate_few(int64_t count, int32_t visible, KeyScores& scores, 
 
   float sum = 0;
   for (int32_t key = 0; key < count; key += kLanes) {
-    F32 weights = lanes + key < visible ? exponential(load<F32>(scores.values + key) - most) : F32{};
+    F32 weights =
+        lanes + key < visible ? exponential(load<F32>(scores.values + key) - most) : F32{};
     if constexpr (kHasBf16Dot) {
       weights = (F32)round_to_bf16(weights);
       store(scores.values + key / 2, low_halves((U32)weights >> 16));
@@ -142,8 +146,9 @@ TACIT_INLINE void weigh_pair(const KeyScores& weights, int64_t key, U32 even, U3
 // Writes kTileColumns columns of some queries' weighted sums. It prefetches `ahead_bytes` of each
 // row.
 template <int kQueries>
-[[gnu::noinline]] void weigh_few(const AttentionSegment& segment, const RowsInOrder& rows, const KeyScores* weights,
-                                 int64_t column, int64_t ahead_bytes, float* out) {
+[[gnu::noinline]] void weigh_few(const AttentionSegment& segment, const RowsInOrder& rows,
+                                 const KeyScores* weights, int64_t column, int64_t ahead_bytes,
+                                 float* out) {
   F32 sums[kQueries][2][2] = {};  // by vector of words, and half
   for (int64_t key = 0; key < segment.count; key += 2) {
     for (int64_t done = 0; done < ahead_bytes; done += kCacheLine) {

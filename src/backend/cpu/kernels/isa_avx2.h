@@ -4,7 +4,8 @@
 
 #include "backend/cpu/kernels/vector.h"
 
-// AVX2 with FMA and F16C, and with AVX-VNNI unless TACIT_PAIRED_DOT is defined. isa.h states the contract.
+// AVX2 with FMA and F16C, and with AVX-VNNI unless TACIT_PAIRED_DOT is defined. isa.h states the
+// contract.
 namespace tacit::cpu::TACIT_ISA {
 
 inline constexpr int kInt8TileInputs = 4;

@@ -56,7 +56,8 @@ TACIT_INLINE void for_each_chunk(const StripProduct& product, const Body& body) 
   for (int64_t first = 0; first < all; first += kChunkBlocks) {
     const Int8Product chunk = part_of<Stored>(product, first, smaller(kChunkBlocks, all - first));
     const int64_t bytes = chunk.blocks * kBlockBytes<Stored>;
-    body(chunk, first + chunk.blocks < all ? chunk.strip + bytes : next_strip<Stored>(product), bytes);
+    body(chunk, first + chunk.blocks < all ? chunk.strip + bytes : next_strip<Stored>(product),
+         bytes);
   }
 }
 
@@ -88,9 +89,9 @@ void multiply_in_one_pass(const StripProduct& product, StripSums* sums) {
 
 // Narrow vectors have the registers for a single pass only with very few inputs.
 template <class Stored>
-constexpr int kOnePassInputs = kStripVectors == 2               ? Stored::kDirectInputs
+constexpr int kOnePassInputs = kStripVectors == 2            ? Stored::kDirectInputs
                                : std::is_same_v<Stored, Q80> ? kStreamingInputs
-                                                              : 0;
+                                                             : 0;
 
 template <class Stored, int kMostInputs>
 void multiply_as_stored(const StripProduct& product, StripSums* sums) {
@@ -99,9 +100,10 @@ void multiply_as_stored(const StripProduct& product, StripSums* sums) {
       return multiply_in_one_pass<Stored, kOnePassInputs<Stored>>(product, sums);
     }
   }
-  for_each_chunk<Stored>(product, [&](const Int8Product& chunk, const std::byte* next, int64_t bytes) {
-    multiply_int8<Stored, kMostInputs>(chunk, next, bytes, sums);
-  });
+  for_each_chunk<Stored>(product,
+                         [&](const Int8Product& chunk, const std::byte* next, int64_t bytes) {
+                           multiply_int8<Stored, kMostInputs>(chunk, next, bytes, sums);
+                         });
 }
 
 // Decodes a chunk, and meanwhile prefetches `bytes` bytes from `ahead`.
@@ -173,17 +175,18 @@ void multiply_format(const StripProduct& product, StripSums* sums) {
 
   using Target = DecodedFrom<Stored>;
   alignas(kCacheLine) std::byte decoded[kChunkRuns * kBlockBytes<Target>];
-  for_each_chunk<Stored>(product, [&](const Int8Product& stored, const std::byte* next, int64_t bytes) {
-    // The next chunk is prefetched during whichever takes longer, decoding or multiplying.
-    const int64_t early_bytes = product.count <= kMostDirectInputs ? bytes : 0;
-    decode_chunk<Stored>(stored, next, early_bytes, decoded);
-    const Int8Product chunk{decoded, stored.blocks * Stored::kRuns, stored.inputs, stored.count,
-                            stored.first_run};
-    if (!int8) return multiply_expanded<Target>(chunk, sums);
-    if constexpr (!kAlwaysDirect) {
-      multiply_int8<Target, kInt8TileInputs>(chunk, next, bytes - early_bytes, sums);
-    }
-  });
+  for_each_chunk<Stored>(
+      product, [&](const Int8Product& stored, const std::byte* next, int64_t bytes) {
+        // The next chunk is prefetched during whichever takes longer, decoding or multiplying.
+        const int64_t early_bytes = product.count <= kMostDirectInputs ? bytes : 0;
+        decode_chunk<Stored>(stored, next, early_bytes, decoded);
+        const Int8Product chunk{decoded, stored.blocks * Stored::kRuns, stored.inputs, stored.count,
+                                stored.first_run};
+        if (!int8) return multiply_expanded<Target>(chunk, sums);
+        if constexpr (!kAlwaysDirect) {
+          multiply_int8<Target, kInt8TileInputs>(chunk, next, bytes - early_bytes, sums);
+        }
+      });
 }
 
 }  // namespace
@@ -240,6 +243,10 @@ void multiply_quantised(const StripProduct& product, StripSums* sums) {
       return multiply_format<Nvfp4>(product, sums);
     case WeightType::kINT4:
       return multiply_format<Int4>(product, sums);
+    case WeightType::kUINT4:
+      return multiply_format<Uint4<1>>(product, sums);
+    case WeightType::kUINT4_128:
+      return multiply_format<Uint4<4>>(product, sums);
     case WeightType::kF32:
     case WeightType::kF16:
     case WeightType::kBF16:

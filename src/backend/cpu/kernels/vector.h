@@ -142,7 +142,8 @@ TACIT_INLINE void transpose(U32 (&rows)[kLanes]) {
 // The lanes of `even` and `odd` in turns, from their lower halves (0) or their upper ones (1).
 template <size_t kHalf, size_t... kLane>
 TACIT_INLINE F32 interleave(F32 even, F32 odd, std::index_sequence<kLane...> /*lanes*/) {
-  return __builtin_shufflevector(even, odd, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...);
+  return __builtin_shufflevector(even, odd,
+                                 (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...);
 }
 
 // Rounds to nearest, ties to even, leaving the BF16 in the upper half of each lane and zero below.

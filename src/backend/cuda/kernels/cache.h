@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/cuda/kernels/step_row.h"
 #include "backend/cuda/stream.h"
+#include "backend/op_arguments.h"
 
 namespace tacit::cuda {
 
@@ -52,5 +54,15 @@ struct SlotTransfer {
 };
 
 void transfer_slots(Stream& stream, const SlotTransfer& job);
+
+// Copies the cached rows that a step's rows attend to, each to its own slot. There is one head.
+struct SeenRowCopy {
+  const StepRow* step = nullptr;
+  Selection selection;
+  CacheRows from;
+  CacheRows to;
+};
+
+void copy_seen_rows(Stream& stream, const SeenRowCopy& job, int64_t rows, int64_t most_seen);
 
 }  // namespace tacit::cuda

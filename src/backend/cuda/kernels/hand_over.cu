@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kLanes) await_host(const __grid_constant__ Hos
 }  // namespace
 
 // The host reads what earlier kernels wrote too, so they must have ended in the ordinary way.
-void hand_over(Stream& stream, const HandOver& job) {
+void hand_over_choices(Stream& stream, const HandOver& job) {
   stream.fence();
   stream.launch(send_choices, {blocks(1), kHandOverThreads}, job);
 }

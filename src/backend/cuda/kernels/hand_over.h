@@ -26,7 +26,7 @@ struct HandOver {
   uint32_t job = 0;
 };
 
-void hand_over(Stream& stream, const HandOver& job);
+void hand_over_choices(Stream& stream, const HandOver& job);
 
 struct HostWait {
   Mailbox* mailbox = nullptr;

@@ -3,10 +3,10 @@
 #include "backend/cuda/kernels/run_fields.cuh"
 #include "checkpoint/blocks.h"
 
-// The tiles of the IQ types, Q2_K, Q3_K, Q4_0, INT4 and MXFP4. Each type is a Code, whose split()
-// takes the fields of the run at value i out of a stored block, and whose join() turns them into
-// pairs. Most runs' values are small whole numbers, which byte permutations look up, times a step,
-// with a sign and an offset.
+// The tiles of the IQ types, Q2_K, Q3_K, Q4_0, the INT4 types and MXFP4. Each type is a Code, whose
+// split() takes the fields of the run at value i out of a stored block, and whose join() turns them
+// into pairs. Most runs' values are small whole numbers, which byte permutations look up, times a
+// step, with a sign and an offset.
 namespace tacit::cuda {
 
 // A run's whole numbers as signed bytes: those of pairs 0 and 1 interleaved, and those of 2 and 3.
@@ -214,13 +214,23 @@ struct Iq4NlCode : CodeOf<BlockIQ4NL, RunField<32>, RunField<16, 4>> {
 };
 
 // The nibbles of a run, with those of pair p at bits 4p and 16 + 4p.
-template <class Block>
-__device__ uint32_t gather_nibble_pairs(const Block& block, int i) {
+__device__ inline uint32_t gather_nibble_pairs(const std::array<uint8_t, 16>& nibbles, int i) {
   uint32_t codes = 0;
   for (int j = 0; j < kRunValues; ++j) {
-    codes |= static_cast<uint32_t>(nibble_at(block.nibbles, i + j)) << (j % 2 * 16 + j / 2 * 4);
+    codes |= static_cast<uint32_t>(nibble_at(nibbles, i + j)) << (j % 2 * 16 + j / 2 * 4);
   }
   return codes;
+}
+
+// Those nibbles less `zero`, times a BF16.
+__device__ __forceinline__ uint4 scale_nibble_pairs(uint32_t nibbles, uint32_t zero,
+                                                    uint32_t step) {
+  const uint32_t minus_raised_zeros = (kPairOf128 | 0x80008000) + zero * 0x00010001;
+  const uint32_t steps = __byte_perm(step, 0, 0x1010);
+  return four_pairs([&](int pair) {
+    const uint32_t raised = mask_and_set(nibbles >> (4 * pair), 0x000f000f, kPairOf128);
+    return multiply_pairs(add_pairs(raised, minus_raised_zeros), steps);
+  });
 }
 
 // Q4_0 and INT4, which differ in their scale's type alone.
@@ -230,23 +240,32 @@ struct CentredNibbleCode : CodeOf<Stored, RunField<32>, RunField<16, 4>> {
 
   static __device__ List split(const Stored& block, int i) {
     const bool is_f16 = std::is_same_v<Stored, BlockQ40>;
-    return {gather_nibble_pairs(block, i),
+    return {gather_nibble_pairs(block.nibbles, i),
             is_f16 ? float_to_bf16(f16_to_float(block.scale)) : block.scale};
   }
   static __device__ __forceinline__ uint4 join(List fields, const Codebooks& /*books*/) {
-    constexpr uint32_t kPairOfMinus136 = 0xc308c308;
-    const uint32_t steps = __byte_perm(fields[1], 0, 0x1010);
-    return four_pairs([&](int pair) {
-      const uint32_t raised = mask_and_set(fields[0] >> (4 * pair), 0x000f000f, kPairOf128);
-      return multiply_pairs(add_pairs(raised, kPairOfMinus136), steps);
-    });
+    return scale_nibble_pairs(fields[0], 8, fields[1]);
+  }
+};
+
+template <int kGroup, int kGroupRuns = kTileRuns * kChunkColumns / kGroup>
+struct Uint4Code : CodeOf<BlockUINT4<kGroup>, RunField<32>, RunField<8, 4, kGroupRuns>,
+                          RunField<16, 4, kGroupRuns>> {
+  using List = std::array<uint32_t, 3>;
+
+  static __device__ List split(const BlockUINT4<kGroup>& block, int i) {
+    return {gather_nibble_pairs(block.runs[i / 32], i % 32), static_cast<uint32_t>(block.zero()),
+            float_to_bf16(block.step())};
+  }
+  static __device__ __forceinline__ uint4 join(List fields, const Codebooks& /*books*/) {
+    return scale_nibble_pairs(fields[0], fields[1], fields[2]);
   }
 };
 
 // As in Nvfp4Tile, a code moved into place is BF16 for a value 2^126 times too small.
 struct Mxfp4Code : CodeOf<BlockMXFP4, RunField<32>, RunField<8, 4>> {
   static __device__ List split(const Block& block, int i) {
-    return list(gather_nibble_pairs(block, i), block.exponent);
+    return list(gather_nibble_pairs(block.nibbles, i), block.exponent);
   }
   static __device__ __forceinline__ uint4 join(List fields, const Codebooks& /*books*/) {
     constexpr uint32_t kPairOf2To127 = 0x7f007f00;
@@ -320,7 +339,7 @@ struct LowBitTile {
   using Code = OwnCode;
   static constexpr Form kForm = Form::kLowBit;
   static constexpr int kBytes = Code::Fields::kBytes;
-  static_assert(kBytes * Code::Block::kValues ==
+  static_assert(kBytes * Code::Block::kValues <=
                 kStripRows * tile_shape(kForm).columns() * sizeof(typename Code::Block));
 
   __device__ __forceinline__ void load(const TilesFrom<LowBitTile>& tiles, int index) {
@@ -373,6 +392,10 @@ constexpr void visit_low_bit_tile(WeightType type, const Visit& visit) {
       return visit(std::type_identity<LowBitTile<CentredNibbleCode<BlockQ40>>>{});
     case WeightType::kINT4:
       return visit(std::type_identity<LowBitTile<CentredNibbleCode<BlockINT4>>>{});
+    case WeightType::kUINT4:
+      return visit(std::type_identity<LowBitTile<Uint4Code<32>>>{});
+    case WeightType::kUINT4_128:
+      return visit(std::type_identity<LowBitTile<Uint4Code<128>>>{});
     case WeightType::kMXFP4:
       return visit(std::type_identity<LowBitTile<Mxfp4Code>>{});
     default:

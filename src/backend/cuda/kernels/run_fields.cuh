@@ -9,12 +9,13 @@ namespace tacit::cuda {
 inline constexpr int kTileRuns = 16;  // of a lane
 
 // kSharers neighbouring lanes have the same fields: 2 for one of each 16 columns, and 4 for one of
-// each chunk. With kRuns = 2, there is just one for each row.
+// each chunk. With fewer kRuns, adjacent chunks share theirs: with 2, there is one for each row.
 template <int kBits, int kSharers = 1, int kRuns = kTileRuns>
 struct RunField {
   static constexpr int kOwners = kLanes / kSharers;
   static constexpr int kBytes = kOwners * kRuns * kBits / 8;
   static constexpr int kWords = std::max(kRuns * kBits / 32, 1);
+  static constexpr int kChunksEach = kTileRuns / kRuns;
 
   __device__ __forceinline__ void load(const std::byte* from) {
     const int owner = lane_index() / kSharers;
@@ -36,7 +37,8 @@ struct RunField {
   }
 
   __device__ __forceinline__ uint32_t at(int run) const {
-    const int bit = run % kRuns * kBits + (kBits == 1 ? lane_index() / kSharers % 2 * 16 : 0);
+    const int index = run / 2 / kChunksEach * 2 + run % 2;
+    const int bit = index * kBits + (kBits == 1 ? lane_index() / kSharers % 2 * 16 : 0);
     return words[kWords > 1 ? bit / 32 : 0] >> bit % 32 & (~0U >> (32 - kBits));
   }
 
@@ -50,7 +52,10 @@ struct RunField {
       constexpr int kEach = kRuns / kWords;
       uint32_t bits = 0;
 #pragma unroll 1
-      for (int i = 0; i < kEach; ++i) bits |= field_at(word * kEach + i) << (i * kBits);
+      for (int i = 0; i < kEach; ++i) {
+        const int field = word * kEach + i;
+        bits |= field_at(field / 2 * 2 * kChunksEach + field % 2) << (i * kBits);
+      }
       if constexpr (kBits == 1) {
         reinterpret_cast<uint16_t*>(to)[owner] = static_cast<uint16_t>(bits);
       } else {

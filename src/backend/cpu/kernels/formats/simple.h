@@ -99,6 +99,24 @@ struct Int4 : Q40 {
   }
 };
 
+template <int64_t kGroupRuns>
+struct Uint4 : Format {
+  static constexpr int64_t kBytes = 4 + 16 * kGroupRuns, kRuns = kGroupRuns;
+  static constexpr int64_t kParts = 1, kCodeBits = 4;
+  static constexpr bool kCentred = false;
+  static constexpr int kDirectInputs = kMostDirectInputs;
+
+  TACIT_INLINE static U32 codes(Block block, int64_t run, int64_t quad) {
+    return nibbles(block, 4 + 16 * run, quad);
+  }
+  TACIT_INLINE static F32 scale(Block block, int64_t /*run*/, int64_t /*part*/) {
+    return (F32)(block.word(0) & ~15U);
+  }
+  TACIT_INLINE static F32 minimum(Block block, int64_t run, int64_t part) {
+    return scale(block, run, part) * to_float(block.field<4>(0, 0));
+  }
+};
+
 struct Q41 : ScaleAndOffset {
   static constexpr int64_t kBytes = 20, kCodeBits = 4;
 
