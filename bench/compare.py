@@ -89,8 +89,8 @@ class Comparison:
         self.speed(row, lambda side: side.decode(streams), "read_gb_per_s", decode_bytes(streams))
 
     def streams(self) -> None:
-        self.decode(4)
-        self.decode(16)
+        for streams in self.options.streams:
+            self.decode(streams)
 
     def request(self) -> Request:
         """Real text, or else random ids. Each round has its own."""
@@ -181,6 +181,7 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=5, help="default: 5")
     add("--rows", nargs="+", choices=GROUPS, default=GROUPS, help="default: all")
     add("--isa", default="", help="force tacit's instruction set; build the peer to match")
+    add("--streams", type=int, nargs="+", default=[4, 16], help="default: 4 16")
     add("--mainline", action="store_true", help="the peer is llama.cpp itself")
     add("--prompt", type=int, default=2048, help="tokens of the served prompt (default: 2048)")
     add("--reply", type=int, default=64, help="and of its reply (default: 64)")

@@ -70,17 +70,20 @@ PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint
   return *std::move(model);
 }
 
-// A model must not be refused, or sent to the CPU, for the sake of a layer that nobody asked for.
+// A model must not be refused, be sent to the CPU or have its KV cache in RAM for the sake of a
+// layer that nobody asked for.
 PlannedModel plan_on(Device device, const Checkpoint& checkpoint, const EngineOptions& options,
                      OptionalMtp optional_mtp) {
+  const bool is_optional = options.speculative == "auto";
   try {
-    return plan_with(optional_mtp, device, checkpoint, options);
+    PlannedModel model = plan_with(optional_mtp, device, checkpoint, options);
+    if (!is_optional || !model.drafting.model || model.plan.pinned_cache_bytes == 0) return model;
   } catch (const Error& /*error*/) {
-    if (options.speculative != "auto") throw;
-    PlannedModel model = plan_with(OptionalMtp::kLeave, device, checkpoint, options);
-    log::warning("leaving out the MTP layer; --speculative mtp says why it cannot be used");
-    return model;
+    if (!is_optional) throw;
   }
+  PlannedModel model = plan_with(OptionalMtp::kLeave, device, checkpoint, options);
+  log::warning("leaving out the MTP layer; --speculative mtp takes it, or says why it cannot");
+  return model;
 }
 
 PlannedModel plan_on_cpu(const Checkpoint& checkpoint, EngineOptions options,

@@ -57,7 +57,9 @@ TEST_F(IntegerLayouts, AreRefusedWhereTheTensorsBelieTheConfig) {
   EXPECT_THAT([&] { read("awq", gptq); }, test::fails_with("awq.qweight"));
   EXPECT_THAT([&] { read("awq", {{"quant_method", "fp8"}}); },
               test::fails_with("does not ask for AWQ or GPTQ"));
-  EXPECT_THAT([&] { read("packed_int8", cases["packed_asymmetric"]["config"]); },
+  nlohmann::json asymmetric = cases["packed_asymmetric"]["config"];
+  asymmetric["config_groups"]["all"]["weights"]["group_size"] = 128;
+  EXPECT_THAT([&] { read("packed_int8", asymmetric); },
               test::fails_with("packed_int8.weight_zero_point"));
 }
 

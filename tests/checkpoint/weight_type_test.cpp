@@ -21,12 +21,13 @@ std::vector<float> decode(WeightType type, const std::map<int, uint8_t>& bytes) 
 
 TEST(WeightType, HasGgufsNamesAndSizes) {
   const std::map<std::string_view, int64_t> bytes_per_256 = {
-      {"F32", 1024},  {"F16", 512},    {"BF16", 512},  {"Q1_0", 36},    {"TQ1_0", 54},
-      {"TQ2_0", 66},  {"Q4_0", 144},   {"Q4_1", 160},  {"Q5_0", 176},   {"Q5_1", 192},
-      {"Q8_0", 272},  {"Q2_K", 84},    {"Q3_K", 110},  {"Q4_K", 144},   {"Q5_K", 176},
-      {"Q6_K", 210},  {"IQ1_S", 50},   {"IQ1_M", 56},  {"IQ2_XXS", 66}, {"IQ2_XS", 74},
-      {"IQ2_S", 82},  {"IQ3_XXS", 98}, {"IQ3_S", 110}, {"IQ4_NL", 144}, {"IQ4_XS", 136},
-      {"MXFP4", 136}, {"NVFP4", 144},  {"FP8", 264},   {"INT4", 144}};
+      {"F32", 1024},     {"F16", 512},    {"BF16", 512},  {"Q1_0", 36},    {"TQ1_0", 54},
+      {"TQ2_0", 66},     {"Q4_0", 144},   {"Q4_1", 160},  {"Q5_0", 176},   {"Q5_1", 192},
+      {"Q8_0", 272},     {"Q2_K", 84},    {"Q3_K", 110},  {"Q4_K", 144},   {"Q5_K", 176},
+      {"Q6_K", 210},     {"IQ1_S", 50},   {"IQ1_M", 56},  {"IQ2_XXS", 66}, {"IQ2_XS", 74},
+      {"IQ2_S", 82},     {"IQ3_XXS", 98}, {"IQ3_S", 110}, {"IQ4_NL", 144}, {"IQ4_XS", 136},
+      {"MXFP4", 136},    {"NVFP4", 144},  {"FP8", 264},   {"INT4", 144},   {"UINT4", 160},
+      {"UINT4_128", 136}};
   for (const WeightType type : all_weight_types()) {
     EXPECT_EQ(find_weight_type(block_layout(type).name), type);
     EXPECT_EQ(stored_bytes(type, 256), bytes_per_256.at(block_layout(type).name));

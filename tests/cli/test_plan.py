@@ -147,7 +147,7 @@ def test_a_card_of_24_gb_costs_glm5_no_context():
 
 
 def test_six_cards_take_whole_experts_and_beat_four():
-    flags = [GLM5, *FOUR_BITS, "--gpu", "rtx-pro-6000", "--tensor-parallel-size"]
+    flags = [GLM5, *Q4_K_XL, "--memory", "1TB", "--gpu", "rtx-pro-6000", "--tensor-parallel-size"]
     four, six, eight = (plan(*flags, ranks) for ranks in "468")
     assert [one["expert_parallel"] for one in (four, six, eight)] == [False, True, False]
     assert six["estimates"][0]["tokens_per_s"] > four["estimates"][0]["tokens_per_s"]

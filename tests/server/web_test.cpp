@@ -43,7 +43,8 @@ TEST_F(WebTest, ReportsTheEnginesState) {
        .prompt_tokens = 30,
        .generated_tokens = 40,
        .prefix_hit_tokens = 5,
-       .speculation = {.drafts = 6, .draft_tokens = 18, .accepted_tokens = 7}});
+       .speculation = {.drafts = 6, .draft_tokens = 18, .accepted_tokens = 7},
+       .expert_load = std::make_shared<ExpertLoad>(ExpertLoad{.caches = {.ram = {{8, 3, 900}}}})});
   json status = post("GET /status", "");
   const json later = post("GET /status", "");
   EXPECT_EQ(later["instance"], status["instance"]);
@@ -56,6 +57,7 @@ TEST_F(WebTest, ReportsTheEnginesState) {
     "prefill": {"total": 90, "cache": 10, "processed": 50, "time_ms": 2000, "remaining_ms": 2500},
     "tokens": {"prompt": 30, "cached": 5, "generated": 40},
     "drafts": {"tokens": 18, "accepted": 7},
+    "expert_cache": {"hits": 8, "misses": 3, "read_bytes": 900},
     "pool": {"pages": 5, "page_tokens": 16, "pages_per_cell": 2,
              "held": [2, 1, 0], "idle": [0, 1, 0]}})"));
   EXPECT_EQ(post("GET /status/experts", ""), json::parse(R"({"layers": [], "tokens": []})"));
