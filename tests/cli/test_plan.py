@@ -126,7 +126,7 @@ def test_experts_that_exceed_the_card_go_to_the_cpu_and_then_to_the_disk():
 
 def test_a_model_larger_than_ram_is_estimated_from_its_disk():
     flags = [GLM5, "--device", "cpu", *Q4_K_XL, "--memory", "128GB", "--speculative", "off"]
-    result = plan(*flags, "--disk-bandwidth", "100MB")
+    result = plan(*flags, "--disk-bandwidth", "0.1GB")
     decode, _, prefill = result["estimates"]
     missing = result["placement"]["files"]["experts"] / (75 * 256)
     read = missing * 75 * 8 * 3 * 2048 * 6144 * 144 / 256

@@ -30,6 +30,19 @@ CLI::Validator within(Between range) {
   return CLI::Range(range.least, range.most).description("");
 }
 
+// CLI11 takes a unit only after a whole number, so "3.5GB" is scaled here.
+std::string to_bytes(std::string& size) {
+  const size_t unit = std::min(size.find_first_not_of("0123456789."), size.size());
+  if (size.find('.') >= unit) return CLI::AsSizeValue(true)(size);
+  std::string one = "1" + size.substr(unit);
+  std::string problem = CLI::AsSizeValue(true)(one);
+  double number = 0;
+  if (!CLI::detail::lexical_cast(size.substr(0, unit), number))
+    problem = "must be a size, such as 3.5GB";
+  if (problem.empty()) size = fmt::format("{:.0f}", number * std::stod(one));
+  return problem;
+}
+
 std::string emptiness(const std::string& value) {
   return value.empty() ? "must not be empty" : "";
 }
@@ -256,7 +269,7 @@ void Command::config_file(const std::string& name, const std::string& help) cons
 
 Flag Command::size(const std::string& name, int64_t& bytes, const std::string& help) const {
   CLI::Option* option = app_->add_option(name, bytes, help);
-  option->transform(CLI::AsSizeValue(true).description(""))->check(within({1, INT64_MAX}));
+  option->transform(CLI::Validator(to_bytes, ""))->check(within({1, INT64_MAX}));
   return Flag(*option).type_name("SIZE").shown_default(bytes > 0 ? spell_size(bytes) : "");
 }
 

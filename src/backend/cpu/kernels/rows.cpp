@@ -114,11 +114,8 @@ void to_bf16(const float* values, int64_t count, std::byte* out) {
 
 void widen_fp8(const std::byte* codes, int64_t count, float scale, InputForm form,
                const std::byte* ahead, std::byte* out) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    __builtin_prefetch(ahead + i);
-    std::byte last[kLanes] = {};
-    if (count - i < kLanes) std::memcpy(last, codes + i, count - i);
-    const Halves bytes = load_signed_bytes(count - i < kLanes ? last : codes + i);
+  const auto widen_vector = [&](const std::byte* from, int64_t i) TACIT_INLINE_LAMBDA {
+    const Halves bytes = load_signed_bytes(from);
     // With its exponent's top bit clear, this F16 is the code's value over 256, subnormals too.
     const F32 values = f16_to_float(bytes << 7 & 0xbfff) * (scale * 256);
     if (form == InputForm::kBf16) {
@@ -126,7 +123,16 @@ void widen_fp8(const std::byte* codes, int64_t count, float scale, InputForm for
     } else {
       store(out + 4 * i, values);
     }
+  };
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    __builtin_prefetch(ahead + i);
+    widen_vector(codes + i, i);
   }
+  if (i == count) return;
+  std::byte last[kLanes] = {};
+  std::memcpy(last, codes + i, count - i);
+  widen_vector(last, i);
 }
 
 void scale_row(const float* values, int64_t count, float factor, float* out) {
