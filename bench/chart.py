@@ -64,7 +64,9 @@ def draw_speeds(curves: dict[str, dict[float, float]]) -> str:
         line(*point(sizes[0], 0), *point(sizes[-1], 0)),
         *(text(point(size, 0)[0], TOP + height + 20, f"{size:g} GB", "middle") for size in sizes),
     ]
-    for (name, curve), colour, rise in zip(curves.items(), ("#2a78c2", "#888"), (8, -18), strict=True):
+    for (name, curve), colour, rise in zip(
+        curves.items(), ("#2a78c2", "#888"), (8, -18), strict=True
+    ):
         points = [point(size, curve[size]) for size in sizes]
         path = " ".join(f"{x:.0f},{y:.0f}" for x, y in points)
         shapes.append(f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="3"/>')

@@ -108,7 +108,9 @@ class Comparison:
         """Of the best rate that two trials give, since a virtual disk has a cache of its own."""
         plans = (self.tacit.plan_past_memory() for _ in range(2))
         plan = max(plans, key=lambda one: one["disk_bytes_per_s"])
-        expert_bytes = plan["expert_bytes"] / sum(tier["experts"] for tier in plan["placement"].values())
+        expert_bytes = plan["expert_bytes"] / sum(
+            tier["experts"] for tier in plan["placement"].values()
+        )
         return float(misses_a_second * expert_bytes / plan["disk_bytes_per_s"])
 
     def served(self) -> None:

@@ -132,7 +132,9 @@ class Peer:
         batch = min(prompt, DEEP_PREFILL_TOKENS)
         if is_capped:
             # Mainline would copy the weights out of their mapping to repack them.
-            flags = "--no-repack" if self.is_mainline else "-mla 3 --defer-experts --prefetch-experts"
+            flags = (
+                "--no-repack" if self.is_mainline else "-mla 3 --defer-experts --prefetch-experts"
+            )
         elif prompt > 2 * DEEP_PREFILL_TOKENS:
             flags = self.tuned("-mla 1 --no-mmap -thp --dsa -fidx")
         else:

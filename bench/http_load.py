@@ -40,7 +40,9 @@ class Turn:
 
 
 def tokens_of(text: str, tacit: Path | str, model: Path | str) -> list[int]:
-    return list(json.loads(subprocess.check_output([tacit, "tokenize", model], input=text.encode())))
+    return list(
+        json.loads(subprocess.check_output([tacit, "tokenize", model], input=text.encode()))
+    )
 
 
 def plain_tokens(tacit: Path | str, model: Path | str) -> list[int]:

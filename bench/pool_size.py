@@ -11,8 +11,8 @@ import argparse
 import random
 import statistics
 
-from http_load import complete, running_server
-from load import TACIT, plain_tokens
+from http_load import complete, plain_tokens, running_server
+from load import TACIT
 
 POOLS = (4096, 500_000)
 DEPTH, REPLY_TOKENS, PAIRS = 2048, 16, 60
@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("model", help="a GGUF file")
     parser.add_argument("--tacit", default=str(TACIT), help="the program")
     options = parser.parse_args()
-    prompt = random.Random(0).choices(plain_tokens(options), k=DEPTH)
+    prompt = random.Random(0).choices(plain_tokens(options.tacit, options.model), k=DEPTH)
 
     def step_seconds(port: int) -> float:
         times = complete(port, prompt, REPLY_TOKENS, temperature=0).token_times

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time decode through each route and feature, beside a plain completion. Run nothing else meanwhile.
+"""Time decode through each route and feature. Run nothing else meanwhile.
 
   bench/routes.py MODEL [ENGINE FLAGS...]
 
@@ -34,7 +34,10 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "A JSON schema": (
         "chat/completions",
-        CHAT | {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": LIST}}},
+        CHAT
+        | {
+            "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": LIST}}
+        },
     ),
 }
 

@@ -72,7 +72,8 @@ def test_shows_the_experts_that_come_from_a_disk(page):
 
     counts = {"hits": 30, "misses": 10, "read_bytes": 5_000_000}
     page.route(
-        "**/status", lambda route: route.fulfill(json=route.fetch().json() | {"expert_cache": counts})
+        "**/status",
+        lambda route: route.fulfill(json=route.fetch().json() | {"expert_cache": counts}),
     )
     poll(page)
     expect(page.locator("#expert-hits")).to_have_text("75%")

@@ -74,7 +74,7 @@ template <int kQueries>
     TACIT_UNROLL
     for (const U32 keys : pairs) {
       TACIT_UNROLL
-      for (int query = 0; query < kQueries; ++query) {
+      for (int64_t query = 0; query < kQueries; ++query) {
 #if defined(TACIT_BF16_DOT)
         sums[query] = bf16_dot_add(splat_word(queries + 4 * query), keys, sums[query]);
 #else
@@ -89,7 +89,7 @@ template <int kQueries>
     }
   }
   TACIT_UNROLL
-  for (int query = 0; query < kQueries; ++query) {
+  for (int64_t query = 0; query < kQueries; ++query) {
     store(scores[query].values + first_key, sums[query] * segment.scale);
   }
 }
@@ -160,7 +160,7 @@ template <int kQueries>
     TACIT_UNROLL
     for (int64_t v = 0; v < 2; ++v) {
       TACIT_UNROLL
-      for (int query = 0; query < kQueries; ++query) {
+      for (int64_t query = 0; query < kQueries; ++query) {
         weigh_pair(weights[query], key, load<U32>(even + v * kVectorBytes),
                    load<U32>(odd + v * kVectorBytes), sums[query][v]);
       }
@@ -168,7 +168,7 @@ template <int kQueries>
   }
   constexpr auto kEveryLane = std::make_index_sequence<kLanes>();
   TACIT_UNROLL
-  for (int query = 0; query < kQueries; ++query) {
+  for (int64_t query = 0; query < kQueries; ++query) {
     TACIT_UNROLL
     for (int64_t v = 0; v < 2; ++v) {
       float* to = out + query * padded_width(segment.value_dim) + column + 2 * v * kLanes;
