@@ -82,8 +82,8 @@ def test_one_stream_reads_the_active_weights():
 def test_a_config_alone_is_planned_as_its_files_are(tmp_path):
     shutil.copy(TINY / "config.json", tmp_path)
     whole, alone = (plan(model, *HUGE_CARD) for model in (TINY, tmp_path))
-    unnamed = {"model": "", "command": ""}
-    assert whole | unnamed == alone | unnamed
+    incidental = {"model": "", "command": "", "host_available_bytes": 0}
+    assert whole | incidental == alone | incidental
 
 
 def test_plan_doctor_and_a_run_say_the_same():

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -72,7 +73,8 @@ def test_a_stop_signal_to_the_server_or_to_all_its_ranks_is_no_failure(stop, ran
     with serve(LLAMA, *on_ranks(3)) as server:
         pids = pids_of(server)
         for pid in pids[:ranks]:
-            os.kill(pid, stop)
+            with suppress(ProcessLookupError):  # the first signal may have ended this rank already
+                os.kill(pid, stop)
         assert server.process.wait(PATIENCE_SECONDS) == 0
         assert errors_in(server.log.read_text()) == []
         wait_until_gone(pids)
