@@ -17,6 +17,12 @@
 #include "support/errors.h"
 #include "support/files.h"
 
+// Open MPI's process manager keeps a few hundred bytes past MPI_Finalize.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() {
+  return "leak:libpmix.so\n";
+}
+
 namespace tacit::test {
 namespace {
 
