@@ -248,7 +248,7 @@ struct CentredNibbleCode : CodeOf<Stored, RunField<32>, RunField<16, 4>> {
   }
 };
 
-template <int kGroup, int kGroupRuns = kTileRuns * kChunkColumns / kGroup>
+template <int kGroup, int kGroupRuns = kTileRuns* kChunkColumns / kGroup>
 struct Uint4Code : CodeOf<BlockUINT4<kGroup>, RunField<32>, RunField<8, 4, kGroupRuns>,
                           RunField<16, 4, kGroupRuns>> {
   using List = std::array<uint32_t, 3>;
@@ -362,9 +362,10 @@ struct LowBitTile {
 template <class Code>
 inline constexpr int kTileBytes<LowBitTile<Code>> = LowBitTile<Code>::kBytes;
 
-// Calls visit(std::type_identity<Tile>{}) if the type has a tile here.
+// Calls visit(std::type_identity<Tile>{}) if the type has a tile here. As a real call, it would put
+// what `visit` captures in local memory.
 template <class Visit>
-constexpr void visit_low_bit_tile(WeightType type, const Visit& visit) {
+__forceinline__ constexpr void visit_low_bit_tile(WeightType type, const Visit& visit) {
   switch (type) {
     case WeightType::kIQ1_S:
       return visit(std::type_identity<LowBitTile<Iq1SCode>>{});
