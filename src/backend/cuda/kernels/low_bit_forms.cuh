@@ -248,7 +248,7 @@ struct CentredNibbleCode : CodeOf<Stored, RunField<32>, RunField<16, 4>> {
   }
 };
 
-template <int kGroup, int kGroupRuns = kTileRuns* kChunkColumns / kGroup>
+template <int kGroup, int kGroupRuns = kTileRuns * kChunkColumns / kGroup>
 struct Uint4Code : CodeOf<BlockUINT4<kGroup>, RunField<32>, RunField<8, 4, kGroupRuns>,
                           RunField<16, 4, kGroupRuns>> {
   using List = std::array<uint32_t, 3>;
