@@ -7,7 +7,7 @@
 namespace tacit::cpu {
 
 bool ExpertLayerMatcher::goes_on(const Op& op) const {
-  switch (held_.size()) {
+  switch (count_) {
     case 0: {
       const auto* linear = std::get_if<op::Linear>(&op);
       return linear != nullptr && std::ranges::all_of(linear->projections, [](const auto& one) {
@@ -31,7 +31,7 @@ bool ExpertLayerMatcher::goes_on(const Op& op) const {
 
 bool ExpertLayerMatcher::hold(const Op& op) {
   if (!goes_on(op)) return false;
-  if (auto* linear = std::get_if<op::Linear>(&held_.emplace_back(op))) {
+  if (auto* linear = std::get_if<op::Linear>(&(held_[count_++] = op))) {
     projections_.assign(linear->projections.begin(), linear->projections.end());
     linear->projections = projections_;
   }
@@ -39,8 +39,8 @@ bool ExpertLayerMatcher::hold(const Op& op) {
 }
 
 std::optional<ExpertLayer> ExpertLayerMatcher::take_whole() {
-  if (held_.empty() || !std::holds_alternative<op::JoinExperts>(held_.back())) return std::nullopt;
-  const std::vector<Op> ops = take_all();
+  if (count_ < held_.size()) return std::nullopt;
+  const std::span<const Op> ops = take_all();
   return ExpertLayer{std::get<op::Linear>(ops[0]), std::get<op::Route>(ops[1]),
                      std::get<op::StartExperts>(ops[2]), std::get<op::FeedForward>(ops[3]),
                      std::get<op::JoinExperts>(ops[4])};

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -27,12 +29,13 @@ class ExpertLayerMatcher {
   std::optional<ExpertLayer> take_whole();
 
   // Gives up what is held, likewise.
-  std::vector<Op> take_all() { return std::exchange(held_, {}); }
+  std::span<const Op> take_all() { return std::span(held_).first(std::exchange(count_, 0)); }
 
  private:
   bool goes_on(const Op& op) const;
 
-  std::vector<Op> held_;
+  std::array<Op, 5> held_;  // as many as an ExpertLayer has
+  size_t count_ = 0;
   std::vector<Projection> projections_;  // of the first
 };
 

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <tuple>
 #include <cmath>
 #include <numeric>
 
@@ -159,21 +161,30 @@ void ReferenceBackend::run(const op::Linear& op) {
 }
 
 void ReferenceBackend::run(const op::Rope& op) {
-  const int64_t couples = op.rotation.frequencies.size;
-  const bool pairs = op.rotation.style == RopeStyle::kPairs;
+  constexpr int64_t kBatch = 64;  // couples whose angles are found before any head is rotated
+  const Rotation& rotation = op.rotation;
+  const int64_t couples = rotation.frequencies.size;
   for_each_row(op.in_out, [&](int64_t row) {
-    const int32_t position = step().positions[row] / op.rotation.run * op.rotation.run;
-    for (int64_t i = 0; i < couples; ++i) {
-      const float angle = static_cast<float>(position) * op.rotation.frequencies.data[i];
-      const float cosine = std::cos(angle) * op.rotation.magnitude;
-      const float sine = std::sin(angle) * op.rotation.magnitude;
-      for (int64_t head = 0; head < op.in_out.width; head += op.rotation.head_dim) {
-        float* x = op.in_out.row(row) + head + op.rotation.offset;
-        float& a = x[pairs ? 2 * i : i];
-        float& b = x[pairs ? 2 * i + 1 : i + couples];
-        const float rotated_a = a * cosine - b * sine;
-        b = a * sine + b * cosine;
-        a = rotated_a;
+    const int32_t position = step().positions[row] / rotation.run * rotation.run;
+    for (int64_t first = 0; first < couples; first += kBatch) {
+      const int64_t count = std::min(kBatch, couples - first);
+      std::array<float, kBatch> cosines;
+      std::array<float, kBatch> sines;
+      for (int64_t i = 0; i < count; ++i) {
+        const float angle = static_cast<float>(position) * rotation.frequencies.data[first + i];
+        cosines[i] = std::cos(angle) * rotation.magnitude;
+        sines[i] = std::sin(angle) * rotation.magnitude;
+      }
+      const auto rotate = [&](float& a, float& b, int64_t i) {
+        std::tie(a, b) = std::pair(a * cosines[i] - b * sines[i], a * sines[i] + b * cosines[i]);
+      };
+      for (int64_t head = 0; head < op.in_out.width; head += rotation.head_dim) {
+        float* x = op.in_out.row(row) + head + rotation.offset;
+        if (rotation.style == RopeStyle::kPairs) {
+          for (int64_t i = 0; i < count; ++i) rotate(x[2 * (first + i)], x[2 * (first + i) + 1], i);
+        } else {
+          for (int64_t i = 0; i < count; ++i) rotate(x[first + i], x[couples + first + i], i);
+        }
       }
     }
   });

@@ -3,12 +3,15 @@
 #include "backend/cpu/kernels/entry_points.h"
 #include "backend/cpu/kernels/isa.h"
 #include "backend/cpu/kernels/row_ends.h"
+#include "backend/cpu/kernels/tiling.h"
 
 namespace tacit::cpu::TACIT_ISA {
 namespace {
 
 constexpr int64_t kRunVectors = kRunValues / kLanes;
 static_assert(kRunValues == kStripRows, "the sums of a strip make one run of the next input");
+
+constexpr int64_t kLineValues = kCacheLine / sizeof(float);
 
 using Run = F32[kRunVectors];
 
@@ -54,7 +57,8 @@ TACIT_INLINE void write_run(const Run& values, InputForm form, std::byte* out) {
   }
 }
 
-// With a constant width, no load or store has a second case.
+// With a constant width, no load or store has a second case. The rows lie far apart, so the next
+// strip's part of each is fetched now.
 TACIT_INLINE void store_sums_of(int64_t width, const StripSums* sums, int64_t count,
                                 const SumsTarget& target) {
   const auto [out, stride, unused, accumulate, bias, rows, factors] = target;
@@ -63,6 +67,7 @@ TACIT_INLINE void store_sums_of(int64_t width, const StripSums* sums, int64_t co
     TACIT_UNROLL
     for (int64_t i = 0; i < kStripRows; i += kLanes) {
       if (i >= width) break;
+      if (i % kLineValues == 0) __builtin_prefetch(row + kStripRows + i, 0, kSecondLevel);
       F32 values = load<F32>(sums[input].values + i);
       if (factors != nullptr) values *= factors[input];
       if (bias != nullptr) values += load_up_to(bias + i, width - i);
@@ -88,16 +93,21 @@ void prepare_input(const float* values, int64_t count, InputForm form, std::byte
 
 void gate_sums(const StripSums* gate, const StripSums* up, int64_t count, SwiGlu activation,
                InputForm form, std::byte* out, int64_t stride) {
+  constexpr int64_t kBatch = 16;  // two short loops overlap more of their inputs than one long one
   const auto [limit, alpha, up_bias] = activation;
-  for (int64_t input = 0; input < count; ++input) {
-    Run run;
-    TACIT_UNROLL
-    for (int64_t v = 0; v < kRunVectors; ++v) {
-      const F32 x = smaller(splat(limit), load<F32>(gate[input].values + v * kLanes));
-      const F32 y = smaller(splat(limit), load<F32>(up[input].values + v * kLanes));
-      run[v] = x / (1 + exponential(-alpha * x)) * (larger(splat(-limit), y) + up_bias);
+  for (int64_t first = 0; first < count; first += kBatch) {
+    const int64_t size = smaller(kBatch, count - first);
+    Run runs[kBatch];
+    for (int64_t i = 0; i < size; ++i) {
+      __builtin_prefetch(out + (first + i) * stride + kRunBytes[static_cast<int>(form)] - 1);
+      TACIT_UNROLL
+      for (int64_t v = 0; v < kRunVectors; ++v) {
+        const F32 x = smaller(splat(limit), load<F32>(gate[first + i].values + v * kLanes));
+        const F32 y = smaller(splat(limit), load<F32>(up[first + i].values + v * kLanes));
+        runs[i][v] = x / (1 + exponential(-alpha * x)) * (larger(splat(-limit), y) + up_bias);
+      }
     }
-    write_run(run, form, out + input * stride);
+    for (int64_t i = 0; i < size; ++i) write_run(runs[i], form, out + (first + i) * stride);
   }
 }
 
