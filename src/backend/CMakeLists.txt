@@ -1,7 +1,7 @@
 tacit_library(backend
   SOURCES create.cpp fp8.cpp host_backend.cpp host_collectives.cpp profiler.cpp rank_group.cpp
           dispatch.cpp dry_backend.cpp ngrams.cpp ops.cpp recent_experts.cpp residency.cpp
-          self_test.cpp
+          row_split.cpp self_test.cpp
           reference/compressed_attention.cpp
           reference/hyper_connections.cpp reference/linear_attention.cpp reference/maths.cpp
           reference/reference_backend.cpp

@@ -7,6 +7,7 @@
 #include "backend/cpu/strip.h"
 #include "backend/fp8.h"
 #include "backend/ngrams.h"
+#include "backend/row_split.h"
 #include "base/error.h"
 #include "base/float16.h"
 
@@ -215,6 +216,7 @@ void HostBackend::import_slots(int64_t first, std::span<const std::byte> in) {
 void HostBackend::begin_step(const Step& step) {
   team_.bind_caller();
   step_ = &step;
+  own_rows_.reset();
   longest_context_ = step.positions.empty() ? 0 : std::ranges::max(step.positions) + 1;
 }
 
@@ -275,6 +277,11 @@ void HostBackend::run(const op::SaveWindow& op) {
 
 void HostBackend::run(const op::JoinExperts& op) {
   finish_experts(op, exact_terms_for(op.sum));
+}
+
+void HostBackend::run(const op::UseRows& op) {
+  own_rows_.reset();
+  if (op.own) own_rows_ = own_rows_of(*step_, parallelism().rank(), parallelism().ranks());
 }
 
 std::span<double> HostBackend::exact_terms_for(Rows sum) {

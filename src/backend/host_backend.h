@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "backend/create.h"
@@ -103,6 +104,9 @@ class HostBackend : public Backend {
   void run(const op::BeginSum& op) { collectives_.begin_sum(op.sum); }
   void run(const op::AllReduce& op) { collectives_.all_reduce(op.sum); }
   void run(const op::AllGather& op) { collectives_.all_gather(op.rows, op.bounds); }
+  void run(const op::UseRows& op);
+  void run(const op::AllGatherRows& op) { collectives_.all_gather_rows(op.own, op.all); }
+  void run(const op::ReduceScatter& op) { collectives_.reduce_scatter(op); }
 
   // Runs the join. Unless `exact` is empty, it leaves op.sum alone, and adds the exact_term() of
   // each weighted result to `exact`, which has the same shape.
@@ -117,7 +121,7 @@ class HostBackend : public Backend {
   const Matrix* keep(std::unique_ptr<HostMatrix> matrix);
 
   CacheFormat cache_format() const { return cache_format_; }
-  const Step& step() const { return *step_; }
+  const Step& step() const { return own_rows_ ? *own_rows_ : *step_; }
 
   // What finish_experts() is to be given for `sum`.
   std::span<double> exact_terms_for(Rows sum);
@@ -143,6 +147,7 @@ class HostBackend : public Backend {
   std::deque<HostCacheStream> cache_streams_;
   std::vector<Buffer> buffers_;
   const Step* step_ = nullptr;
+  std::optional<Step> own_rows_;  // while ops take those
   int64_t longest_context_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/exact_sum.h"
+#include "backend/row_split.h"
 #include "base/error.h"
 
 namespace tacit {
@@ -61,6 +62,47 @@ void HostCollectives::all_gather(Rows rows, std::span<const int64_t> bounds) {
         std::copy_n(piece(rank, row), width_of(rank), some.row(row) + bounds[rank]);
       }
     }
+  }
+}
+
+Rows HostCollectives::reserve_pieces(Rows all) {
+  const int64_t count = group_.size() * RowSplit{all.count, group_.size()}.most();
+  return {pieces_.reserve<float>(count * all.width), count, all.width, all.width};
+}
+
+// A simulated rank takes its own rows for the others', so that they are routed like real ones.
+void HostCollectives::all_gather_rows(Rows own, Rows all) {
+  const RowSplit split{all.count, group_.size()};
+  const Rows pieces = reserve_pieces(all);
+  const int64_t first = group_.rank() * split.most();
+  for (int64_t index = 0; index < own.count; ++index) {
+    std::copy_n(own.row(index), own.width, pieces.row(first + index));
+  }
+  if (!group_.is_simulated()) group_.all_gather(std::as_writable_bytes(values_of(pieces)));
+  for (int64_t place = 0; place < pieces.count; ++place) {
+    const int64_t index = place % split.most();
+    const int64_t row = split.row_of(place / split.most(), index);
+    if (row == RowSplit::kNoRow) continue;
+    const int64_t source = group_.is_simulated() ? first + index % own.count : place;
+    std::copy_n(pieces.row(source), all.width, all.row(row));
+  }
+}
+
+void HostCollectives::reduce_scatter(const op::ReduceScatter& op) {
+  const auto& [parts, own, accumulate] = op;
+  const RowSplit split{parts.count, group_.size()};
+  const Rows pieces = reserve_pieces(parts);
+  for (int64_t place = 0; place < pieces.count; ++place) {
+    const int64_t row = split.row_of(place / split.most(), place % split.most());
+    std::fill_n(pieces.row(place), parts.width, 0.0F);
+    if (row == RowSplit::kNoRow) continue;
+    std::swap_ranges(parts.row(row), parts.row(row) + parts.width, pieces.row(place));
+  }
+  group_.reduce_scatter(values_of(pieces));
+  for (int64_t index = 0; index < own.count; ++index) {
+    const float* sum = pieces.row(group_.rank() * split.most() + index);
+    float* out = own.row(index);
+    for (int64_t i = 0; i < own.width; ++i) out[i] = (accumulate ? out[i] : 0) + sum[i];
   }
 }
 

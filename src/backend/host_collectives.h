@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/op_arguments.h"
+#include "backend/ops.h"
 #include "backend/rank_group.h"
 #include "base/buffer.h"
 
@@ -23,8 +23,13 @@ class HostCollectives {
 
   void all_reduce(Rows sum);
   void all_gather(Rows rows, std::span<const int64_t> bounds);
+  void all_gather_rows(Rows own, Rows all);
+  void reduce_scatter(const op::ReduceScatter& op);
 
  private:
+  // Room for RowSplit::most() of the rows for each rank.
+  Rows reserve_pieces(Rows all);
+
   RankGroup& group_;
   std::vector<double> exact_terms_;
   Buffer pieces_;

@@ -233,6 +233,14 @@ Work AllGather::work() const {
   return activation_work(rows);
 }
 
+Work AllGatherRows::work() const {
+  return activation_work(all);
+}
+
+Work ReduceScatter::work() const {
+  return activation_work(parts);
+}
+
 }  // namespace op
 
 std::string_view name_of(const Op& op) {
@@ -253,9 +261,11 @@ std::string label_of(const Op& op) {
 
 OpKind kind_of(const Op& op) {
   return std::visit(
-      []<class T>(const T& /*one*/) {
+      []<class T>(const T& one) {
         if constexpr (requires { T::kKind; }) {
           return T::kKind;
+        } else if constexpr (requires { one.kind(); }) {
+          return one.kind();
         } else {
           return OpKind::kLocal;
         }

@@ -25,7 +25,8 @@ enum class OpKind {
   kRoutedExperts,  // the same, but its weights may be offloaded to the host
   kAllReduce,
   kAllGather,
-  kMarker,  // has no time of its own
+  kHalfAllReduce,  // a reduce-scatter or an all-gather, in the precision of the ranks' sums
+  kMarker,         // has no time of its own
 };
 
 // For an op whose work depends on the step, or on results that it reads back through `ops`.
@@ -39,7 +40,8 @@ struct WorkContext {
 //   inputs()   the activations that it reads, as a range of Rows
 //   outputs()  those that it may overwrite
 //   work()     the least that it must do, given a WorkContext if it takes one
-// It may also have a label(), if profiles do not call it kName, and a kKind other than kLocal.
+// It may also have a label(), if profiles do not call it kName, and a kKind or a kind() other
+// than kLocal.
 //
 // Tokens, positions, slots and page tables come from the step that was begun last, and an op that
 // uses them takes that step's rows. An output may be its op's input only where that is stated.
@@ -497,6 +499,47 @@ struct AllGather {
   std::span<const int64_t> bounds;
 };
 
+// The next three are for a step whose rows the ranks share out, as RowSplit says. They are not for
+// a deterministic back end.
+
+// From here on, ops take this rank's rows as their step, or else all rows, as they do at first.
+struct UseRows {
+  static constexpr std::string_view kName = "use rows";
+  static constexpr OpKind kKind = OpKind::kMarker;
+  NoRows inputs() const { return {}; }
+  NoRows outputs() const { return {}; }
+  Work work() const { return {}; }
+
+  bool own = false;
+};
+
+// Gives every rank the same bits of all the rows, in the step's order. `own` may overlap `all`.
+struct AllGatherRows {
+  static constexpr std::string_view kName = "all-gather rows";
+  OpKind kind() const { return exact ? OpKind::kAllGather : OpKind::kHalfAllReduce; }
+  auto inputs() const { return std::array{own}; }
+  auto outputs() const { return std::array{all}; }
+  Work work() const;
+
+  Rows own;
+  Rows all;
+  bool exact = false;  // otherwise they may be rounded to BF16
+};
+
+// Sums the ranks' `parts` of all the rows, and gives this rank its own rows of that, or adds them
+// to what it has. `parts` becomes zero.
+struct ReduceScatter {
+  static constexpr std::string_view kName = "reduce-scatter";
+  static constexpr OpKind kKind = OpKind::kHalfAllReduce;
+  auto inputs() const { return std::array{parts, own}; }
+  auto outputs() const { return std::array{parts, own}; }
+  Work work() const;
+
+  Rows parts;
+  Rows own;
+  bool accumulate = false;
+};
+
 }  // namespace op
 
 using Op =
@@ -505,7 +548,8 @@ using Op =
                  op::SelectByBestKey, op::Compress, op::WriteEntries, op::WindowAttention, op::Gqa,
                  op::Mla, op::Convolve, op::SaveWindow, op::DeltaRule, op::Gate, op::MergeStreams,
                  op::SpreadStreams, op::MatchStreams, op::FeedForward, op::Route, op::ExpectExperts,
-                 op::StartExperts, op::JoinExperts, op::BeginSum, op::AllReduce, op::AllGather>;
+                 op::StartExperts, op::JoinExperts, op::BeginSum, op::AllReduce, op::AllGather,
+                 op::UseRows, op::AllGatherRows, op::ReduceScatter>;
 
 std::string_view name_of(const Op& op);
 std::string label_of(const Op& op);  // the same in every layer
@@ -517,7 +561,7 @@ bool reads(const Op& op, Rows rows);
 void for_each_output(const Op& op, FunctionRef<void(Rows)> body);
 
 constexpr bool is_collective(OpKind kind) {
-  return kind == OpKind::kAllReduce || kind == OpKind::kAllGather;
+  return kind == OpKind::kAllReduce || kind == OpKind::kAllGather || kind == OpKind::kHalfAllReduce;
 }
 
 // What a model is written against.

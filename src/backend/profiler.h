@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,7 @@ class Profiler final : public Ops {
  private:
   Backend& backend_;
   const Step* step_ = nullptr;
+  std::optional<Step> own_rows_;  // while ops take those
   std::vector<OpEvent> events_;
 };
 

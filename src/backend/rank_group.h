@@ -27,6 +27,10 @@ class RankGroup {
   // `pieces` is size() equal pieces, of which each rank has filled its own. Fills the others.
   virtual void all_gather(std::span<std::byte> pieces) = 0;
 
+  // `pieces` is size() equal pieces. Leaves in this rank's what all_reduce() would, and anything in
+  // the others.
+  virtual void reduce_scatter(std::span<float> pieces) { all_reduce(pieces); }
+
   // Copies rank 0's bytes to the others.
   virtual void broadcast(std::span<std::byte> bytes) = 0;
 
@@ -78,6 +82,10 @@ struct Parallelism {
 
   // The steps from one look at the load to the next.
   int64_t balance_interval = 100;
+
+  // In a step of at least so many rows, each rank takes some rows through all heads, if the model
+  // allows. That takes the whole attention weights, and makes a row's bits depend on its step.
+  std::optional<int64_t> least_split_rows;
 
   AllReduceKind all_reduce = AllReduceKind::kAuto;
 

@@ -27,6 +27,7 @@ constexpr TokenId drawn_token(int32_t output) {
 struct StepShape {
   int64_t rows = 0;
   int64_t output_rows = 0;
+  bool split = false;  // the ranks share out the rows, as RowSplit says; never in a recorded pass
 };
 
 // One forward pass, as flat arrays. It has a row for each new token, and the rows of a sequence

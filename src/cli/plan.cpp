@@ -75,6 +75,7 @@ void print_json(const PlanOptions& options, const PlannedModel& model, const Spe
       {"device", model.on_gpu() ? "cuda" : "cpu"},
       {"ranks", model.manifest.ranks},
       {"expert_parallel", model.runner->backend().parallelism().places_experts()},
+      {"prefill_context_parallel", model.runner->splits_rows()},
       {"available_bytes", model.memory.device_bytes()},
       {"host_available_bytes", model.memory.ram_bytes},
       {"weight_bytes", model.manifest.weight_bytes},
@@ -198,6 +199,9 @@ void run_plan(const PlanOptions& options) {
   }
   if (model.runner->backend().parallelism().places_experts()) {
     fmt::print("The ranks hold whole experts (expert parallelism).\n");
+  }
+  if (model.runner->splits_rows()) {
+    fmt::print("Each rank holds all attention weights too (prefill context parallelism).\n");
   }
   fmt::print("\n");
   print_memory(model);

@@ -6,27 +6,27 @@ namespace tacit {
 namespace {
 
 std::unique_ptr<Mixers> make_mixers(MixerKind kind, const SublayerSetup& setup,
-                                    int64_t output_rows) {
+                                    const Decoder::Setup& decoder) {
   switch (kind) {
     case MixerKind::kGroupedAttention:
       return make_grouped_attention(setup);
     case MixerKind::kLatentAttention:
-      return make_latent_attention(setup);
+      return make_latent_attention(setup, decoder.own_rows);
     case MixerKind::kLinearAttention:
-      return make_linear_attention(setup, output_rows);
+      return make_linear_attention(setup, decoder.output_rows);
     case MixerKind::kCompressedAttention:
-      return make_compressed_attention(setup, output_rows);
+      return make_compressed_attention(setup, decoder.output_rows);
   }
   fail("there is no such kind of mixer");
 }
 
 std::unique_ptr<FeedForwards> make_feed_forwards(FeedForwardKind kind, const SublayerSetup& setup,
-                                                 ExpertTracking tracking) {
+                                                 const Decoder::Setup& decoder) {
   switch (kind) {
     case FeedForwardKind::kDense:
       return make_dense_feed_forward(setup);
     case FeedForwardKind::kExperts:
-      return make_expert_feed_forward(setup, tracking);
+      return make_expert_feed_forward(setup, decoder.tracking, decoder.own_rows > 0);
   }
   fail("there is no such kind of feed-forward");
 }
@@ -46,11 +46,11 @@ Decoder::Decoder(const ModelConfig& config, const Weights& weights,
   }
   // A slot of the disk cache lists the KV tensors in the order that they are declared in here.
   for (const auto& [kind, numbers] : mixer_numbers) {
-    mixers_[kind] = make_mixers(kind, {config, weights, numbers, normed_.count}, setup.output_rows);
+    mixers_[kind] = make_mixers(kind, {config, weights, numbers, normed_.count}, setup);
   }
   for (const auto& [kind, numbers] : feed_forward_numbers) {
-    feed_forwards_[kind] = make_feed_forwards(
-        kind, {config, weights, numbers, setup.feed_forward_rows}, setup.tracking);
+    feed_forwards_[kind] =
+        make_feed_forwards(kind, {config, weights, numbers, setup.feed_forward_rows}, setup);
   }
   for (int64_t index = 0; index < size(); ++index) {
     const Weights own = weights.layer(setup.first_number + index);
@@ -88,6 +88,21 @@ void Decoder::mix(Ops& ops, int64_t layer, Rows residual) const {
 
 void Decoder::feed_forward(Ops& ops, int64_t layer, Rows residual) const {
   run(ops, layers_[layer].feed_forward, residual);
+}
+
+void Decoder::mix_own_rows(Ops& ops, int64_t layer, Rows residual, int64_t step_rows) const {
+  const Half<Mixers>& half = layers_[layer].mixer;
+  const Rows in = input_of(ops, half, residual);
+  ops.enqueue(op::UseRows{.own = true});
+  half.sublayers->forward_own_rows(ops, half.index, in, residual, step_rows);
+  ops.enqueue(op::UseRows{.own = false});
+}
+
+void Decoder::feed_own_rows_forward(Ops& ops, int64_t layer, Rows residual, Rows parts) const {
+  const Half<FeedForwards>& half = layers_[layer].feed_forward;
+  const Rows own = input_of(ops, half, residual);
+  half.sublayers->gather_and_add(ops, half.index, own.count, normed_.first(parts.count), parts);
+  ops.enqueue(op::ReduceScatter{parts, residual, /*accumulate=*/true});
 }
 
 void Decoder::expect_experts(Ops& ops, int64_t layer, Rows residual) const {

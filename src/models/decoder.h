@@ -20,6 +20,7 @@ class Decoder {
     Rows normed;               // scratch, with as many rows as a mixer will take
     int64_t feed_forward_rows = 0;
     int64_t output_rows = 0;
+    int64_t own_rows = 0;  // the most that this rank takes, if the ranks may share out rows
     ExpertTracking tracking = ExpertTracking::kOff;
     Residual* residual = nullptr;  // must outlive the decoder
   };
@@ -33,7 +34,12 @@ class Decoder {
   void mix(Ops& ops, int64_t layer, Rows residual) const;
   void feed_forward(Ops& ops, int64_t layer, Rows residual) const;
 
-  // May come before them: guesses the layer's experts from the residual as it is before the mixer,
+  // The same where the ranks share out a step's rows, and `residual` has this rank's. `parts` has
+  // all the rows, and is zero before and after.
+  void mix_own_rows(Ops& ops, int64_t layer, Rows residual, int64_t step_rows) const;
+  void feed_own_rows_forward(Ops& ops, int64_t layer, Rows residual, Rows parts) const;
+
+  // May come before mix(): guesses the layer's experts from the residual as it is before the mixer,
   // if the back end would start to read them.
   void expect_experts(Ops& ops, int64_t layer, Rows residual) const;
 

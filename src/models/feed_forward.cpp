@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "models/sublayers.h"
@@ -37,17 +38,27 @@ class DenseLayers final : public FeedForwards {
 
   void forward(Ops& ops, int64_t index, Rows in, Rows residual) const override {
     ops.enqueue(op::BeginSum{residual});
-    if (layers_[index].gate != nullptr) ops.enqueue(op::FeedForward{in, layers_[index], residual});
+    add_part(ops, index, in, residual);
     ops.enqueue(op::AllReduce{residual});
   }
 
+  void gather_and_add(Ops& ops, int64_t index, int64_t own_rows, Rows in,
+                      Rows parts) const override {
+    ops.enqueue(op::AllGatherRows{in.first(own_rows), in});
+    add_part(ops, index, in, parts);
+  }
+
  private:
+  void add_part(Ops& ops, int64_t index, Rows in, Rows sum) const {
+    if (layers_[index].gate != nullptr) ops.enqueue(op::FeedForward{in, layers_[index], sum});
+  }
+
   std::vector<GatedMlp> layers_;
 };
 
 class ExpertLayers final : public FeedForwards {
  public:
-  ExpertLayers(const SublayerSetup& setup, ExpertTracking tracking)
+  ExpertLayers(const SublayerSetup& setup, ExpertTracking tracking, bool splits_rows)
       : config_(*setup.config.experts),
         routed_(setup.config, setup.weights, setup.numbers, tracking) {
     const int64_t hidden = setup.config.hidden;
@@ -60,7 +71,7 @@ class ExpertLayers final : public FeedForwards {
       if (config_.shared_gate && layer.shared.gate != nullptr) {
         layer.shared_gate = own.matrix("ffn_gate_inp_shexp", {1, hidden}, MatrixUse::kFloatProduct);
       }
-      if (routed.stacks.gate == nullptr) continue;
+      if (routed.stacks.gate == nullptr && !splits_rows) continue;
       layer.routed = with_activation(setup.config, routed.stacks);
       layer.router = own.matrix("ffn_gate_inp", {config_.count, hidden}, MatrixUse::kFloatProduct);
       if (routed.number < config_.hashed_layers) {
@@ -80,23 +91,26 @@ class ExpertLayers final : public FeedForwards {
   void forward(Ops& ops, int64_t index, Rows in, Rows residual) const override {
     const Layer& own = layers_[index];
     ops.enqueue(op::BeginSum{residual});
-    const Rows shared_gates = config_.shared_gate ? shared_gates_.first(in.count) : Rows{};
     std::vector<Projection> gates;
-    if (own.router != nullptr) gates.push_back({own.router, router_logits_.first(in.count)});
-    if (own.shared_gate != nullptr) gates.push_back({own.shared_gate, shared_gates});
-    if (!gates.empty()) ops.enqueue(op::Linear{in, gates});
-
-    std::optional<op::StartExperts> started;
-    if (own.router != nullptr) started = start_experts(ops, index, in);
-    if (own.shared.gate != nullptr)
-      ops.enqueue(op::FeedForward{in, own.shared, residual, shared_gates});
-    if (started) ops.enqueue(op::JoinExperts{*started, residual});
+    if (own.has_routed()) gates.push_back({own.router, router_logits_.first(in.count)});
+    add_part(ops, index, in, residual, std::move(gates));
     ops.enqueue(op::AllReduce{residual});
+  }
+
+  // Every rank chooses from the same logits, and so counts and places the choices as it always
+  // does.
+  void gather_and_add(Ops& ops, int64_t index, int64_t own_rows, Rows in,
+                      Rows parts) const override {
+    const Rows logits = router_logits_.first(in.count);
+    ops.project(in.first(own_rows), {layers_[index].router, logits.first(own_rows)});
+    ops.enqueue(op::AllGatherRows{logits.first(own_rows), logits, /*exact=*/true});
+    ops.enqueue(op::AllGatherRows{in.first(own_rows), in});
+    add_part(ops, index, in, parts, {});
   }
 
   void expect(Ops& ops, int64_t index, Rows in) const override {
     const Layer& own = layers_[index];
-    if (own.router == nullptr) return;
+    if (!own.has_routed()) return;
     ExpertPlaces places = routed_.layers()[index].places;
     places.counts = nullptr;
     ops.project(in, {own.router, router_logits_.first(in.count)});
@@ -109,6 +123,8 @@ class ExpertLayers final : public FeedForwards {
  private:
   // Matrices are null where the layer has none, or this rank has no part of them.
   struct Layer {
+    bool has_routed() const { return routed.gate != nullptr; }
+
     GatedMlp shared;  // the MLP that every row uses
     const Matrix* shared_gate = nullptr;
     GatedMlp routed;
@@ -116,6 +132,19 @@ class ExpertLayers final : public FeedForwards {
     Vector router_bias;
     const int32_t* by_token = nullptr;
   };
+
+  // `gates` has the router's projection, unless its logits are there already.
+  void add_part(Ops& ops, int64_t index, Rows in, Rows sum, std::vector<Projection> gates) const {
+    const Layer& own = layers_[index];
+    const Rows shared_gates = config_.shared_gate ? shared_gates_.first(in.count) : Rows{};
+    if (own.shared_gate != nullptr) gates.push_back({own.shared_gate, shared_gates});
+    if (!gates.empty()) ops.enqueue(op::Linear{in, gates});
+
+    std::optional<op::StartExperts> started;
+    if (own.has_routed()) started = start_experts(ops, index, in);
+    if (own.shared.gate != nullptr) ops.enqueue(op::FeedForward{in, own.shared, sum, shared_gates});
+    if (started) ops.enqueue(op::JoinExperts{*started, sum});
+  }
 
   const int32_t* upload_choices(const Weights& weights, int64_t vocabulary) const {
     const std::vector stored =
@@ -157,8 +186,8 @@ std::unique_ptr<FeedForwards> make_dense_feed_forward(const SublayerSetup& setup
 }
 
 std::unique_ptr<FeedForwards> make_expert_feed_forward(const SublayerSetup& setup,
-                                                       ExpertTracking tracking) {
-  return std::make_unique<ExpertLayers>(setup, tracking);
+                                                       ExpertTracking tracking, bool splits_rows) {
+  return std::make_unique<ExpertLayers>(setup, tracking, splits_rows);
 }
 
 }  // namespace tacit

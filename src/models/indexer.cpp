@@ -1,5 +1,7 @@
 #include "models/indexer.h"
 
+#include "models/split_rows.h"
+
 namespace tacit {
 namespace {
 
@@ -51,11 +53,11 @@ void IndexerLayers::add_projections(const Ops& ops, int64_t index, int64_t rows,
   projections.of_query_latent.push_back({own.query, queries_.first(rows)});
 }
 
-Selection IndexerLayers::select(Ops& ops, int64_t index, int64_t rows) const {
+Selection IndexerLayers::select(Ops& ops, int64_t index, int64_t rows, int64_t step_rows) const {
   if (!layers_[index]) return selection_;
   const Layer& own = *layers_[index];
 
-  store_keys(ops, own, keys_.first(rows));
+  store_keys(ops, own, rows, step_rows);
   if (!ops.context_may_exceed(selection_.stride())) return selection_;
 
   // The paper also scales the scores by two positive constants, which cannot change their order.
@@ -69,7 +71,7 @@ void IndexerLayers::write_cache(Ops& ops, int64_t index, Rows in) const {
   std::vector<Projection> projections;
   add_key_projections(*layers_[index], in.count, projections);
   ops.enqueue(op::Linear{in, projections});
-  store_keys(ops, *layers_[index], keys_.first(in.count));
+  store_keys(ops, *layers_[index], in.count, in.count);
 }
 
 void IndexerLayers::add_key_projections(const Layer& own, int64_t rows,
@@ -79,10 +81,11 @@ void IndexerLayers::add_key_projections(const Layer& own, int64_t rows,
 }
 
 // An unfinished run lies in the KV cache, so it is shared, drafted and cut back like any entries.
-void IndexerLayers::store_keys(Ops& ops, const Layer& own, Rows keys) const {
+void IndexerLayers::store_keys(Ops& ops, const Layer& own, int64_t rows, int64_t step_rows) const {
+  const Rows keys = keys_.first(rows);
   ops.enqueue(op::LayerNorm{keys, own.key_norm, own.key_norm_bias, kKeyNormEpsilon});
   rotate(ops, keys);
-  ops.enqueue(op::CacheWrite{keys, own.keys});
+  cache_rows(ops, rows, keys_.first(step_rows), own.keys);
   if (own.gates == nullptr) return;
   ops.enqueue(op::CacheWrite{gates_.first(keys.count), own.gates});
   ops.enqueue(op::PoolKeys{keys, own.keys, own.gates, own.pool_bias});

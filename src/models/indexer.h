@@ -21,7 +21,8 @@ class IndexerLayers {
   void add_projections(const Ops& ops, int64_t index, int64_t rows, Projections& projections) const;
 
   // Follows those. A layer without an indexer of its own keeps the selection of the one before it.
-  Selection select(Ops& ops, int64_t index, int64_t rows) const;
+  // The step has more than these rows where the ranks share them out.
+  Selection select(Ops& ops, int64_t index, int64_t rows, int64_t step_rows) const;
 
   // In place of those two, where only later steps need the layer. `in` is its normed input.
   void write_cache(Ops& ops, int64_t index, Rows in) const;
@@ -42,7 +43,7 @@ class IndexerLayers {
   };
 
   void add_key_projections(const Layer& own, int64_t rows, std::vector<Projection>& out) const;
-  void store_keys(Ops& ops, const Layer& own, Rows keys) const;
+  void store_keys(Ops& ops, const Layer& own, int64_t rows, int64_t step_rows) const;
   void rotate(Ops& ops, Rows rows) const;
 
   std::vector<std::optional<Layer>> layers_;

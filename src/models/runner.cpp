@@ -5,21 +5,37 @@
 
 #include "backend/dispatch.h"
 #include "backend/draft_chains.h"
+#include "backend/row_split.h"
 #include "base/error.h"
 #include "base/mapping_watch.h"
 #include "checkpoint/model_source.h"
 #include "models/expert_balancer.h"
+#include "models/split_rows.h"
 #include "models/transformer.h"
 
 namespace tacit {
+namespace {
+
+// No block of rows may be empty.
+int64_t least_split_rows(const ModelConfig& config, const Parallelism& parallelism) {
+  const std::optional<int64_t> asked = parallelism.least_split_rows;
+  if (!asked || parallelism.ranks() == 1 || !can_split_rows(config)) return INT64_MAX;
+  return std::max(*asked, RowSplit::kBlocksEach * parallelism.ranks());
+}
+
+}  // namespace
 
 ModelRunner::ModelRunner(const ModelSource& source, std::unique_ptr<Backend> backend,
                          StepLimits limits)
     : limits_(limits),
       backend_(std::move(backend)),
-      model_(std::make_unique<Transformer>(source.config(), Weights(source, *backend_), limits,
-                                           ExpertTracking::kOn)) {
-  require_ops(*backend_, [&](Ops& ops) { model_->forward(ops, limits); });
+      least_split_rows_(least_split_rows(source.config(), backend_->parallelism())),
+      model_(std::make_unique<Transformer>(source.config(), Weights(source, *backend_),
+                                           with_split(limits), ExpertTracking::kOn)) {
+  require_ops(*backend_, [&](Ops& ops) {
+    model_->forward(ops, limits);
+    if (splits_rows()) model_->forward(ops, with_split(limits));
+  });
   if (RoutedExperts* experts = model_->routed_experts()) {
     balancer_ = std::make_unique<ExpertBalancer>(*experts);
   }
@@ -52,7 +68,8 @@ void ModelRunner::load(PoolSizes pools, const std::function<void(double)>& progr
   backend_->reserve_states(pools.states);
   backend_->load(pools.pages * kPageSlots, progress);
   die_if_mapping_changed();
-  backend_->warm_up(limits_, [&](StepShape shape) { model_->forward(*backend_, shape); });
+  backend_->warm_up(with_split(limits_),
+                    [&](StepShape shape) { model_->forward(*backend_, shape); });
   if (record_chains_) std::exchange(record_chains_, {})();
 }
 
@@ -65,7 +82,7 @@ void ModelRunner::prepare_for(const Step& step) {
 
 Rows ModelRunner::start(const Step& step) {
   prepare_for(step);
-  backend_->run_step(step, [&](StepShape shape) { model_->forward(*backend_, shape); });
+  backend_->run_step(step, [&](StepShape shape) { model_->forward(*backend_, with_split(shape)); });
   return model_->logits(std::ssize(step.output_rows));
 }
 
@@ -88,13 +105,18 @@ std::span<const float> ModelRunner::run(const Step& step) {
 std::span<const float> ModelRunner::run(const Step& step, Ops& ops) {
   check_limits(step);
   ops.begin_step(step);
-  model_->forward(ops, step.shape());
+  model_->forward(ops, with_split(step.shape()));
   const Rows logits = model_->logits(std::ssize(step.output_rows));
   return ops.read_array(logits.data, logits.count * logits.width);
 }
 
 std::shared_ptr<const ExpertLoad> ModelRunner::expert_load() {
   return balancer_ ? balancer_->load() : nullptr;
+}
+
+StepShape ModelRunner::with_split(StepShape shape) const {
+  shape.split = shape.rows >= least_split_rows_;
+  return shape;
 }
 
 void ModelRunner::check_limits(const Step& step) const {

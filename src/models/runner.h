@@ -63,6 +63,9 @@ class ModelRunner {
   Transformer& model() const { return *model_; }
   StepLimits limits() const { return limits_; }
 
+  // Whether the ranks share out the rows of its largest steps.
+  bool splits_rows() const { return with_split(limits_).split; }
+
   // Enqueues a step, and returns where in the back end's memory its logits will be.
   Rows start(const Step& step);
 
@@ -82,11 +85,13 @@ class ModelRunner {
   std::shared_ptr<const ExpertLoad> expert_load();
 
  private:
+  StepShape with_split(StepShape shape) const;
   void check_limits(const Step& step) const;
   void prepare_for(const Step& step);
 
   StepLimits limits_;
   std::unique_ptr<Backend> backend_;
+  int64_t least_split_rows_;
   std::unique_ptr<Transformer> model_;
   std::unique_ptr<ExpertBalancer> balancer_;  // null without routed experts
   std::function<void()> record_chains_;       // until load()

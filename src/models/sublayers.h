@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/error.h"
 #include "models/routed_experts.h"
 #include "models/weights.h"
 
@@ -24,6 +25,13 @@ class Mixers : public Sublayers {
   // In place of forward(), where only later steps need the layer.
   virtual void write_cache(Ops& ops, int64_t index, Rows in) const = 0;
 
+  // In place of forward(), on this rank's own rows of a step of `step_rows`, with all the heads.
+  // Only for a kind that was set up for that. Ops take the own rows before and after.
+  virtual void forward_own_rows(Ops& /*ops*/, int64_t /*index*/, Rows /*in*/, Rows /*residual*/,
+                                int64_t /*step_rows*/) const {
+    check(false, "only latent attention takes a rank's own rows");
+  }
+
   // For a kind with recurrent state, which a step does not advance over drafted rows. The first
   // follows forward(), and keeps what the step's output rows gave the layer. The second advances
   // the states over the accepted ones: the rows of a step whose output_rows say which they were.
@@ -33,6 +41,11 @@ class Mixers : public Sublayers {
 
 class FeedForwards : public Sublayers {
  public:
+  // In place of forward(), where `in` has only this rank's `own_rows` so far, as its first. Gathers
+  // the others, and adds this rank's part of the result to `parts`.
+  virtual void gather_and_add(Ops& ops, int64_t index, int64_t own_rows, Rows in,
+                              Rows parts) const = 0;
+
   // Enqueues an op::ExpectExperts for the routing that `in` would get. Only for routed experts.
   virtual void expect(Ops& /*ops*/, int64_t /*index*/, Rows /*in*/) const {}
   virtual bool has_routed_experts() const { return false; }
@@ -56,7 +69,7 @@ inline Rows allocate_aligned_rows(Backend& backend, int64_t rows, int64_t width)
 }
 
 std::unique_ptr<Mixers> make_grouped_attention(const SublayerSetup& setup);
-std::unique_ptr<Mixers> make_latent_attention(const SublayerSetup& setup);
+std::unique_ptr<Mixers> make_latent_attention(const SublayerSetup& setup, int64_t most_own_rows);
 std::unique_ptr<Mixers> make_linear_attention(const SublayerSetup& setup, int64_t most_output_rows);
 std::unique_ptr<Mixers> make_compressed_attention(const SublayerSetup& setup,
                                                   int64_t most_output_rows);
@@ -66,6 +79,6 @@ std::unique_ptr<Mixers> make_ngram_embeddings(const SublayerSetup& setup, int64_
 
 std::unique_ptr<FeedForwards> make_dense_feed_forward(const SublayerSetup& setup);
 std::unique_ptr<FeedForwards> make_expert_feed_forward(const SublayerSetup& setup,
-                                                       ExpertTracking tracking);
+                                                       ExpertTracking tracking, bool splits_rows);
 
 }  // namespace tacit

@@ -36,6 +36,11 @@ void TokenTables::embed(Ops& ops, Rows out) const {
   ops.enqueue(op::AllReduce{out});
 }
 
+void TokenTables::embed_own_rows(Ops& ops, Rows parts, Rows own) const {
+  ops.enqueue(op::Embed{embedding_, tokens_.own.begin, parts});
+  ops.enqueue(op::ReduceScatter{parts, own});
+}
+
 void TokenTables::compute_logits(Ops& ops, Rows in, Rows logits) const {
   ops.project(in, {output_, logits.columns(tokens_.own.begin, tokens_.size())});
   ops.enqueue(op::AllGather{logits, bounds_});

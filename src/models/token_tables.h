@@ -14,6 +14,9 @@ class TokenTables {
   // Fills `out`, whose rows must be adjacent, with the embeddings of the step's tokens.
   void embed(Ops& ops, Rows out) const;
 
+  // Where the ranks share out the step's rows. `parts` has all of those, and becomes zero.
+  void embed_own_rows(Ops& ops, Rows parts, Rows own) const;
+
   // Every rank gets all the logits.
   void compute_logits(Ops& ops, Rows in, Rows logits) const;
 

@@ -1,5 +1,7 @@
 #include "models/transformer.h"
 
+#include "backend/row_split.h"
+
 namespace tacit {
 namespace {
 
@@ -8,42 +10,41 @@ bool last_layer_routes_by_token(const ModelConfig& config) {
   return config.experts && config.experts->hashed_layers >= std::ssize(config.layers);
 }
 
+int64_t most_own_rows(StepLimits limits, const RankGroup& group) {
+  return limits.split ? RowSplit{limits.rows, group.size()}.most() : 0;
+}
+
 }  // namespace
 
 Transformer::Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits,
                          ExpertTracking tracking)
-    : tables_(config, weights),
+    : group_(*weights.backend().parallelism().group),
+      tables_(config, weights),
       normed_(weights.backend().allocate_rows(limits.rows, config.hidden)),
       streams_(make_residual(config, weights, limits.rows)),
       decoder_(config, weights, config.layers,
                {.normed = normed_,
                 .feed_forward_rows = limits.rows,
                 .output_rows = limits.output_rows,
+                .own_rows = most_own_rows(limits, group_),
                 .tracking = tracking,
                 .residual = streams_.get()}),
       keeps_states_(last_layer_routes_by_token(config)),
       residual_(weights.backend().allocate_rows(limits.rows, streams_->width())),
+      own_residual_(weights.backend().allocate_rows(most_own_rows(limits, group_), config.hidden)),
       output_residual_(weights.backend().allocate_rows(limits.output_rows, streams_->width())),
       logits_(weights.backend().allocate_rows(limits.output_rows, config.vocabulary)) {}
 
 void Transformer::forward(Ops& ops, StepShape shape) const {
   const Rows logits = logits_.first(shape.output_rows);
   Rows x = residual_.first(shape.rows);
-
-  tables_.embed(ops, streams_->update(x));
-  streams_->start(ops, x);
-  for (int64_t layer = 0; layer < decoder_.size(); ++layer) {
-    const bool narrows = layer + 1 == decoder_.size() && !keeps_states_;
-    if (!narrows || logits.count == x.count) decoder_.expect_experts(ops, layer, x);
-    decoder_.mix(ops, layer, x);
-    decoder_.keep_outputs(ops, layer, shape);
-    if (narrows) {
-      // Nothing after this reaches the cache, so only the rows that need logits go on.
-      if (logits.count == 0) return;
-      x = gather_outputs(ops, x, logits.count);
-    }
-    decoder_.feed_forward(ops, layer, x);
+  shape.split ? run_split_layers(ops, shape, x) : run_layers(ops, shape, x);
+  if (!keeps_states_) {
+    // Nothing after this reaches the cache, so only the rows that need logits go on.
+    if (logits.count == 0) return;
+    x = gather_outputs(ops, x, logits.count);
   }
+  decoder_.feed_forward(ops, decoder_.size() - 1, x);
   streams_->finish(ops, x, normed_.first(x.count));
   x = normed_.first(x.count);
   if (keeps_states_) {
@@ -51,6 +52,33 @@ void Transformer::forward(Ops& ops, StepShape shape) const {
     x = gather_outputs(ops, x, logits.count);
   }
   tables_.compute_logits(ops, x, logits);
+}
+
+void Transformer::run_layers(Ops& ops, StepShape shape, Rows x) const {
+  tables_.embed(ops, streams_->update(x));
+  streams_->start(ops, x);
+  for (int64_t layer = 0; layer < decoder_.size(); ++layer) {
+    const bool is_last = layer + 1 == decoder_.size();
+    if (!is_last || keeps_states_ || shape.output_rows == x.count) {
+      decoder_.expect_experts(ops, layer, x);
+    }
+    decoder_.mix(ops, layer, x);
+    decoder_.keep_outputs(ops, layer, shape);
+    if (!is_last) decoder_.feed_forward(ops, layer, x);
+  }
+}
+
+// Until the end, `x` takes the ranks' parts of each sum.
+void Transformer::run_split_layers(Ops& ops, StepShape shape, Rows x) const {
+  const Rows own = own_residual_.first(RowSplit{x.count, group_.size()}.count_of(group_.rank()));
+  tables_.embed_own_rows(ops, x, own);
+  for (int64_t layer = 0; layer < decoder_.size(); ++layer) {
+    decoder_.mix_own_rows(ops, layer, own, x.count);
+    if (layer + 1 < decoder_.size()) decoder_.feed_own_rows_forward(ops, layer, own, x);
+  }
+  if (keeps_states_ || shape.output_rows > 0) {
+    ops.enqueue(op::AllGatherRows{own, x, /*exact=*/true});
+  }
 }
 
 Rows Transformer::gather_outputs(Ops& ops, Rows rows, int64_t outputs) const {

@@ -17,6 +17,7 @@ class Transformer {
     Rows states;  // of every row of the last pass, after the final norm
   };
 
+  // Passes may be split only if `limits` is.
   Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits,
               ExpertTracking tracking = ExpertTracking::kOff);
 
@@ -37,8 +38,14 @@ class Transformer {
   RoutedExperts* routed_experts() { return decoder_.routed_experts(); }
 
  private:
+  // Both go from the tokens up to the last feed-forward, and leave all the rows in `x`. The second
+  // does so only if something follows.
+  void run_layers(Ops& ops, StepShape shape, Rows x) const;
+  void run_split_layers(Ops& ops, StepShape shape, Rows x) const;
+
   Rows gather_outputs(Ops& ops, Rows rows, int64_t outputs) const;
 
+  const RankGroup& group_;
   TokenTables tables_;
   Rows normed_;
   std::unique_ptr<Residual> streams_;
@@ -46,6 +53,7 @@ class Transformer {
   bool keeps_states_;  // whether every row goes through the last feed-forward
 
   Rows residual_;
+  Rows own_residual_;  // of a split pass
   Rows output_residual_;
   Rows logits_;
 };

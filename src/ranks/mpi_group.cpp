@@ -48,6 +48,15 @@ class PointToPointGroup final : public MpiGroup {
     gather([&](int owner) { return pieces.subspan(owner * bytes, bytes); });
   }
 
+  void reduce_scatter(std::span<float> pieces) override {
+    const size_t each = pieces.size() / size();
+    const size_t most = kRunBytes / sizeof(float) / size();
+    for (size_t first = 0; first < each; first += most) {
+      const size_t count = std::min(most, each - first);
+      reduce<float>([&](int owner) { return pieces.subspan(owner * each + first, count); });
+    }
+  }
+
   void broadcast(std::span<std::byte> bytes) override {
     if (rank() == 0) {
       for_each_other([&](int other) { send(other, bytes); });

@@ -43,6 +43,10 @@ std::vector<Attempt> attempts_for(const PlanOptions& options, const ModelConfig&
   attempts.push_back({{{"--max-num-batched-tokens", "512"}}, [](PlanOptions& next) {
                         next.engine.capacity.max_num_batched_tokens = 512;
                       }});
+  if (on_gpu && engine.tensor_parallel_size > 1 && engine.row_splitting == RowSplitting::kAuto) {
+    attempts.push_back({{{"--prefill-context-parallel", "off"}},
+                        [](PlanOptions& next) { next.engine.row_splitting = RowSplitting::kOff; }});
+  }
   if (on_gpu) {
     attempts.push_back({{{"--device", "cpu"}}, [](PlanOptions& next) {
                           next.engine.device = Device::kCpu;

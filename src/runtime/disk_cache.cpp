@@ -31,6 +31,7 @@ std::string sampled_identity(const EngineOptions& options, const JointPlan& join
                             options.backend.parallelism.expert_parallel ? ", whole experts" : "",
                             options.backend.deterministic ? ", deterministic" : "");
   }
+  if (joint.own.runner->splits_rows() && !joint.own.on_gpu()) identity += ", split rows";
   return identity;
 }
 

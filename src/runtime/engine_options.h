@@ -22,6 +22,15 @@ struct SupposedMemory {
   std::optional<int64_t> gpu_bytes;
 };
 
+// Whether ranks share out the rows of a large step.
+enum class RowSplitting { kAuto, kOn, kOff };
+
+// As --prefill-context-parallel spells it.
+constexpr const char* name_of(RowSplitting splitting) {
+  if (splitting == RowSplitting::kAuto) return "auto";
+  return splitting == RowSplitting::kOn ? "on" : "off";
+}
+
 // The flags of every command that runs a model.
 struct EngineOptions {
   std::string model;
@@ -35,6 +44,7 @@ struct EngineOptions {
   std::optional<std::filesystem::path> kv_cache_dir;
   int64_t kv_cache_dir_bytes = 32'000'000'000;
   int tensor_parallel_size = 1;
+  RowSplitting row_splitting = RowSplitting::kAuto;
   int rank_timeout_seconds = 20;
   int master_port = 0;
   ranks::World* world = nullptr;  // from run_on_ranks(); null with one rank

@@ -29,7 +29,8 @@ std::pair<Term, double> bound(const Work& work, const Ceilings& ceilings, Effici
 
 // In a ring, a rank sends nearly all the rows once to gather them, and twice to sum them.
 double collective_seconds(const OpEvent& event, const RankRates& rates) {
-  const double copies = event.kind == OpKind::kAllReduce ? 2 * rates.summed_value_bytes / 4 : 1;
+  double copies = event.kind == OpKind::kAllGather ? 1 : rates.summed_value_bytes / 4;
+  if (event.kind == OpKind::kAllReduce) copies *= 2;
   const double sent = copies * event.work.bytes * (rates.ranks - 1) / rates.ranks;
   return rates.link.latency_seconds + sent / rates.link.bytes_a_second;
 }

@@ -49,6 +49,7 @@ void require_same_flags(const World& world, const EngineOptions& options) {
       world, "--dense-weights",
       std::string(backend.dense_weights ? block_layout(*backend.dense_weights).name : "not given"));
   require_same(world, "--all-reduce", name_of(backend.parallelism.all_reduce));
+  require_same(world, "--prefill-context-parallel", name_of(options.row_splitting));
   toggle("--deterministic", backend.deterministic);
   toggle("--enable-expert-parallel", backend.parallelism.expert_parallel);
   toggle("--enable-eplb", backend.parallelism.balance);
@@ -114,6 +115,7 @@ RankSummary summarise(const PlannedModel& model) {
           .state_bytes = model.manifest.state_bytes,
           .step_rows = model.manifest.step.rows,
           .splits_cache = model.runner->backend().splits_cache(),
+          .splits_rows = model.runner->splits_rows(),
           .on_gpu = model.on_gpu(),
           .has_draft_model = model.drafting.model != nullptr};
 }
@@ -154,6 +156,9 @@ void plan_until_agreed(const World& world, EngineOptions options, Device device,
       optional_mtp = OptionalMtp::kLeave;
     } else if (const auto smallest = poorest(joint.ranks, &RankSummary::step_rows)) {
       options.capacity.max_num_batched_tokens = joint.ranks[*smallest].step_rows;
+    } else if (const auto full = poorest(joint.ranks, &RankSummary::splits_rows)) {
+      log::info("no prefill context parallelism, since rank {} has no room for it", *full);
+      options.row_splitting = RowSplitting::kOff;
     } else {
       return;
     }

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/system_memory.h"
+#include "models/split_rows.h"
 
 namespace tacit {
 namespace {
@@ -55,18 +56,47 @@ PlannedModel declare_model(const Checkpoint& checkpoint, const EngineOptions& op
   return model;
 }
 
+// A CPU's bits, and a deterministic GPU's, must not depend on the step.
+bool gains_by_split_rows(const PlannedModel& model, const ModelConfig& config,
+                         const EngineOptions& options) {
+  return options.row_splitting == RowSplitting::kAuto && model.on_gpu() &&
+         !options.backend.deterministic && model.manifest.ranks > 1 && can_split_rows(config) &&
+         model.manifest.step.rows >= kLeastSplitRows && split_is_affordable(model.plan, model.plan);
+}
+
+// Each declaration goes before the next is made, as it holds some of a card's memory.
 PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint& checkpoint,
-                       const EngineOptions& options) {
+                       EngineOptions options) {
   CapacityOptions capacity = options.capacity;
-  std::optional<PlannedModel> model =
-      declare_model(checkpoint, options, device, capacity, optional_mtp);
-  const int64_t rows = plan_step_rows(model->manifest, capacity, model->memory);
-  if (!capacity.max_num_batched_tokens && rows != model->manifest.step.rows) {
-    capacity.max_num_batched_tokens = rows;
+  std::optional<PlannedModel> model;
+  const auto declare = [&](bool split) {
     model.reset();
+    options.backend.parallelism.least_split_rows =
+        split ? std::optional(kLeastSplitRows) : std::nullopt;
     model = declare_model(checkpoint, options, device, capacity, optional_mtp);
+  };
+  const auto plan = [&] {
+    model->plan = make_plan(model->manifest, options.capacity, model->memory);
+  };
+
+  declare(false);
+  const int64_t rows = capacity.max_num_batched_tokens.value_or(
+      plan_step_rows(model->manifest, capacity, model->memory));
+  capacity.max_num_batched_tokens = rows;
+  const bool must_split = options.row_splitting == RowSplitting::kOn;
+  if (must_split || rows != model->manifest.step.rows) declare(must_split);
+  plan();
+  if (!gains_by_split_rows(*model, checkpoint.config(), options)) return *std::move(model);
+
+  const Plan plain = model->plan;
+  try {
+    declare(true);
+    plan();
+    if (split_is_affordable(model->plan, plain)) return *std::move(model);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): then it does not fit
   }
-  model->plan = make_plan(model->manifest, options.capacity, model->memory);
+  declare(false);
+  plan();
   return *std::move(model);
 }
 

@@ -410,6 +410,15 @@ Plan make_plan(const Manifest& manifest, const CapacityOptions& options, const F
   return plan;
 }
 
+// They may move nothing off the card, and take up to a third of the KV cache. If the pool is larger
+// than a request, they may not shorten that, and otherwise not below an agent's context.
+bool split_is_affordable(const Plan& split, const Plan& plain) {
+  const int64_t context = plain.limits.max_model_len;
+  const int64_t kept = context < plain.cache_tokens() ? context : std::min(context, kAgentTokens);
+  return split.ram.bytes + split.files.bytes + split.pinned_cache_bytes == 0 &&
+         3 * split.cache_tokens() >= 2 * plain.cache_tokens() && split.limits.max_model_len >= kept;
+}
+
 std::string describe_residency(const Plan& plan) {
   std::string text;
   const auto add = [&](const Tier& tier, std::string_view where) {

@@ -19,6 +19,10 @@ inline constexpr int64_t kUsefulTokens = 32768;
 // One sequence's own, and as many for snapshots.
 inline constexpr int64_t kLeastStates = 2 * kStatesPerSequence;
 
+// Ranks share out the rows of a step from so many on. By GLM-5's bytes on eight cards, what the
+// wire saves pays for reading the whole attention weights from about 200.
+inline constexpr int64_t kLeastSplitRows = 512;
+
 // The names and meanings are those of the flags.
 struct CapacityOptions {
   std::optional<int64_t> kv_cache_tokens;
@@ -83,6 +87,9 @@ int64_t plan_step_rows(const Manifest& manifest, const CapacityOptions& options,
 // ask for cannot be had.
 Plan make_plan(const Manifest& manifest, const CapacityOptions& options, const FreeMemory& memory,
                const CommonLimits& common = {});
+
+// Whether the whole attention weights of `split` cost little enough, where `plain` has none.
+bool split_is_affordable(const Plan& split, const Plan& plain);
 
 // As in "20.1 GB on the GPU (310 experts), 402 GB in RAM (18890 experts)".
 std::string describe_residency(const Plan& plan);

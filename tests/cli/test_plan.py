@@ -168,6 +168,7 @@ def test_advice_is_a_command_that_does_what_it_says(tmp_path):
 
 def test_rounded_dense_weights_are_planned_as_if_they_were_stored_so():
     flags = [GLM5, *FOUR_BITS, "--gpu", "rtx-pro-6000", "--tensor-parallel-size", "8"]
+    flags += ["--prefill-context-parallel", "off"]
     rounded, stored = (plan(*flags, flag, "Q8_0") for flag in ("--dense-weights", "--weight-type"))
     # The embedding and the indexers' head weights stay in BF16.
     kept = (154880 // 8 + 79 * 32) * 6144
@@ -207,7 +208,7 @@ def test_a_draft_model_is_not_downloaded(tmp_path, monkeypatch):
 
 
 def test_ranks_divide_the_weights_and_pay_for_collectives():
-    flags = [GLM5, *FOUR_BITS, *HUGE_CARD]
+    flags = [GLM5, *FOUR_BITS, *HUGE_CARD, "--prefill-context-parallel", "off"]
     one, eight = plan(*flags), plan(*flags, "--tensor-parallel-size", "8")
     assert 1 / 8 < eight["weight_bytes"] / one["weight_bytes"] < 1 / 7
     assert one["estimates"][0]["step_seconds"]["collectives"] == 0
@@ -215,6 +216,32 @@ def test_ranks_divide_the_weights_and_pay_for_collectives():
     latency = plan(*flags, "--tensor-parallel-size", "8", "--link-bandwidth", "1000TB")
     seconds = latency["estimates"][0]["step_seconds"]["collectives"]
     assert seconds == pytest.approx((2 * 78 + 2) * 25e-6, rel=0.001)
+
+
+def test_gpus_with_room_share_a_prefill_by_tokens_and_decode_as_before():
+    flags = [GLM5, "--memory", "1TB", "--gpu", "rtx-pro-6000", "--tensor-parallel-size", "8"]
+    split = plan(*flags, *Q4_K_XL)
+    plain = plan(*flags, *Q4_K_XL, "--prefill-context-parallel", "off")
+    assert split["prefill_context_parallel"]
+    assert not plain["prefill_context_parallel"]
+    heads = 64 * (256 * 2048 + 512 * 192 + 256 * 512 + 6144 * 256)
+    assert split["weight_bytes"] - plain["weight_bytes"] == 78 * heads * 34 // 32
+    assert split["max_model_len"] == plain["max_model_len"]
+    assert split["estimates"][:-1] == plain["estimates"][:-1]
+    by_rows, by_heads = (each["estimates"][-1]["step_seconds"] for each in (split, plain))
+    assert 0.55 < by_rows["collectives"] / by_heads["collectives"] < 0.6
+    assert by_rows["arithmetic"] < by_heads["arithmetic"]
+
+    for others in (
+        ["--expert-type", "NVFP4"],  # attention in BF16 would take half of the cache
+        [*Q4_K_XL, "--deterministic"],
+        [*Q4_K_XL, "--max-num-batched-tokens", "256"],
+        [*Q4_K_XL, "--gpu-memory", "48GB"],
+    ):
+        assert not plan(*flags, *others)["prefill_context_parallel"], others
+    forced = ["--prefill-context-parallel", "on"]
+    assert plan(*flags, "--expert-type", "NVFP4", *forced)["prefill_context_parallel"]
+    assert "excludes --deterministic" in run("plan", *flags, *forced, "--deterministic").stderr
 
 
 def test_gpu_memory_utilization_leaves_the_rest_of_the_card_alone():

@@ -136,6 +136,24 @@ Library::Result all_reduce(const void* from, void* to, size_t count, Library::Ty
   return type == Library::Type::kFloat64 ? of(0.0) : of(0.0F);
 }
 
+// What is left in the other ranks' pieces must not be used.
+Library::Result reduce_scatter(const void* from, void* to, size_t each, Library::Type type,
+                               Library::Reduction /*reduction*/, Library::Comm* comm,
+                               cudaStream_t stream) {
+  const size_t count = each * comm->cards->size();
+  const auto of = [&]<class T>(T /*zero*/) {
+    T* pieces = static_cast<T*>(to) - comm->cards->rank() * each;
+    if (pieces != from) return Library::Result::kInvalidArgument;
+    return enqueue(comm, stream, true, std::as_writable_bytes(std::span(pieces, count)), [=] {
+      std::vector<T> sums(count);
+      sum_over_cards<T>(*comm->cards, from, sums.data(), count);
+      std::memset(pieces, 0xff, count * sizeof(T));
+      std::copy_n(&sums[comm->cards->rank() * each], each, static_cast<T*>(to));
+    });
+  };
+  return type == Library::Type::kBf16 ? of(uint16_t{}) : of(0.0F);
+}
+
 Library::Result all_gather(const void* from, void* to, size_t count, Library::Type type,
                            Library::Comm* comm, cudaStream_t stream) {
   if (type != Library::Type::kFloat32) return Library::Result::kInvalidArgument;
@@ -187,7 +205,7 @@ EmulatedNccl& emulated_nccl() {
 const tacit::cuda::NcclLibrary& tacit::cuda::nccl_library() {
   static const NcclLibrary kLibrary{test::version,    test::error_string, test::unique_id,
                                     test::join,       test::leave,        test::late_error,
-                                    test::all_reduce, test::all_gather};
+                                    test::all_reduce, test::all_gather,   test::reduce_scatter};
   if (!test::emulated_nccl().installed) fail("several GPUs need NCCL");
   return kLibrary;
 }

@@ -1,6 +1,7 @@
 // The start of a command on several emulated cards, with real ranks. A process can start those only
 // once, so each test does that in a child.
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -14,6 +15,7 @@
 #include "cuda/emulated_nccl.h"
 #include "cuda/emulator/emulator.h"
 #include "runtime/peer_access.h"
+#include "runtime/planned_model.h"
 #include "support/errors.h"
 #include "support/files.h"
 
@@ -36,7 +38,17 @@ bool is_set_to(const char* variable, std::string_view value) {
   return text != nullptr && text == value;
 }
 
-// As main() would run `tacit bench --tensor-parallel-size 2`.
+// As main() would run `tacit bench`.
+[[noreturn]] void bench_and_exit(const BenchOptions& options) {
+  try {
+    on_ranks<BenchOptions, run_bench>(options);
+  } catch (const Error& error) {
+    log::error("{}", error.what());
+    std::exit(EXIT_FAILURE);
+  }
+  std::exit(EXIT_SUCCESS);
+}
+
 [[noreturn]] void bench_on_two_ranks(int cards, const EmulatedNccl& nccl = {},
                                      int64_t decode_tokens = 0) {
   emulator::set_visible_cards(cards);
@@ -55,13 +67,7 @@ bool is_set_to(const char* variable, std::string_view value) {
     options.engine.policy.speculation.nodes = 1;
     dup2(STDERR_FILENO, STDOUT_FILENO);
   }
-  try {
-    on_ranks<BenchOptions, run_bench>(options);
-  } catch (const Error& error) {
-    log::error("{}", error.what());
-    std::exit(EXIT_FAILURE);
-  }
-  std::exit(EXIT_SUCCESS);
+  bench_and_exit(options);
 }
 
 TEST(FirstStart, EnoughCardsWithoutNcclAreRefusedAndNotLeftUnused) {
@@ -101,6 +107,38 @@ TEST(FirstStart, OneRankAloneTimesChainedStepsFromAConfig) {
   };
   EXPECT_EXIT(bench(), ExitedWithCode(0),
               AllOf(HasSubstr("random weights"), HasSubstr("steps overlapped")));
+}
+
+// Rank 1's card lacks `missing_bytes` for the whole attention weights.
+[[noreturn]] void prefill_on_two_ranks(int64_t missing_bytes) {
+  BenchOptions options{.engine = {.model = data_path("models/glm5-tiny/split").string(),
+                                  .backend = {.threads = 1},
+                                  .capacity = {.kv_cache_tokens = 2 * kLeastSplitRows,
+                                               .max_num_seqs = 1,
+                                               .max_num_batched_tokens = kLeastSplitRows},
+                                  .tensor_parallel_size = 2,
+                                  .rank_timeout_seconds = 600},
+                       .workload = {.prefill_tokens = 1, .decode_tokens = 0}};
+  options.engine.backend.parallelism.all_reduce = AllReduceKind::kNccl;
+  static emulator::Card follower = emulator::kSm120;
+  {
+    EngineOptions second = options.engine;
+    second.backend.parallelism.group = make_detached_rank(1, 2);
+    const PlannedModel model = plan_model(Checkpoint::open(second.model), second, Device::kCuda);
+    follower.memory_bytes -= model.memory.device_bytes() - model.manifest.working_bytes -
+                             model.plan.card.bytes - model.plan.cache_bytes + missing_bytes;
+  }
+  pthread_atfork(nullptr, nullptr, [] { emulator::use_card(follower); });
+  setenv("TACIT_SHARE_GPU", "1", 1);  // which spares the trials of peer access
+  wire_emulated_cards();
+  bench_and_exit(options);
+}
+
+TEST(FirstStart, RanksShareOutRowsOnlyIfAllHaveRoom) {
+  EXPECT_EXIT(prefill_on_two_ranks(-1'000'000), ExitedWithCode(0),
+              HasSubstr("prefill context parallelism: in steps of 512 tokens"));
+  EXPECT_EXIT(prefill_on_two_ranks(1000), ExitedWithCode(0),
+              AllOf(HasSubstr("rank 1 has no room for it"), Not(HasSubstr("in steps of 512"))));
 }
 
 TEST(FirstStart, RanksShareACardIfTheyAreToldTo) {

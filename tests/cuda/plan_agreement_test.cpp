@@ -129,5 +129,30 @@ TEST(Agreement, OnAnyCardBesideAnyRam) {
   emulator::use_card(emulator::kSm120);
 }
 
+TEST(Agreement, OnWholeAttentionWeightsWhichGoBeforeAnExpertDoes) {
+  EngineOptions options = tiny_glm5(Device::kCuda);
+  options.capacity.kv_cache_tokens = 32;
+  options.capacity.max_num_batched_tokens = kLeastSplitRows;
+  options.backend.parallelism.group = make_simulated_rank(0, 2);
+  const Checkpoint checkpoint = Checkpoint::open(options.model);
+  emulator::Card card = emulator::kSm120;
+  const auto plan_and_shrink_card = [&](bool splits) {
+    emulator::use_card(card);
+    const PlannedModel model = plan_model(checkpoint, options, Device::kCuda);
+    EXPECT_EQ(model.runner->splits_rows(), splits);
+    EXPECT_EQ(model.offloaded_experts(), 0);
+    // The next card is a little too small for this plan.
+    card.memory_bytes -= model.memory.device_bytes() - model.manifest.working_bytes -
+                         model.plan.card.bytes - model.plan.cache_bytes + 1;
+    return model.plan;
+  };
+  const Plan split = plan_and_shrink_card(true);
+  expect_server_holds(split, options);
+  const Plan plain = plan_and_shrink_card(false);
+  expect_server_holds(plain, options);
+  EXPECT_LT(plain.card.bytes, split.card.bytes);
+  emulator::use_card(emulator::kSm120);
+}
+
 }  // namespace
 }  // namespace tacit

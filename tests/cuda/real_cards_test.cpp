@@ -13,6 +13,7 @@
 #include "cuda/rank_processes.h"
 #include "cuda/summer.h"
 #include "models/goldens.h"
+#include "models/split_steps.h"
 #include "support/files.h"
 
 namespace tacit::test {
@@ -62,6 +63,19 @@ TEST_P(RealCards, GiveTheGoldensThroughNcclAndThePeerSum) {
           {golden}, run_in_chunks(checkpoint, cuda::create_backend(options), {golden.tokens}, 15));
       EXPECT_LT(errors[errors.size() / 2], 0.3) << name_of(kind);
     }
+  });
+}
+
+TEST_P(RealCards, GiveTheGoldensWhenTheyShareOutTheRows) {
+  const auto model = data_path("models/glm5-tiny/split");
+  const Checkpoint checkpoint = Checkpoint::open(model);
+  const Case golden = read_cases(model)[2];
+  on_cards([&](const Parallelism& parallelism) {
+    const BackendOptions options{.threads = 1, .parallelism = splitting_rows(parallelism)};
+    const std::vector<double> errors =
+        sorted_errors({golden}, run_in_chunks(checkpoint, cuda::create_backend(options),
+                                              {golden.tokens}, 37, Launching::kOpByOp));
+    EXPECT_LT(errors[errors.size() / 2], 0.3);
   });
 }
 

@@ -54,6 +54,19 @@ def test_goldens(model, flags):
         assert_matches_goldens(server, model)
 
 
+def test_a_prefill_that_is_shared_by_tokens_gives_the_answer_of_one_rank():
+    prompt = random_prompt(3, 700)
+    flags = ["--dtype", "float32", "--max-num-batched-tokens", "600"]
+    with serve(GLM52, *flags) as server:
+        expected = generate(server, prompt, 8)
+    with serve(GLM52, *flags, *on_ranks(3), "--prefill-context-parallel", "on") as server:
+        got = generate(server, prompt, 8)
+        assert "prefill context parallelism" in server.log.read_text()
+    assert got.tokens == expected.tokens
+    for own, alone in zip(got.top_logprobs, expected.top_logprobs, strict=True):
+        assert own == pytest.approx(alone, abs=1e-3)
+
+
 @needs_mpirun
 def test_it_joins_the_ranks_of_mpirun_and_all_end_well():
     with serve(GLM52, "--dtype", "float32", launcher=[*MPIRUN, "-n", "2"]) as server:

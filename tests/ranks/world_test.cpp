@@ -53,12 +53,21 @@ void check_sum(RankGroup& group, size_t count) {
   std::vector<T> values = terms_of<T>(group.rank(), count);
   group.all_reduce(values);
   EXPECT_TRUE(values == expected) << count << " values";
+
+  if constexpr (std::is_same_v<T, float>) {
+    const size_t each = count / group.size();
+    values = terms_of<T>(group.rank(), each * group.size());
+    group.reduce_scatter(values);
+    const auto own = [&](std::span<const T> all) { return all.subspan(group.rank() * each, each); };
+    EXPECT_TRUE(std::ranges::equal(own(values), own(expected))) << count << " values";
+  }
 }
 
 void check_collectives(World& world) {
   RankGroup& group = *world.group();
   // In one round, in two, and in two runs of which the last has fewer values than there are ranks.
-  for (const size_t count : {0, 1, 6144, 70'001, (1 << 19) + 1}) check_sum<float>(group, count);
+  for (const size_t count : {0, 1, 6144, 70'001, (1 << 19) + 1, 600'000})
+    check_sum<float>(group, count);
   for (const size_t count : {5, 40'001}) check_sum<double>(group, count);
 
   constexpr size_t kPiece = 40'000;

@@ -110,6 +110,33 @@ TEST(Planner, OnAGpuTheCacheTakesWhatTheWeightsLeaveOrSharesWithTheExperts) {
   EXPECT_THAT([&] { pool_tokens(190 * kMB); }, test::fails_with("must be on the GPU take 200"));
 }
 
+TEST(Planner, WholeAttentionWeightsMayTakeSomeCacheButNoExpertOrContext) {
+  const struct {
+    const char* name;
+    int64_t context;
+    CapacityOptions options;
+    int64_t added_bytes;
+    bool affordable;
+  } cases[] = {
+      {"a quarter of the cache", 4096, {}, 700 * kMB, true},
+      {"half of it", 4096, {}, 1400 * kMB, false},
+      {"a context that fitted", 250'000, {}, 700 * kMB, false},
+      {"a context that is cut anyway", 1'000'000, {}, 700 * kMB, true},
+      {"beside a given pool", 4096, {.kv_cache_tokens = 100'000}, 1400 * kMB, true},
+      {"experts", 4096, {.kv_cache_tokens = 250'000}, 700 * kMB, false},
+  };
+  for (const auto& [name, context, options, added_bytes, affordable] : cases) {
+    Manifest model = small_model();
+    model.slot_bytes = 10'000;
+    model.context_length = context;
+    const Plan plain = make_plan(model, options, on_card(6 * kGB));
+    model.others.push_back({MatrixUse::kProduct, 1, added_bytes, added_bytes});
+    model.weight_bytes += added_bytes;
+    EXPECT_EQ(split_is_affordable(make_plan(model, options, on_card(6 * kGB)), plain), affordable)
+        << name;
+  }
+}
+
 TEST(Planner, GivesASmallModelOneWholeContext) {
   Manifest model = small_model();
   model.context_length = 1'000'001;

@@ -51,7 +51,8 @@ int64_t Collectives::working_bytes(int64_t values) const {
   constexpr int64_t kInboxBytes = kRacedRows.back() * 4 * PeerSum::kMostRanks * PeerSum::kMostWidth;
   if (group_.size() == 1) return 0;
   return kNcclBytes + 2 * kMostGatheredValues * 4 + (context_.deterministic ? values * 8 : 0) +
-         (sums_parts() ? kInboxBytes + values * PartSums::kBytesPerValue : 0);
+         (sums_parts() ? kInboxBytes + values * PartSums::kBytesPerValue : 0) +
+         (parallelism_.least_split_rows ? values * RowExchange::kBytesPerValue : 0);
 }
 
 void Collectives::connect(int64_t width, int64_t most_bytes) {
@@ -61,6 +62,8 @@ void Collectives::connect(int64_t width, int64_t most_bytes) {
   if (!group_.is_simulated()) {
     most_bytes = static_cast<int64_t>(largest_on_any_rank(group_, static_cast<double>(most_bytes)));
     log_link_times(check_links(context_, *communicator_, group_, most_bytes), most_bytes);
+    if (parallelism_.least_split_rows)
+      check_row_exchange(context_, row_ops_, *communicator_, group_);
     limited = largest_on_any_rank(group_, peer_setting() == PeerSetting::kLimited ? 1 : 0) > 0;
   }
   const AllReduceKind asked = parallelism_.all_reduce;

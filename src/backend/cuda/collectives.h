@@ -7,6 +7,7 @@
 
 #include "backend/cuda/part_sums.h"
 #include "backend/cuda/peer_links.h"
+#include "backend/cuda/row_exchange.h"
 
 namespace tacit::cuda {
 
@@ -19,7 +20,8 @@ class Collectives {
         row_ops_(row_ops),
         parallelism_(parallelism),
         group_(*parallelism.group),
-        part_sums_(context, row_ops) {}
+        part_sums_(context, row_ops),
+        row_exchange_(context, row_ops, group_) {}
 
   // Of the card's memory, for sums of up to `values` values.
   int64_t working_bytes(int64_t values) const;
@@ -42,6 +44,10 @@ class Collectives {
 
   void all_reduce(Rows sum);
   void all_gather(Rows rows, std::span<const int64_t> bounds);
+  void all_gather(const op::AllGatherRows& op) { row_exchange_.all_gather(op, *communicator_); }
+  void reduce_scatter(const op::ReduceScatter& op) {
+    row_exchange_.reduce_scatter(op, *communicator_);
+  }
 
  private:
   bool sums_parts() const { return !context_.float32 && !context_.deterministic; }
@@ -54,6 +60,7 @@ class Collectives {
   const Parallelism& parallelism_;
   RankGroup& group_;
   PartSums part_sums_;
+  RowExchange row_exchange_;
   Scratch terms_;
   Scratch pieces_;
   bool has_terms_ = false;

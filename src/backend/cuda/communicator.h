@@ -21,6 +21,10 @@ class Communicator {
 
   // As RankGroup::all_gather().
   virtual void all_gather(Stream& stream, std::span<float> pieces) = 0;
+
+  // As RankGroup::reduce_scatter().
+  virtual void reduce_scatter(Stream& stream, std::span<uint16_t> bf16_pieces) = 0;
+  virtual void reduce_scatter(Stream& stream, std::span<float> pieces) = 0;
 };
 
 // On every rank. For as long as the result lives, a collective that hangs or fails ends the

@@ -233,7 +233,10 @@ void CudaBackend::warm_up(StepShape limits, Pass pass) {
   };
   context_.step.assume(
       {.count = limits.rows, .longest = std::max(longest_, limits.rows), .adjacent = true});
-  rehearse(context_, [&] { fresh_pass(limits); });
+  rehearse(context_, [&] {
+    if (limits.split) fresh_pass({limits.rows, limits.output_rows});
+    fresh_pass(limits);
+  });
   graphs_.capture(std::min(limits.rows, limits.output_rows), longest_, fresh_pass);
   context_.stream().synchronize();
 }
@@ -465,6 +468,11 @@ void CudaBackend::run(const op::AllReduce& op) {
 
 void CudaBackend::run(const op::AllGather& op) {
   collectives_.all_gather(op.rows, op.bounds);
+}
+
+void CudaBackend::run(const op::UseRows& op) {
+  context_.flush();
+  context_.step.use_rows(op.own, *parallelism().group);
 }
 
 }  // namespace tacit::cuda

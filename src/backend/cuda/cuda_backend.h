@@ -87,6 +87,9 @@ class CudaBackend final : public Backend {
   void run(const op::BeginSum& op);
   void run(const op::AllReduce& op);
   void run(const op::AllGather& op);
+  void run(const op::UseRows& op);
+  void run(const op::AllGatherRows& op) { collectives_.all_gather(op); }
+  void run(const op::ReduceScatter& op) { collectives_.reduce_scatter(op); }
 
   // For timing kernels by themselves.
   Context& context() { return context_; }

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <optional>
 
+#include "backend/cuda/row_exchange.h"
 #include "base/error.h"
 #include "base/float16.h"
 #include "base/progress.h"
@@ -38,6 +40,15 @@ class LinkChecker {
         [&](std::span<T> expected) { repeat_known(known_sums(group_.size()), shift_, expected); });
   }
 
+  template <class T>
+  void check_scatter() {
+    const int64_t count = std::ssize(on_card<T>());
+    expect<T>(
+        "reduce-scatter", [&] { communicator_.reduce_scatter(context_.stream(), on_card<T>()); },
+        [&](std::span<T> expected) { repeat_known(known_sums(group_.size()), shift_, expected); },
+        even_part(count, group_.rank(), group_.size()));
+  }
+
   void check_gather() {
     expect<float>(
         "gather", [&] { communicator_.all_gather(context_.stream(), on_card<float>()); },
@@ -65,13 +76,14 @@ class LinkChecker {
     return {memory_.data<T>(), memory_.size() / sizeof(T)};
   }
 
-  // The values shift each time, so that stale ones do not pass.
+  // The values shift each time, so that stale ones do not pass. `part` is where they count.
   template <class T>
   void expect(const char* what, FunctionRef<void()> collective,
-              FunctionRef<void(std::span<T>)> write_expected) {
+              FunctionRef<void(std::span<T>)> write_expected, std::optional<Range> part = {}) {
     Stream& stream = context_.stream();
     std::vector<T> values(on_card<T>().size());
     std::vector<T> expected(values.size());
+    const auto [first, end] = part.value_or(Range{0, std::ssize(values)});
     for (const bool in_graph : {false, true}) {
       repeat_known(known_values(group_.rank(), group_.size()), ++shift_, std::span(values));
       write_expected(expected);
@@ -80,7 +92,9 @@ class LinkChecker {
       in_graph ? stream.replay(graph.get()) : collective();
       stream.copy(values.data(), memory_.data(), memory_.size());
       stream.synchronize();
-      if (largest_on_any_rank(group_, values == expected ? 0 : 1) == 0) continue;
+      const bool right =
+          std::equal(values.begin() + first, values.begin() + end, expected.begin() + first);
+      if (largest_on_any_rank(group_, right ? 0 : 1) == 0) continue;
       fail("the GPUs get a {} of {} wrong{}. {}", what, format_bytes(memory_.size()),
            in_graph ? " in a CUDA graph" : "", kLinkCures);
     }
@@ -139,10 +153,40 @@ LinkTimes check_links(Context& context, Communicator& communicator, RankGroup& g
     LinkChecker checker(context, communicator, group, round_up(bytes, int64_t{4} * group.size()));
     checker.check_sum<float>();
     checker.check_sum<uint16_t>();
+    checker.check_scatter<float>();
+    checker.check_scatter<uint16_t>();
     checker.check_gather();
     times.seconds[size] = checker.time_sum();
   }
   return times;
+}
+
+// The second sum adds nothing unless the first has left some of the parts.
+void check_row_exchange(Context& context, RowOps& row_ops, Communicator& communicator,
+                        RankGroup& group) {
+  constexpr int64_t kWidth = 1030;
+  const RowSplit split{5 * int64_t{group.size()} + 1, group.size()};
+  std::vector<float> values(split.rows * kWidth);
+  std::vector<float> expected(values.size());
+  repeat_known(known_sums(group.size()), 0, std::span(expected));
+  const auto bytes = static_cast<int64_t>(std::span(values).size_bytes());
+  const Memory all_memory(bytes);
+  const Memory own_memory(bytes);
+  const Rows all{all_memory.data<float>(), split.rows, kWidth, kWidth};
+  const Rows own{own_memory.data<float>(), split.count_of(group.rank()), kWidth, kWidth};
+
+  RowExchange exchange(context, row_ops, group);
+  for (const bool exact : {false, true}) {
+    repeat_known(known_values(group.rank(), group.size()), 0, std::span(values));
+    context.stream().copy(all.data, values.data(), bytes);
+    exchange.reduce_scatter({all, own}, communicator);
+    exchange.reduce_scatter({all, own, /*accumulate=*/true}, communicator);
+    exchange.all_gather({own, all, exact}, communicator);
+    context.stream().copy(values.data(), all.data, bytes);
+    context.stream().synchronize();
+    if (largest_on_any_rank(group, values == expected ? 0 : 1) == 0) continue;
+    fail("the GPUs exchange a prompt's rows wrongly; --prefill-context-parallel off does without");
+  }
 }
 
 LinkTimes try_links(const Parallelism& parallelism, int64_t most_bytes) {

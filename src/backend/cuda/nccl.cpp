@@ -107,6 +107,14 @@ class Nccl final : public Communicator {
         "gathering");
   }
 
+  void reduce_scatter(Stream& stream, std::span<uint16_t> bf16_pieces) override {
+    sum_own_piece(stream, bf16_pieces, Type::kBf16);
+  }
+
+  void reduce_scatter(Stream& stream, std::span<float> pieces) override {
+    sum_own_piece(stream, pieces, Type::kFloat32);
+  }
+
  private:
   using Type = NcclLibrary::Type;
 
@@ -121,6 +129,17 @@ class Nccl final : public Communicator {
     require_success(nccl_library().all_reduce(values.data(), values.data(), values.size(), type,
                                               NcclLibrary::Reduction::kSum,
                                               comm_for(values.size_bytes()), stream.handle()),
+                    "summing");
+  }
+
+  template <class T>
+  void sum_own_piece(Stream& stream, std::span<T> pieces, Type type) {
+    if (!stream.interrupt()) return;
+    const size_t each = pieces.size() / group_.size();
+    const BlockingCall blocking;
+    require_success(nccl_library().reduce_scatter(pieces.data(), &pieces[group_.rank() * each],
+                                                  each, type, NcclLibrary::Reduction::kSum,
+                                                  comm_for(pieces.size_bytes()), stream.handle()),
                     "summing");
   }
 
@@ -148,6 +167,8 @@ class NoWire final : public Communicator {
   void all_reduce(Stream& /*stream*/, std::span<uint16_t> /*bf16_values*/) override {}
   void all_reduce(Stream& /*stream*/, std::span<float> /*values*/) override {}
   void all_reduce(Stream& /*stream*/, std::span<double> /*values*/) override {}
+  void reduce_scatter(Stream& /*stream*/, std::span<uint16_t> /*bf16_pieces*/) override {}
+  void reduce_scatter(Stream& /*stream*/, std::span<float> /*pieces*/) override {}
 
   void all_gather(Stream& stream, std::span<float> pieces) override {
     const size_t each = pieces.size() / group_.size();

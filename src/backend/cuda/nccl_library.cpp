@@ -32,6 +32,7 @@ NcclLibrary open_library() {
   find(library, "ncclCommGetAsyncError", nccl.late_error);
   find(library, "ncclAllReduce", nccl.all_reduce);
   find(library, "ncclAllGather", nccl.all_gather);
+  find(library, "ncclReduceScatter", nccl.reduce_scatter);
   return nccl;
 }
 

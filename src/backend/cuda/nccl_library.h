@@ -28,6 +28,8 @@ struct NcclLibrary {
                        Comm* comm, cudaStream_t stream);
   Result (*all_gather)(const void* from, void* to, size_t count, Type type, Comm* comm,
                        cudaStream_t stream);
+  Result (*reduce_scatter)(const void* from, void* to, size_t count_each, Type type,
+                           Reduction reduction, Comm* comm, cudaStream_t stream);
 };
 
 // Throws an Error if the library is not installed.

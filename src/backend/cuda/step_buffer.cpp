@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <utility>
 
+#include "backend/row_split.h"
 #include "base/arithmetic.h"
 
 namespace tacit::cuda {
@@ -20,6 +22,27 @@ int64_t most_bytes_for(int64_t rows, int64_t pages) {
   return bytes_for(rows, pages, rows * StateVisit::kMostPerRow);
 }
 
+// A prompt gets a run of its own. The short sequences and trees between prompts share one.
+std::vector<RowRun> find_runs(const Step& step) {
+  constexpr int64_t kLeastAdjacentRows = 16;
+  std::vector<RowRun> runs;
+  for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) {
+    const int64_t first = step.row_offsets[sequence];
+    const int64_t count = step.row_offsets[sequence + 1] - first;
+    if (count == 0) continue;
+    const int64_t longest = std::ranges::max(std::span(step.positions).subspan(first, count)) + 1;
+    const bool is_tree = !step.ancestors.empty() && step.ancestors[first + count - 1] != 0;
+    const bool adjacent = count >= kLeastAdjacentRows && !is_tree;
+    if (adjacent || runs.empty() || runs.back().adjacent) {
+      runs.push_back({first, count, longest, adjacent});
+    } else {
+      runs.back().count += count;
+      runs.back().longest = std::max(runs.back().longest, longest);
+    }
+  }
+  return runs;
+}
+
 }  // namespace
 
 void StepBuffer::reserve_fixed(int64_t rows, int64_t longest) {
@@ -32,6 +55,32 @@ bool StepBuffer::fits_fixed(const Step& step, int64_t rows) const {
 }
 
 void StepBuffer::upload(const Step& step, int64_t rows) {
+  std::byte* fixed = fits_fixed(step, rows) ? fixed_.data() : nullptr;
+  show(copy_to_card(step, rows, fixed, overflow_), &step);
+}
+
+void StepBuffer::show(Outline whole, const Step* step) {
+  whole_ = std::move(whole);
+  own_.reset();
+  shows_own_ = false;
+  step_ = step;
+  is_assumed_ = step == nullptr;
+}
+
+void StepBuffer::use_rows(bool own, const RankGroup& group) {
+  if (own && !own_ && is_assumed_) {
+    const RowRun run = whole_.runs.front();
+    const int64_t count = RowSplit{run.count, group.size()}.count_of(group.rank());
+    own_ = {whole_.rows, {{0, count, run.longest, run.adjacent}}, {}};
+  } else if (own && !own_) {
+    const Step part = own_rows_of(*step_, group.rank(), group.size());
+    own_ = copy_to_card(part, part.rows(), nullptr, own_memory_);
+  }
+  shows_own_ = own;
+}
+
+StepBuffer::Outline StepBuffer::copy_to_card(const Step& step, int64_t rows, std::byte* fixed,
+                                             Scratch& overflow) {
   find_visits(step);
   const int64_t bytes = bytes_for(rows, std::ssize(step.pages), std::ssize(visits_));
   Staging& staging = staging_[uploads_++ % staging_.size()];
@@ -62,24 +111,19 @@ void StepBuffer::upload(const Step& step, int64_t rows) {
   int32_t* pages_end = std::ranges::copy(step.pages, reinterpret_cast<int32_t*>(out + rows)).out;
   std::ranges::copy(visits_, reinterpret_cast<StateVisit*>(pages_end));
 
-  std::byte* memory = fits_fixed(step, rows) ? fixed_.data() : overflow_.reserve<std::byte>(bytes);
+  std::byte* memory = fixed != nullptr ? fixed : overflow.reserve<std::byte>(bytes);
   stream_.copy(memory, out, bytes);
   stream_.record(staging.copied);
-  rows_ = reinterpret_cast<const StepRow*>(memory);
-  slots_ = {};
+  Outline outline{reinterpret_cast<const StepRow*>(memory), find_runs(step), {}};
   if (!step.pages.empty()) {
     const auto [lowest, highest] = std::ranges::minmax(step.pages);
-    slots_ = {int64_t{lowest} * kPageSlots, (int64_t{highest} + 1) * kPageSlots};
+    outline.slots = {int64_t{lowest} * kPageSlots, (int64_t{highest} + 1) * kPageSlots};
   }
-  is_assumed_ = false;
-  find_runs(step);
+  return outline;
 }
 
 void StepBuffer::assume(RowRun run, const StepRow* rows) {
-  rows_ = rows;
-  runs_ = {run};
-  slots_ = {};
-  is_assumed_ = true;
+  show({rows, {run}, {}}, nullptr);
   sequences_ = run.count;
   longest_sequence_ = 1;
 }
@@ -99,26 +143,6 @@ void StepBuffer::find_visits(const Step& step) {
   }
   std::ranges::sort(sequence_visits_, std::greater(), &Range::size);
   sequences_ = std::ssize(sequence_visits_);
-}
-
-// A prompt gets a run of its own. The short sequences and trees between prompts share one.
-void StepBuffer::find_runs(const Step& step) {
-  constexpr int64_t kLeastAdjacentRows = 16;
-  runs_.clear();
-  for (int64_t sequence = 0; sequence < step.sequences(); ++sequence) {
-    const int64_t first = step.row_offsets[sequence];
-    const int64_t count = step.row_offsets[sequence + 1] - first;
-    if (count == 0) continue;
-    const int64_t longest = std::ranges::max(std::span(step.positions).subspan(first, count)) + 1;
-    const bool is_tree = !step.ancestors.empty() && step.ancestors[first + count - 1] != 0;
-    const bool adjacent = count >= kLeastAdjacentRows && !is_tree;
-    if (adjacent || runs_.empty() || runs_.back().adjacent) {
-      runs_.push_back({first, count, longest, adjacent});
-    } else {
-      runs_.back().count += count;
-      runs_.back().longest = std::max(runs_.back().longest, longest);
-    }
-  }
 }
 
 }  // namespace tacit::cuda

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "backend/cuda/kernels/step_row.h"
 #include "backend/cuda/memory.h"
 #include "backend/cuda/stream.h"
+#include "backend/rank_group.h"
 #include "backend/state_visits.h"
 #include "base/arithmetic.h"
 
@@ -45,11 +47,15 @@ class StepBuffer {
   // The same for a step that a kernel will write to `rows`.
   void assume(RowRun run, const StepRow* rows);
 
-  const StepRow* rows() const { return rows_; }
-  const std::vector<RowRun>& runs() const { return runs_; }
+  // As op::UseRows. The first time in a step, it enqueues a copy of the rank's own rows, so what
+  // upload() was given must still exist.
+  void use_rows(bool own, const RankGroup& group);
+
+  const StepRow* rows() const { return shown().rows; }
+  const std::vector<RowRun>& runs() const { return shown().runs; }
 
   // Covers all the slots that the step can see. Empty where a step is assumed.
-  Range slots() const { return slots_; }
+  Range slots() const { return shown().slots; }
 
   bool is_assumed() const { return is_assumed_; }  // as for a graph
   bool may_be_padded() const { return is_assumed_; }
@@ -65,7 +71,17 @@ class StepBuffer {
     Event copied;
   };
 
-  void find_runs(const Step& step);
+  struct Outline {
+    const StepRow* rows = nullptr;
+    std::vector<RowRun> runs;
+    Range slots;
+  };
+
+  const Outline& shown() const { return shows_own_ ? *own_ : whole_; }
+  void show(Outline whole, const Step* step);
+
+  // To `fixed` if that is not null, and else to `overflow`.
+  Outline copy_to_card(const Step& step, int64_t rows, std::byte* fixed, Scratch& overflow);
   void find_visits(const Step& step);
 
   Stream& stream_;
@@ -73,9 +89,11 @@ class StepBuffer {
   size_t uploads_ = 0;
   Memory fixed_;
   Scratch overflow_;
-  const StepRow* rows_ = nullptr;
-  std::vector<RowRun> runs_;
-  Range slots_;
+  Scratch own_memory_;
+  const Step* step_ = nullptr;  // null where one is assumed
+  Outline whole_;
+  std::optional<Outline> own_;
+  bool shows_own_ = false;
   bool is_assumed_ = false;
   bool plans_visits_ = false;
   std::vector<StateVisit> visits_;

@@ -25,6 +25,11 @@ void add_rank_options(const Command& command, EngineOptions& options) {
                   "Slots for those copies in each layer [default: one on each rank]");
   command.integer("--eplb-step-interval", parallelism.balance_interval, {1, kMaxCount},
                   "Steps from one look at the load to the next");
+  std::map<std::string, RowSplitting> splittings;
+  for (const RowSplitting splitting : {RowSplitting::kAuto, RowSplitting::kOn, RowSplitting::kOff})
+    splittings[name_of(splitting)] = splitting;
+  command.choice("--prefill-context-parallel", options.row_splitting, splittings,
+                 "Share a long prefill's attention by tokens; auto does on GPUs that have room");
   command.integer("--rank-timeout", options.rank_timeout_seconds, {2, 3600},
                   "Seconds without a sign of life after which a rank counts as frozen");
   std::map<std::string, AllReduceKind> kinds;
@@ -37,7 +42,10 @@ void add_rank_options(const Command& command, EngineOptions& options) {
                   "Seconds without progress after which several GPUs count as hung");
   command.integer("--master-port", options.master_port, {0, UINT16_MAX},
                   "Port on which rank 0 meets the others under mpirun; 0 takes a free one");
-  command.validate([&parallelism] {
+  command.validate([&options, &parallelism] {
+    if (options.row_splitting == RowSplitting::kOn && options.backend.deterministic) {
+      throw WrongCall("--prefill-context-parallel on excludes --deterministic");
+    }
     if (parallelism.balance && !parallelism.expert_parallel) {
       throw WrongCall("--enable-eplb needs --enable-expert-parallel");
     }

@@ -32,8 +32,42 @@ __global__ void __launch_bounds__(kThreads) copy_wide(const __grid_constant__ Wi
              load_four(job.from.data + blockIdx.x * job.from.stride, width, index));
 }
 
+// In these two, the rows of a piece come along x, their columns along y, and the ranks along z.
+__global__ void __launch_bounds__(kThreads) to_pieces(const __grid_constant__ RowPieces job) {
+  begin_kernel();
+  const int index = static_cast<int>(blockIdx.y) * kThreads + thread_index();
+  const auto width = static_cast<int>(job.rows.width);
+  const int64_t row = job.split.row_of(blockIdx.z, blockIdx.x);
+  float4 values = all_four(0);
+  if (row != RowSplit::kNoRow) {
+    float* part = job.rows.data + row * job.rows.stride;
+    values = load_four(part, width, index);
+    store_four(part, width, index, all_four(0));
+  }
+  store_four(job.pieces.from_row(blockIdx.z * job.split.most() + blockIdx.x), width, index, values);
+}
+
+__global__ void __launch_bounds__(kThreads) to_rows(const __grid_constant__ GatheredRows job) {
+  begin_kernel();
+  const auto& [rows, split, pieces] = job.from;
+  const int index = static_cast<int>(blockIdx.y) * kThreads + thread_index();
+  const auto width = static_cast<int>(rows.width);
+  const int64_t row = split.row_of(blockIdx.z, blockIdx.x);
+  if (row == RowSplit::kNoRow) return;
+  const int64_t rank = job.source >= 0 ? job.source : int64_t{blockIdx.z};
+  const int64_t place = rank * split.most() + blockIdx.x % split.count_of(rank);
+  const float4 values = load_four(pieces.from_row(place), width, index);
+  store_four(rows.data + row * rows.stride, width, index, values);
+  if (job.copy.data != nullptr) store_four(job.copy.from_row(row), width, index, values);
+}
+
 int64_t blocks_for(int64_t threads) {
   return (threads + kThreads - 1) / kThreads;
+}
+
+dim3 blocks_for(const RowPieces& job) {
+  return blocks(job.split.most(), blocks_for(fours_in(static_cast<int>(job.rows.width))),
+                job.split.ranks);
 }
 
 }  // namespace
@@ -49,6 +83,14 @@ void round_exact_terms(Stream& stream, const ExactTerms& job) {
 void copy_wide_rows(Stream& stream, const WideCopy& job) {
   const int fours = fours_in(static_cast<int>(job.from.width));
   stream.launch(copy_wide, {blocks(job.from.count, blocks_for(fours)), kThreads}, job);
+}
+
+void move_rows_to_pieces(Stream& stream, const RowPieces& job) {
+  stream.launch(to_pieces, {blocks_for(job), kThreads}, job);
+}
+
+void copy_pieces_to_rows(Stream& stream, const GatheredRows& job) {
+  stream.launch(to_rows, {blocks_for(job.from), kThreads}, job);
 }
 
 }  // namespace tacit::cuda

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "backend/cuda/kernels/staged.h"
 #include "backend/cuda/stream.h"
 #include "backend/op_arguments.h"
+#include "backend/row_split.h"
 
 // What comes before and after the collectives.
 namespace tacit::cuda {
@@ -24,5 +26,23 @@ struct WideCopy {
 };
 
 void copy_wide_rows(Stream& stream, const WideCopy& job);
+
+// A step's rows, and the same as they cross between the ranks.
+struct RowPieces {
+  Rows rows;
+  RowSplit split;
+  Staged pieces;  // [ranks][split.most()][width]
+};
+
+// Leaves zeros in the rows, and in what a rank's piece has beyond its own.
+void move_rows_to_pieces(Stream& stream, const RowPieces& job);
+
+struct GatheredRows {
+  RowPieces from;
+  Staged copy;          // optional: gets the rows too
+  int32_t source = -1;  // a rank whose rows stand in for every rank's
+};
+
+void copy_pieces_to_rows(Stream& stream, const GatheredRows& job);
 
 }  // namespace tacit::cuda

@@ -1,0 +1,174 @@
+// Steps whose rows the ranks share out: their results on CPU ranks, and their counts.
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <iostream>
+#include <numeric>
+
+#include "backend/dry_backend.h"
+#include "backend/profiler.h"
+#include "backend/row_split.h"
+#include "checkpoint/checkpoint.h"
+#include "models/goldens.h"
+#include "models/rank_runs.h"
+#include "models/split_steps.h"
+#include "support/files.h"
+
+namespace tacit::test {
+namespace {
+
+constexpr const char* kTinyGlm5 = "models/glm5-tiny/split";
+
+std::unique_ptr<Backend> cpu_rank(const Parallelism& parallelism = {},
+                                  Precision precision = Precision::kFloat32) {
+  return create_backend(
+      {.precision = precision, .threads = 1, .parallelism = splitting_rows(parallelism)});
+}
+
+TEST(SplitRows, EveryRowHasOneRank) {
+  for (int64_t ranks = 2; ranks <= 8; ++ranks) {
+    for (int64_t rows = 2 * ranks; rows < 70; ++rows) {
+      const RowSplit split{rows, ranks};
+      std::vector<int> owners(rows);
+      for (int64_t rank = 0; rank < ranks; ++rank) {
+        ASSERT_LE(split.count_of(rank), split.most());
+        EXPECT_EQ(split.row_of(rank, split.count_of(rank)), RowSplit::kNoRow);
+        for (int64_t i = 0; i < split.count_of(rank); ++i) ++owners.at(split.row_of(rank, i));
+      }
+      EXPECT_THAT(owners, ::testing::Each(1)) << rows << " rows on " << ranks;
+    }
+  }
+}
+
+TEST(SplitRows, GiveTheLogprobsOfTransformers) {
+  for (const char* name :
+       {kTinyGlm5, "models/glm52-tiny/model-bf16.gguf", "models/kimi-int4/hf",
+        "models/deepseek3-fp8/hf", "models/deepseek32-nvfp4/hf", "models/glm47-flash/hf"}) {
+    const Checkpoint checkpoint = Checkpoint::open(data_path(name));
+    const std::vector<Case> cases = read_cases(data_path(name));
+    for (const auto& [ranks, experts] : {std::pair{3, Experts::kWhole}, {8, Experts::kSplit}}) {
+      on_ranks(ranks, experts, [&](const Parallelism& parallelism) {
+        const auto logits = run_in_chunks(checkpoint, cpu_rank(parallelism), tokens_of(cases), 40);
+        EXPECT_LT(sorted_errors(cases, logits).back(), 1e-3) << name << " on " << ranks;
+      });
+    }
+  }
+}
+
+TEST(SplitRows, MixedStepsGiveWhatTheyDoOnOneRank) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kTinyGlm5));
+  const std::vector<float> alone = run_mixed_steps(checkpoint, cpu_rank());
+  for (const int ranks : {2, 5, 8}) {
+    on_ranks(ranks, Experts::kBalanced, [&](const Parallelism& parallelism) {
+      EXPECT_LT(largest_difference(run_mixed_steps(checkpoint, cpu_rank(parallelism)), alone),
+                1e-3);
+    });
+  }
+}
+
+TEST(SplitRows, DraftModelsGuessAsTheyDoOnOneRank) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kTinyGlm5));
+  for (const Drafts drafts : {Drafts::kByMtp, Drafts::kByItself}) {
+    const std::vector<float> alone = guess_twice(checkpoint, cpu_rank(), drafts);
+    on_ranks(3, Experts::kSplit, [&](const Parallelism& parallelism) {
+      const std::vector<float> shared = guess_twice(checkpoint, cpu_rank(parallelism), drafts);
+      EXPECT_LT(largest_difference(shared, alone), 1e-3);
+    });
+  }
+}
+
+TEST(SplitRows, EveryRankCachesAndCountsAllTheRows) {
+  constexpr int kRanks = 5;
+  constexpr int64_t kRows = 13;
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kTinyGlm5));
+  std::vector<std::vector<std::byte>> slots(kRanks);
+  on_ranks(kRanks, Experts::kWhole, [&](const Parallelism& parallelism) {
+    ModelRunner runner(checkpoint, cpu_rank(parallelism, Precision::kAuto), {kRows, 1});
+    EXPECT_TRUE(runner.splits_rows());
+    runner.load(1);
+    Tokens tokens(kRows);
+    std::iota(tokens.begin(), tokens.end(), 7);
+    Step step;
+    step.add_sequence(std::array{0}, tokens, 0);
+    runner.run(step);
+    const ExpertsConfig& experts = *checkpoint.config().experts;
+    const std::vector<int64_t> counts = runner.expert_load()->tokens;
+    EXPECT_EQ(std::reduce(counts.begin(), counts.begin() + experts.count), kRows * experts.used);
+    slots[parallelism.rank()].resize(kRows * runner.cache_bytes_per_slot());
+    runner.backend().export_slots(0, slots[parallelism.rank()]);
+  });
+  EXPECT_THAT(slots, ::testing::Each(slots.front()));
+}
+
+TEST(SplitRows, OtherFamiliesKeepToHeads) {
+  for (const char* name : {"glm45/hf", "glm53-flash/hf", "deepseek4/hf", "qwen35moe/hf"}) {
+    const ModelRunner runner(Checkpoint::open(data_path("models") / name),
+                             cpu_rank({.group = make_detached_rank(0, 2)}), {64, 1});
+    EXPECT_FALSE(runner.splits_rows()) << name;
+  }
+}
+
+struct PromptCounts {
+  double multiply_adds = 0;
+  double sent_bytes = 0;  // by a GPU in a ring
+};
+
+constexpr int64_t kChunk = 2048;
+
+// Of one rank, in a chunk of the whole GLM-5.
+PromptCounts count_chunk(const Parallelism& parallelism, int32_t depth) {
+  static const Checkpoint kGlm5 = Checkpoint::open_outline(data_path("configs/glm5.json"), {}, "");
+  ModelRunner runner(kGlm5, create_dry_backend({.parallelism = parallelism}), {kChunk, 1});
+  Step step{.output_rows = {kChunk - 1}};
+  step.add_sequence(std::vector<int32_t>((depth + kChunk) / kPageSlots), Tokens(kChunk), depth);
+  Profiler profiler(runner.backend());
+  runner.run(step, profiler);
+
+  PromptCounts counts;
+  const double others = 1 - 1.0 / parallelism.ranks();
+  for (const OpEvent& event : profiler.events()) {
+    for (const double count : event.work.multiply_adds) counts.multiply_adds += count;
+    // An all-reduce goes round twice in BF16, and an exact gather once in float32.
+    const double copies = event.kind == OpKind::kHalfAllReduce ? 0.5 : 1;
+    if (is_collective(event.kind)) counts.sent_bytes += copies * others * event.work.bytes;
+  }
+  return counts;
+}
+
+Parallelism one_of_eight(int rank = 0) {
+  return {.group = make_detached_rank(rank, 8)};
+}
+
+// tests/cuda/split_rows_test.cpp holds NCCL's calls to the bytes that the ops declare.
+TEST(Counts, AGlm5PromptTokenOnEightRanksSendsUnder30PercentOfFloat32AllReduces) {
+  constexpr double kFloat32Bytes = kChunk * 78 * 2 * (2 * 7.0 / 8 * 6144 * sizeof(float));
+  const double by_heads = count_chunk(one_of_eight(), 32768).sent_bytes / kFloat32Bytes;
+  const double by_rows =
+      count_chunk(splitting_rows(one_of_eight()), 32768).sent_bytes / kFloat32Bytes;
+  std::cout << "sent: " << by_heads << " by heads, " << by_rows << " by rows\n";
+  EXPECT_NEAR(by_heads, 0.5, 0.01);
+  EXPECT_THAT(by_rows, ::testing::AllOf(::testing::Gt(0.25), ::testing::Lt(0.3)));
+}
+
+// A rank does R + (all - R) / 8, where all repeat R. An uneven share would count as repeated too.
+TEST(Counts, EightRanksRepeatUnder5PercentOfAGlm5PromptsMultiplyAdds) {
+  for (const int32_t depth : {0, 32768}) {
+    const double all = count_chunk({}, depth).multiply_adds;
+    const auto repeated_share = [&](const Parallelism& parallelism) {
+      const double own = count_chunk(parallelism, depth).multiply_adds;
+      return (8 * own - all) / 7 / own;
+    };
+    const double by_heads = repeated_share(one_of_eight());
+    EXPECT_GT(by_heads, 0.2);
+    for (const int rank : {0, 7}) {
+      const double by_rows = repeated_share(splitting_rows(one_of_eight(rank)));
+      std::cout << "repeated after " << depth << " tokens: " << by_heads << " by heads, " << by_rows
+                << " by rows\n";
+      EXPECT_LT(std::abs(by_rows), 0.05) << "rank " << rank;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tacit::test
