@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 HOST = "127.0.0.1"
 START_SECONDS = 1800
 ALPHABET_SIZE = 512
+LEAST_EVENTS_A_TOKEN = 0.9  # with fewer, the events' times no longer stand for the tokens'
 
 Result = TypeVar("Result")
 
@@ -119,7 +120,7 @@ def read_events(response: http.client.HTTPResponse, turn: Turn) -> int:
 
 
 def complete(port: int, prompt: list[int], count: int, **fields: Any) -> Turn:
-    """Streams exactly `count` tokens, each in an event of its own."""
+    """Streams exactly `count` tokens. One that ends inside a character has no event of its own."""
     request = {"prompt": prompt, "max_tokens": count, "ignore_eos": True, "stream": True}
     body = json.dumps(request | {"stream_options": {"include_usage": True}} | fields)
     with contextlib.closing(http.client.HTTPConnection(HOST, port)) as connection:
@@ -129,12 +130,11 @@ def complete(port: int, prompt: list[int], count: int, **fields: Any) -> Turn:
         if response.status != 200:
             raise BenchmarkError(f"status {response.status}: {response.read()!r}")
         generated = read_events(response, turn)
-    work = (turn.prompt_tokens, generated, len(turn.token_times))
-    if work != (len(prompt), count, count):
-        raise BenchmarkError(
-            f"prompt tokens, generated tokens and events are {work}, "
-            f"not {(len(prompt), count, count)}"
-        )
+    work, asked = (turn.prompt_tokens, generated), (len(prompt), count)
+    if work != asked:
+        raise BenchmarkError(f"prompt and generated tokens are {work}, not {asked}")
+    if len(turn.token_times) < LEAST_EVENTS_A_TOKEN * count:
+        raise BenchmarkError(f"{count} tokens came in only {len(turn.token_times)} events")
     return turn
 
 

@@ -49,6 +49,6 @@ def serve_once(command: list[str], request: Request, is_tacit: bool) -> Served:
         after = expert_cache(port) if is_tacit else None
     return Served(
         prefill=len(request.prompt) / (first.token_times[0] - first.start),
-        decode=(len(times) - 1) / (times[-1] - times[0]),
+        decode=(request.reply_tokens - 1) / (times[-1] - times[0]),
         expert_cache=before and after and {key: after[key] - before[key] for key in after},
     )

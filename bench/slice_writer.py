@@ -108,7 +108,7 @@ def random_data(tensor: Tensor, rng: np.random.Generator) -> np.ndarray:
 
 
 def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: Vocabulary) -> None:
-    """A byte-level BPE whose merges are pairs of letters, alone and after a space."""
+    """A byte-level BPE whose merges are short runs of letters, alone and after a space."""
     specials = vocabulary.specials
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     tokens = [chr(code) for code in [*printable, *range(256, 512 - len(printable))]]
@@ -118,6 +118,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: Vocabulary) -> None:
         itertools.product(letters, letters),
         ((space + a, b) for a in letters for b in letters),
         ((a + b, c) for a, b, c in itertools.product(string.ascii_lowercase, repeat=3)),
+        ((a + b + c, d) for a, b, c, d in itertools.product(string.ascii_lowercase, repeat=4)),
     )
     merges = list(itertools.islice(pairs, vocabulary.size - len(tokens) - len(specials)))
     tokens += [left + right for left, right in merges]
@@ -136,6 +137,7 @@ def parse_options(description: str, experts: int, *switches: str) -> argparse.Na
     parser.add_argument("path")
     parser.add_argument("--layers", type=int, default=4)
     parser.add_argument("--experts", type=int, default=experts)
+    parser.add_argument("--vocabulary", type=int, help="tokens, in place of the slice's few")
     parser.add_argument("--seed", type=int, default=0)
     for switch in switches:
         parser.add_argument(switch, action="store_true")
@@ -154,6 +156,7 @@ def write_slice(
 
     `ending` has the tensors between the layers and the output, if they are not just a norm.
     """
+    vocabulary = vocabulary._replace(size=options.vocabulary or vocabulary.size)
     writer = gguf.GGUFWriter(options.path, architecture)
     sizes = {"block_count": options.layers, "expert_count": options.experts}
     for key, value in (sizes | {"vocab_size": vocabulary.size} | settings).items():

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/float_tile.h"
+#include "backend/cpu/kernels/prefetch_plan.h"
 #include "base/float16.h"
 
 // Products of a strip of FP8 blocks with rows of BF16 or float32. E4M3 has too wide a range for
@@ -59,7 +60,9 @@ struct Fp8As<Bf16Values> {
 template <class Values, class Body>
 TACIT_INLINE void widen_fp8_block(const std::byte* block, int64_t ahead_bytes, const Body& body) {
   constexpr int64_t kQuadWords = 2 * Values::kPairWords;
-  Prefetcher prefetcher = Prefetcher::over(block + kStreamAheadBytes, ahead_bytes, kFp8Quads);
+  const bool is_passing = streams_best_in_passing();
+  const int64_t distance = is_passing ? kPassingAheadBytes : kStreamAheadBytes;
+  Prefetcher prefetcher = Prefetcher::over(block + distance, ahead_bytes, kFp8Quads, is_passing);
   for (int64_t quad = 0; quad < kFp8Quads; ++quad) {
     prefetcher.step();
     TACIT_UNROLL

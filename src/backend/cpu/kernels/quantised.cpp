@@ -23,7 +23,9 @@ template <class Stored, int kMostInputs>
 void multiply_int8(const Int8Product& product, const std::byte* ahead, int64_t bytes,
                    StripSums* sums) {
   const int64_t tiles = (product.count + kMostInputs - 1) / kMostInputs * kStripVectors / 2;
-  Prefetcher prefetcher = Prefetcher::over(ahead, bytes, tiles * product.blocks * Stored::kRuns);
+  const bool is_passing = product.count <= kMostDirectInputs && streams_best_in_passing();
+  Prefetcher prefetcher =
+      Prefetcher::over(ahead, bytes, tiles * product.blocks * Stored::kRuns, is_passing);
   for_each_tile<kMostInputs>(product.count, [&](int64_t first, auto size) {
     for (int64_t vector = 0; vector < kStripVectors; vector += 2) {
       Int8Tile<Stored, 2, size>::multiply(product, vector, first, prefetcher, sums);

@@ -28,8 +28,9 @@ struct Prefetcher {
   bool is_passing = false;  // the bytes are used once, and so displace nothing in the larger caches
 
   // Covers `bytes` bytes from `start` in `steps` steps.
-  TACIT_INLINE static Prefetcher over(const std::byte* start, int64_t bytes, int64_t steps) {
-    return {start, (bytes + steps - 1) / steps};
+  TACIT_INLINE static Prefetcher over(const std::byte* start, int64_t bytes, int64_t steps,
+                                      bool is_passing = false) {
+    return {start, (bytes + steps - 1) / steps, is_passing};
   }
 
   // With kFurther, it also fetches that many bytes further on, into the second-level cache only.

@@ -61,7 +61,8 @@ struct Format {
   // Whether the loop over runs is unrolled, which pays where codes() shifts or branches by the run.
   static constexpr bool kUnrollsRuns = false;
 
-  // Whether each pair of runs has its codes in bytes of its own, which follow those of the last.
+  // Whether each pair of runs has its low nibbles in bytes of its own, which follow the last
+  // pair's.
   static constexpr bool kPairsInOrder = false;
 
   // What codes() takes for the quads of one half of a run: here goes any work that they share.

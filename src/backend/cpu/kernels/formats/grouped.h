@@ -68,6 +68,7 @@ struct Q4K : SixBitScales {
 
 struct Q5K : SixBitScales {
   static constexpr int64_t kBytes = 176, kCodeBits = 5;
+  static constexpr bool kPairsInOrder = true;
 
   TACIT_INLINE static U32 codes(Block block, int64_t run, int64_t quad) {
     return byte_fields<4>(block.word(48 + run / 2 * 32 + 4 * quad), run % 2 * 4) |
