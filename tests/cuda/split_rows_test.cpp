@@ -148,6 +148,7 @@ TEST(SplitRows, LeaveDecodeAsItIs) {
     const emulator::Activity activity = emulator::take_activity();
     EXPECT_EQ(activity.graph_launches, 1);
     std::vector<std::pair<std::string, int64_t>> kernels;
+    kernels.reserve(activity.kernels.size());
     for (const auto& kernel : activity.kernels)
       kernels.emplace_back(kernel.name, kernel.weight_bytes);
     return std::pair(kernels, std::vector(logits.begin(), logits.end()));

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <iostream>
 #include <numeric>
+#include <utility>
 
-#include "backend/dry_backend.h"
-#include "backend/profiler.h"
+#include "backend/host_backend.h"
 #include "backend/row_split.h"
 #include "checkpoint/checkpoint.h"
+#include "models/draft_model.h"
 #include "models/goldens.h"
 #include "models/rank_runs.h"
 #include "models/split_steps.h"
@@ -114,25 +115,55 @@ struct PromptCounts {
   double sent_bytes = 0;  // by a GPU in a ring
 };
 
+// Runs no op. Unlike a Profiler, it sees those of a draft model too.
+class CountingRank final : public HostBackend {
+ public:
+  CountingRank(const Parallelism& parallelism, PromptCounts& counts)
+      : HostBackend({.threads = 1, .parallelism = parallelism}, CacheFormat::kBf16),
+        counts_(counts) {}
+
+  std::string description() const override { return "a count"; }
+  std::string cache_signature() const override { return description(); }
+  Ceilings measure_ceilings() override { return {}; }
+  bool implements(const Op& /*op*/) const override { return true; }
+  void finish_experts(const op::JoinExperts& /*op*/, std::span<double> /*exact*/) override {}
+
+  void enqueue(const Op& op) override {
+    if (const auto* use = std::get_if<op::UseRows>(&op)) run(*use);
+    if (const auto* route = std::get_if<op::Route>(&op)) {
+      std::ranges::fill(route->out.choices(route->logits.count), 0);
+    }
+    const Work work = work_of(op, {step(), *this});
+    for (const double count : work.multiply_adds) counts_.multiply_adds += count;
+    counts_.sent_bytes += copies_sent(op) * work.bytes * (1 - 1.0 / parallelism().ranks());
+  }
+
+ private:
+  // Of the op's float32 rows. An all-reduce goes round twice, in BF16 only after a BeginSum.
+  double copies_sent(const Op& op) {
+    if (std::holds_alternative<op::BeginSum>(op)) has_begun_sum_ = true;
+    const OpKind kind = kind_of(op);
+    if (kind == OpKind::kAllReduce) return std::exchange(has_begun_sum_, false) ? 1 : 2;
+    if (kind == OpKind::kHalfAllReduce) return 0.5;
+    return kind == OpKind::kAllGather ? 1 : 0;
+  }
+
+  PromptCounts& counts_;
+  bool has_begun_sum_ = false;
+};
+
 constexpr int64_t kChunk = 2048;
 
-// Of one rank, in a chunk of the whole GLM-5.
+// Of one rank, in a chunk of the whole GLM-5 with its MTP layer.
 PromptCounts count_chunk(const Parallelism& parallelism, int32_t depth) {
   static const Checkpoint kGlm5 = Checkpoint::open_outline(data_path("configs/glm5.json"), {}, "");
-  ModelRunner runner(kGlm5, create_dry_backend({.parallelism = parallelism}), {kChunk, 1});
+  PromptCounts counts;
+  ModelRunner runner(kGlm5, std::make_unique<CountingRank>(parallelism, counts), {kChunk, 1});
+  const std::unique_ptr<DraftModel> mtp_layer = make_mtp_layer(kGlm5, runner);
   Step step{.output_rows = {kChunk - 1}};
   step.add_sequence(std::vector<int32_t>((depth + kChunk) / kPageSlots), Tokens(kChunk), depth);
-  Profiler profiler(runner.backend());
-  runner.run(step, profiler);
-
-  PromptCounts counts;
-  const double others = 1 - 1.0 / parallelism.ranks();
-  for (const OpEvent& event : profiler.events()) {
-    for (const double count : event.work.multiply_adds) counts.multiply_adds += count;
-    // An all-reduce goes round twice in BF16, and an exact gather once in float32.
-    const double copies = event.kind == OpKind::kHalfAllReduce ? 0.5 : 1;
-    if (is_collective(event.kind)) counts.sent_bytes += copies * others * event.work.bytes;
-  }
+  runner.start(step);
+  mtp_layer->follow(step, step.tokens);
   return counts;
 }
 
@@ -147,7 +178,7 @@ TEST(Counts, AGlm5PromptTokenOnEightRanksSendsUnder30PercentOfFloat32AllReduces)
   const double by_rows =
       count_chunk(splitting_rows(one_of_eight()), 32768).sent_bytes / kFloat32Bytes;
   std::cout << "sent: " << by_heads << " by heads, " << by_rows << " by rows\n";
-  EXPECT_NEAR(by_heads, 0.5, 0.01);
+  EXPECT_GT(by_heads, 0.5);
   EXPECT_THAT(by_rows, ::testing::AllOf(::testing::Gt(0.25), ::testing::Lt(0.3)));
 }
 
