@@ -1,7 +1,9 @@
 #include "engine/logits.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -78,6 +80,30 @@ double transform_and_sum(std::span<const float> in, std::span<float> out, Functi
   return total;
 }
 
+constexpr size_t kSkipped = 4 * kLanes;
+
+// Passes over whole stretches of logits that are no more than `threshold`, but never over the last.
+size_t skip_up_to(float threshold, std::span<const float> logits, size_t first) {
+  for (; first + kSkipped < logits.size(); first += kSkipped) {
+    Bits above{};
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kSkipped; i += kLanes) {
+      above |= std::bit_cast<Bits>(load(logits.subspan(first, kSkipped), i, 0) > threshold);
+    }
+    const auto [low, high] = std::bit_cast<std::array<uint64_t, 2>>(above);
+    if ((low | high) != 0) break;
+  }
+  return first;
+}
+
+int32_t count_above(std::span<const float> logits, float floor) {
+  Bits counts{};
+  for (size_t i = 0; i < logits.size(); i += kLanes) {
+    counts -= std::bit_cast<Bits>(load(logits, i, -kInfinity) > floor);
+  }
+  return static_cast<int32_t>(counts[0] + counts[1] + counts[2] + counts[3]);
+}
+
 }  // namespace
 
 std::optional<float> finite_peak(std::span<const float> logits) {
@@ -127,6 +153,12 @@ double drop_below(std::span<float> weights, float floor) {
                            [=](Floats lanes) { return lanes >= floor ? lanes : Floats{}; });
 }
 
+int32_t rank_of(std::span<const float> logits, TokenId token) {
+  const float own = logits[token];
+  return 1 + count_above(logits.first(token), std::nextafter(own, -kInfinity)) +
+         count_above(logits.subspan(token), own);
+}
+
 // Gathers logits that beat the worst of the best so far, and prunes whenever there are twice
 // enough.
 void find_best(std::span<const float> logits, int64_t count, std::vector<Candidate>& best) {
@@ -137,9 +169,8 @@ void find_best(std::span<const float> logits, int64_t count, std::vector<Candida
   if (count == 0) return;
   float threshold = -kInfinity;
   for (size_t token = 0; token < logits.size(); ++token) {
-    if (logits[token] <= threshold) [[likely]] {
-      continue;
-    }
+    if (token % kSkipped == 0) token = skip_up_to(threshold, logits, token);
+    if (logits[token] <= threshold) continue;
     best.push_back({static_cast<TokenId>(token), logits[token]});
     if (std::ssize(best) < 2 * count) continue;
     std::ranges::nth_element(best, best.begin() + count - 1, ranks_above);

@@ -31,6 +31,9 @@ double exponentiate(std::span<const float> logits, float peak, float scale,
 // Zeroes the weights that are below `floor`, and returns the sum of the rest.
 double drop_below(std::span<float> weights, float floor);
 
+// From 1, in the order of find_best().
+int32_t rank_of(std::span<const float> logits, TokenId token);
+
 // Sets `best` to the `count` largest logits: largest first, and the lowest token first on a tie.
 void find_best(std::span<const float> logits, int64_t count, std::vector<Candidate>& best);
 

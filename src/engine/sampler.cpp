@@ -170,10 +170,7 @@ void Sampler::add_logprobs(std::span<const float> logits, float peak, int altern
   const auto log_total = static_cast<float>(std::log(exponentiate(logits, peak, 1, scratch_)));
   const auto logprob = [&](TokenId token) { return saturate(logits[token] - peak - log_total); };
   scored.logprob = logprob(scored.token);
-  const float own = logits[scored.token];
-  const auto higher = std::ranges::count_if(logits, [own](float logit) { return logit > own; });
-  const auto tied = std::ranges::count(logits.first(scored.token), own);
-  scored.rank = static_cast<int32_t>(1 + higher + tied);
+  scored.rank = rank_of(logits, scored.token);
   find_best(logits, alternatives, best_);
   scored.top.reserve(best_.size());
   for (const Candidate& candidate : best_) {

@@ -26,8 +26,9 @@ std::vector<float> round_trip(const cpu::Kernels& kernels, const std::vector<flo
   std::vector<std::byte> row(fp8_row_bytes(width));
   encode_fp8_row(values, row.data());
   std::vector<float> decoded(round_up(width, cpu::kRunValues));
-  kernels.widen_fp8(row.data(), width, fp8_row_scale(row.data(), width), cpu::InputForm::kFloat,
-                    row.data(), reinterpret_cast<std::byte*>(decoded.data()));
+  const std::byte* codes = row.data();
+  kernels.widen_fp8(&codes, 1, width, cpu::InputForm::kFloat,
+                    reinterpret_cast<std::byte*>(decoded.data()));
   decoded.resize(width);
   return decoded;
 }

@@ -145,10 +145,10 @@ struct Kernels {
 
   void (*to_bf16)(const float* values, int64_t count, std::byte* out);
 
-  // Writes scale * each E4M3 code, as kBf16 or kFloat and padded to whole runs, while it prefetches
-  // as many bytes from `ahead`.
-  void (*widen_fp8)(const std::byte* codes, int64_t count, float scale, InputForm form,
-                    const std::byte* ahead, std::byte* out);
+  // Widens rows of the FP8 cache to kBf16 or kFloat, each padded to whole runs and after the last,
+  // and points `rows` at the results.
+  void (*widen_fp8)(const std::byte** rows, int64_t count, int64_t width, InputForm form,
+                    std::byte* out);
 
   void (*scale_row)(const float* values, int64_t count, float factor, float* out);
 

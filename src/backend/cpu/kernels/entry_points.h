@@ -11,8 +11,8 @@ void store_sums(const StripSums* sums, int64_t count, const SumsTarget& target);
 void gate_sums(const StripSums* gate, const StripSums* up, int64_t count, SwiGlu activation,
                InputForm form, std::byte* out, int64_t stride);
 void to_bf16(const float* values, int64_t count, std::byte* out);
-void widen_fp8(const std::byte* codes, int64_t count, float scale, InputForm form,
-               const std::byte* ahead, std::byte* out);
+void widen_fp8(const std::byte** rows, int64_t count, int64_t width, InputForm form,
+               std::byte* out);
 void scale_row(const float* values, int64_t count, float factor, float* out);
 void rms_norm(const float* in, const float* weight, int64_t count, float epsilon, float* out);
 float sum_squares(const float* values, int64_t count);

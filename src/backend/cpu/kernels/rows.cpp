@@ -19,6 +19,12 @@ TACIT_INLINE Halves narrow_to_bf16(F32 values) {
   return low_halves(round_to_bf16(values) >> 16);
 }
 
+// Those of `first`, and then those of `second`.
+template <size_t... kHalf>
+TACIT_INLINE U16 upper_halves(F32 first, F32 second, std::index_sequence<kHalf...> /*halves*/) {
+  return __builtin_shufflevector((U16)first, (U16)second, (2 * kHalf + 1)...);
+}
+
 TACIT_INLINE void quantise_run(const Run& values, Int8Run& out) {
   // Magnitudes order as their bits do, and a NaN comes out on top and spreads to the scale.
   I32 magnitudes{};
@@ -77,6 +83,49 @@ TACIT_INLINE void store_sums_of(int64_t width, const StripSums* sums, int64_t co
   }
 }
 
+// Writes one run of codes, times a 256th of `factor`.
+template <InputForm kForm>
+TACIT_INLINE void widen_fp8_run(const std::byte* codes, float factor, std::byte* out) {
+  Run run;
+  TACIT_UNROLL
+  for (int64_t v = 0; v < kRunVectors; ++v) {
+    // With its exponent's top bit clear, this F16 is the code's value over 256, subnormals too.
+    run[v] = f16_to_float(load_signed_bytes(codes + v * kLanes) << 7 & 0xbfff) * factor;
+  }
+  if constexpr (kForm == InputForm::kFloat) {
+    write_run(run, kForm, out);
+  } else {
+    constexpr auto kEveryHalf = std::make_index_sequence<2 * kLanes>();
+    TACIT_UNROLL
+    for (int64_t v = 0; v < kRunVectors; v += 2) {
+      store(out + v * kVectorBytes / 2, upper_halves(run[v], run[v + 1], kEveryHalf));
+    }
+  }
+}
+
+template <InputForm kForm>
+void widen_fp8_to(const std::byte** rows, int64_t count, int64_t width, std::byte* out) {
+  constexpr int64_t kBytes = kRunBytes[static_cast<int>(kForm)];
+  const int64_t rows_ahead = (kStreamAheadBytes + width - 1) / width;
+  for (int64_t row = 0; row < smaller(rows_ahead, count); ++row) __builtin_prefetch(rows[row]);
+  for (int64_t row = 0; row < count; ++row) {
+    const std::byte* codes = rows[row];
+    const std::byte* ahead = rows[smaller(row + rows_ahead, count - 1)];
+    const float factor = 256 * load<float>(codes + width);
+    rows[row] = out;
+    int64_t i = 0;
+    for (; i + kRunValues <= width; i += kRunValues, out += kBytes) {
+      __builtin_prefetch(ahead + i);
+      widen_fp8_run<kForm>(codes + i, factor, out);
+    }
+    if (i == width) continue;
+    std::byte last[kRunValues] = {};
+    std::memcpy(last, codes + i, width - i);
+    widen_fp8_run<kForm>(last, factor, out);
+    out += kBytes;
+  }
+}
+
 }  // namespace
 
 void prepare_input(const float* values, int64_t count, InputForm form, std::byte* out) {
@@ -122,27 +171,10 @@ void to_bf16(const float* values, int64_t count, std::byte* out) {
   }
 }
 
-void widen_fp8(const std::byte* codes, int64_t count, float scale, InputForm form,
-               const std::byte* ahead, std::byte* out) {
-  const auto widen_vector = [&](const std::byte* from, int64_t i) TACIT_INLINE_LAMBDA {
-    const Halves bytes = load_signed_bytes(from);
-    // With its exponent's top bit clear, this F16 is the code's value over 256, subnormals too.
-    const F32 values = f16_to_float(bytes << 7 & 0xbfff) * (scale * 256);
-    if (form == InputForm::kBf16) {
-      store(out + 2 * i, low_halves((U32)values >> 16));
-    } else {
-      store(out + 4 * i, values);
-    }
-  };
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    __builtin_prefetch(ahead + i);
-    widen_vector(codes + i, i);
-  }
-  if (i == count) return;
-  std::byte last[kLanes] = {};
-  std::memcpy(last, codes + i, count - i);
-  widen_vector(last, i);
+void widen_fp8(const std::byte** rows, int64_t count, int64_t width, InputForm form,
+               std::byte* out) {
+  if (form == InputForm::kBf16) return widen_fp8_to<InputForm::kBf16>(rows, count, width, out);
+  widen_fp8_to<InputForm::kFloat>(rows, count, width, out);
 }
 
 void scale_row(const float* values, int64_t count, float factor, float* out) {
