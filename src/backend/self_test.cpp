@@ -22,6 +22,7 @@ constexpr int64_t kWidth = 256;
 constexpr int32_t kRows = 80;
 constexpr int32_t kDecodeRows = 2;
 constexpr int32_t kPromptRows = 130;
+constexpr std::array kPages = {3, 0, 4, 1, 2};
 
 // Each named result of the same seeded ops on a back end.
 class Trial {
@@ -39,6 +40,7 @@ class Trial {
     const GatedMlp experts = mlp(kQ4_K, {3, kWidth, kWidth}, MatrixUse::kExperts);
     const GatedMlp low_bit_experts = mlp(kIQ3_XXS, {3, kWidth, kWidth}, MatrixUse::kExperts);
     const GatedMlp shared = mlp(kQ4_K, {kWidth, kWidth}, MatrixUse::kProduct);
+    const Matrix* query_up = matrix(kQ8_0, {kWidth, kWidth});
     const LatentAttention attention{backend.declare_cache_stream(1, 96),
                                     matrix(WeightType::kQ8_0, {4, 64, 32}),
                                     matrix(WeightType::kQ8_0, {4, 32, 64}), 1e-3F};
@@ -49,17 +51,21 @@ class Trial {
     backend.reserve_states(1);
     backend.load(kRows, {});
 
+    Step prompt;
+    prompt.add_sequence(kPages, std::vector<TokenId>(kRows), 0);
+    backend.begin_step(prompt);
+    backend.enqueue(op::CacheWrite{rows(kRows, attention.latents->width), attention.latents});
+
     std::vector<Call> decode;
-    decode.reserve(products.size() + 4);
+    decode.reserve(products.size() + 5);
     for (const Matrix* weights : products) decode.push_back(product(weights, kDecodeRows));
     decode.push_back(product(router, kDecodeRows));
     decode.push_back(norm(kDecodeRows));
     decode.push_back(layer(experts, shared, kDecodeRows));
     decode.push_back(layer(low_bit_experts, shared, kDecodeRows));
-    run_as_step(decode);
+    decode.push_back(latent_layer(query_up, attention, kDecodeRows));
+    run_as_steps(decode);
 
-    Step prompt;
-    prompt.add_sequence(std::array{3, 0, 4, 1, 2}, std::vector<TokenId>(kRows), 0);
     backend.begin_step(prompt);
     std::vector prefill{layer(experts, shared, 20), product(products.back(), 16),
                         product(router, kPromptRows)};
@@ -148,22 +154,42 @@ class Trial {
         }};
   }
 
-  // As a decode step, which a GPU replays from a CUDA graph.
-  void run_as_step(std::span<const Call> calls) {
+  // From the query's latent to the values, in which a GPU fuses the small ops into the products.
+  Call latent_layer(const Matrix* query_up, LatentAttention attention, int64_t most) {
+    const Rows query_latent = rows(most, kWidth);
+    const Rows queries = rows(most, kWidth);
+    const Rows latent = rows(most, attention.latents->width);
+    const Rows out = rows(most, 128);
+    const Vector weight = vector(kWidth);
+    const Rotation rotation{backend_.upload(std::vector(16, 0.02F)), RopeStyle::kPairs, 64, 32};
+    attention.scale = 0.02F;
+    return {"latent attention", out, [=, this](int64_t count) {
+              const Rows in = query_latent.first(count);
+              backend_.enqueue(op::RmsNorm{in, weight, 1e-5F, in});
+              backend_.project(in, {query_up, queries.first(count)});
+              backend_.enqueue(op::Rope{queries.first(count), rotation});
+              backend_.enqueue(op::CacheWrite{latent.first(count), attention.latents});
+              backend_.enqueue(op::Mla{queries.first(count), attention, out.first(count)});
+            }};
+  }
+
+  // As decode steps, which a GPU replays from CUDA graphs. A single row has kernels of its own.
+  void run_as_steps(std::span<const Call> calls) {
     const auto pass = [&](StepShape shape) {
       for (const Call& call : calls) call.enqueue(shape.rows);
     };
-    Step step;
-    step.add_sequence(std::array{0}, std::vector<TokenId>(kDecodeRows), 0);
-    for (int32_t row = 0; row < kDecodeRows; ++row) step.output_rows.push_back(row);
-    backend_.warm_up(step.shape(), pass);
-    backend_.run_step(step, pass);
-    for (const Call& call : calls) keep(call.name, call.out);
+    backend_.warm_up({kDecodeRows, kDecodeRows}, pass);
+    for (const int32_t count : {kDecodeRows, 1}) {
+      Step step;
+      step.add_sequence(kPages, std::vector<TokenId>(count), kRows - kDecodeRows);
+      for (int32_t row = 0; row < count; ++row) step.output_rows.push_back(row);
+      backend_.run_step(step, pass);
+      for (const Call& call : calls) keep(call.name, call.out.first(count));
+    }
   }
 
   void run_attention(LatentAttention attention, const CacheStream& keys) {
     constexpr int64_t kTopK = 70;
-    backend_.enqueue(op::CacheWrite{rows(kRows, attention.latents->width), attention.latents});
     backend_.enqueue(op::CacheWrite{rows(kRows, keys.width), &keys});
     attention.selection = {backend_.allocate_array<int32_t>(kRows * kTopK), kTopK};
     const Rows index_queries = rows(kRows, 2 * keys.width);

@@ -2,7 +2,7 @@
 add_library(tacit_cuda_tests OBJECT
   ops_test.cpp random_model.cpp random_model_test.cpp token_drawer_test.cpp
   drafting_test.cpp golden_test.cpp recurrent_model_test.cpp sparse_ops_test.cpp
-  chained_drafts.cpp)
+  chained_drafts.cpp fused_ops_test.cpp)
 target_link_libraries(tacit_cuda_tests
   PUBLIC tacit_models tacit_test_support tacit_checkpoint tacit_engine tacit_goldens)
 target_compile_options(tacit_cuda_tests PRIVATE -O0)

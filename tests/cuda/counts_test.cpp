@@ -10,6 +10,7 @@
 
 #include "backend/draft_chains.h"
 #include "backend/harness.h"
+#include "backend/self_test.h"
 #include "cuda/emulator/emulator.h"
 #include "cuda/random_model.h"
 #include "models/draft_model.h"
@@ -161,7 +162,7 @@ TEST(Counts, OnlyALongPrefillStreamsExpertsThroughTheCard) {
 }
 
 TEST(Counts, AGlm5LayerTakesFewLaunchesAndReadsItsWeightsOnce) {
-  constexpr int64_t kMostLaunches = 20;  // with the embedding and the output
+  constexpr int64_t kMostLaunches = 19;  // with the embedding and the output
   constexpr int32_t kPosition = 2100;    // past the indexer's top-k
   constexpr int32_t kPages = kPosition / kPageSlots + 1;
   const RandomModel model(glm5_config(1, 10, 256));
@@ -185,7 +186,7 @@ TEST(Counts, AGlm5LayerTakesFewLaunchesAndReadsItsWeightsOnce) {
 
 // Each has one layer of either kind, the embedding and the output.
 TEST(Counts, ARecurrentModelsDecodeStepIsOneReplayOfFewLaunches) {
-  for (const auto& [config, most] : {std::pair(qwen35_config(), 29), {glm53_flash_config(), 45}}) {
+  for (const auto& [config, most] : {std::pair(qwen35_config(), 27), {glm53_flash_config(), 42}}) {
     const RandomModel model(config);
     ModelRunner runner(model, create_tested_backend(kOnCard), {1, 1});
     runner.load(2);
@@ -219,7 +220,18 @@ TEST(Counts, AGlm5LayerOnOneOfEightCardsTakesFewLaunchesWithItsSums) {
   }
   std::cout << layer.size() << " launches\n";
   EXPECT_EQ(layers_ended, 3);
-  EXPECT_LE(layer.size(), 15) << ::testing::PrintToString(layer);
+  EXPECT_LE(layer.size(), 11) << ::testing::PrintToString(layer);
+}
+
+TEST(Counts, TheSelfTestRunsEachFusedProduct) {
+  take_activity();
+  self_test(*create_tested_backend(kOnCard));
+  const std::vector<KernelRun> kernels = take_activity().kernels;
+  for (const char* name : {"StagingProduct", "MergingProduct", "RoutingProduct"}) {
+    EXPECT_TRUE(std::ranges::any_of(kernels, [&](const KernelRun& kernel) {
+      return kernel.name.ends_with(name);
+    })) << name;
+  }
 }
 
 TEST(Counts, ALowBitProductReadsItsStoredBytesOnce) {

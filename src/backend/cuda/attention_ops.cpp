@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cuda/cache_store.h"
+#include "backend/cuda/fused_products.h"
 #include "base/error.h"
 
 namespace tacit::cuda {
@@ -46,15 +47,17 @@ void AttentionOps::pool_keys(const op::PoolKeys& op) {
                    op.gates != nullptr ? on_gpu(*op.gates) : CacheRows{}, op.bias.data, op.in_out});
 }
 
-void AttentionOps::select(const op::Select& op) {
+void AttentionOps::select(const op::Select& op, const op::Mla* next) {
   const CacheRows keys =
       op.span == 1 ? keys_to_score(context_, *op.keys) : entry_rows(*op.keys, op.span);
-  select_step(op.queries, {.heads = static_cast<int32_t>(op.head_weights.width),
-                           .head_weights = op.head_weights.data,
-                           .head_weights_stride = op.head_weights.stride,
-                           .keys = keys,
-                           .span = static_cast<int32_t>(op.span),
-                           .out = op.out});
+  select_step(op.queries,
+              {.heads = static_cast<int32_t>(op.head_weights.width),
+               .head_weights = op.head_weights.data,
+               .head_weights_stride = op.head_weights.stride,
+               .keys = keys,
+               .span = static_cast<int32_t>(op.span),
+               .out = op.out},
+              next);
 }
 
 void AttentionOps::select(const op::SelectByBestKey& op) {
@@ -63,11 +66,12 @@ void AttentionOps::select(const op::SelectByBestKey& op) {
       {.heads = static_cast<int32_t>(op.out.heads), .keys = on_gpu(*op.keys), .out = op.out});
 }
 
-void AttentionOps::select_step(Rows queries, Indexing job) {
+void AttentionOps::select_step(Rows queries, Indexing job, const op::Mla* next) {
   const bool in_floats =
       context_.float32 || !suits_tensor_cores(job.keys) || job.lists() > kBestKeyColumns;
   job.queries =
       in_floats ? as_staged(queries, job.heads) : stage_for(job.keys, queries, index_queries_);
+  if (next != nullptr) absorbed_ = absorb(next->queries, next->attention);
   for (const RowRun& whole : context_.step.runs()) {
     const int64_t row_scores = job.lists() * divide_up(whole.longest, job.out.pool);
     const int64_t batch = std::clamp<int64_t>(kScoreBytes / 4 / row_scores, 1, kMostGridRows);
@@ -132,7 +136,7 @@ void AttentionOps::windowed(const op::WindowAttention& op, const StatePool& pool
                           has_entries ? static_cast<int32_t>(op.entries.ratio) : 0}});
 }
 
-void AttentionOps::stage_latent_queries(Rows queries, const LatentAttention& attention) {
+Staged AttentionOps::absorb(Rows queries, const LatentAttention& attention) {
   const CacheRows& latents = on_gpu(*attention.latents);
   const int64_t heads = attention.key_up->count;
   const int64_t rank = attention.key_up->outputs;
@@ -143,44 +147,63 @@ void AttentionOps::stage_latent_queries(Rows queries, const LatentAttention& att
   const Staged absorbed = context_.reserve(queries_, queries.count, heads, latents.padded_dim());
   row_ops_.stage_part(queries, heads, {nope_dim, queries.width / heads},
                       latents.padded_dim() - rank, absorbed.from_value(rank));
-  latent_queries_ = {row_ops_.stage(queries, heads, nope_dim), absorbed};
+  Product product =
+      product_by_head(as_staged(queries, heads), queries.count, *attention.key_up, {}, absorbed);
+  if (std::optional<StagingProduct> fused = fuse_staging(context_, product)) {
+    fused->beside =
+        context_.row_queue.take_beside(queries, heads, nope_dim, fused->narrow.threads());
+    stage_and_multiply(context_.stream(), *fused);
+  } else {
+    product.in = row_ops_.stage(queries, heads, nope_dim);
+    products_.multiply(product);
+  }
+  return absorbed;
 }
 
 // The key's projection is absorbed into the query, and the value's is applied to the result.
 void AttentionOps::latent(Rows queries, const LatentAttention& attention, Rows out) {
-  const CacheRows latents = rows_to_attend_to(context_, *attention.latents, attention.selection);
   const int64_t heads = attention.key_up->count;
   const int64_t rank = attention.key_up->outputs;
-  if (!latent_queries_) stage_latent_queries(queries, attention);
-  const auto [unrotated, absorbed] = std::exchange(latent_queries_, std::nullopt).value();
-  products_.by_head(unrotated, queries.count, *attention.key_up, {}, absorbed);
-
+  const Staged absorbed =
+      absorbed_ ? *std::exchange(absorbed_, std::nullopt) : absorb(queries, attention);
   const Staged attended =
       context_.reserve(attended_, queries.count, heads, context_.padded_input(rank));
+  Staged staged = row_ops_.will_stage(out);
+  staged.head_stride = static_cast<int32_t>(attention.value_up->outputs);
+  const Product values =
+      product_by_head(attended, queries.count, *attention.value_up, as_staged(out, heads), staged);
+
+  std::optional<MergingProduct> fused;
   attend_step({.heads = static_cast<int32_t>(heads),
                .queries = absorbed,
-               .keys = latents,
+               .keys = rows_to_attend_to(context_, *attention.latents, attention.selection),
                .value_dim = static_cast<int32_t>(rank),
                .scale = attention.scale,
                .selection = attention.selection,
-               .staged = attended});
-
-  Staged staged = row_ops_.will_stage(out);
-  staged.head_stride = static_cast<int32_t>(attention.value_up->outputs);
-  products_.by_head(attended, queries.count, *attention.value_up, as_staged(out, heads), staged);
+               .staged = attended},
+              [&](const Attention& split) {
+                fused = fuse_merge(context_, split, values);
+                if (!fused) merge_splits(context_.stream(), split);
+              });
+  if (fused) return merge_and_multiply(context_.stream(), *fused);
+  products_.multiply(values);
 }
 
 void AttentionOps::attend_step(const Attention& job) {
+  attend_step(job, [&](const Attention& split) { merge_splits(context_.stream(), split); });
+}
+
+void AttentionOps::attend_step(const Attention& job, Merge merge) {
   for (const RowRun& run : context_.step.runs()) {
     const int64_t dense = unselective_rows(run, job.selection);
-    if (dense > 0) attend_run(job, run.slice(0, dense));
+    if (dense > 0) attend_run(job, run.slice(0, dense), merge);
     if (dense < run.count) {
-      attend_run(job, {run.first + dense, run.count - dense, run.longest});
+      attend_run(job, {run.first + dense, run.count - dense, run.longest}, merge);
     }
   }
 }
 
-void AttentionOps::attend_run(Attention job, RowRun run) {
+void AttentionOps::attend_run(Attention job, RowRun run, Merge merge) {
   job.rows = static_cast<int32_t>(run.count);
   const auto last = static_cast<int32_t>(run.longest - 1);
   const int64_t most_seen = job.selection.limits(last) ? job.selection.stride() : run.longest;
@@ -208,6 +231,7 @@ void AttentionOps::attend_run(Attention job, RowRun run) {
       part.recent.staged = job.recent.staged.from_row(first);
     }
     attend(context_.stream(), part);
+    if (part.most_splits > 1) merge(part);
   }
 }
 

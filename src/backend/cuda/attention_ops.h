@@ -23,33 +23,35 @@ class AttentionOps {
       : context_(context), row_ops_(row_ops), products_(products) {}
 
   void pool_keys(const op::PoolKeys& op);
-  void select(const op::Select& op);
+
+  // If latent attention comes next, its queries are absorbed first, so that the row instructions of
+  // both ops share a launch.
+  void select(const op::Select& op, const op::Mla* next);
   void select(const op::SelectByBestKey& op);
   void windowed(const op::WindowAttention& op, const StatePool& pool);
   void grouped(Rows queries, const GroupedAttention& attention, Rows out);
   void latent(Rows queries, const LatentAttention& attention, Rows out);
 
-  // Queues the row instructions of the latent() that comes next, so that they share a launch with
-  // those of a selection in between.
-  void stage_latent_queries(Rows queries, const LatentAttention& attention);
-  void forget() { latent_queries_.reset(); }  // after a step that failed
+  void forget() { absorbed_.reset(); }  // after a step that failed
 
   // The kernel alone, over the whole step. `job` says all but the rows and how they are shared out.
   void attend_step(const Attention& job);
 
  private:
-  struct LatentQueries {
-    Staged unrotated;
-    Staged absorbed;  // which has its rotated part so far
-  };
+  // Follows each launch of attention that splits its rows' keys.
+  using Merge = FunctionRef<void(const Attention&)>;
 
   // `job` says what is scored and where the choice goes.
-  void select_step(Rows queries, Indexing job);
+  void select_step(Rows queries, Indexing job, const op::Mla* next = nullptr);
+
+  // The queries as attention over the latents takes them.
+  Staged absorb(Rows queries, const LatentAttention& attention);
 
   // Each head of `rows` in the back end's precision, padded for those keys.
   Staged stage_for(const CacheRows& keys, Rows rows, Scratch& scratch);
 
-  void attend_run(Attention job, RowRun run);
+  void attend_step(const Attention& job, Merge merge);
+  void attend_run(Attention job, RowRun run, Merge merge);
   void plan_splits(Attention& job, int64_t keys, bool adjacent) const;
 
   Context& context_;
@@ -63,7 +65,7 @@ class AttentionOps {
   Scratch partial_totals_;
   Scratch partial_sums_;
   Scratch scores_;
-  std::optional<LatentQueries> latent_queries_;
+  std::optional<Staged> absorbed_;  // from a selection to the attention after it
 };
 
 }  // namespace tacit::cuda

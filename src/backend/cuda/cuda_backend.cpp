@@ -3,11 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/cuda/ceilings.h"
+#include "backend/cuda/fused_products.h"
 #include "backend/cuda/kernels/compress.h"
 #include "backend/cuda/kernels/ngrams.h"
-#include "backend/cuda/kernels/routing.h"
 #include "backend/dispatch.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -19,7 +20,7 @@ namespace {
 bool depends_on_next(const Op& op) {
   if (const auto* norm = std::get_if<op::RmsNorm>(&op)) return norm->in.data == norm->out.data;
   return std::holds_alternative<op::Gate>(op) || std::holds_alternative<op::Select>(op) ||
-         std::holds_alternative<op::SaveWindow>(op);
+         std::holds_alternative<op::SaveWindow>(op) || std::holds_alternative<op::Route>(op);
 }
 
 }  // namespace
@@ -315,7 +316,10 @@ void CudaBackend::enqueue(const Op& op) {
 
 // The BF16 copy of an output is retired first, because the op may write a new one.
 void CudaBackend::launch(const Op& op, const Op* next) {
-  for_each_output(op, [&](Rows rows) { row_ops_.will_change(rows); });
+  for_each_output(op, [&](Rows rows) {
+    row_ops_.will_change(rows);
+    experts_.will_change(rows);
+  });
   next_ = next;
   dispatch(*this, op);
 }
@@ -352,6 +356,11 @@ void CudaBackend::run(const op::GatherOutputs& op) {
 // A norm that keeps its input feeds a matmul, unless it fills only a part of wider rows, such as
 // one stream. One that works in place does if the next op says so.
 void CudaBackend::run(const op::RmsNorm& op) {
+  const auto* linear = std::get_if<op::Linear>(next_);
+  if (linear != nullptr && fuse_norm(context_, op, *linear)) {
+    fused_norm_ = op;
+    return;
+  }
   const bool fills_rows = op.out.stride < 2 * op.out.width;
   row_ops_.rms_norm(op, (op.in.data != op.out.data && fills_rows) || next_multiplies(op.out));
 }
@@ -360,8 +369,12 @@ void CudaBackend::run(const op::LayerNorm& op) {
   row_ops_.layer_norm(op.in_out, op.weight, op.bias, op.epsilon);
 }
 
+// After a fused norm the rows themselves are still to be normed, with the row instructions to come.
 void CudaBackend::run(const op::Linear& op) {
-  products_.linear(op.in, op.projections);
+  const std::optional<op::RmsNorm> norm = std::exchange(fused_norm_, std::nullopt);
+  if (!norm) return products_.linear(op.in, op.projections);
+  stage_and_multiply(context_.stream(), *fuse_norm(context_, *norm, op));
+  row_ops_.rms_norm(*norm, false);
 }
 
 void CudaBackend::run(const op::Rope& op) {
@@ -377,10 +390,7 @@ void CudaBackend::run(const op::PoolKeys& op) {
 }
 
 void CudaBackend::run(const op::Select& op) {
-  if (const auto* mla = std::get_if<op::Mla>(next_)) {
-    attention_.stage_latent_queries(mla->queries, mla->attention);
-  }
-  attention_.select(op);
+  attention_.select(op, std::get_if<op::Mla>(next_));
 }
 
 void CudaBackend::run(const op::SelectByBestKey& op) {
@@ -446,8 +456,15 @@ void CudaBackend::run(const op::Route& op) {
   const StepBuffer& step = context_.step;
   const bool reads_step =
       step.may_be_padded() || op.out.places.table != nullptr || op.by_token != nullptr;
-  route_rows(context_.stream(), {op.logits, op.bias.size > 0 ? op.bias.data : nullptr, op.config,
-                                 op.out, reads_step ? step.rows() : nullptr, op.by_token, drawn()});
+  const Route route{op.logits, op.bias.size > 0 ? op.bias.data : nullptr, op.config,
+                    op.out,    reads_step ? step.rows() : nullptr,        op.by_token,
+                    drawn()};
+  const auto* start = std::get_if<op::StartExperts>(next_);
+  if (start != nullptr && start->routing.experts == op.out.experts &&
+      start->in.count == op.logits.count) {
+    return experts_.take(route);
+  }
+  route_rows(context_.stream(), route);
 }
 
 void CudaBackend::run(const op::StartExperts& op) {

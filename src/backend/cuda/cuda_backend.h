@@ -108,7 +108,8 @@ class CudaBackend final : public Backend {
 
   BackendOptions options_;
   Context context_{options_, [this](const Op& held) { launch(held, nullptr); }};
-  const Op* next_ = nullptr;  // during launch()
+  const Op* next_ = nullptr;               // during launch()
+  std::optional<op::RmsNorm> fused_norm_;  // until the Linear that follows it
   WeightStore weights_;
   LinearAttentionOps linear_attention_{context_, states()};
   CacheStore cache_{context_, options_.cache_type};

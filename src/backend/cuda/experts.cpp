@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "backend/cuda/fused_products.h"
 #include "backend/cuda/kernels/expert_sum.h"
-#include "backend/cuda/kernels/routing.h"
 
 namespace tacit::cuda {
 
@@ -13,6 +13,7 @@ void Experts::use_host(std::unique_ptr<HostExperts> host, Uploader& uploader) {
 }
 
 void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
+  route_ = std::exchange(next_route_, std::nullopt);
   const GpuMatrix& gate = on_gpu(*experts.gate);
   const int64_t choices = in.count * routing.used;
   in_ = in;
@@ -23,6 +24,8 @@ void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
   gated_ = context_.reserve(gated_memory_, choices, 1, context_.padded_input(gate.outputs));
   const int64_t width = experts.down->outputs;
   results_ = {result_memory_.reserve<float>(choices * width), choices, width, width};
+
+  if (!can_route_in_gated_product()) route_now();
 
   uses_host_ = gate.resident < gate.count && !should_stream();
   HandOver handed{.routing = routing, .choices = static_cast<int32_t>(choices)};
@@ -37,6 +40,22 @@ void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
   }
   gated_is_due_ = gate.resident > 0;
   if (gated_is_due_) group({0, gate.resident});
+}
+
+// Otherwise the routing comes at once, so that a shared expert can fetch its weights meanwhile.
+bool Experts::can_route_in_gated_product() const {
+  const GpuMatrix& gate = on_gpu(*layer_.gate);
+  return route_ && gate.resident == gate.count && needs_no_sorting() &&
+         fuse_route(context_, *route_,
+                    gated_product(unsorted_groups(gate.count), resident_batch()));
+}
+
+void Experts::route_now() {
+  if (route_) route_rows(context_.stream(), *std::exchange(route_, std::nullopt));
+}
+
+void Experts::will_change(Rows rows) {
+  if (route_ && Footprint::of(rows).overlaps(Footprint::of(route_->logits))) route_now();
 }
 
 void Experts::catch_up() {
@@ -127,14 +146,21 @@ void Experts::stream_absent_experts() {
   }
 }
 
+bool Experts::needs_no_sorting() const {
+  return in_.count <= NarrowProduct::kRows[0] && results_.count <= Product::kMostUnsortedChoices;
+}
+
+Product Experts::unsorted_groups(int64_t expert_end) const {
+  const auto choices = static_cast<int32_t>(results_.count);
+  return {.rows = choices,
+          .experts = routing_.experts,
+          .expert_end = static_cast<int32_t>(expert_end),
+          .group_count = choices};
+}
+
 void Experts::group(Range experts) {
-  if (in_.count <= NarrowProduct::kRows[0] && results_.count <= Product::kMostUnsortedChoices &&
-      experts.begin == 0) {
-    const auto choices = static_cast<int32_t>(results_.count);
-    grouped_ = {.rows = choices,
-                .experts = routing_.experts,
-                .expert_end = static_cast<int32_t>(experts.end),
-                .group_count = choices};
+  if (needs_no_sorting() && experts.begin == 0) {
+    grouped_ = unsorted_groups(experts.end);
     return;
   }
   Grouping grouping{.experts = routing_.experts,
@@ -151,14 +177,19 @@ void Experts::group(Range experts) {
               .group_count = grouping.most_groups()};
 }
 
-void Experts::multiply_gated(const Batch& batch) {
-  Product product = grouped_;
-  product.in = row_ops_.stage(in_);
+Product Experts::gated_product(const Product& groups, const Batch& batch) const {
+  Product product = groups;
   product.choices_per_input = routing_.used;
   product.targets = {Target{.weights = batch.gate, .staged = gated_}, Target{.weights = batch.up}};
   product.target_count = 2;
   product.gated = true;
   product.activation = Activation::of(layer_);
+  return product;
+}
+
+void Experts::multiply_gated(const Batch& batch) {
+  Product product = gated_product(grouped_, batch);
+  product.in = row_ops_.stage(in_);
   if (shared_.gate != nullptr) {
     shared_gated_ = context_.reserve(shared_gated_memory_, in_.count, 1,
                                      context_.padded_input(shared_.gate->outputs));
@@ -167,6 +198,11 @@ void Experts::multiply_gated(const Batch& batch) {
                                                .staged = shared_gated_};
     product.targets[Product::kSharedTarget + 1] = {.weights = on_gpu(*shared_.up).weights};
   }
+  if (const auto fused = route_ ? fuse_route(context_, *route_, product) : std::nullopt) {
+    route_.reset();
+    return route_and_multiply(context_.stream(), *fused);
+  }
+  route_now();
   products_.by_expert(product, group_rows_, routing_.used);
 }
 

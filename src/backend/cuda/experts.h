@@ -5,6 +5,7 @@
 
 #include "backend/cuda/collectives.h"
 #include "backend/cuda/host_experts.h"
+#include "backend/cuda/kernels/routing.h"
 #include "backend/cuda/products.h"
 #include "backend/cuda/uploader.h"
 
@@ -27,6 +28,10 @@ class Experts {
 
   void use_host(std::unique_ptr<HostExperts> host, Uploader& uploader);
   HostExperts* host() const { return host_.get(); }
+
+  // Leaves the routing to the start() that comes next, whose first product may do it.
+  void take(const Route& route) { next_route_ = route; }
+  void will_change(Rows rows);  // the dispatcher calls it for every output
 
   void start(Rows in, const GatedMlp& experts, Routing routing);
   void join(Rows sum);
@@ -54,7 +59,12 @@ class Experts {
   double rows_for_each_expert() const;
   bool should_stream() const;
   void stream_absent_experts();
+  bool can_route_in_gated_product() const;
+  void route_now();
+  bool needs_no_sorting() const;
+  Product unsorted_groups(int64_t expert_end) const;
   void group(Range experts);
+  Product gated_product(const Product& groups, const Batch& batch) const;  // without its input
   void multiply_gated(const Batch& batch);
   void multiply_down(const Batch& batch);
   Batch resident_batch() const;
@@ -73,8 +83,10 @@ class Experts {
   Scratch shared_gated_memory_;
   Scratch result_memory_;
   Scratch streamed_memory_;
+  std::optional<Route> next_route_;
 
   // From the start to the join.
+  std::optional<Route> route_;  // until it is launched
   Rows in_;
   GatedMlp layer_;
   Routing routing_;  // by places, where the card caches the experts

@@ -32,6 +32,12 @@ int splits_to_fill(const Product& product, int64_t tasks, int64_t slots, int lea
 
 }  // namespace
 
+bool has_form(const Product& product, Form form) {
+  const size_t count = product.shared_rows > 0 ? Product::kSharedTarget + 2 : product.target_count;
+  return std::ranges::any_of(std::span(product.targets).first(count),
+                             [&](const Target& target) { return target.weights.form == form; });
+}
+
 int64_t weight_bytes_of(const Product& product) {
   int64_t bytes = 0;
   for (const Target& target : targets_of(product)) bytes += target.weights.matrix_bytes;
@@ -56,14 +62,17 @@ int fixed_splits(const Product& product, int64_t matrices) {
 // A small product is bound by the time that one warp takes, so it gets as many as run at once.
 int fastest_splits(const Card& card, const Product& product, int64_t groups) {
   constexpr int kMostTilesInOneWave = 6;
-  const int64_t strips = groups * strips_of(product);
   const int tiles = most_tiles(product);
   for (const int warps : {24, 12, 8, 4, 2}) {
     const int splits = product.gated ? warps / 2 : warps;
-    if (splits > tiles || strips * splits > resident_narrow_warps(card)) continue;
+    if (splits > tiles || !runs_in_one_wave(card, product, groups, splits)) continue;
     if (tiles <= splits * kMostTilesInOneWave) return splits;
   }
   return fixed_splits(product, groups);
+}
+
+bool runs_in_one_wave(const Card& card, const Product& product, int64_t groups, int splits) {
+  return groups * strips_of(product) * splits <= resident_narrow_warps(card);
 }
 
 int strips_for_each_warp(const Card& card, const Product& product, int64_t groups) {

@@ -11,6 +11,9 @@ inline std::span<const Target> targets_of(const Product& product) {
   return std::span(product.targets).first(product.target_count);
 }
 
+// Whether any target has, the shared expert's included.
+bool has_form(const Product& product, Form form);
+
 // Of the weights that a plain product, or one by head, reads.
 int64_t weight_bytes_of(const Product& product);
 
@@ -20,6 +23,9 @@ int fixed_splits(const Product& product, int64_t matrices);
 
 // The splits for blocks of 8 rows, where there are `groups` of those for each strip.
 int fastest_splits(const Card& card, const Product& product, int64_t groups);
+
+// Whether all the warps of such blocks run at once.
+bool runs_in_one_wave(const Card& card, const Product& product, int64_t groups, int splits);
 
 // Above 1 where a strip is too short to be worth a warp.
 int strips_for_each_warp(const Card& card, const Product& product, int64_t groups);

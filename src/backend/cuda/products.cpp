@@ -13,12 +13,6 @@ Product first_alone(Product product) {
   return product;
 }
 
-bool has_form(const Product& product, Form form) {
-  const size_t count = product.shared_rows > 0 ? Product::kSharedTarget + 2 : product.target_count;
-  return std::ranges::any_of(std::span(product.targets).first(count),
-                             [&](const Target& target) { return target.weights.form == form; });
-}
-
 // Returns false if the target does not fit.
 bool add_exact(ExactProduct& job, const Target& target) {
   const Weights& weights = target.weights;
@@ -35,6 +29,21 @@ bool add_exact(ExactProduct& job, const Target& target) {
 
 }  // namespace
 
+Target target_of(const Projection& projection) {
+  return {.weights = on_gpu(*projection.weights).weights,
+          .out = as_staged(projection.out),
+          .bias = projection.bias.data,
+          .accumulate = projection.accumulate};
+}
+
+Product product_by_head(const Staged& in, int64_t rows, const Matrix& matrix, const Staged& out,
+                        const Staged& staged) {
+  return {.in = in,
+          .targets = {Target{.weights = on_gpu(matrix).weights, .out = out, .staged = staged}},
+          .rows = static_cast<int32_t>(rows),
+          .heads = static_cast<int32_t>(matrix.count)};
+}
+
 // The projections share launches where they can.
 void Products::linear(Rows in, std::span<const Projection> projections) {
   const auto rows = static_cast<int32_t>(in.count);
@@ -42,10 +51,7 @@ void Products::linear(Rows in, std::span<const Projection> projections) {
   ExactProduct exact{.in = in};
   for (const Projection& projection : projections) {
     const GpuMatrix& matrix = on_gpu(*projection.weights);
-    const Target target{.weights = matrix.weights,
-                        .out = as_staged(projection.out),
-                        .bias = projection.bias.data,
-                        .accumulate = projection.accumulate};
+    const Target target = target_of(projection);
     const Product alone{
         .in = matrix.exact ? as_staged(in) : row_ops_.stage(in), .targets = {target}, .rows = rows};
     if (matrix.exact) {
@@ -79,14 +85,6 @@ void Products::feed_forward(Rows in, const GatedMlp& mlp, Rows sum, Rows gate) {
             .rows = rows,
             .row_gates = gate.data,
             .row_gate_stride = gate.stride});
-}
-
-void Products::by_head(const Staged& in, int64_t rows, const Matrix& matrix, const Staged& out,
-                       const Staged& staged) {
-  multiply({.in = in,
-            .targets = {Target{.weights = on_gpu(matrix).weights, .out = out, .staged = staged}},
-            .rows = static_cast<int32_t>(rows),
-            .heads = static_cast<int32_t>(matrix.count)});
 }
 
 int Products::group_rows(const GatedMlp& experts, double rows_each) const {

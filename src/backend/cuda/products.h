@@ -8,6 +8,12 @@
 
 namespace tacit::cuda {
 
+Target target_of(const Projection& projection);
+
+// Multiplies each head of `rows` rows by its own matrix. Either output may be null.
+Product product_by_head(const Staged& in, int64_t rows, const Matrix& matrix, const Staged& out,
+                        const Staged& staged);
+
 // Chooses the kernels for products, and launches them.
 class Products {
  public:
@@ -19,9 +25,8 @@ class Products {
   void linear(Rows in, std::span<const Projection> projections);
   void feed_forward(Rows in, const GatedMlp& mlp, Rows sum, Rows gate);
 
-  // Multiplies each head of `rows` rows by its own matrix. Either output may be null.
-  void by_head(const Staged& in, int64_t rows, const Matrix& matrix, const Staged& out,
-               const Staged& staged);
+  // Plainly or by head.
+  void multiply(const Product& product, const ExactProduct& beside = {});
 
   // The most rows for a group of choices, where an expert has `rows_each` on average.
   int group_rows(const GatedMlp& experts, double rows_each) const;
@@ -30,7 +35,6 @@ class Products {
   void by_expert(const Product& product, int group_rows, int64_t used);
 
  private:
-  void multiply(const Product& product, const ExactProduct& beside = {});
   bool suits_wide(const Product& product) const;
   bool may_share_launch(const Product& together, const Product& added) const;
   void multiply_floats(const Product& product);

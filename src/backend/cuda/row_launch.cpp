@@ -17,10 +17,6 @@ Staged float_rows(const float* data, int64_t stride) {
   return {const_cast<float*>(data), stride, 0, true};
 }
 
-bool is_aligned(const Staged& rows) {
-  return reinterpret_cast<uintptr_t>(rows.data) % 16 == 0 && rows.stride % 4 == 0;
-}
-
 // The commonest program has a kernel of its own.
 std::optional<ResidualNorm> as_residual_norm(const RowProgram& program) {
   using enum RowInstruction::Kind;
@@ -54,7 +50,7 @@ std::optional<ResidualNorm> as_residual_norm(const RowProgram& program) {
                          .moved = move != nullptr ? move->staged : Staged{}};
   const std::array all{
       job.residual, job.base, job.added, job.out, job.staged, job.moved, float_rows(job.weight, 0)};
-  return std::ranges::all_of(all, is_aligned) ? std::optional(job) : std::nullopt;
+  return std::ranges::all_of(all, &Staged::has_aligned_fours) ? std::optional(job) : std::nullopt;
 }
 
 // Whether it reads and writes nothing of its input's rows but each of several heads by itself.
@@ -90,13 +86,11 @@ int number_heads(const Instructions& chain) {
 
 // One multiprocessor takes microseconds to issue the instructions of 32 warps, so heads are spread
 // over small blocks. With many rows the card is full anyway, and a warp takes several.
-void launch_rows(Stream& stream, RowProgram program, std::span<const int> chains, int64_t rows) {
-  constexpr int kLeastThreads = 128;
+RowBlocks share_out_rows(const Card& card, RowProgram program, std::span<const int> chains,
+                         int64_t rows, int least_threads) {
   constexpr int kWarpThreads = 32;
-  if (const auto job = as_residual_norm(program)) return norm_residual(stream, *job, rows);
-
   std::vector<std::pair<Instructions, int>> chains_and_heads;
-  int threads = kLeastThreads;
+  int threads = least_threads;
   for (int last = 0; last < program.count; ++last) {
     if (chains[last] != last) continue;
     Instructions chain;
@@ -110,8 +104,7 @@ void launch_rows(Stream& stream, RowProgram program, std::span<const int> chains
     chains_and_heads.emplace_back(std::move(chain), heads);
   }
 
-  const int heads_per_block =
-      threads / kWarpThreads * (rows > stream.card().multiprocessors ? 4 : 1);
+  const int heads_per_block = threads / kWarpThreads * (rows > card.multiprocessors ? 4 : 1);
   int blocks = 0;
   for (const auto& [chain, heads] : chains_and_heads) {
     const int count = std::max(static_cast<int>(divide_up(heads, heads_per_block)), 1);
@@ -122,7 +115,14 @@ void launch_rows(Stream& stream, RowProgram program, std::span<const int> chains
     }
     blocks += count;
   }
-  run_row_program(stream, program, rows, blocks, threads);
+  return {program, static_cast<int32_t>(rows), blocks, threads};
+}
+
+void launch_rows(Stream& stream, const RowProgram& program, std::span<const int> chains,
+                 int64_t rows) {
+  constexpr int kLeastThreads = 128;
+  if (const auto job = as_residual_norm(program)) return norm_residual(stream, *job, rows);
+  run_row_program(stream, share_out_rows(stream.card(), program, chains, rows, kLeastThreads));
 }
 
 }  // namespace tacit::cuda

@@ -6,8 +6,12 @@
 
 namespace tacit::cuda {
 
-// Shares a program out among blocks, and launches it. Instructions with the same number in `chains`
-// run in order, and the others side by side.
-void launch_rows(Stream& stream, RowProgram program, std::span<const int> chains, int64_t rows);
+// Instructions with the same number in `chains` run in order, and the others side by side.
+RowBlocks share_out_rows(const Card& card, RowProgram program, std::span<const int> chains,
+                         int64_t rows, int least_threads);
+
+// Does that, and launches the program.
+void launch_rows(Stream& stream, const RowProgram& program, std::span<const int> chains,
+                 int64_t rows);
 
 }  // namespace tacit::cuda

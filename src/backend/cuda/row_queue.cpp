@@ -74,13 +74,32 @@ void RowQueue::set_peers(const PeerSum& peers) {
   program_.peers = peers;
 }
 
-void RowQueue::flush() {
-  if (program_.count == 0) return;
+RowBlocks RowQueue::take_beside(Rows in, int64_t heads, int64_t width, int threads) {
+  const auto can_run_beside = [&](const Use& use) {
+    const RowInstruction& op = program_.instructions[use.instruction];
+    const bool rotates_the_rest = op.kind == RowInstruction::Kind::kRope && op.in == in.data &&
+                                  op.in_stride == in.stride && op.part_stride == in.width / heads &&
+                                  op.out - op.in >= width;
+    return op.prepares_attention() &&
+           (!use.writes || !use.footprint.overlaps(Footprint::of(in)) || rotates_the_rest);
+  };
+  if (!std::ranges::all_of(uses_, can_run_beside)) return {};
+  RowBlocks blocks = share_out_rows(stream_.card(), program_, chains_, rows_, threads);
+  if (blocks.threads > threads) return {};
+  blocks.program.step = take().step;
+  return blocks;
+}
+
+RowProgram RowQueue::take() {
   program_.step = step_.rows();
   const RowProgram program = program_;
   program_.count = 0;
   uses_.clear();
-  launch_rows(stream_, program, chains_, rows_);
+  return program;
+}
+
+void RowQueue::flush() {
+  if (program_.count > 0) launch_rows(stream_, take(), chains_, rows_);
 }
 
 }  // namespace tacit::cuda

@@ -34,6 +34,10 @@ class RowQueue {
   // For the kPeerSum that is added next. Launches any earlier one.
   void set_peers(const PeerSum& peers);
 
+  // Hands over the instructions, if they can run in blocks of `threads` beside a product that reads
+  // the first `width` values of each of the `heads` of `in`, and writes nothing that they use.
+  RowBlocks take_beside(Rows in, int64_t heads, int64_t width, int threads);
+
   void flush();
 
  private:
@@ -42,6 +46,8 @@ class RowQueue {
     bool writes;
     int instruction;
   };
+
+  RowProgram take();
 
   // Calls body(earlier, footprint) wherever the order of two uses matters.
   template <class Body>

@@ -1,7 +1,7 @@
 // One paged attention for decode, prefill and trees, latent, grouped or windowed, dense or sparse.
 
 #include "backend/cuda/kernels/attention_maths.cuh"
-#include "backend/cuda/kernels/attention_output.cuh"
+#include "backend/cuda/kernels/attention_splits.cuh"
 
 namespace tacit::cuda {
 namespace {
@@ -11,15 +11,6 @@ __device__ __forceinline__ const int32_t* selected_by(const Attention& job, int 
   const Selection& selection = job.selection;
   if (!selection.limits(job.step[row].position)) return nullptr;
   return selection.slots_of(row, head);
-}
-
-__device__ __forceinline__ int keys_of(const Attention& job, int row) {
-  const int position = job.step[row].position;
-  return job.keys_for(position, static_cast<int>(job.selection.seen(position)));
-}
-
-constexpr int tiles_for(int keys) {
-  return (keys + kAttentionTileKeys - 1) / kAttentionTileKeys;
 }
 
 // The queries and the keys of a block. Along x come the heads, along y the rows, latest first as
@@ -35,7 +26,7 @@ class BlockWork {
         first_row_(static_cast<int>(gridDim.y - 1 - blockIdx.y) * job.rows_per_block),
         last_row_(std::min(first_row_ + job.rows_per_block, job.rows) - 1),
         keys_(keys_of(job, last_row_)),
-        splits_(count_splits()),
+        splits_(count_splits(job, keys_)),
         slots_(job.step[last_row_]),
         selected_(selected_by(job, last_row_, cached_head())) {}
 
@@ -76,20 +67,6 @@ class BlockWork {
   }
 
  private:
-  __device__ __forceinline__ int count_splits() const {
-    int splits =
-        std::min(job_.most_splits, (keys_ + job_.least_split_keys - 1) / job_.least_split_keys);
-    if (job_.shared_splits > 0) {
-      int all_tiles = 0;
-      for (int row = lane_index(); row < job_.rows; row += kLanes) {
-        all_tiles += tiles_for(keys_of(job_, row));
-      }
-      all_tiles = std::max(__reduce_add_sync(kWholeWarp, all_tiles), 1);
-      splits = std::min(splits, tiles_for(keys_) * job_.shared_splits / all_tiles);
-    }
-    return std::max(splits, 1);
-  }
-
   const Attention& job_;
   int block_heads_;
   int group_heads_;
@@ -368,7 +345,6 @@ void attend(Stream& stream, const Attention& job) {
                 {blocks(job.head_blocks(), job.row_blocks(), job.most_splits), kAttentionThreads,
                  kernel.shared_bytes},
                 job);
-  if (job.most_splits > 1) merge_splits(stream, job);
 }
 
 }  // namespace tacit::cuda

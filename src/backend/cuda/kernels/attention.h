@@ -87,7 +87,7 @@ int resident_attention_blocks(const Card& card, const Attention& job);
 
 void attend(Stream& stream, const Attention& job);
 
-// Used by attend().
+// Must follow attend() where `most_splits` is above 1.
 void merge_splits(Stream& stream, const Attention& job);
 
 }  // namespace tacit::cuda

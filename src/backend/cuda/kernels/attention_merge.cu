@@ -1,7 +1,6 @@
 // Merges the splits of attention by their log-sum-exp.
 
-#include "backend/cuda/kernels/attention_output.cuh"
-#include "backend/cuda/kernels/fours.cuh"
+#include "backend/cuda/kernels/attention_splits.cuh"
 
 namespace tacit::cuda {
 namespace {
@@ -11,41 +10,6 @@ constexpr int kSliceValues = 64;
 constexpr int kTeamThreads = kSliceValues / 4;
 constexpr int kTeams = 16;
 constexpr int kThreads = kTeams * kTeamThreads;
-
-// Of some splits: their best score, and their weights' and values' sums relative to it.
-struct Merged {
-  float4 sums{};
-  float peak = kNoScore;
-  float total = 0;
-};
-
-// A team's splits, a few at a time so that their loads overlap.
-__device__ __forceinline__ Merged merge_own(const float2* totals, const float* sums, int dim,
-                                            int splits, float scale) {
-  constexpr int kBatch = 4;
-  Merged merged;
-  for (int first = thread_index() / kTeamThreads; first < splits; first += kBatch * kTeams) {
-    std::array<float2, kBatch> own;
-    std::array<float4, kBatch> parts;
-    float peak = merged.peak;
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int split = std::min(first + i * kTeams, splits - 1);
-      own[i] = totals[split];
-      parts[i] = *reinterpret_cast<const float4*>(sums + split * dim);
-      peak = fmaxf(peak, own[i].x);
-    }
-    const float factor = exp2f((merged.peak - peak) * scale);
-    merged = {scale_four(merged.sums, factor), peak, merged.total * factor};
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const float weight = first + i * kTeams < splits ? exp2f((own[i].x - peak) * scale) : 0;
-      merged.sums = fma_fours(all_four(weight), parts[i], merged.sums);
-      merged.total = fmaf(weight, own[i].y, merged.total);
-    }
-  }
-  return merged;
-}
 
 struct MergeMemory {
   std::array<float4, kThreads> sums;
@@ -68,8 +32,8 @@ __global__ void __launch_bounds__(kThreads) merge(const __grid_constant__ Attent
   for (int slice = static_cast<int>(blockIdx.z) * kSliceValues; slice < dim;
        slice += static_cast<int>(gridDim.z) * kSliceValues) {
     const int value = std::min(slice + thread_index() % kTeamThreads * 4, dim - 4);
-    const Merged own = merge_own(job.partial_totals + first, job.partial_sums + first * dim + value,
-                                 dim, splits, scale);
+    const Merged own = merge_own<kTeams, kTeamThreads, 4>(
+        job.partial_totals + first, job.partial_sums + first * dim + value, dim, splits, scale);
     __syncthreads();
     memory.sums[thread_index()] = own.sums;
     if (thread_index() % kTeamThreads == 0) {

@@ -14,6 +14,7 @@ namespace tacit::cuda {
 
 inline constexpr int kLanes = 32;
 inline constexpr int kLineBytes = 128;
+inline constexpr int kSectorBytes = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 

@@ -55,9 +55,10 @@ inline constexpr LoadsInFlight kInFlight{2, 2};
 
 // Inputs come from the L2 cache the first time, so a warp asks for them as many chunks ahead as its
 // registers allow. A kernel with `Extra` forms has fewer to spare.
-template <class Tile, class Extra>
+template <class Tile, class Extra, class Block>
 constexpr int inputs_ahead() {
   constexpr int kChunks = tile_shape(Tile::kForm).chunks;
+  if constexpr (requires { Block::kInputsAhead; }) return Block::kInputsAhead;
   if constexpr (Tile::kForm == Form::kLowBit) return Extra::kInputsAhead;
   if (sizeof(Tile) > 5 * sizeof(uint4) || !std::is_void_v<Extra>) return 2;
   return kChunks > 4 ? 4 : std::min(kChunks, +kInFlight.chunks_beside_those);
@@ -136,7 +137,8 @@ template <int kRowTiles, class Extra, class Block>
 __device__ __forceinline__ void multiply_any_form(const Weights& weights, const Block& block,
                                                   const TileRange& range, float* results) {
   const auto multiply = [&]<class Tile>(std::type_identity<Tile>) {
-    multiply_range<Tile, kRowTiles, inputs_ahead<Tile, Extra>()>(weights, block, range, results);
+    multiply_range<Tile, kRowTiles, inputs_ahead<Tile, Extra, Block>()>(weights, block, range,
+                                                                        results);
   };
   if constexpr (!std::is_void_v<Extra>) {
     if (weights.form == Form::kLowBit || weights.form == Form::kStored) {
@@ -197,17 +199,20 @@ __device__ __forceinline__ void store_strips(const NarrowProduct& job, const Nar
   }
 }
 
-template <int kRowTiles, class Extra>
-__global__ void __launch_bounds__(
-    (kRowTiles == 1 ? NarrowProduct::kMostWarps : NarrowProduct::kWarps) * kLanes,
-    kRowTiles == 2 ? 2 : 1) narrow_product(const __grid_constant__ NarrowProduct job) {
-  if (job.product.group_count == 0) allow_next_kernel();
-  if constexpr (kRowTiles == 1) {
-    const int exact = static_cast<int>(blockIdx.x - gridDim.x) + job.beside.blocks();
-    if (exact >= 0) return multiply_two_outputs(job.beside, exact);
-  }
+// What a warp multiplies.
+struct WarpShare {
+  int target;
+  int member;  // as in NarrowTask
+  const Weights& weights;
+  TileRange range;
 
-  // Strips are numbered through all the targets.
+  __device__ __forceinline__ bool is_empty() const {
+    return range.strips <= 0 || range.first >= range.end;
+  }
+};
+
+// Strips are numbered through all the targets.
+__device__ __forceinline__ WarpShare share_of_warp(const NarrowProduct& job) {
   const Product& product = job.product;
   const int splits = job.splits.value();
   const int warp = static_cast<int>(blockIdx.x) * warp_count() + warp_index();
@@ -220,20 +225,24 @@ __global__ void __launch_bounds__(
     strip -= product.targets[target++].weights.strips();
   }
   const Weights& weights = product.targets[target + side].weights;
-  const TileRange range{strip, split * weights.tiles / job.splits,
-                        (split + 1) * weights.tiles / job.splits,
-                        std::min(job.strips_each, weights.strips() - strip)};
+  return {target,
+          side * splits + split,
+          weights,
+          {strip, split * weights.tiles / job.splits, (split + 1) * weights.tiles / job.splits,
+           std::min(job.strips_each, weights.strips() - strip)}};
+}
 
-  const BlockRows block(product, 8 * kRowTiles);
-  if (!BlockRows::is_shared(product)) allow_next_kernel();
-  if (block.count() == 0) return;
+// For every warp of the block. `inputs` has the matrix() and the input() of a BlockRows.
+template <int kRowTiles, class Extra, class Inputs>
+__device__ __forceinline__ void multiply_and_store(const NarrowProduct& job, const WarpShare& share,
+                                                   const BlockRows& block, const Inputs& inputs) {
   if (lane_index() == 0) {
-    shared_as<NarrowTask>()[warp_index()] = {block.found(), target, strip, range.strips,
-                                             side * splits + split};
+    shared_as<NarrowTask>()[warp_index()] = {block.found(), share.target, share.range.strip,
+                                             share.range.strips, share.member};
   }
   float* sums = sums_of_warp<kRowTiles>(job);
-  if (range.strips > 0 && range.first < range.end) {
-    multiply_any_form<kRowTiles, Extra>(weights, block, range, sums);
+  if (!share.is_empty()) {
+    multiply_any_form<kRowTiles, Extra>(share.weights, inputs, share.range, sums);
   } else {
     hand_over<kRowTiles>({}, sums);
     wait_for_earlier_kernels();
@@ -242,8 +251,30 @@ __global__ void __launch_bounds__(
   store_strips<kRowTiles>(job, shared_as<NarrowTask>()[warp_index()]);
 }
 
-template <int kRowTiles, class Extra = void>
-void launch_narrow(Stream& stream, const NarrowProduct& job) {
+template <int kRowTiles, class Extra>
+__global__ void __launch_bounds__(
+    (kRowTiles == 1 ? NarrowProduct::kMostWarps : NarrowProduct::kWarps) * kLanes,
+    kRowTiles == 2 ? 2 : 1) narrow_product(const __grid_constant__ NarrowProduct job) {
+  if (job.product.group_count == 0) allow_next_kernel();
+  if constexpr (kRowTiles == 1) {
+    const int exact = static_cast<int>(blockIdx.x - gridDim.x) + job.beside.blocks();
+    if (exact >= 0) return multiply_two_outputs(job.beside, exact);
+  }
+  const WarpShare share = share_of_warp(job);
+  const BlockRows block(job.product, 8 * kRowTiles);
+  if (!BlockRows::is_shared(job.product)) allow_next_kernel();
+  if (block.count() == 0) return;
+  multiply_and_store<kRowTiles, Extra>(job, share, block, block);
+}
+
+template <int kRowTiles>
+constexpr int narrow_shared_bytes(const NarrowProduct& job, int warps) {
+  return warps * (int{sizeof(NarrowTask)} + job.strips_each * kStripSums<kRowTiles> * 4);
+}
+
+// For blocks of `warps`, a multiple of those that share a strip.
+template <int kRowTiles>
+Grid narrow_grid(const NarrowProduct& job, int warps) {
   const Product& product = job.product;
   int64_t strips = 0;
   for (int target = 0; target < job.target_count(); ++target) {
@@ -252,13 +283,14 @@ void launch_narrow(Stream& stream, const NarrowProduct& job) {
   if (product.shared_rows > 0) {
     strips = std::max<int64_t>(strips, product.targets[Product::kSharedTarget].weights.strips());
   }
-  const int64_t warps = divide_up(strips, job.strips_each) * job.warps_per_strip();
-  stream.launch(
-      narrow_product<kRowTiles, Extra>,
-      {product_blocks(product, divide_up(warps, job.warps()) + job.beside.blocks(), 8 * kRowTiles),
-       job.warps() * kLanes,
-       job.warps() * (int{sizeof(NarrowTask)} + job.strips_each * kStripSums<kRowTiles> * 4)},
-      job);
+  const int64_t all_warps = divide_up(strips, job.strips_each) * job.warps_per_strip();
+  return {product_blocks(product, divide_up(all_warps, warps) + job.beside.blocks(), 8 * kRowTiles),
+          warps * kLanes, narrow_shared_bytes<kRowTiles>(job, warps)};
+}
+
+template <int kRowTiles, class Extra = void>
+void launch_narrow(Stream& stream, const NarrowProduct& job) {
+  stream.launch(narrow_product<kRowTiles, Extra>, narrow_grid<kRowTiles>(job, job.warps()), job);
 }
 
 }  // namespace tacit::cuda

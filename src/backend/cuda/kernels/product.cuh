@@ -28,8 +28,8 @@ class BlockRows {
   // one may read the routing at once.
   __device__ __forceinline__ BlockRows(const Product& product, int block_rows) : product_(product) {
     if (is_shared(product)) {
-      group_ = {0, 0, product.shared_rows};
-      members_ = ~uint64_t{0};
+      group_ = shared_group(product).group;
+      members_ = shared_group(product).members;
     } else if (product.experts != nullptr) {
       wait_for_earlier_kernels();
       find_group();
@@ -45,6 +45,15 @@ class BlockRows {
   // Its blocks come first, as they can fetch their weights while the routing runs.
   static __device__ __forceinline__ bool is_shared(const Product& product) {
     return product.shared_rows > 0 && blockIdx.y == 0;
+  }
+
+  static __device__ __forceinline__ Found shared_group(const Product& product) {
+    return {{0, 0, product.shared_rows}, ~uint64_t{0}};
+  }
+
+  // Of any other block, where the choices are unsorted.
+  static __device__ __forceinline__ int own_choice(const Product& product) {
+    return static_cast<int>(blockIdx.y) - (product.shared_rows > 0 ? 1 : 0);
   }
 
   __device__ __forceinline__ Found found() const { return {group_, members_}; }
@@ -79,7 +88,7 @@ class BlockRows {
     const auto expert_of = [&](int choice) {
       return choice < product_.group_count ? product_.experts[choice] : -1;
     };
-    const int own = static_cast<int>(blockIdx.y) - (product_.shared_rows > 0 ? 1 : 0);
+    const int own = own_choice(product_);
     const int expert = expert_of(own);
     const int early = expert_of(lane_index());
     const int late = expert_of(kLanes + lane_index());

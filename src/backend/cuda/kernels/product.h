@@ -105,6 +105,7 @@ struct NarrowProduct {
 
   constexpr int warps_per_strip() const { return splits.value() * (product.gated ? 2 : 1); }
   constexpr int warps() const { return std::max(warps_per_strip(), +kWarps); }
+  constexpr int threads() const { return 32 * warps(); }
   constexpr int target_count() const { return product.gated ? 1 : product.target_count; }
 
   Product product;

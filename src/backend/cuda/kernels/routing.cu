@@ -1,166 +1,18 @@
 // Choosing each row's experts, grouping the rows by expert, and summing the experts' results.
 
-#include <limits>
-
 #include "backend/cuda/kernels/fours.cuh"
-#include "backend/cuda/kernels/routing.h"
+#include "backend/cuda/kernels/route_row.cuh"
 #include "backend/exact_sum.h"
 
 namespace tacit::cuda {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-// A row's working values, in shared memory.
-struct Candidates {
-  float* scores;   // [count]
-  float* biased;   // [count], at first the biases alone
-  float* ratings;  // [groups]
-};
-
-__device__ __forceinline__ void score_experts(const Route& job, const float* logits,
-                                              Candidates own) {
-  const int count = static_cast<int>(job.config.count);
-  const bool softmax = job.config.gating == ExpertsConfig::Gating::kSoftmax;
-  float peak = -kInfinity;
-  float total = 0;
-  if (softmax) {
-    for (int i = lane_index(); i < count; i += kLanes) peak = fmaxf(peak, logits[i]);
-    peak = max_lanes(peak);
-    for (int i = lane_index(); i < count; i += kLanes) total += expf(logits[i] - peak);
-    total = sum_lanes(total);
-  }
-  for (int i = thread_index(); i < count; i += thread_count()) {
-    if (job.config.gating == ExpertsConfig::Gating::kSqrtSoftplus) {
-      own.scores[i] = sqrtf(softplus(logits[i]));
-    } else {
-      own.scores[i] = softmax ? expf(logits[i] - peak) / total : sigmoid(logits[i]);
-    }
-    own.biased[i] += own.scores[i];
-  }
-  __syncthreads();
-}
-
-// How many of the values rank above the one at `index`, of every `step`-th from `first` on.
-__device__ __forceinline__ int place_among(const float* values, int count, int index, int first = 0,
-                                           int step = 1) {
-  const uint32_t rank = rank_of(values[index]);
-  int place = 0;
-#pragma unroll 8
-  for (int other = first; other < count; other += step) {
-    const uint32_t other_rank = rank_of(values[other]);
-    place += other_rank > rank || (other_rank == rank && other < index) ? 1 : 0;
-  }
-  return place;
-}
-
-// A group is rated by its two best.
-__device__ __forceinline__ void keep_best_groups(const ExpertsConfig& config, Candidates own) {
-  const int groups = static_cast<int>(config.groups);
-  const int size = static_cast<int>(config.count) / groups;
-  for (int group = thread_index(); group < groups; group += thread_count()) {
-    float best = -kInfinity;
-    float second = -kInfinity;
-    for (int i = group * size; i < (group + 1) * size; ++i) {
-      second = fmaxf(second, fminf(best, own.biased[i]));
-      best = fmaxf(best, own.biased[i]);
-    }
-    own.ratings[group] = size > 1 ? best + second : best;
-  }
-  __syncthreads();
-  for (int i = thread_index(); i < groups * size; i += thread_count()) {
-    if (place_among(own.ratings, groups, i / size) >= config.groups_used)
-      own.biased[i] = -kInfinity;
-  }
-  __syncthreads();
-}
-
-// Counts a choice of this block's row, and returns the matrix that serves it on this rank.
-__device__ __forceinline__ int32_t send_to_expert(const Route& job, int32_t expert) {
-  const ExpertPlaces& places = job.out.places;
-  const int32_t place =
-      places.choose(expert, places.table != nullptr ? job.step[blockIdx.x].slot : 0);
-  if (places.counts != nullptr) atomicAdd(places.counts + place, 1U);
-  return places.matrix_at(place);
-}
-
-// At least `used` experts reach the bar, and seldom many more. For each of those, a warp counts the
-// experts that rank above it.
-__device__ __forceinline__ void choose_best(const float* values, int count, int used, int* chosen) {
-  uint32_t best = 0;  // of every 32nd expert from this lane's on
-#pragma unroll 8
-  for (int expert = lane_index(); expert < count; expert += kLanes) {
-    best = std::max(best, rank_of(values[expert]));
-  }
-  uint32_t bar = 0;
-  for (int place = 0; place < used && used <= kLanes; ++place) {
-    bar = __reduce_max_sync(kWholeWarp, best);
-    if (best == bar) best = 0;
-  }
-
-  for (int first = warp_index() * kLanes; first < count; first += thread_count()) {
-    const int own = first + lane_index();
-    uint32_t left = __ballot_sync(kWholeWarp, own < count && rank_of(values[own]) >= bar);
-    for (; left != 0; left &= left - 1) {
-      const int expert = first + __ffs(static_cast<int>(left)) - 1;
-      const int place =
-          __reduce_add_sync(kWholeWarp, place_among(values, count, expert, lane_index(), kLanes));
-      if (place < used && lane_index() == 0) chosen[place] = expert;
-    }
-  }
-}
-
-// By the row's token, or else by rank.
-__device__ __forceinline__ void choose_experts(const Route& job, Candidates own, int* chosen) {
-  const int count = static_cast<int>(job.config.count);
-  const int used = static_cast<int>(job.out.used);
-  if (job.by_token != nullptr) {
-    const int32_t* listed =
-        job.by_token + job.step[blockIdx.x].token_given(job.drawn) * job.out.used;
-    for (int place = thread_index(); place < used; place += thread_count())
-      chosen[place] = listed[place];
-    return;
-  }
-  if (job.config.groups_used < job.config.groups) keep_best_groups(job.config, own);
-  choose_best(own.biased, count, used, chosen);
-}
-
 constexpr int kRouteThreads = 256;
 
-// A block for each row. A table may name an expert twice for a token. Its first place then takes
-// all of its weight, since the products count on at most one choice of an expert in each row.
+// A block for each row.
 __global__ void __launch_bounds__(kRouteThreads) route(const __grid_constant__ Route job) {
   allow_next_kernel();
-  const int count = static_cast<int>(job.config.count);
-  const int used = static_cast<int>(job.out.used);
-  const bool padding = job.step != nullptr && job.step[blockIdx.x].position < 0;
-  float* memory = shared_as<float>();
-  const Candidates own{memory, memory + count, memory + 2 * count};
-  auto* chosen = reinterpret_cast<int*>(own.ratings + job.config.groups);
-  for (int i = thread_index(); i < count; i += thread_count()) {
-    own.biased[i] = job.bias != nullptr ? job.bias[i] : 0;
-  }
-  wait_for_earlier_kernels();
-
-  score_experts(job, job.logits.data + blockIdx.x * job.logits.stride, own);
-  choose_experts(job, own, chosen);
-  __syncthreads();
-
-  for (int place = thread_index(); place < used; place += thread_count()) {
-    float total = 0;
-    float score = 0;
-    bool repeats = false;
-    for (int i = 0; i < used; ++i) {
-      total += own.scores[chosen[i]];
-      if (chosen[i] != chosen[place]) continue;
-      score += own.scores[chosen[i]];
-      repeats = repeats || i < place;
-    }
-    const float divisor = job.config.normalise ? total + 1e-20F : 1;
-    job.out.experts[blockIdx.x * used + place] =
-        padding || repeats ? Routing::kNoExpert : send_to_expert(job, chosen[place]);
-    job.out.weights[blockIdx.x * used + place] = score / divisor * job.config.scale;
-  }
+  RowRouting(job, static_cast<int>(blockIdx.x), shared_as<float>()).record();
 }
 
 // One block. The order of an expert's choices varies from run to run, which no result depends on.
@@ -265,10 +117,9 @@ int whole_warps(int64_t threads, int most) {
 }  // namespace
 
 void route_rows(Stream& stream, const Route& job) {
-  const int64_t words = 2 * job.config.count + job.config.groups + job.out.used;
   stream.launch(route,
                 {blocks(job.logits.count), whole_warps(job.config.count, kRouteThreads),
-                 static_cast<int>(4 * words)},
+                 route_shared_bytes(job)},
                 job);
 }
 

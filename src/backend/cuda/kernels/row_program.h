@@ -42,6 +42,9 @@ struct RowInstruction {
     kSpread,  // `in` into the streams in `out`, and zeros to `in`
   };
 
+  // Only these can run beside a product.
+  constexpr bool prepares_attention() const { return kind >= Kind::kStage && kind <= Kind::kCache; }
+
   Kind kind = Kind::kCopy;
   bool pairs = false;  // a couple is two neighbours
   int32_t width = 0;
@@ -79,11 +82,18 @@ struct RowProgram {
   PeerSum peers;
 };
 
+// A program that has been shared out among blocks.
+struct RowBlocks {
+  RowProgram program;
+  int32_t rows = 0;
+  int32_t blocks_per_row = 0;
+  int32_t threads = 0;
+};
+
 // Of a block that has an instruction of `width` to itself.
 int row_threads(int width);
 
-void run_row_program(Stream& stream, const RowProgram& program, int64_t rows, int blocks_per_row,
-                     int threads);
+void run_row_program(Stream& stream, const RowBlocks& job);
 
 struct Lookup {
   Weights table;            // in kStored form

@@ -21,6 +21,11 @@ struct Staged {
     return {static_cast<char*>(data) + index * (is_float ? 4 : 2), stride, head_stride, is_float};
   }
   constexpr Staged from_row(int64_t row) const { return from_value(row * stride); }
+
+  // Whether every head starts where four values can be read at once.
+  bool has_aligned_fours() const {
+    return reinterpret_cast<uintptr_t>(data) % 16 == 0 && stride % 4 == 0 && head_stride % 4 == 0;
+  }
 };
 
 }  // namespace tacit::cuda
