@@ -42,7 +42,8 @@ struct ChainResults {
 // and in which every row is an output.
 struct ChainPasses {
   // Once for each draft, with one row for each sequence. Returns the logits. The first pass's rows
-  // lie one position before the roots, and op::GatherOutputs gives them their sources.
+  // lie one position before the roots, and op::GatherOutputs gives them their sources. A draft is
+  // the best token, so an op::AllGather, which only the logits may have, need not be carried out.
   std::function<Rows(int64_t rows, bool first)> guess;
 
   // The target's pass over the roots and drafts. Returns the logits.

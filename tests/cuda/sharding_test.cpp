@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdlib>
 
+#include "backend/draft_chains.h"
 #include "backend/harness.h"
 #include "checkpoint/checkpoint.h"
 #include "cuda/chained_drafts.h"
@@ -119,6 +121,48 @@ TEST(Cards, TheMtpLayerGuessesAsItDoesOnOneCpu) {
 TEST(Cards, DraftAndAcceptAlikeInChainedSteps) {
   on_emulated_cards(2, Experts::kWhole, [&](const Parallelism& parallelism) {
     expect_chains_change_nothing([&] { return card_for(parallelism, {.deterministic = true}); });
+  });
+}
+
+// Each rank knows only its own logits. The rows have their best on the last rank, on two ranks at
+// once, and beside a NaN, which makes the draft token 0.
+TEST(Cards, ExchangeOnlyCandidatesForTheirDrafts) {
+  constexpr std::array<int64_t, 4> kBounds = {0, 3000, 3001, 5000};
+  constexpr int64_t kTokens = kBounds.back();
+  std::vector<float> all(3 * kTokens, -7);
+  all[4999] = -1;
+  all[kTokens + 3000] = all[kTokens + 2999] = all[kTokens + 4000] = 2;
+  all[2 * kTokens + 17] = all[2 * kTokens + 4500] = 5;
+  all[2 * kTokens + 3000] = NAN;
+  on_emulated_cards(3, Experts::kSplit, [&](const Parallelism& parallelism) {
+    const std::unique_ptr<Backend> card = card_for(parallelism);
+    const Rows logits = card->allocate_rows(3, kTokens);
+    const Rows target_logits = card->allocate_rows(6, 1);
+    card->declare_cache_stream(1, 8);
+    card->load(kPageSlots, {});
+    std::vector<float> own = all;
+    for (int64_t i = 0; i < std::ssize(own); ++i) {
+      const int rank = parallelism.rank();
+      if (i % kTokens < kBounds[rank] || i % kTokens >= kBounds[rank + 1]) own[i] = 100;
+    }
+    card->write(std::as_bytes(std::span(own)), reinterpret_cast<std::byte*>(logits.data));
+    DraftChains& chains = *card->draft_chains();
+    chains.record(std::array{1}, target_logits.count,
+                  {.guess =
+                       [&](int64_t rows, bool /*first*/) {
+                         card->enqueue(op::AllGather{logits.first(rows), kBounds});
+                         return logits.first(rows);
+                       },
+                   .verify = [&](int64_t rows) { return target_logits.first(rows); },
+                   .follow = [](int64_t /*rows*/) {}});
+    Step roots;
+    for (int row = 0; row < 3; ++row) roots.add_sequence(std::array{0}, std::array{9}, 1);
+    take_nccl_calls();
+    chains.start(roots, {1, std::vector(3, Chain{.end = kPageSlots})});
+    EXPECT_THAT(chains.finish().verified, ::testing::ElementsAre(9, 4999, 9, 2999, 9, 0));
+    const std::vector<NcclCall> calls = take_nccl_calls();
+    ASSERT_EQ(calls.size(), 1);
+    EXPECT_LT(calls[0].bytes, 256);
   });
 }
 

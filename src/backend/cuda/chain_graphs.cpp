@@ -17,10 +17,11 @@ int64_t bytes_of(int64_t count) {
 
 }  // namespace
 
-ChainGraphs::ChainGraphs(Context& context, RowOps& row_ops, int64_t longest, Event::Wait wait,
-                         std::function<void()> on_finish)
+ChainGraphs::ChainGraphs(Context& context, RowOps& row_ops, Collectives& collectives,
+                         int64_t longest, Event::Wait wait, std::function<void()> on_finish)
     : context_(context),
       row_ops_(row_ops),
+      collectives_(collectives),
       longest_(longest),
       on_finish_(std::move(on_finish)),
       calls_{Call(wait), Call(wait)} {}
@@ -75,17 +76,15 @@ void ChainGraphs::enqueue_step(int32_t sequences, int32_t drafts, const ChainPas
     context_.step.assume({.count = rows, .longest = longest_}, layout.rows);
     row_ops_.forget();
   };
-  const auto sample = [&](Rows logits) {
-    draw_tokens(context_.stream(), {logits, layout.draws, sampled, sampled});
-  };
 
   for (int32_t draft = 0; draft < drafts; ++draft) {
     begin_pass(sequences);
-    sample(passes.guess(sequences, draft == 0));
+    collectives_.draw_best_tokens([&] { return passes.guess(sequences, draft == 0); }, sampled);
   }
   const int64_t rows = int64_t{sequences} * (1 + drafts);
   begin_pass(rows);
-  sample(passes.verify(rows));
+  const Rows logits = passes.verify(rows);
+  draw_tokens(context_.stream(), {logits, layout.draws, sampled, sampled});
   begin_pass(rows);
   passes.follow(rows);
 }

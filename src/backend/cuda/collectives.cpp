@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cuda/kernels/draw.h"
 #include "backend/cuda/kernels/exchange.h"
 #include "backend/cuda/link_check.h"
 #include "backend/cuda/sum_race.h"
@@ -173,6 +174,10 @@ void Collectives::all_reduce(Rows sum) {
 void Collectives::all_gather(Rows rows, std::span<const int64_t> bounds) {
   const int ranks = group_.size();
   if (ranks == 1) return;
+  if (std::exchange(skips_gather_, false)) {
+    own_tokens_ = {bounds[group_.rank()], bounds[group_.rank() + 1]};
+    return;
+  }
   const auto width_of = [&](int rank) { return bounds[rank + 1] - bounds[rank]; };
   int64_t widest = 0;
   for (int rank = 0; rank < ranks; ++rank) widest = std::max(widest, width_of(rank));
@@ -193,6 +198,29 @@ void Collectives::all_gather(Rows rows, std::span<const int64_t> bounds) {
       if (rank != group_.rank()) copy_wide_rows(stream, {piece(rank), part(rank)});
     }
   }
+}
+
+// One thread block is slow to read a whole vocabulary, so few ranks cut theirs into several parts.
+void Collectives::draw_best_tokens(FunctionRef<Rows()> pass, TokenId* tokens) {
+  constexpr int kLeastParts = 8;
+  skips_gather_ = true;
+  own_tokens_.reset();
+  const Rows logits = pass();
+  skips_gather_ = false;
+
+  const Range own = own_tokens_.value_or(Range{0, logits.width});
+  const int ranks = own_tokens_ ? group_.size() : 1;
+  const auto parts = static_cast<int32_t>(divide_up(kLeastParts, ranks));
+  const int64_t each = parts * logits.count;
+  auto* candidates = candidates_.reserve<Candidate>(ranks * each);
+  Stream& stream = context_.stream();
+  nominate_tokens(stream, {logits.columns(own.begin, own.size()), static_cast<int32_t>(own.begin),
+                           parts, candidates + (own_tokens_ ? group_.rank() : 0) * each});
+  if (own_tokens_) {
+    communicator_->all_gather(stream,
+                              std::span(reinterpret_cast<float*>(candidates), 2 * each * ranks));
+  }
+  elect_tokens(stream, {candidates, ranks * parts, static_cast<int32_t>(logits.count), tokens});
 }
 
 }  // namespace tacit::cuda

@@ -49,6 +49,10 @@ class Collectives {
     row_exchange_.reduce_scatter(op, *communicator_);
   }
 
+  // Enqueues `pass`, which returns its logits, and a greedy draw from each row. If the pass ends by
+  // gathering them, the ranks exchange only their best tokens instead.
+  void draw_best_tokens(FunctionRef<Rows()> pass, TokenId* tokens);
+
  private:
   bool sums_parts() const { return !context_.float32 && !context_.deterministic; }
   void choose_sums(int64_t width, int64_t most_rows);
@@ -63,7 +67,10 @@ class Collectives {
   RowExchange row_exchange_;
   Scratch terms_;
   Scratch pieces_;
+  Scratch candidates_;
   bool has_terms_ = false;
+  bool skips_gather_ = false;
+  std::optional<Range> own_tokens_;  // of the gather that was skipped
   std::unique_ptr<Communicator> communicator_;
   std::optional<PeerLinks> peers_;
   std::map<int64_t, AllReduceKind> kinds_;  // for up to so many rows; NCCL sums any more

@@ -197,8 +197,9 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
   // A thread that spins while the host runs experts would take a core from them.
   const Event::Wait wait = host ? Event::Wait::kSleeping : Event::Wait::kSpinning;
   drawer_.emplace(context_, wait, [this] { report_failure(); });
-  if (longest_ > 0)
-    chains_.emplace(context_, row_ops_, longest_, wait, [this] { report_failure(); });
+  if (longest_ > 0) {
+    chains_.emplace(context_, row_ops_, collectives_, longest_, wait, [this] { report_failure(); });
+  }
   shown_ready_.emplace(wait);
   if (!host && !parallelism().balances_experts()) uploader_.reset();
   if (!host) return;

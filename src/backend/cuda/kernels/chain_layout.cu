@@ -29,7 +29,6 @@ __device__ __forceinline__ void lay_out_guess(const ChainLayout& job, const Chai
     row.output_source = root.chain.source;
   }
   job.rows[sequence] = row;
-  job.draws[sequence] = {};
 }
 
 __device__ __forceinline__ void lay_out_chain(const ChainLayout& job, const ChainRoot& root,

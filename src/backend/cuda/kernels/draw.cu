@@ -93,10 +93,51 @@ __global__ void __launch_bounds__(kThreads) draw_rows(const __grid_constant__ Dr
   if (thread_index() == 0) job.host_tokens[blockIdx.x] = job.tokens[blockIdx.x] = token;
 }
 
+// Along x come the rows, and along y the parts, of which the last may be empty.
+__global__ void __launch_bounds__(kThreads) nominate(const __grid_constant__ Nomination job) {
+  begin_kernel();
+  const auto width = static_cast<int>(job.logits.width);
+  const int each = (width + job.parts - 1) / job.parts;
+  const int first = static_cast<int>(blockIdx.y) * each;
+  const float* logits = job.logits.data + blockIdx.x * job.logits.stride + first;
+  const int best = best_token(logits, std::min(each, width - first), *shared_as<DrawMemory>());
+  if (thread_index() > 0) return;
+  float logit = -std::numeric_limits<float>::infinity();
+  if (first < width) {
+    logit =
+        best == TokenDrawer::kNotFinite ? std::numeric_limits<float>::quiet_NaN() : logits[best];
+  }
+  job.candidates[blockIdx.y * gridDim.x + blockIdx.x] = {
+      logit, static_cast<float>(job.first_token + first + best)};
+}
+
+// A thread for each row.
+__global__ void __launch_bounds__(kLanes) elect(const __grid_constant__ Election job) {
+  begin_kernel();
+  const int row = static_cast<int>(blockIdx.x) * kLanes + thread_index();
+  if (row >= job.rows) return;
+  Candidate best = job.candidates[row];
+#pragma unroll 8
+  for (int part = 1; part < job.parts; ++part) {
+    const Candidate other = job.candidates[part * job.rows + row];
+    if (other.logit > best.logit || std::isnan(other.logit)) best = other;
+  }
+  job.tokens[row] =
+      std::isnan(best.logit) ? TokenDrawer::kNotFinite : static_cast<TokenId>(best.token);
+}
+
 }  // namespace
 
 void draw_tokens(Stream& stream, const Drawing& drawing) {
   stream.launch(draw_rows, {blocks(drawing.logits.count), kThreads, sizeof(DrawMemory)}, drawing);
+}
+
+void nominate_tokens(Stream& stream, const Nomination& job) {
+  stream.launch(nominate, {blocks(job.logits.count, job.parts), kThreads, sizeof(DrawMemory)}, job);
+}
+
+void elect_tokens(Stream& stream, const Election& job) {
+  stream.launch(elect, {blocks((job.rows + kLanes - 1) / kLanes), kLanes}, job);
 }
 
 }  // namespace tacit::cuda
