@@ -11,6 +11,7 @@ tacit_library(backend
           cpu/delta_rule.cpp cpu/hyper_connections.cpp cpu/indexer.cpp cpu/segment_rows.cpp
           cpu/inputs.cpp cpu/isa.cpp cpu/latent_attention.cpp cpu/packed_matrix.cpp
           cpu/products.cpp cpu/query_strips.cpp cpu/strip.cpp cpu/top_k.cpp cpu/weight_store.cpp
+          gpu_launches.cpp step_tally.cpp
   PUBLIC tacit_base tacit_tensor)
 add_subdirectory(cpu)
 add_subdirectory(cuda)

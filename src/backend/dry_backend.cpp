@@ -15,7 +15,7 @@ namespace {
 // The driver's context, graphs and the kernels' fixed scratch. A real card reports its own.
 constexpr int64_t kGpuReserveBytes = 1'500'000'000;
 
-class DryBackend final : public HostBackend {
+class DryBackend : public HostBackend {
  public:
   DryBackend(const BackendOptions& options, std::optional<int64_t> gpu_bytes)
       : HostBackend(options, cache_format_for(options)), gpu_bytes_(gpu_bytes) {}
@@ -66,13 +66,35 @@ class DryBackend final : public HostBackend {
   std::mt19937 random_;
 };
 
+class ForwardingBackend final : public DryBackend {
+ public:
+  ForwardingBackend(Ops& ops, const BackendOptions& options)
+      : DryBackend(options, std::nullopt), ops_(ops) {}
+
+  void begin_step(const Step& step) override { ops_.begin_step(step); }
+  void enqueue(const Op& op) override { ops_.enqueue(op); }
+  bool context_may_exceed(int64_t positions) const override {
+    return ops_.context_may_exceed(positions);
+  }
+
+ private:
+  Ops& ops_;
+};
+
+BackendOptions with_one_thread(BackendOptions options) {
+  options.threads = 1;
+  return options;
+}
+
 }  // namespace
 
 std::unique_ptr<Backend> create_dry_backend(const BackendOptions& options,
                                             std::optional<int64_t> gpu_bytes) {
-  BackendOptions one_thread = options;
-  one_thread.threads = 1;
-  return std::make_unique<DryBackend>(one_thread, gpu_bytes);
+  return std::make_unique<DryBackend>(with_one_thread(options), gpu_bytes);
+}
+
+std::unique_ptr<Backend> create_dry_backend_over(Ops& ops, const BackendOptions& options) {
+  return std::make_unique<ForwardingBackend>(ops, with_one_thread(options));
 }
 
 }  // namespace tacit

@@ -16,4 +16,7 @@ namespace tacit {
 std::unique_ptr<Backend> create_dry_backend(const BackendOptions& options,
                                             std::optional<int64_t> gpu_bytes = std::nullopt);
 
+// One that passes its steps and ops on to `ops`, which must outlive it.
+std::unique_ptr<Backend> create_dry_backend_over(Ops& ops, const BackendOptions& options);
+
 }  // namespace tacit

@@ -47,14 +47,9 @@ void print_remedies(const PlanOptions& options, std::span<const Remedy> remedies
   }
 }
 
-void print_json(const PlanOptions& options, const PlannedModel& model, const Speeds& speeds,
-                std::span<const Remedy> remedies) {
-  Json advice = Json::array();
-  for (const auto& [flags, effect, is_lossy] : remedies) {
-    advice.push_back({{"flags", flags}, {"effect", effect}, {"lossy", is_lossy}});
-  }
+Json json_of(std::span<const SpeedEstimate> speeds) {
   Json estimates = Json::array();
-  for (const SpeedEstimate& speed : speeds.estimates) {
+  for (const SpeedEstimate& speed : speeds) {
     Json seconds;
     for (int index = 0; index < kTerms; ++index) {
       seconds[std::string(term_name(static_cast<Term>(index)))] = speed.time.seconds.at(index);
@@ -65,6 +60,15 @@ void print_json(const PlanOptions& options, const PlannedModel& model, const Spe
                          {"tokens_per_s", speed.tokens_a_second()},
                          {"limit", term_name(speed.time.largest())},
                          {"step_seconds", seconds}});
+  }
+  return estimates;
+}
+
+void print_json(const PlanOptions& options, const PlannedModel& model, const Speeds& speeds,
+                std::span<const Remedy> remedies) {
+  Json advice = Json::array();
+  for (const auto& [flags, effect, is_lossy] : remedies) {
+    advice.push_back({{"flags", flags}, {"effect", effect}, {"lossy", is_lossy}});
   }
   const Plan& plan = model.plan;
   const auto tier = [](const Tier& held) {
@@ -94,7 +98,9 @@ void print_json(const PlanOptions& options, const PlannedModel& model, const Spe
       {"depth", options.depth},
       {"disk_bytes_per_s",
        speeds.disk_bytes_a_second > 0 ? Json(speeds.disk_bytes_a_second) : Json()},
-      {"estimates", estimates},
+      {"estimates", json_of(speeds.estimates)},
+      {"drafts", speeds.drafts},
+      {"estimates_with_drafts", json_of(speeds.with_drafts)},
       {"advice", advice},
       {"command", serve_command(options)}};
   fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
@@ -137,14 +143,8 @@ void print_memory(const PlannedModel& model) {
   row("buffers", manifest.host_buffer_bytes);
 }
 
-void print_speeds(const PlanOptions& options, const Speeds& speeds) {
-  if (speeds.estimates.empty()) {
-    fmt::print("No speed is estimated: {}.\n", speeds.why_none);
-    return;
-  }
-  fmt::print("Estimated tokens a second, after {} tokens and without speculation:\n",
-             options.depth);
-  for (const SpeedEstimate& speed : speeds.estimates) {
+void print_estimates(std::span<const SpeedEstimate> speeds) {
+  for (const SpeedEstimate& speed : speeds) {
     const std::string work =
         speed.work == "prefill"
             ? fmt::format("prefill, {} tokens", speed.tokens)
@@ -153,6 +153,21 @@ void print_speeds(const PlanOptions& options, const Speeds& speeds) {
     fmt::print("  {:<24}{:>10.1f}   limited by {} ({:.0f}% of a step)\n", work,
                speed.tokens_a_second(), term_name(limit),
                100 * speed.time[limit] / speed.time.total());
+  }
+}
+
+void print_speeds(const PlanOptions& options, const Speeds& speeds) {
+  if (speeds.estimates.empty()) {
+    fmt::print("No speed is estimated: {}.\n", speeds.why_none);
+    return;
+  }
+  fmt::print("Estimated tokens a second, after {} tokens and without speculation:\n",
+             options.depth);
+  print_estimates(speeds.estimates);
+  if (!speeds.with_drafts.empty()) {
+    fmt::print("With {} MTP draft{} a step, if {:.0f}% are accepted:\n", speeds.drafts,
+               speeds.drafts == 1 ? "" : "s", 100 * options.draft_acceptance);
+    print_estimates(speeds.with_drafts);
   }
   if (speeds.disk_bytes_a_second > 0) {
     fmt::print("That is with a disk of {} a second, and no expert used more than another.\n",

@@ -4,4 +4,5 @@ tacit_library(models
           latent_attention.cpp linear_attention.cpp mtp_layer.cpp ngram_embeddings.cpp
           placement_search.cpp residual.cpp routed_experts.cpp run_indexer.cpp runner.cpp share.cpp split_rows.cpp
           small_model.cpp token_tables.cpp transformer.cpp weights.cpp
+          dry_steps.cpp
   PUBLIC tacit_backend)

@@ -9,15 +9,18 @@
 namespace tacit {
 namespace {
 
-// The shares of the ceilings that the kernels reach, and the time that an op takes beyond its work.
-// docs/planning.md says where they come from.
+// The shares of the ceilings that the kernels reach, and the time that a launch takes beyond its
+// work. docs/planning.md says where they come from.
 struct Efficiency {
   double memory = 0;
   double arithmetic = 0;
-  double op_seconds = 0;
+  double launch_seconds = 0;
 };
-constexpr Efficiency kCpu{.memory = 0.95, .arithmetic = 0.55, .op_seconds = 2e-6};
-constexpr Efficiency kGpu{.memory = 0.85, .arithmetic = 0.3, .op_seconds = 2.3e-6};
+constexpr Efficiency kCpu{.memory = 0.95, .arithmetic = 0.55, .launch_seconds = 2e-6};
+constexpr Efficiency kGpu{.memory = 0.85, .arithmetic = 0.3, .launch_seconds = 2.5e-6};
+
+// One thread block finds the best of a row's positions, and attention then gathers them.
+constexpr double kSelectionSeconds = 18e-6;
 
 std::pair<Term, double> bound(const Work& work, const Ceilings& ceilings, Efficiency efficiency) {
   const LeastTime least = least_time(work, ceilings);
@@ -28,11 +31,31 @@ std::pair<Term, double> bound(const Work& work, const Ceilings& ceilings, Effici
 }
 
 // In a ring, a rank sends nearly all the rows once to gather them, and twice to sum them.
-double collective_seconds(const OpEvent& event, const RankRates& rates) {
-  double copies = event.kind == OpKind::kAllGather ? 1 : rates.summed_value_bytes / 4;
-  if (event.kind == OpKind::kAllReduce) copies *= 2;
-  const double sent = copies * event.work.bytes * (rates.ranks - 1) / rates.ranks;
+double ring_seconds(const TalliedOp& op, const RankRates& rates) {
+  double copies = op.kind == OpKind::kAllGather ? 1 : rates.summed_value_bytes / 4;
+  if (op.kind == OpKind::kAllReduce) copies *= 2;
+  const double sent = copies * op.work.bytes * (rates.ranks - 1) / rates.ranks;
   return rates.link.latency_seconds + sent / rates.link.bytes_a_second;
+}
+
+// A round of the peer all-reduce is taken to need half of NCCL's latency. Left to itself, the back
+// end uses whichever kind is fastest.
+double collective_seconds(const TalliedOp& op, const RankRates& rates) {
+  const double by_ring = ring_seconds(op, rates);
+  if (!op.peers_may_sum) return by_ring;
+  const double round = rates.link.latency_seconds / 2;
+  const double ring_sending = by_ring - rates.link.latency_seconds;
+  const double one_shot = round + ring_sending * rates.ranks / 2;
+  switch (rates.all_reduce) {
+    case AllReduceKind::kOneShot:
+      return one_shot;
+    case AllReduceKind::kTwoShot:
+      return 2 * round + ring_sending;
+    case AllReduceKind::kBySocket:
+      return 3 * round + ring_sending;
+    default:
+      return std::min(one_shot, by_ring);
+  }
 }
 
 // For all the experts of the op: on the CPU, or streamed through the GPU if that is faster.
@@ -57,23 +80,24 @@ Term StepTime::largest() const {
   return static_cast<Term>(std::ranges::max_element(seconds) - seconds.begin());
 }
 
-StepTime estimate_step(std::span<const OpEvent> events, const RankRates& rates) {
+StepTime estimate_step(std::span<const TalliedOp> ops, const RankRates& rates) {
   const Efficiency efficiency = rates.is_gpu ? kGpu : kCpu;
   StepTime time;
-  for (const OpEvent& event : events) {
-    if (is_collective(event.kind)) {
-      time[Term::kCollectives] += collective_seconds(event, rates);
+  for (const TalliedOp& op : ops) {
+    time[Term::kSmallKernels] += static_cast<double>(op.launches) * efficiency.launch_seconds +
+                                 (op.keeps_the_best ? kSelectionSeconds : 0);
+    if (is_collective(op.kind)) {
+      time[Term::kCollectives] += collective_seconds(op, rates);
       continue;
     }
-    const double on_host = event.kind == OpKind::kRoutedExperts ? rates.experts_on_host : 0;
-    const auto [term, seconds] = bound(event.work, rates.device, efficiency);
-    const double host_seconds = on_host > 0 ? on_host * host_expert_seconds(event.work, rates) : 0;
+    const double on_host = op.kind == OpKind::kRoutedExperts ? rates.experts_on_host : 0;
+    const auto [term, seconds] = bound(op.work, rates.device, efficiency);
+    const double host_seconds = on_host > 0 ? on_host * host_expert_seconds(op.work, rates) : 0;
     time[term] += (1 - on_host) * seconds;
-    time[Term::kSmallKernels] += efficiency.op_seconds;
     time[Term::kHostExperts] += host_seconds;
-    if (event.kind == OpKind::kRoutedExperts && rates.experts_on_disk > 0) {
+    if (op.kind == OpKind::kRoutedExperts && rates.experts_on_disk > 0) {
       // Reads overlap the experts' own work.
-      const double reading = rates.experts_on_disk * event.work.bytes / rates.disk_bytes_a_second;
+      const double reading = rates.experts_on_disk * op.work.bytes / rates.disk_bytes_a_second;
       time[Term::kDisk] += std::max(reading - (1 - on_host) * seconds - host_seconds, 0.0);
     }
   }

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "backend/profiler.h"
+#include "backend/step_tally.h"
 
 // How long a step would take, from the work of its ops and a machine's rates.
 namespace tacit {
@@ -25,7 +25,7 @@ inline constexpr int kTerms = static_cast<int>(Term::kDisk) + 1;
 std::string_view term_name(Term term);
 
 struct Link {
-  double latency_seconds = 0;  // of a small all-reduce over all ranks
+  double latency_seconds = 0;  // of a small all-reduce over all ranks, by NCCL or MPI
   double bytes_a_second = 0;   // that one rank sends, and that a GPU takes from the host
 };
 
@@ -36,6 +36,7 @@ struct RankRates {
   int ranks = 1;
   Link link;
   double summed_value_bytes = 4;  // on the wire
+  AllReduceKind all_reduce = AllReduceKind::kAuto;
 
   double experts_on_host = 0;  // the share of the routed experts that a GPU leaves to the CPU
   Ceilings host;               // needed only then
@@ -57,6 +58,6 @@ struct StepTime {
   std::array<double, kTerms> seconds{};
 };
 
-StepTime estimate_step(std::span<const OpEvent> events, const RankRates& rates);
+StepTime estimate_step(std::span<const TalliedOp> ops, const RankRates& rates);
 
 }  // namespace tacit

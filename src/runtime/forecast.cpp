@@ -1,9 +1,9 @@
 #include "runtime/forecast.h"
 
 #include <algorithm>
+#include <set>
 
 #include "backend/cpu/ceilings.h"
-#include "backend/dry_backend.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/topology.h"
@@ -11,6 +11,8 @@
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/safetensors/file.h"
+#include "engine/speculation/chain_chooser.h"
+#include "models/dry_steps.h"
 
 namespace tacit {
 namespace {
@@ -64,20 +66,6 @@ Ceilings host_ceilings(const PlanOptions& options) {
   return ceilings;
 }
 
-// The ops of a step in which `streams` sequences of `depth` tokens each get `tokens` more.
-std::vector<OpEvent> count_work(ModelRunner& dry, int64_t streams, int64_t depth, int64_t tokens) {
-  const std::vector<int32_t> pages(divide_up(depth + tokens, kPageSlots));
-  const std::vector<TokenId> added(tokens);
-  Step step;
-  for (int64_t stream = 0; stream < streams; ++stream) {
-    step.add_sequence(pages, added, static_cast<int32_t>(depth));
-    step.output_rows.push_back(static_cast<int32_t>(step.rows() - 1));
-  }
-  Profiler profiler(dry.backend());
-  dry.run(step, profiler);
-  return profiler.events();
-}
-
 // A token reads the rows that it sees, unless the whole context is fewer and is copied once.
 double pinned_cache_bytes_read(const PlannedModel& model, int64_t context, int64_t tokens) {
   const size_t pinned = model.plan.residency.pinned_kv_tensors.size();
@@ -95,30 +83,57 @@ double measure_disk(const Checkpoint& checkpoint) {
   return cpu::measure_disk_rate(largest->second.file);
 }
 
-std::vector<SpeedEstimate> estimate_steps(const PlanOptions& options, const Checkpoint& checkpoint,
-                                          const PlannedModel& model, const RankRates& rates) {
+// The root of a chain gives one token, and each draft another if all before it were accepted.
+double tokens_of_chain(int32_t drafts, double acceptance) {
+  double tokens = 1;
+  for (int32_t draft = 0; draft < drafts; ++draft) tokens = 1 + acceptance * tokens;
+  return tokens;
+}
+
+Speeds estimate_steps(const PlanOptions& options, const Checkpoint& checkpoint,
+                      const PlannedModel& model, const RankRates& rates) {
   const ModelRunner& runner = *model.runner;
   const EngineLimits& limits = model.plan.limits;
-  if (options.depth >= limits.max_model_len) {
-    fail("-d {} is past the {} tokens that a request may have", options.depth,
-         limits.max_model_len);
+  const int64_t depth = options.depth;
+  if (depth >= limits.max_model_len) {
+    fail("-d {} is past the {} tokens that a request may have", depth, limits.max_model_len);
   }
   BackendOptions backend = options.engine.backend;
   backend.parallelism = runner.backend().parallelism();
-  ModelRunner dry(checkpoint, create_dry_backend(backend), runner.limits());
-  std::vector<SpeedEstimate> speeds;
-  const auto add = [&](const char* work, int64_t streams, int64_t tokens) {
-    StepTime time = estimate_step(count_work(dry, streams, options.depth, tokens), rates);
+  backend.longest_context = limits.max_model_len;
+  DrySteps dry(checkpoint, backend, model.on_gpu(), runner.limits());
+  const auto time_of = [&](std::span<const TalliedOp> ops, int64_t streams, int64_t tokens) {
+    StepTime time = estimate_step(ops, rates);
     time[Term::kPinnedCache] = static_cast<double>(streams) *
-                               pinned_cache_bytes_read(model, options.depth + tokens, tokens) /
+                               pinned_cache_bytes_read(model, depth + tokens, tokens) /
                                rates.link.bytes_a_second;
-    speeds.push_back({work, streams, streams * tokens, time});
+    return time;
   };
-  add("decode", 1, 1);
-  const int64_t streams = std::min({options.streams, limits.scheduler.sequences,
-                                    limits.scheduler.pages / pages_for(options.depth + 1)});
-  if (streams > 1) add("decode", streams, 1);
-  add("prefill", 1, std::min(limits.scheduler.rows, limits.max_model_len - options.depth));
+  const int64_t most_streams = std::min(
+      {options.streams, limits.scheduler.sequences, limits.scheduler.pages / pages_for(depth + 1)});
+
+  Speeds speeds;
+  for (const int64_t streams : std::set<int64_t>{1, std::max<int64_t>(most_streams, 1)}) {
+    speeds.estimates.push_back(
+        {"decode", streams, streams, time_of(dry.decode(streams, depth), streams, 1)});
+  }
+  const int64_t prompt = std::min(limits.scheduler.rows, limits.max_model_len - depth);
+  speeds.estimates.push_back(
+      {"prefill", 1, prompt, time_of(dry.prefill(prompt, depth), 1, prompt)});
+  if (!model.on_gpu() || model.drafting.chain_lengths == 0) return speeds;
+
+  SpeculationPolicy policy = options.engine.policy.speculation;
+  policy.always = model.drafting.always;
+  const int32_t drafts = chain_lengths(policy).back();
+  const int64_t most_chains = std::min(most_streams, dry.most_chained_rows() / (1 + drafts));
+  if (most_chains == 0 || depth + drafts >= limits.max_model_len) return speeds;
+  speeds.drafts = drafts;
+  for (const int64_t streams : std::set<int64_t>{1, most_chains}) {
+    speeds.with_drafts.push_back(
+        {"decode", streams, streams * (1 + drafts),
+         time_of(dry.chains(streams, depth, drafts), streams, 1 + drafts),
+         tokens_of_chain(drafts, options.draft_acceptance) / (1 + drafts)});
+  }
   return speeds;
 }
 
@@ -180,7 +195,8 @@ Speeds estimate_speeds(const PlanOptions& options, const ModelToPlan& source,
   RankRates rates{.is_gpu = model.on_gpu(),
                   .ranks = options.engine.tensor_parallel_size,
                   .link = {machine.all_reduce_microseconds * 1e-6,
-                           static_cast<double>(machine.link_bytes_a_second)}};
+                           static_cast<double>(machine.link_bytes_a_second)},
+                  .all_reduce = options.engine.backend.parallelism.all_reduce};
   if (const BackendOptions& backend = options.engine.backend; model.on_gpu()) {
     if (backend.precision == Precision::kAuto) rates.summed_value_bytes = 2;
     if (backend.deterministic) rates.summed_value_bytes = 8;
@@ -204,8 +220,9 @@ Speeds estimate_speeds(const PlanOptions& options, const ModelToPlan& source,
     rates.experts_on_disk = share_of_experts(plan.files.experts);
     rates.other_bytes_on_disk = static_cast<double>(plan.dense_file_bytes);
   }
-  return {.estimates = estimate_steps(options, source.checkpoint, model, rates),
-          .disk_bytes_a_second = disk};
+  Speeds speeds = estimate_steps(options, source.checkpoint, model, rates);
+  speeds.disk_bytes_a_second = disk;
+  return speeds;
 }
 
 }  // namespace tacit

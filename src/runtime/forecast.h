@@ -40,17 +40,19 @@ struct PlanOptions {
   MachineDescription machine;
   int64_t depth = 0;
   int64_t streams = 16;
+  double draft_acceptance = 0.79;  // which gives the 2.91 tokens a step reported for GLM-5.2
   bool json = false;
   std::vector<std::string> serve_flags;  // those that were given, and that `tacit serve` takes too
 };
 
 struct SpeedEstimate {
-  double tokens_a_second() const { return static_cast<double>(tokens) / time.total(); }
+  double tokens_a_second() const { return kept * static_cast<double>(tokens) / time.total(); }
 
   std::string work;  // "decode" or "prefill"
   int64_t streams = 0;
   int64_t tokens = 0;  // in the step
   StepTime time;
+  double kept = 1;  // the share of those that are not rejected drafts
 };
 
 // The model's files if they are here and no type is assumed, and otherwise its config alone, which
@@ -71,6 +73,8 @@ PlannedModel make_forecast(const PlanOptions& options, const Checkpoint& checkpo
 
 struct Speeds {
   std::vector<SpeedEstimate> estimates;
+  std::vector<SpeedEstimate> with_drafts;  // if a GPU runs chained steps of the MTP layer
+  int32_t drafts = 0;                      // in each of their chains
   std::string why_none;
   double disk_bytes_a_second = 0;  // if any weights stay in their files
 };

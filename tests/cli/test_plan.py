@@ -213,9 +213,30 @@ def test_ranks_divide_the_weights_and_pay_for_collectives():
     assert 1 / 8 < eight["weight_bytes"] / one["weight_bytes"] < 1 / 7
     assert one["estimates"][0]["step_seconds"]["collectives"] == 0
     # Two all-reduces in each layer, one for the embedding, and the gathering of the logits.
-    latency = plan(*flags, "--tensor-parallel-size", "8", "--link-bandwidth", "1000TB")
-    seconds = latency["estimates"][0]["step_seconds"]["collectives"]
-    assert seconds == pytest.approx((2 * 78 + 2) * 25e-6, rel=0.001)
+    flags += ["--tensor-parallel-size", "8", "--link-bandwidth", "1000TB"]
+    for kind, layer_seconds in [("nccl", 25e-6), ("auto", 12.5e-6), ("by-socket", 37.5e-6)]:
+        seconds = plan(*flags, "--all-reduce", kind)["estimates"][0]["step_seconds"]["collectives"]
+        assert seconds == pytest.approx(2 * 78 * layer_seconds + 2 * 25e-6, rel=0.001)
+
+
+def test_drafts_cost_a_longer_step_and_pay_by_their_acceptance():
+    flags = [GLM5, *FOUR_BITS, "--gpu", "rtx-pro-6000", "--tensor-parallel-size", "8"]
+    never, half, always = (plan(*flags, "--draft-acceptance", rate) for rate in ("0", "0.5", "1"))
+    assert never["drafts"] == 3
+    speeds = [one["estimates_with_drafts"][0]["tokens_per_s"] for one in (never, half, always)]
+    assert speeds == pytest.approx([speeds[0] * tokens for tokens in (1, 1.875, 4)])
+    assert speeds[0] < never["estimates"][0]["tokens_per_s"] < speeds[2]
+    assert plan(*flags, "--speculative", "off")["estimates_with_drafts"] == []
+    assert "With 3 MTP drafts a step, if 79% are accepted" in run("plan", *flags).stdout
+
+
+def test_only_a_context_past_the_top_k_pays_for_the_selection():
+    def small_kernels(depth):
+        decode = plan(GLM5, *HUGE_CARD, "-d", depth)["estimates"][0]
+        return decode["step_seconds"]["small kernels"]
+
+    assert small_kernels("2000") == small_kernels("0")
+    assert small_kernels("2100") - small_kernels("0") == pytest.approx(78 * 18e-6)
 
 
 def test_gpus_with_room_share_a_prefill_by_tokens_and_decode_as_before():

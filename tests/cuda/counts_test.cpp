@@ -14,6 +14,7 @@
 #include "cuda/emulator/emulator.h"
 #include "cuda/random_model.h"
 #include "models/draft_model.h"
+#include "models/dry_steps.h"
 #include "models/runner.h"
 
 namespace tacit::test {
@@ -221,6 +222,58 @@ TEST(Counts, AGlm5LayerOnOneOfEightCardsTakesFewLaunchesWithItsSums) {
   std::cout << layer.size() << " launches\n";
   EXPECT_EQ(layers_ended, 3);
   EXPECT_LE(layer.size(), 11) << ::testing::PrintToString(layer);
+}
+
+// As `tacit plan` counts them. A layer with an indexer, one without, and the MTP layer.
+TEST(Counts, TheEstimateHasTheLaunchesAndBytesOfGlm5OnOneOfEightCards) {
+  constexpr int32_t kPages = 200;
+  constexpr int32_t kDrafts = 1;
+  ModelConfig config = glm5_config(2, 8, 256);
+  config.latent_attention->indexer->layer_selects = {true, false};
+  const RandomModel model(config);
+  BackendOptions options = kOnCard;
+  options.parallelism.group = make_simulated_rank(0, 8);
+  options.longest_context = kPages * kPageSlots;
+  const StepLimits limits{32, 32};
+  ModelRunner runner(model, create_tested_backend(options), limits);
+  const auto layer = make_mtp_layer(model, runner, {kDrafts});
+  runner.load(kPages);
+  clear_cache(runner.backend(), int64_t{kPages} * kPageSlots);
+  DrySteps dry(model, options, /*is_gpu=*/true, limits);
+
+  // Returns the estimate's bytes over those that the kernels read of the weights.
+  const auto expect_launches = [](const std::vector<TalliedOp>& ops) {
+    const std::vector<KernelRun> kernels = take_activity().kernels;
+    int64_t launches = 0;
+    double estimated_bytes = 0;
+    for (const TalliedOp& op : ops) {
+      launches += op.launches;
+      estimated_bytes += op.work.bytes;
+    }
+    double bytes = 0;
+    std::string listing;
+    for (const KernelRun& kernel : kernels) {
+      bytes += static_cast<double>(kernel.weight_bytes);
+      listing += "\n" + kernel.name;
+    }
+    EXPECT_EQ(launches, std::ssize(kernels)) << listing;
+    return estimated_bytes / bytes;
+  };
+
+  take_activity();
+  runner.start_chains(decode_step(1, 1), {kDrafts, {{.end = kPageSlots}}});
+  runner.backend().draft_chains()->finish();
+  expect_launches(dry.chains(1, 1, kDrafts));
+  for (const int32_t sequences : {1, 32}) {
+    SCOPED_TRACE(::testing::Message() << sequences << " sequences");
+    TokenDrawer& drawer = *runner.backend().token_drawer();
+    drawer.start(runner.start(decode_step(sequences, 0)), std::vector<Draw>(sequences));
+    drawer.finish();
+    const double share_of_bytes = expect_launches(dry.decode(sequences, 0));
+    if (sequences == 1) {
+      EXPECT_NEAR(share_of_bytes, 1, 0.02);
+    }
+  }
 }
 
 TEST(Counts, TheSelfTestRunsEachFusedProduct) {

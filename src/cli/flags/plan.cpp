@@ -33,7 +33,7 @@ void add_machine(const Command& command, MachineDescription& machine) {
   command.size("--disk-bandwidth", machine.disk_bytes_a_second,
                "Bytes that the model's disk reads a second [default: measured, if it is there]");
   command.number("--all-reduce-us", machine.all_reduce_microseconds, 0, 1e6,
-                 "Microseconds that a small all-reduce takes");
+                 "Microseconds that a small all-reduce takes; the peer all-reduce is given half");
   command.size("--link-bandwidth", machine.link_bytes_a_second,
                "Bytes a second from a rank to the next, and from the host to a card");
 }
@@ -58,6 +58,8 @@ void add_plan(const Command& program) {
                   "Tokens of context that the estimates start from");
   command.integer("--streams", options.streams, {1, kMaxCount},
                   "Requests that run together, in the second estimate");
+  command.number("--draft-acceptance", options.draft_acceptance, 0, 1,
+                 "Chance that an MTP draft is accepted, if those before it were");
   add_json_flag(command, options.json);
   add_types(command, options.types);
   add_machine(command, options.machine);
