@@ -87,10 +87,21 @@ class Interleaver {
     }
   }
 
+  // The processor does not follow 32 rows at once. So the next strip's rows are fetched in order,
+  // as many bytes as are packed from `offset`.
+  void prefetch_next_rows(int64_t offset) const {
+    constexpr int64_t kCacheLine = 64;
+    constexpr int kSecondLevel = 2;
+    for (int64_t done = 0; done < 16 * kStripRows; done += kCacheLine) {
+      __builtin_prefetch(stored_ + (row_bytes_ + offset) * kStripRows + done, 0, kSecondLevel);
+    }
+  }
+
   void words(Range bytes) const {
     const int64_t whole_rows = rows_ / 4 * 4;
     int64_t offset = bytes.begin;
     for (; offset + 16 <= bytes.end; offset += 16) {
+      if constexpr (kPacks) prefetch_next_rows(offset);
       for (int64_t row = 0; row < whole_rows; row += 4) {
         StripByte* in_strip = strip_ + offset * kStripRows + row * 4;
         StoredByte* in_rows = stored_ + row * row_bytes_ + offset;
