@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/memory_budget.h"
+#include "chat/json.h"
 #include "chat/utf8_decoder.h"
 #include "server/openai/messages.h"
 #include "server/routes.h"
@@ -31,6 +32,25 @@ std::string tokens_json(const std::vector<TokenId>& tokens) {
   return text;
 }
 
+// Adds vLLM's token_strs to the object in `text`.
+void add_spellings(std::string& text, const std::vector<TokenId>& tokens,
+                   const Tokenizer& tokenizer) {
+  constexpr std::string_view kMember = R"(,"token_strs":[)";
+  const auto quoted = [&](TokenId token) {
+    return json_string(to_valid_utf8(tokenizer.spelling(token)));
+  };
+  size_t size = text.size() + kMember.size() + 1;
+  for (const TokenId token : tokens) size += quoted(token).size() + 1;
+  const Charge memory(
+      static_cast<int64_t>(size + text.capacity() + tokens.capacity() * sizeof(TokenId)));
+  text.reserve(size);
+  text.pop_back();
+  text += kMember;
+  for (const TokenId token : tokens) text.append(quoted(token)) += ',';
+  if (!tokens.empty()) text.pop_back();
+  text += "]}";
+}
+
 std::vector<TokenId> read_raw_prompt(const Field& body, const Tokenizer& tokenizer) {
   if (const Field pieces = body["with_pieces"]; pieces.boolean_or(false)) {
     pieces.reject_unsupported("is not supported");
@@ -55,9 +75,12 @@ std::vector<TokenId> read_chat_prompt(const routes::Request& incoming, const Ser
 
 routes::Outcome routes::tokenize(const Request& incoming, const ServedModel& model) {
   const Field& body = incoming.body;
+  const bool spells = body["return_token_strs"].boolean_or(false);
   const std::vector<TokenId> tokens =
       body["messages"] ? read_chat_prompt(incoming, model) : read_raw_prompt(body, model.tokenizer);
-  return HttpResponse{.body = tokens_json(tokens)};
+  std::string text = tokens_json(tokens);
+  if (spells) add_spellings(text, tokens, model.tokenizer);
+  return HttpResponse{.body = std::move(text)};
 }
 
 routes::Outcome routes::detokenize(const Request& incoming, const ServedModel& model) {

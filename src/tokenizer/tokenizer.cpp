@@ -244,6 +244,11 @@ std::string_view Tokenizer::piece(TokenId token) const {
   return implementation_->has(token) ? implementation_->pieces[token] : std::string_view();
 }
 
+std::string_view Tokenizer::spelling(TokenId token) const {
+  return implementation_->has(token) ? implementation_->vocabulary.tokens[token]
+                                     : std::string_view();
+}
+
 bool Tokenizer::is_control(TokenId token) const {
   return implementation_->is_control(token);
 }

@@ -49,6 +49,9 @@ class Tokenizer {
   // The bytes that a token adds to a text. Empty for an id that has no token.
   std::string_view piece(TokenId token) const;
 
+  // The vocabulary's own name for a token, such as "Ġworld". Likewise empty.
+  std::string_view spelling(TokenId token) const;
+
   bool is_control(TokenId token) const;
 
   // A control token, or a user-defined one that looks like a tag, such as "<think>". The others are

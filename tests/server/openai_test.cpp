@@ -173,6 +173,16 @@ TEST_F(ApiTest, TokenizesAndDetokenizesRawText) {
   EXPECT_EQ(post("POST /detokenize", R"({"tokens": [261, 257, 240]})")["prompt"], "Hello</s>�");
 }
 
+TEST_F(ApiTest, TokenizeGivesTheVocabularysSpellingsOnRequest) {
+  EXPECT_EQ(post("POST /tokenize", R"({"prompt": "\"</s>", "return_token_strs": true})"),
+            json::parse(R"({"count": 4, "tokens": [256, 260, 34, 257],
+                            "token_strs": ["<s>", "▁", "<0x22>", "</s>"]})"));
+  const json none{{"content", ""}, {"return_token_strs", true}};
+  EXPECT_EQ(post("POST /tokenize", none.dump()).at("token_strs"), json::array());
+  EXPECT_EQ(call(server, "POST /tokenize", R"({"prompt": "", "return_token_strs": 1})").status,
+            400);
+}
+
 TEST_F(ApiTest, EveryKindOfMessageReachesTheTemplate) {
   const std::string body = R"({"add_generation_prompt": false,
     "tools": [{"type": "function", "function": {"name": "f"}}],
