@@ -67,6 +67,8 @@ class TaggedCallReader final : public CallReader {
     if (value_) {
       value_->add(cut_short && header_.empty() ? "" : held_);
       value_->cut();
+    } else if (cut_short && state_ != State::kBetween && header_.size() <= kLongestHeader) {
+      cut_key();
     } else if (state_ != State::kBetween) {
       stray_ += header_;
     }
@@ -303,6 +305,14 @@ class TaggedCallReader final : public CallReader {
         syntax_.padded_values && value_->at_line_start() && !held_.ends_with('\n');
     return lexeme.marker == Marker::kCloseValue &&
            (lexeme.by_id || lacks_padding || !value_->may_be_string());
+  }
+
+  // The arguments end in as much of the key as there is, as those of a call in JSON would.
+  void cut_key() {
+    constexpr std::string_view kAttribute = R"(name=")";
+    std::string_view key = name_in_tag(header_);
+    if (key.starts_with(kAttribute)) key.remove_prefix(kAttribute.size());
+    if (!key.empty()) writer_.add_arguments((has_member_ ? ", \"" : "\"") + json_escape(key));
   }
 
   bool strip_slash() {

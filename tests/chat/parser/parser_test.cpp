@@ -157,6 +157,21 @@ TEST_F(ParserTest, ForgivesGlm) {
   EXPECT_EQ(outline(cut("<tool_call>g")), "T(<tool_call>g)");
 }
 
+TEST_F(ParserTest, AKeyThatIsCutOffStaysInTheArguments) {
+  use("<arg_key>");
+  const std::string glm = "<tool_call>f<arg_key>n</arg_key><arg_value>1</arg_value><arg_key>";
+  EXPECT_EQ(outline(cut(glm)), R"(f({"n": 1)...)");
+  EXPECT_EQ(outline(cut(glm + "pi")), R"(f({"n": 1, "pi)...)");
+  EXPECT_EQ(outline(cut(glm + "pick</arg_key>")), R"(f({"n": 1, "pick)...)");
+  use("<parameter=");
+  EXPECT_EQ(outline(cut("<tool_call>\n<function=f>\n<parameter=pi")), R"(f({"pi)...)");
+  use("｜DSML｜");
+  const std::string dsml =
+      "<｜DSML｜function_calls>\n<｜DSML｜invoke name=\"f\">\n<｜DSML｜parameter ";
+  EXPECT_EQ(outline(cut(dsml + R"(name="pi)")), R"(f({"pi)...)");
+  EXPECT_EQ(outline(cut(dsml + R"(name="pick" string="true")")), R"(f({"pick)...)");
+}
+
 TEST_F(ParserTest, ForgivesHermes) {
   use("<tool_call>");
   expect({{R"(<tool_call>{"arguments": {"n": "1", "s": 2}, "name": "f"}</tool_call>)",
