@@ -61,6 +61,19 @@ def test_any_part_is_text_or_a_note_in_every_api(server, part, shown):
     assert server.post("/v1/responses/input_tokens", input=messages)["input_tokens"] == count
 
 
+def test_each_of_thousands_of_parallel_calls_costs_only_its_own_tokens(server):
+    def history(count):
+        function = {"name": "shell", "arguments": "{}"}
+        calls = [{"id": f"{i:04}", "type": "function", "function": function} for i in range(count)]
+        results = [{"role": "tool", "tool_call_id": call["id"], "content": "ok"} for call in calls]
+        return [GO, {"role": "assistant", "tool_calls": calls}, *results]
+
+    one, two, many = (server.post("/tokenize", messages=history(n))["count"] for n in (1, 2, 2000))
+    assert many == one + 1999 * (two - one)
+    with pytest.raises(openai.BadRequestError, match=f"too long: {many} tokens > 4096"):
+        server.post("/v1/chat/completions", messages=history(2000))
+
+
 def test_a_failed_tool_is_told_from_a_quiet_one(server):
     def count(**flag):
         call = {"type": "tool_use", "id": "1", "name": "shell", "input": {}}
