@@ -1,7 +1,6 @@
 #include "cli/inventory.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -32,12 +31,19 @@ constexpr int64_t kMaxMissingVector = 1 << 15;
 // How safetensors stores a quantised matrix: its values, packed into elements of an ordinary type,
 // beside other tensors of the same module that hold its scales.
 struct Packing {
-  std::string_view stored_type;
-  std::string_view name;
-  int64_t weights_per_element = 1;
+  std::string name;
+  int64_t element_bits = 1;
+  int64_t weight_bits = 1;
 };
-constexpr std::array kPackings = {Packing{"F8_E4M3", "FP8", 1}, Packing{"U8", "NVFP4", 2},
-                                  Packing{"I32", "INT4", 8}};
+
+Packing packing_of(const Tensor& codes, const TensorTable& tensors) {
+  const std::string_view type = type_name(codes);
+  if (is_mxfp4(tensors, codes)) return {"MXFP4", 8, 4};
+  if (type == "U8") return {"NVFP4", 8, 4};
+  if (type != "I32") return {std::string(type == "F8_E4M3" ? "FP8" : type)};
+  const int64_t bits = packed_integer_bits(tensors, codes);
+  return {"INT" + std::to_string(bits), 32, bits};
+}
 
 // The matrix whose scales `tensor` holds, if it holds any.
 const Tensor* scaled_matrix(const Tensor& tensor, const TensorTable& tensors) {
@@ -70,19 +76,15 @@ std::map<const Tensor*, int64_t> measure_tensors(const TensorTable& tensors) {
 void count_tensor(const Tensor& tensor, int64_t bytes, const TensorTable& tensors,
                   std::string_view role, Inventory& inventory) {
   const Tensor* matrix = scaled_matrix(tensor, tensors);
-  const std::string_view type = type_name(matrix != nullptr ? *matrix : tensor);
-  Packing packing{.name = type};
-  for (const Packing& known : kPackings) {
-    if (inventory.format != "GGUF" && known.stored_type == type) packing = known;
-  }
-  if (inventory.format != "GGUF" && is_mxfp4(tensors, matrix != nullptr ? *matrix : tensor)) {
-    packing = {type, "MXFP4", 2};
-  }
-  int64_t weights = matrix == nullptr ? packing.weights_per_element : 0;
+  const Tensor& codes = matrix != nullptr ? *matrix : tensor;
+  const Packing packing = inventory.format == "GGUF" ? Packing{std::string(type_name(codes))}
+                                                     : packing_of(codes, tensors);
+  int64_t weights = matrix == nullptr ? packing.element_bits : 0;
   for (const int64_t extent : tensor.shape) weights *= extent;
+  weights /= packing.weight_bits;
   // Nothing vouches for the shape of a type that is not known.
   if (weights > 8 * bytes) weights = 0;
-  for (TensorTotals* totals : {&inventory.total, &inventory.by_type[std::string(packing.name)],
+  for (TensorTotals* totals : {&inventory.total, &inventory.by_type[packing.name],
                                &inventory.by_role[std::string(role)]}) {
     ++totals->tensors;
     totals->weights += weights;

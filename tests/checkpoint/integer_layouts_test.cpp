@@ -48,6 +48,21 @@ TEST_F(IntegerLayouts, GiveExactlyTheirLibrariesValuesWholeOrInPart) {
   }
 }
 
+TEST_F(IntegerLayouts, TellTheirBitsWithoutAConfig) {
+  int with_8_bits = 0;
+  for (const auto& [name, one] : cases.items()) {
+    for (const char* leaf : {".qweight", ".weight_packed"}) {
+      if (!tensors.has(name + leaf)) continue;
+      const Tensor& codes = tensors.get(name + leaf);
+      const Shape& shape = tensors.get(name + ".expected").shape;
+      const int64_t bits = packed_integer_bits(tensors, codes);
+      EXPECT_EQ(bits * shape[0] * shape[1], 8 * std::ssize(codes.data)) << name;
+      with_8_bits += bits == 8 ? 1 : 0;
+    }
+  }
+  EXPECT_GE(with_8_bits, 2);
+}
+
 TEST_F(IntegerLayouts, AreRefusedWhereTheTensorsBelieTheConfig) {
   const nlohmann::json& gptq = cases["gptq"]["config"];
   EXPECT_THAT([&] { values_of(read("reordered", gptq)); },

@@ -292,6 +292,15 @@ TEST(Inventory, GivesBothFormatsOfAModelTheSameRoles) {
   EXPECT_THAT(safetensors.unused, IsEmpty());
 }
 
+// The file has two such matrices from GPTQ and one from compressed-tensors.
+TEST(Inventory, TellsInt8FromInt4InWordsOf32Bits) {
+  const TempDir folder;
+  fs::copy(data_path("integer-layouts/matrices.safetensors"), folder.path() / "model.safetensors");
+  folder.write("config.json", R"({"model_type": "unheard_of"})");
+  const Inventory inventory = take_inventory(folder.path());
+  EXPECT_EQ(inventory.by_type.at("INT8").weights, 3 * 32 * 256);
+}
+
 TEST(Inventory, CountsScalesWithTheirMatrix) {
   const std::tuple<const char*, const char*, double> cases[] = {{"deepseek3-fp8", "FP8", 8},
                                                                 {"deepseek32-nvfp4", "NVFP4", 4.5},

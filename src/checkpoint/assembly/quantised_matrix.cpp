@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <initializer_list>
 #include <string_view>
 #include <utility>
@@ -246,6 +247,29 @@ bool is_mxfp4(const TensorTable& tensors, const Tensor& codes) {
   const std::string scales =
       scales_name(tensors, codes.name.substr(0, codes.name.rfind('.')), ".scale");
   return tensors.has(scales) && holds_exponents(tensors.get(scales));
+}
+
+// GPTQ and AWQ pack a zero point for each scale as they do the codes. compressed-tensors states the
+// matrix's shape, in I32 or I64.
+int64_t packed_integer_bits(const TensorTable& tensors, const Tensor& codes) {
+  const std::string module = codes.name.substr(0, codes.name.rfind('.'));
+  const auto last_extent = [&](const std::string& name) {
+    return tensors.has(name) && !tensors.get(name).shape.empty() ? tensors.get(name).shape.back()
+                                                                 : 0;
+  };
+  if (const int64_t rows = last_extent(module + ".scales"); rows > 0) {
+    for (const int bits : {4, 8, 2, 3}) {
+      if (last_extent(module + ".qzeros") == words_for(rows, bits)) return bits;
+    }
+  }
+  if (last_extent(module + ".weight_shape") == 2) {
+    const std::span shape = tensors.get(module + ".weight_shape").data;
+    int32_t columns = 0;
+    if (shape.size() >= 2 * sizeof columns)
+      std::memcpy(&columns, &shape[shape.size() / 2], sizeof columns);
+    if (last_extent(codes.name) == words_for(columns, 8)) return 8;
+  }
+  return 4;
 }
 
 Tensor read_module_matrix(const TensorTable& tensors, const Quantisation& quantisation,

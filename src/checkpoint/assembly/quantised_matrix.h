@@ -16,4 +16,7 @@ Tensor read_module_matrix(const TensorTable& tensors, const Quantisation& quanti
 // Whether a matrix of a safetensors model holds the codes of MXFP4.
 bool is_mxfp4(const TensorTable& tensors, const Tensor& codes);
 
+// The bits of each weight in a matrix of I32 words, as far as the tensors beside it tell.
+int64_t packed_integer_bits(const TensorTable& tensors, const Tensor& codes);
+
 }  // namespace tacit
