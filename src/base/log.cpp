@@ -10,6 +10,7 @@
 #include <string>
 
 #include "base/escapes.h"
+#include "base/quiet_log.h"
 #include "base/standard_error.h"
 
 namespace tacit::log {
@@ -19,6 +20,7 @@ struct Voice {
   std::mutex mutex;
   std::string prefix;
   Level least = Level::kInfo;
+  int quiet_scopes = 0;
 } voice;
 
 class StandardErrorSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
@@ -70,7 +72,7 @@ spdlog::level::level_enum spdlog_level(Level level) {
 void write(Level level, std::string_view message) {
   static spdlog::logger logger = make_logger();
   const std::scoped_lock lock(voice.mutex);
-  if (level < voice.least) return;
+  if (level < (voice.quiet_scopes > 0 ? Level::kError : voice.least)) return;
   const std::string line = voice.prefix + escape_controls(message);
   logger.log(spdlog_level(level), spdlog::string_view_t(line));
 }
@@ -79,6 +81,16 @@ void speak_as(std::string_view speaker, Level least) {
   const std::scoped_lock lock(voice.mutex);
   voice.prefix = speaker.empty() ? "" : escape_controls(speaker) + ": ";
   voice.least = least;
+}
+
+Quiet::Quiet() {
+  const std::scoped_lock lock(voice.mutex);
+  ++voice.quiet_scopes;
+}
+
+Quiet::~Quiet() {
+  const std::scoped_lock lock(voice.mutex);
+  --voice.quiet_scopes;
 }
 
 }  // namespace tacit::log

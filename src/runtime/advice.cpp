@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <functional>
 #include <optional>
+#include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/progress.h"
+#include "base/quiet_log.h"
 
 namespace tacit {
 namespace {
@@ -25,40 +25,51 @@ Outcome outcome_of(const Plan& plan) {
 
 struct Attempt {
   Remedy remedy;
-  std::function<void(PlanOptions&)> apply;
+  PlanOptions options;  // with its flags
 };
+
+std::string word_for(int64_t number) {
+  return std::to_string(number);
+}
+std::string word_for(WeightType type) {
+  return std::string(block_layout(type).name);
+}
+std::string word_for(CacheType type) {
+  return type == CacheType::kFp8 ? "fp8" : "auto";
+}
+std::string word_for(Device device) {
+  return device == Device::kCpu ? "cpu" : "cuda";
+}
+std::string word_for(RowSplitting splitting) {
+  return splitting == RowSplitting::kOff ? "off" : "auto";
+}
 
 std::vector<Attempt> attempts_for(const PlanOptions& options, const ModelConfig& config,
                                   bool on_gpu) {
-  const EngineOptions& engine = options.engine;
   std::vector<Attempt> attempts;
-  if (!engine.capacity.max_model_len && !engine.capacity.kv_cache_tokens) {
-    const int64_t length = config.context_length;
-    attempts.push_back({{{"--max-model-len", std::to_string(length)}},
-                        [=](PlanOptions& next) { next.engine.capacity.max_model_len = length; }});
-    attempts.push_back(
-        {{{"--kv-cache-tokens", std::to_string(kUsefulTokens)}},
-         [](PlanOptions& next) { next.engine.capacity.kv_cache_tokens = kUsefulTokens; }});
+  PlanOptions next = options;
+  CapacityOptions& capacity = next.engine.capacity;
+  BackendOptions& backend = next.engine.backend;
+  const auto attempt = [&](const char* flag, auto& setting, auto value) -> Attempt& {
+    setting = value;
+    return attempts.emplace_back(Attempt{{{flag, word_for(value)}}, std::exchange(next, options)});
+  };
+  if (!capacity.max_model_len && !capacity.kv_cache_tokens) {
+    attempt("--max-model-len", capacity.max_model_len, config.context_length);
+    attempt("--kv-cache-tokens", capacity.kv_cache_tokens, kUsefulTokens);
   }
-  attempts.push_back({{{"--max-num-batched-tokens", "512"}}, [](PlanOptions& next) {
-                        next.engine.capacity.max_num_batched_tokens = 512;
-                      }});
-  if (on_gpu && engine.tensor_parallel_size > 1 && engine.row_splitting == RowSplitting::kAuto) {
-    attempts.push_back({{{"--prefill-context-parallel", "off"}},
-                        [](PlanOptions& next) { next.engine.row_splitting = RowSplitting::kOff; }});
+  attempt("--max-num-batched-tokens", capacity.max_num_batched_tokens, 512);
+  if (on_gpu && next.engine.tensor_parallel_size > 1 &&
+      next.engine.row_splitting == RowSplitting::kAuto) {
+    attempt("--prefill-context-parallel", next.engine.row_splitting, RowSplitting::kOff);
   }
   if (on_gpu) {
-    attempts.push_back({{{"--device", "cpu"}}, [](PlanOptions& next) {
-                          next.engine.device = Device::kCpu;
-                          next.machine = {.memory_bytes = next.machine.memory_bytes};
-                        }});
+    next.machine = {.memory_bytes = next.machine.memory_bytes};  // no card is described
+    attempt("--device", next.engine.device, Device::kCpu);
   }
-  attempts.push_back({{.flags = {"--kv-cache-dtype", "fp8"}, .is_lossy = true},
-                      [](PlanOptions& next) { next.engine.backend.cache_type = CacheType::kFp8; }});
+  attempt("--kv-cache-dtype", backend.cache_type, CacheType::kFp8).remedy.is_lossy = true;
   for (const WeightType type : {WeightType::kQ8_0, WeightType::kQ5_K}) {
-    attempts.push_back(
-        {{.flags = {"--dense-weights", std::string(block_layout(type).name)}, .is_lossy = true},
-         [=](PlanOptions& next) { next.engine.backend.dense_weights = type; }});
+    attempt("--dense-weights", backend.dense_weights, type).remedy.is_lossy = true;
   }
   return attempts;
 }
@@ -94,11 +105,9 @@ std::vector<Remedy> find_remedies(const PlanOptions& options, const Checkpoint& 
                           before->context < model->manifest.context_length;
     if (!is_short && before->file_bytes == 0) return {};
   }
-  log::speak_as("", log::Level::kError);  // of plans that will not be carried out
+  const log::Quiet quiet;  // about plans that will not be carried out
   const bool on_gpu = model != nullptr ? model->on_gpu() : options.engine.device != Device::kCpu;
-  for (auto& [remedy, apply] : attempts_for(options, checkpoint.config(), on_gpu)) {
-    PlanOptions next = options;
-    apply(next);
+  for (auto& [remedy, next] : attempts_for(options, checkpoint.config(), on_gpu)) {
     try {
       const PlannedModel planned = make_forecast(next, checkpoint);
       if (!helps(outcome_of(planned.plan), before)) continue;

@@ -15,7 +15,7 @@ struct Remedy {
 };
 
 // Each remedy is planned in full, and is listed only if it helps. `model` is null if it was
-// refused. From then on, the log has only errors.
+// refused.
 std::vector<Remedy> find_remedies(const PlanOptions& options, const Checkpoint& checkpoint,
                                   const PlannedModel* model);
 
