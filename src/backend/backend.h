@@ -57,6 +57,11 @@ class Backend : public Ops {
 
   virtual const CacheStream* declare_cache_stream(int64_t heads, int64_t head_dim) = 0;
 
+  // Entries with no delay, in a new stream. They are not rounded to FP8, whatever the cache's type.
+  Entries declare_entries(int64_t width, int64_t ratio) {
+    return {declare_entry_stream(width / Entries::span_for(ratio)), ratio};
+  }
+
   // For a KV tensor of which each rank holds only its own heads, and not a copy of the whole.
   const CacheStream* declare_split_cache_stream(int64_t own_heads, int64_t head_dim) {
     splits_cache_ = true;
@@ -170,6 +175,8 @@ class Backend : public Ops {
   }
 
  protected:
+  virtual const CacheStream* declare_entry_stream(int64_t width) = 0;
+
   const Residency& residency() const { return residency_; }
 
   // Of each declared matrix.

@@ -70,13 +70,22 @@ const Matrix* HostBackend::keep(std::unique_ptr<HostMatrix> matrix) {
 }
 
 const CacheStream* HostBackend::declare_cache_stream(int64_t heads, int64_t head_dim) {
+  return add_stream(heads, head_dim, cache_format_);
+}
+
+const CacheStream* HostBackend::declare_entry_stream(int64_t width) {
+  if (cache_format_ != CacheFormat::kFp8) return add_stream(1, width, cache_format_);
+  return add_stream(1, width, rounds_inputs_ ? CacheFormat::kBf16 : CacheFormat::kFloat32);
+}
+
+const CacheStream* HostBackend::add_stream(int64_t heads, int64_t head_dim, CacheFormat format) {
   HostCacheStream& stream = cache_streams_.emplace_back();
   stream.width = heads * head_dim;
   stream.heads = heads;
-  stream.head_bytes = cache_format_ == CacheFormat::kFp8 ? fp8_row_bytes(head_dim)
-                                                         : head_dim * value_bytes(cache_format_);
+  stream.head_bytes =
+      format == CacheFormat::kFp8 ? fp8_row_bytes(head_dim) : head_dim * value_bytes(format);
   stream.row_bytes = heads * stream.head_bytes;
-  stream.format = cache_format_;
+  stream.format = format;
   return &stream;
 }
 

@@ -119,6 +119,7 @@ class HostBackend : public Backend {
   HostBackend(const BackendOptions& options, CacheFormat cache_format);
 
   const Matrix* keep(std::unique_ptr<HostMatrix> matrix);
+  const CacheStream* declare_entry_stream(int64_t width) override;
 
   CacheFormat cache_format() const { return cache_format_; }
   const Step& step() const { return own_rows_ ? *own_rows_ : *step_; }
@@ -134,6 +135,8 @@ class HostBackend : public Backend {
   const float* earlier_row(Rows in, const Window& window, int64_t row, int64_t back) const;
 
  private:
+  const CacheStream* add_stream(int64_t heads, int64_t head_dim, CacheFormat format);
+
   // Calls body(offset, piece) for the pieces of cache that make up `bytes` bytes of exported slots.
   void for_each_exported_piece(int64_t first_slot, int64_t bytes,
                                FunctionRef<void(int64_t, std::span<std::byte>)> body);

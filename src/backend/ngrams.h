@@ -19,4 +19,9 @@ void hash_ngrams(const NgramHash& hash, const TokenId* tokens, int64_t* table_ro
 void read_table_rows(ThreadTeam& team, const Tensor& table, std::span<const int64_t> table_rows,
                      Rows out);
 
+// The RAM through which a card sends a step's n-grams, and gets `width` values back for each row.
+constexpr int64_t pinned_ngram_bytes(int64_t rows, int64_t width, int64_t longest) {
+  return rows * (width * int64_t{sizeof(float)} + longest * int64_t{sizeof(TokenId)});
+}
+
 }  // namespace tacit

@@ -61,17 +61,30 @@ struct CacheStream {
   int64_t row_bytes = 0;
 };
 
-// One cached entry for each aligned run of `ratio` positions. It lies across the run's last span()
-// slots, which are adjacent, and is written whole by the row that ends the run. The cache must not
-// be FP8, and the step must have no tree.
+// One cached entry for each aligned run of `ratio` positions. It lies across span() adjacent slots,
+// and is written whole by the row that has the last of them, `delay` positions after the run's end.
+// An entry fills at most a page, so those of long runs share a stream by having different delays.
 struct Entries {
   static constexpr int64_t span_for(int64_t ratio) { return std::min<int64_t>(ratio, kPageSlots); }
 
   constexpr int64_t span() const { return span_for(ratio); }
   int64_t width() const { return stream->width * span(); }
 
-  const CacheStream* stream = nullptr;  // of one head
+  // The position of an entry's first slot.
+  constexpr int64_t start(int64_t run) const { return (run + 1) * ratio + delay - span(); }
+  constexpr bool is_cached(int64_t run, int32_t position) const {
+    return start(run) <= position + 1 - span();
+  }
+
+  // Of a tree's rows, only those that lie at their own positions' places write.
+  bool is_written_by(const Step& step, int64_t row) const {
+    const int32_t end = step.positions[row] + 1;
+    return end % ratio == delay && step.positions_in_place(row) == end;
+  }
+
+  const CacheStream* stream = nullptr;  // from Backend::declare_entries()
   int64_t ratio = 0;                    // a power of two
+  int64_t delay = 0;                    // whole pages, and less than the ratio
 };
 
 // Some float32 values of every sequence's recurrent state.
@@ -139,12 +152,17 @@ struct Projection {
 
 // Rotates 2 * frequencies.size values, `offset` values into every head.
 struct Rotation {
+  // Where a row's last whole run began.
+  static constexpr int32_t run_start(int32_t position, int32_t run) {
+    return ((position + 1) / run - 1) * run;
+  }
+
   Vector frequencies;
   RopeStyle style = RopeStyle::kPairs;
   int64_t head_dim = 0;
   int64_t offset = 0;
   float magnitude = 1;  // multiplies the cosine and the sine
-  int32_t run = 1;      // a row's position is first rounded down to a multiple of this
+  int32_t run = 1;      // a row is rotated as at its run_start()
 };
 
 // The cache slots that rows attend to. Positions are chosen in aligned runs of `pool`, and a row's

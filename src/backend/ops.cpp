@@ -136,6 +136,12 @@ Work Select::work(const WorkContext& context) const {
   });
 }
 
+std::optional<int64_t> Select::row_with_key(const Step& step, int64_t row, int64_t run) const {
+  const auto last = static_cast<int32_t>((run + 1) * out.pool - 1);
+  if (step_keys.data == nullptr || last < step.positions_in_place(row)) return std::nullopt;
+  return row - (step.place_seen(row, step.positions[row]) - step.place_seen(row, last));
+}
+
 Work SelectByBestKey::work(const WorkContext& context) const {
   return cache_work(context.step, keys->row_bytes, queries.width, [&](int32_t position) {
     return out.limits(position) ? out.runs(position) * out.pool : 0;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <string>
@@ -158,7 +159,8 @@ struct CacheWrite {
 
 // For each row that ends an aligned run of positions, replaces in_out with the run's key: the mean
 // of its cached keys, weighted in each channel by the softmax of the cached gates plus the bias.
-// The row's own entries are read from the slot that it writes.
+// The row's own entries are read from the slot that it writes. It is for a layer that can have no
+// state, and so no Compress.
 struct PoolKeys {
   static constexpr std::string_view kName = "pool keys";
   auto inputs() const { return std::array{in_out}; }
@@ -169,23 +171,27 @@ struct PoolKeys {
 
   Rows in_out;
   const CacheStream* keys = nullptr;
-  const CacheStream* gates = nullptr;  // optional
-  Vector bias;                         // [pool][width]
+  const CacheStream* gates = nullptr;
+  Vector bias;  // [pool][width]
 };
 
 // Scores each visible run of out.pool positions by the key at its last, as the sum over heads of
 // head_weight * relu(query . key), and keeps the best.
 struct Select {
   static constexpr std::string_view kName = "select";
-  auto inputs() const { return std::array{queries, head_weights}; }
+  auto inputs() const { return std::array{queries, head_weights, step_keys}; }
   NoRows outputs() const { return {}; }
   Work work(const WorkContext& context) const;
+
+  // The row of `step_keys` with the key of a run that `row` sees, if the cache does not have it.
+  std::optional<int64_t> row_with_key(const Step& step, int64_t row, int64_t run) const;
 
   Rows queries;       // [heads * span * keys->width]
   Rows head_weights;  // [heads]
   const CacheStream* keys = nullptr;
   Selection out;
   int64_t span = 1;  // a key lies across so many of its run's last slots, as in Entries
+  Rows step_keys;    // what WriteEntries was given, if the step may have a tree
 };
 
 // For each of out.heads queries, scores each run by the largest query . key in it, and keeps the
@@ -203,8 +209,10 @@ struct SelectByBestKey {
 };
 
 // For each row that ends a run of `ratio` positions, the mean of the run's values, weighted in each
-// channel by the softmax of their gates plus the bias. Other rows get zeros. Where values have two
-// halves, the mean is over the run's second halves and the first halves of the run before, if any.
+// channel by the softmax of their gates plus the bias. Where values have two halves, the mean is
+// over the run's second halves and the first halves of the run before, if any. Other rows get
+// zeros, or with `last`, in a step without trees, the mean of their last whole run if they have
+// one.
 struct Compress {
   static constexpr std::string_view kName = "compress";
   auto inputs() const { return std::array{in}; }
@@ -218,9 +226,10 @@ struct Compress {
   Window window;  // of `in`, with halves() * ratio - 1 rows
   int64_t ratio = 0;
   Rows out;
+  Window last;  // optional: of `out`, with one row
 };
 
-// Only rows that end a run write.
+// The rows that Entries::is_written_by() names write. Each has the entry of its last whole run.
 struct WriteEntries {
   static constexpr std::string_view kName = "write entries";
   std::string label() const { return "cache write"; }
@@ -234,11 +243,12 @@ struct WriteEntries {
 
 // Attention in which every head sees the same rows, each both key and value: those of `keys` at the
 // row's own position and the window.rows before it, and the entries of its whole runs, or of those
-// that the selection has. A head's sink is one more score, whose value is zero.
+// that the selection has. A head's sink is one more score, whose value is zero. The step must have
+// no tree.
 struct WindowAttention {
   static constexpr std::string_view kName = "window attention";
   std::string label() const { return "attention"; }
-  auto inputs() const { return std::array{queries, keys}; }
+  auto inputs() const { return std::array{queries, keys, last_entries}; }
   auto outputs() const { return std::array{out}; }
   Work work(const WorkContext& context) const;
 
@@ -256,7 +266,8 @@ struct WindowAttention {
   Selection selection;  // optional; its pool is the entries' ratio
   Vector sinks;         // [heads]
   float scale = 0;
-  Rows out;  // [heads * keys.width]
+  Rows out;           // [heads * keys.width]
+  Rows last_entries;  // where entries have a delay: what WriteEntries was given
 };
 
 // Grouped-query attention.

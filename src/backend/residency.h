@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -20,6 +21,16 @@ enum class MatrixUse {
 };
 
 inline constexpr int64_t kStacksInExpertLayer = 3;
+
+// Each layer's gate, up and down, from whole layers' stacks in the order of declaration.
+template <class Stack>
+auto by_expert_layer(const std::vector<Stack>& stacks) {
+  std::vector<std::array<Stack, kStacksInExpertLayer>> layers;
+  for (size_t end = kStacksInExpertLayer; end <= stacks.size(); end += kStacksInExpertLayer) {
+    layers.push_back({stacks[end - 3], stacks[end - 2], stacks[end - 1]});
+  }
+  return layers;
+}
 
 // A declared stack of `count` matrices, and the memory that each takes once it is packed.
 struct MatrixSize {

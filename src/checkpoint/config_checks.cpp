@@ -18,6 +18,14 @@ void check_rope(const RopeConfig& rope, std::string_view file) {
   if (!std::isnormal(rope.magnitude)) fail("{}: the rope settings give no usable magnitude", file);
 }
 
+// A page of the cache spreads each entry evenly over its positions, or over all of them.
+void check_entries(int64_t ratio, int64_t width, std::string_view file) {
+  constexpr int64_t kPagePositions = 16;
+  if (const int64_t shares = std::clamp<int64_t>(ratio, 2, kPagePositions); width % shares != 0) {
+    fail("{}: cached rows need a multiple of {} dimensions, not {}", file, shares, width);
+  }
+}
+
 void check_indexer(const RunIndexerConfig& indexer, const ModelConfig& config,
                    std::string_view file) {
   // A page of the cache holds whole runs, or a run whole pages.
@@ -31,7 +39,8 @@ void check_indexer(const RunIndexerConfig& indexer, const ModelConfig& config,
   if (indexer.runs * indexer.pool > kWidth.max) {
     fail("{}: an indexer cannot pick {} runs of {} positions", file, indexer.runs, indexer.pool);
   }
-  if (indexer.scoring != RunIndexerConfig::Scoring::kBestKey) return;
+  if (indexer.scoring != RunIndexerConfig::Scoring::kBestKey)
+    return check_entries(indexer.pool, indexer.head_dim, file);
   if (const int64_t kv_heads = config.grouped_attention->kv_heads; indexer.heads != kv_heads) {
     fail("{}: the indexer has {} heads, but needs one for each of {} key-value heads", file,
          indexer.heads, kv_heads);
@@ -61,6 +70,7 @@ void check_pools(const IndexerConfig& indexer, std::string_view file) {
     fail("{}: an indexer cannot pick {} positions in pools of {}", file, indexer.top_k,
          indexer.pool);
   }
+  check_entries(indexer.pool, indexer.head_dim, file);
 }
 
 void check_attention(const LatentAttentionConfig& attention, const ModelConfig& config,
@@ -98,14 +108,6 @@ void check_attention(const LinearAttentionConfig& attention, const ModelConfig& 
   if (std::ranges::count(config.layers, MixerKind::kLinearAttention, &LayerConfig::mixer) ==
       std::ssize(config.layers)) {
     fail("{}: every layer has linear attention, but a model needs one with a KV cache", file);
-  }
-}
-
-// A page of the cache spreads each entry evenly over its positions, or over all of them.
-void check_entries(int64_t ratio, int64_t width, std::string_view file) {
-  constexpr int64_t kPagePositions = 16;
-  if (const int64_t shares = std::clamp<int64_t>(ratio, 2, kPagePositions); width % shares != 0) {
-    fail("{}: cached rows need a multiple of {} dimensions, not {}", file, shares, width);
   }
 }
 

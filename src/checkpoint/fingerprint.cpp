@@ -18,14 +18,15 @@ constexpr int64_t kSampleBytes = 4096;
 constexpr int64_t kSamples = 1 << 16;
 
 // Each of these binds every field, so that a new one cannot be left out. The text is part of the
-// disk cache's format, so a field that it did not always have adds nothing at its default.
+// disk cache's format, so a field that it did not always have adds nothing at its default. It
+// also says how pooled and compressed keys are cached, and must change if that does.
 
 std::string describe(const IndexerConfig& config) {
   const auto& [heads, head_dim, top_k, rope_style, layer_selects, pool] = config;
   return fmt::format("indexer {} {} {} {} {}{}", heads, head_dim, top_k,
                      static_cast<int>(rope_style),
                      std::vector<int>(layer_selects.begin(), layer_selects.end()),
-                     pool == 1 ? "" : fmt::format(" pool {}", pool));
+                     pool == 1 ? "" : fmt::format(" entries of {}", pool));
 }
 
 std::string describe(const LatentAttentionConfig& config) {
@@ -36,8 +37,9 @@ std::string describe(const LatentAttentionConfig& config) {
 
 std::string describe(const RunIndexerConfig& config) {
   const auto& [scoring, heads, head_dim, runs, pool, layer_selects] = config;
-  return fmt::format(" runs {} {} {} {} {} {}", static_cast<int>(scoring), heads, head_dim, runs,
-                     pool, std::vector<int>(layer_selects.begin(), layer_selects.end()));
+  return fmt::format(" runs {} {} {} {} {} {}{}", static_cast<int>(scoring), heads, head_dim, runs,
+                     pool, std::vector<int>(layer_selects.begin(), layer_selects.end()),
+                     scoring == RunIndexerConfig::Scoring::kMeanKey ? " entries" : "");
 }
 
 std::string describe(const GroupedAttentionConfig& config) {
@@ -81,7 +83,7 @@ std::string describe(const RopeConfig& config) {
 std::string describe(const CompressedAttentionConfig& config) {
   const auto& [q_rank, head_dim, window, output_groups, output_rank, ratios, rope, index_heads,
                index_head_dim, index_top_k] = config;
-  return fmt::format(" compressed {} {} {} {} {} {} {} {} {} {}", q_rank, head_dim, window,
+  return fmt::format(" compressed in turns {} {} {} {} {} {} {} {} {} {}", q_rank, head_dim, window,
                      output_groups, output_rank, ratios, describe(rope), index_heads,
                      index_head_dim, index_top_k);
 }

@@ -93,8 +93,11 @@ void print_summary(const Inventory& inventory) {
   }
   row("vocabulary", std::to_string(config.vocabulary));
   row("chat template", inventory.has_chat_template ? "yes" : "none");
-  row("cache", fmt::format("{} bytes a token, or {} in FP8", inventory.cache_bytes_per_token,
-                           inventory.fp8_cache_bytes_per_token));
+  const int64_t in_fp8 = inventory.fp8_cache_bytes_per_token;
+  row("cache", fmt::format("{} bytes a token{}", inventory.cache_bytes_per_token,
+                           in_fp8 == inventory.cache_bytes_per_token
+                               ? ", which FP8 does not lessen"
+                               : fmt::format(", or {} in FP8", in_fp8)));
   if (const int64_t bytes = inventory.state_bytes_per_sequence; bytes > 0) {
     row("state", fmt::format("{} for each sequence and each snapshot", format_bytes(bytes)));
   }

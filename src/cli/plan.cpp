@@ -91,6 +91,7 @@ void print_json(const PlanOptions& options, const PlannedModel& model, const Spe
       {"cache_bytes", plan.cache_bytes},
       {"host_cache_bytes", plan.pinned_cache_bytes},
       {"working_bytes", model.manifest.working_bytes},
+      {"host_buffer_bytes", model.manifest.host_buffer_bytes},
       {"cache_tokens", plan.cache_tokens()},
       {"state_bytes", plan.state_bytes},
       {"recurrent_states", plan.limits.scheduler.states},
@@ -190,6 +191,7 @@ PlannedModel plan_or_advise(const PlanOptions& options, const Checkpoint& checkp
 
 void run_plan(const PlanOptions& options) {
   const ModelToPlan source = open_to_plan(options);
+  warn_of_unused_cache_type(source.checkpoint.config(), options.engine);
   const PlannedModel model = plan_or_advise(options, source.checkpoint);
   const Speeds speeds = estimate_speeds(options, source, model);
   const std::vector<Remedy> remedies = find_remedies(options, source.checkpoint, &model);

@@ -3,6 +3,7 @@
 // and each keeps all of the cache and the state.
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -87,6 +88,8 @@ class CompressedAttentionLayers final : public Mixers {
   };
 
   struct Compressor {
+    bool is_delayed() const { return entries.delay > 0; }
+
     const Matrix* values = nullptr;
     const Matrix* gates = nullptr;
     Vector bias;
@@ -94,6 +97,10 @@ class CompressedAttentionLayers final : public Mixers {
     Range columns;  // of remembered_
     Window window;
     Entries entries;
+
+    // Only where entries have a delay, and the last one waits in the state.
+    Range last_columns;
+    Window last;
   };
 
   struct Layer {
@@ -129,14 +136,17 @@ class CompressedAttentionLayers final : public Mixers {
   }
 
   Rows keys_of(int64_t rows) const { return remembered_.first(rows).columns(0, config_.head_dim); }
-  Rows inputs_of(const Compressor& compressor, int64_t rows) const {
-    return remembered_.first(rows).columns(compressor.columns.begin, compressor.columns.size());
+  Rows remembered(Range columns, int64_t rows) const {
+    return remembered_.first(rows).columns(columns.begin, columns.size());
+  }
+  Rows entries_of(const Compressor& compressor, int64_t rows) const {
+    return entries_.first(rows).columns(0, compressor.norm.size);
   }
 
   std::vector<Projection> key_projections(const Layer& own, int64_t rows) const {
     std::vector<Projection> projections{{own.key, keys_of(rows)}};
     for (const Compressor& compressor : own.compressors) {
-      const Rows inputs = inputs_of(compressor, rows);
+      const Rows inputs = remembered(compressor.columns, rows);
       projections.push_back({compressor.values, inputs.columns(0, inputs.width / 2)});
       projections.push_back({compressor.gates, inputs.columns(inputs.width / 2, inputs.width / 2)});
     }
@@ -150,10 +160,12 @@ class CompressedAttentionLayers final : public Mixers {
     ops.enqueue(op::Rope{keys, rotation_for(own, keys.width)});
     for (const Compressor& compressor : own.compressors) {
       const int64_t ratio = compressor.entries.ratio;
-      const Rows entries = entries_.first(rows).columns(0, compressor.norm.size);
-      ops.enqueue(op::Compress{inputs_of(compressor, rows), compressor.bias, compressor.window,
-                               ratio, entries});
-      ops.enqueue(op::RmsNorm{entries, compressor.norm, epsilon_, entries});
+      const Rows entries = entries_of(compressor, rows);
+      const Rows means =
+          compressor.is_delayed() ? remembered(compressor.last_columns, rows) : entries;
+      ops.enqueue(op::Compress{remembered(compressor.columns, rows), compressor.bias,
+                               compressor.window, ratio, means, compressor.last});
+      ops.enqueue(op::RmsNorm{means, compressor.norm, epsilon_, entries});
       ops.enqueue(op::Rope{entries, rotation_for(own, entries.width, ratio)});
       ops.enqueue(op::WriteEntries{entries, compressor.entries});
     }
@@ -162,7 +174,9 @@ class CompressedAttentionLayers final : public Mixers {
   void save(Ops& ops, const Layer& own, int64_t rows) const {
     ops.enqueue(op::SaveWindow{keys_of(rows), own.window});
     for (const Compressor& compressor : own.compressors) {
-      ops.enqueue(op::SaveWindow{inputs_of(compressor, rows), compressor.window});
+      ops.enqueue(op::SaveWindow{remembered(compressor.columns, rows), compressor.window});
+      if (!compressor.is_delayed()) continue;
+      ops.enqueue(op::SaveWindow{remembered(compressor.last_columns, rows), compressor.last});
     }
   }
 
@@ -193,10 +207,15 @@ class CompressedAttentionLayers final : public Mixers {
       ops.enqueue(op::Rope{index_queries, rotation_for(own, config_.index_head_dim)});
       ops.enqueue(op::Select{index_queries, index_weights, keys.stream, selection_, keys.span()});
     }
-    ops.enqueue(
-        op::WindowAttention{queries, keys_of(in.count), own.window,
-                            own.compressors.empty() ? Entries{} : own.compressors.front().entries,
-                            selects ? selection_ : Selection{}, own.sinks, scale_, attended});
+    op::WindowAttention attention{
+        queries, keys_of(in.count), own.window, {}, selects ? selection_ : Selection{}, own.sinks,
+        scale_,  attended};
+    if (!own.compressors.empty()) {
+      const Compressor& compressor = own.compressors.front();
+      attention.entries = compressor.entries;
+      if (compressor.is_delayed()) attention.last_entries = entries_of(compressor, in.count);
+    }
+    ops.enqueue(attention);
     save(ops, own, in.count);
     // The values were rotated too.
     rotation.frequencies = own.ropes.backward;
@@ -215,7 +234,7 @@ class CompressedAttentionLayers final : public Mixers {
     ops.project(outputs, {.weights = own.output, .out = residual, .accumulate = true});
   }
 
-  Layer declare(int64_t hidden, const Weights& weights, int64_t ratio) const {
+  Layer declare(int64_t hidden, const Weights& weights, int64_t ratio) {
     const int64_t dim = config_.head_dim;
     const int64_t history = config_.window - 1;
     Layer layer{.query_down = weights.matrix("attn_q_a", {config_.q_rank, hidden}),
@@ -241,8 +260,19 @@ class CompressedAttentionLayers final : public Mixers {
     return layer;
   }
 
-  static void add_compressor(Layer& layer, int64_t hidden, const Weights& weights,
-                             const std::string& name, int64_t ratio, int64_t dim) {
+  // An entry of a long run fills one of the run's pages, so layers take turns at a stream's pages.
+  Entries place_entries(Backend& backend, int64_t width, int64_t ratio) {
+    Entries& last = last_placed_[ratio];
+    if (last.stream == nullptr || last.delay + kPageSlots >= ratio) {
+      last = backend.declare_entries(width, ratio);
+    } else {
+      last.delay += kPageSlots;
+    }
+    return last;
+  }
+
+  void add_compressor(Layer& layer, int64_t hidden, const Weights& weights, const std::string& name,
+                      int64_t ratio, int64_t dim) {
     Backend& backend = weights.backend();
     const int64_t halves = ratio == kSparseRatio ? 2 : 1;
     const int64_t width = halves * dim;
@@ -254,8 +284,13 @@ class CompressedAttentionLayers final : public Mixers {
          .norm = weights.vector(name + "norm", dim),
          .columns = {layer.remembered, layer.remembered + 2 * width},
          .window = {backend.declare_state(history * 2 * width), history},
-         .entries = {backend.declare_cache_stream(1, dim / Entries::span_for(ratio)), ratio}});
+         .entries = place_entries(backend, dim, ratio)});
     layer.remembered += 2 * width;
+    Compressor& added = layer.compressors.back();
+    if (!added.is_delayed()) return;
+    added.last_columns = {layer.remembered, layer.remembered + dim};
+    added.last = {backend.declare_state(dim), 1};
+    layer.remembered += dim;
   }
 
   CompressedAttentionConfig config_;
@@ -264,6 +299,7 @@ class CompressedAttentionLayers final : public Mixers {
   int64_t group_heads_;
   Share groups_;
   Share heads_;
+  std::map<int64_t, Entries> last_placed_;  // by ratio
   std::vector<Layer> layers_;
   Vector ones_;
   Rows remembered_;  // what the windows take: the key, then each compressor's values and gates

@@ -9,9 +9,9 @@ std::unique_ptr<Mixers> make_mixers(MixerKind kind, const SublayerSetup& setup,
                                     const Decoder::Setup& decoder) {
   switch (kind) {
     case MixerKind::kGroupedAttention:
-      return make_grouped_attention(setup);
+      return make_grouped_attention(setup, decoder.output_rows);
     case MixerKind::kLatentAttention:
-      return make_latent_attention(setup, decoder.own_rows);
+      return make_latent_attention(setup, decoder.output_rows, decoder.own_rows);
     case MixerKind::kLinearAttention:
       return make_linear_attention(setup, decoder.output_rows);
     case MixerKind::kCompressedAttention:

@@ -12,7 +12,7 @@ namespace {
 
 class GroupedAttentionLayers final : public Mixers {
  public:
-  explicit GroupedAttentionLayers(const SublayerSetup& setup)
+  GroupedAttentionLayers(const SublayerSetup& setup, int64_t most_output_rows)
       : config_(*setup.config.grouped_attention),
         epsilon_(setup.config.norm_epsilon),
         heads_(setup.weights.share_of_heads(
@@ -27,7 +27,7 @@ class GroupedAttentionLayers final : public Mixers {
     Backend& backend = weights.backend();
     rotation_ = {backend.upload(config.rope.frequencies), config.rope.style, config_.head_dim,
                  /*offset=*/0, config.rope.magnitude};
-    if (config_.indexer) indexer_.emplace(setup, kv_heads_, rotation_);
+    if (config_.indexer) indexer_.emplace(setup, kv_heads_, rotation_, most_output_rows);
     projected_ = backend.allocate_rows(most_rows, query_width_ + 2 * kv_width_);
     attended_ = backend.allocate_rows(most_rows, query_width_);
     if (config_.output_gate) gates_ = backend.allocate_rows(most_rows, query_width_);
@@ -45,6 +45,14 @@ class GroupedAttentionLayers final : public Mixers {
     store(ops, index, keys_of(in.count));
   }
 
+  void keep_outputs(Ops& ops, int64_t index, StepShape shape) const override {
+    if (const PooledKeys* keys = pooled_keys()) keys->keep_outputs(ops, index, shape);
+  }
+
+  void accept(Ops& ops, int64_t rows) const override {
+    if (const PooledKeys* keys = pooled_keys()) keys->accept(ops, rows);
+  }
+
  private:
   struct Layer {
     const Matrix* query = nullptr;
@@ -57,6 +65,7 @@ class GroupedAttentionLayers final : public Mixers {
     Vector query_norm, key_norm;
   };
 
+  const PooledKeys* pooled_keys() const { return indexer_ ? indexer_->pooled_keys() : nullptr; }
   Rows keys_of(int64_t rows) const {
     return projected_.first(rows).columns(query_width_, kv_width_);
   }
@@ -149,8 +158,9 @@ class GroupedAttentionLayers final : public Mixers {
 
 }  // namespace
 
-std::unique_ptr<Mixers> make_grouped_attention(const SublayerSetup& setup) {
-  return std::make_unique<GroupedAttentionLayers>(setup);
+std::unique_ptr<Mixers> make_grouped_attention(const SublayerSetup& setup,
+                                               int64_t most_output_rows) {
+  return std::make_unique<GroupedAttentionLayers>(setup, most_output_rows);
 }
 
 }  // namespace tacit

@@ -10,11 +10,15 @@ constexpr float kKeyNormEpsilon = 1e-6F;
 
 }  // namespace
 
-IndexerLayers::IndexerLayers(const SublayerSetup& setup) {
+IndexerLayers::IndexerLayers(const SublayerSetup& setup, int64_t most_output_rows) {
   const auto& [config, weights, numbers, most_rows] = setup;
   const LatentAttentionConfig& attention = *config.latent_attention;
   const auto& [heads, dim, top_k, rope_style, layer_selects, pool] = *attention.indexer;
   Backend& backend = weights.backend();
+  // The MTP layer's guesses form trees over several steps, and state cannot follow those.
+  if (pool > 1 && numbers.front() < std::ssize(config.layers)) {
+    pooled_.emplace(backend, dim, pool, StepShape{most_rows, most_output_rows});
+  }
   for (const int64_t number : numbers) {
     std::optional<Layer>& layer = layers_.emplace_back();
     // An MTP layer, which lies past the list, has an indexer of its own.
@@ -26,17 +30,22 @@ IndexerLayers::IndexerLayers(const SublayerSetup& setup) {
                       own.matrix("indexer.proj", {heads, config.hidden}, MatrixUse::kFloatProduct),
                   .key_norm = own.vector("indexer.k_norm", dim),
                   .key_norm_bias = own.bias("indexer.k_norm", dim),
-                  .keys = backend.declare_cache_stream(1, dim)};
+                  .keys = pooled_ ? nullptr : backend.declare_cache_stream(1, dim)};
     if (pool == 1) continue;
     layer->pool_gate = own.matrix("indexer.pool_gate", {dim, config.hidden});
     layer->pool_bias = backend.upload(own.values("indexer.pool_bias", pool, dim));
-    layer->gates = backend.declare_cache_stream(1, dim);
+    if (pooled_) {
+      pooled_->declare_layer(std::ssize(layers_) - 1, layer->pool_bias);
+    } else {
+      layer->gates = backend.declare_cache_stream(1, dim);
+    }
   }
   // Attention rotates the end of each head, but the indexer its start.
   rotation_ = {backend.upload(config.rope.frequencies), rope_style, dim, /*offset=*/0,
                config.rope.magnitude};
-  keys_ = backend.allocate_rows(most_rows, dim);
-  if (pool > 1) gates_ = backend.allocate_rows(most_rows, dim);
+  keys_ = pooled_ ? pooled_->keys(most_rows) : backend.allocate_rows(most_rows, dim);
+  if (pool > 1)
+    gates_ = pooled_ ? pooled_->gates(most_rows) : backend.allocate_rows(most_rows, dim);
   queries_ = backend.allocate_rows(most_rows, heads * dim);
   head_weights_ = backend.allocate_rows(most_rows, heads);
   selection_ = {.top_k = top_k, .pool = pool};
@@ -55,14 +64,17 @@ void IndexerLayers::add_projections(const Ops& ops, int64_t index, int64_t rows,
 
 Selection IndexerLayers::select(Ops& ops, int64_t index, int64_t rows, int64_t step_rows) const {
   if (!layers_[index]) return selection_;
-  const Layer& own = *layers_[index];
-
-  store_keys(ops, own, rows, step_rows);
+  store_keys(ops, index, rows, step_rows);
   if (!ops.context_may_exceed(selection_.stride())) return selection_;
 
   // The paper also scales the scores by two positive constants, which cannot change their order.
-  rotate(ops, queries_.first(rows));
-  ops.enqueue(op::Select{queries_.first(rows), head_weights_.first(rows), own.keys, selection_});
+  const Rows queries = queries_.first(rows);
+  rotate(ops, queries);
+  if (pooled_) {
+    pooled_->select(ops, index, queries, head_weights_.first(rows), selection_);
+  } else {
+    ops.enqueue(op::Select{queries, head_weights_.first(rows), layers_[index]->keys, selection_});
+  }
   return selection_;
 }
 
@@ -71,7 +83,7 @@ void IndexerLayers::write_cache(Ops& ops, int64_t index, Rows in) const {
   std::vector<Projection> projections;
   add_key_projections(*layers_[index], in.count, projections);
   ops.enqueue(op::Linear{in, projections});
-  store_keys(ops, *layers_[index], in.count, in.count);
+  store_keys(ops, index, in.count, in.count);
 }
 
 void IndexerLayers::add_key_projections(const Layer& own, int64_t rows,
@@ -80,11 +92,15 @@ void IndexerLayers::add_key_projections(const Layer& own, int64_t rows,
   if (own.pool_gate != nullptr) out.push_back({own.pool_gate, gates_.first(rows)});
 }
 
-// An unfinished run lies in the KV cache, so it is shared, drafted and cut back like any entries.
-void IndexerLayers::store_keys(Ops& ops, const Layer& own, int64_t rows, int64_t step_rows) const {
+void IndexerLayers::store_keys(Ops& ops, int64_t index, int64_t rows, int64_t step_rows) const {
+  const Layer& own = *layers_[index];
   const Rows keys = keys_.first(rows);
   ops.enqueue(op::LayerNorm{keys, own.key_norm, own.key_norm_bias, kKeyNormEpsilon});
   rotate(ops, keys);
+  if (pooled_) {
+    pooled_->pool(ops, index, rows);
+    return pooled_->store(ops, index, rows);
+  }
   cache_rows(ops, rows, keys_.first(step_rows), own.keys);
   if (own.gates == nullptr) return;
   ops.enqueue(op::CacheWrite{gates_.first(keys.count), own.gates});

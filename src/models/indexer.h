@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "models/sublayers.h"
+#include "models/pooled_keys.h"
 
 namespace tacit {
 
@@ -11,7 +11,7 @@ namespace tacit {
 // choose the positions that the real one sees.
 class IndexerLayers {
  public:
-  explicit IndexerLayers(const SublayerSetup& setup);
+  IndexerLayers(const SublayerSetup& setup, int64_t most_output_rows);
 
   // What to compute along with attention's own projections of the same two inputs.
   struct Projections {
@@ -27,6 +27,9 @@ class IndexerLayers {
   // In place of those two, where only later steps need the layer. `in` is its normed input.
   void write_cache(Ops& ops, int64_t index, Rows in) const;
 
+  // Null unless the layers have state.
+  const PooledKeys* pooled_keys() const { return pooled_ ? &*pooled_ : nullptr; }
+
  private:
   struct Layer {
     const Matrix* query = nullptr;
@@ -34,19 +37,21 @@ class IndexerLayers {
     const Matrix* head_weights = nullptr;
     Vector key_norm;
     Vector key_norm_bias;
-    const CacheStream* keys = nullptr;
+    const Matrix* pool_gate = nullptr;  // where positions are pooled
 
-    // Where positions are pooled. The last slot of a run has the run's key in place of its own.
-    const Matrix* pool_gate = nullptr;
+    // Without pooled_. If positions are pooled all the same, the last slot of a pool has the pool's
+    // key in place of its own.
+    const CacheStream* keys = nullptr;
     Vector pool_bias;
     const CacheStream* gates = nullptr;
   };
 
   void add_key_projections(const Layer& own, int64_t rows, std::vector<Projection>& out) const;
-  void store_keys(Ops& ops, const Layer& own, int64_t rows, int64_t step_rows) const;
+  void store_keys(Ops& ops, int64_t index, int64_t rows, int64_t step_rows) const;
   void rotate(Ops& ops, Rows rows) const;
 
   std::vector<std::optional<Layer>> layers_;
+  std::optional<PooledKeys> pooled_;
   Rotation rotation_;
   Rows keys_;
   Rows gates_;

@@ -13,14 +13,14 @@ namespace {
 
 class LatentAttentionLayers final : public Mixers {
  public:
-  LatentAttentionLayers(const SublayerSetup& setup, int64_t most_own_rows)
+  LatentAttentionLayers(const SublayerSetup& setup, int64_t most_output_rows, int64_t most_own_rows)
       : config_(*setup.config.latent_attention), epsilon_(setup.config.norm_epsilon) {
     const auto& [config, weights, numbers, most_rows] = setup;
     const Share heads = weights.share_of_heads(config, numbers, {config.heads, config_.value_dim});
     for (const int64_t number : numbers) layers_.push_back(declare(config, weights.layer(number)));
     own_heads_ = declare_heads(setup, heads, most_rows);
     if (most_own_rows > 0) all_heads_ = declare_heads(setup, config.heads, most_own_rows);
-    if (config_.indexer) indexer_.emplace(setup);
+    if (config_.indexer) indexer_.emplace(setup, most_output_rows);
 
     Backend& backend = weights.backend();
     const Vector frequencies = backend.upload(config.rope.frequencies);
@@ -54,6 +54,14 @@ class LatentAttentionLayers final : public Mixers {
     if (indexer_) indexer_->write_cache(ops, index, in);
   }
 
+  void keep_outputs(Ops& ops, int64_t index, StepShape shape) const override {
+    if (const PooledKeys* keys = pooled_keys()) keys->keep_outputs(ops, index, shape);
+  }
+
+  void accept(Ops& ops, int64_t rows) const override {
+    if (const PooledKeys* keys = pooled_keys()) keys->accept(ops, rows);
+  }
+
  private:
   // What a layer's heads share.
   struct Layer {
@@ -77,6 +85,7 @@ class LatentAttentionLayers final : public Mixers {
     Rows attended;
   };
 
+  const PooledKeys* pooled_keys() const { return indexer_ ? indexer_->pooled_keys() : nullptr; }
   int64_t head_dim() const { return config_.nope_dim + config_.rope_dim; }
   int64_t latent_dim() const { return config_.kv_rank + config_.rope_dim; }
 
@@ -164,8 +173,9 @@ class LatentAttentionLayers final : public Mixers {
 
 }  // namespace
 
-std::unique_ptr<Mixers> make_latent_attention(const SublayerSetup& setup, int64_t most_own_rows) {
-  return std::make_unique<LatentAttentionLayers>(setup, most_own_rows);
+std::unique_ptr<Mixers> make_latent_attention(const SublayerSetup& setup, int64_t most_output_rows,
+                                              int64_t most_own_rows) {
+  return std::make_unique<LatentAttentionLayers>(setup, most_output_rows, most_own_rows);
 }
 
 }  // namespace tacit

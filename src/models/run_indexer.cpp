@@ -3,7 +3,7 @@
 namespace tacit {
 
 RunIndexerLayers::RunIndexerLayers(const SublayerSetup& setup, const Share& kv_heads,
-                                   const Rotation& rotation)
+                                   const Rotation& rotation, int64_t most_output_rows)
     : config_(*setup.config.grouped_attention->indexer),
       epsilon_(setup.config.norm_epsilon),
       rotation_(rotation) {
@@ -11,6 +11,11 @@ RunIndexerLayers::RunIndexerLayers(const SublayerSetup& setup, const Share& kv_h
   const int64_t dim = config_.head_dim;
   const Share heads = by_mean() ? config_.heads : kv_heads;
   Backend& backend = weights.backend();
+  Vector even_bias;
+  if (by_mean() && config_.pool > 1) {
+    pooled_.emplace(backend, dim, config_.pool, StepShape{most_rows, most_output_rows});
+    even_bias = backend.upload(std::vector<float>(config_.pool * dim));
+  }
   for (const int64_t number : numbers) {
     std::optional<Layer>& layer = layers_.emplace_back();
     if (!config_.layer_selects[number]) continue;
@@ -19,11 +24,11 @@ RunIndexerLayers::RunIndexerLayers(const SublayerSetup& setup, const Share& kv_h
                   .key = own.matrix("indexer.attn_k", {dim, config.hidden}),
                   .query_norm = own.vector("indexer.q_norm", dim),
                   .key_norm = own.vector("indexer.k_norm", dim),
-                  .keys = backend.declare_cache_stream(1, dim),
-                  .raw_keys = by_mean() ? backend.declare_cache_stream(1, dim) : nullptr};
+                  .keys = pooled_ ? nullptr : backend.declare_cache_stream(1, dim)};
+    if (pooled_) pooled_->declare_layer(std::ssize(layers_) - 1, even_bias);
   }
   rotation_.head_dim = dim;
-  keys_ = backend.allocate_rows(most_rows, dim);
+  keys_ = pooled_ ? pooled_->keys(most_rows) : backend.allocate_rows(most_rows, dim);
   queries_ = backend.allocate_rows(most_rows, heads.size() * dim);
   selection_ = {.top_k = (config_.runs - (by_mean() ? 0 : 1)) * config_.pool,
                 .pool = config_.pool,
@@ -32,7 +37,6 @@ RunIndexerLayers::RunIndexerLayers(const SublayerSetup& setup, const Share& kv_h
   selection_.slots =
       backend.allocate_array<int32_t>(most_rows * selection_.heads * selection_.stride());
   if (!by_mean()) return;
-  even_bias_ = backend.upload(std::vector<float>(config_.pool * dim));
   even_weights_ = backend.allocate_rows(most_rows, heads.size());
   const std::vector ones(most_rows * heads.size(), 1.0F);
   backend.write(std::as_bytes(std::span(ones)), reinterpret_cast<std::byte*>(even_weights_.data));
@@ -48,19 +52,16 @@ void RunIndexerLayers::add_projections(const Ops& ops, int64_t index, int64_t ro
   if (selects && limits(ops, index)) out.push_back({layers_[index]->query, queries_.first(rows)});
 }
 
-// A mean is rotated as at its run's first position. What the other rows write is never read.
+// A mean is rotated as at its run's first position.
 void RunIndexerLayers::store_keys(Ops& ops, int64_t index, int64_t rows) const {
   if (!layers_[index]) return;
   const Layer& own = *layers_[index];
-  const Rows keys = keys_.first(rows);
+  const Rows keys = pooled_ ? pooled_->pool(ops, index, rows) : keys_.first(rows);
   Rotation rotation = rotation_;
-  if (by_mean()) {
-    ops.enqueue(op::CacheWrite{keys, own.raw_keys});
-    ops.enqueue(op::PoolKeys{.in_out = keys, .keys = own.raw_keys, .bias = even_bias_});
-    rotation.run = static_cast<int32_t>(config_.pool);
-  }
+  if (pooled_) rotation.run = static_cast<int32_t>(config_.pool);
   ops.enqueue(op::RmsNorm{keys, own.key_norm, epsilon_, keys});
   ops.enqueue(op::Rope{keys, rotation});
+  if (pooled_) return pooled_->store(ops, index, rows);
   ops.enqueue(op::CacheWrite{keys, own.keys});
 }
 
@@ -70,7 +71,9 @@ Selection RunIndexerLayers::select(Ops& ops, int64_t index, int64_t rows) const 
   const Rows queries = queries_.first(rows);
   ops.enqueue(op::RmsNorm{queries, own.query_norm, epsilon_, queries});
   ops.enqueue(op::Rope{queries, rotation_});
-  if (by_mean()) {
+  if (pooled_) {
+    pooled_->select(ops, index, queries, even_weights_.first(rows), selection_);
+  } else if (by_mean()) {
     ops.enqueue(op::Select{queries, even_weights_.first(rows), own.keys, selection_});
   } else {
     ops.enqueue(op::SelectByBestKey{queries, own.keys, selection_});

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "models/sublayers.h"
+#include "models/pooled_keys.h"
 
 namespace tacit {
 
@@ -11,7 +11,8 @@ namespace tacit {
 class RunIndexerLayers {
  public:
   // `rotation` is attention's.
-  RunIndexerLayers(const SublayerSetup& setup, const Share& kv_heads, const Rotation& rotation);
+  RunIndexerLayers(const SublayerSetup& setup, const Share& kv_heads, const Rotation& rotation,
+                   int64_t most_output_rows);
 
   // Adds what is to be computed from the layer's input: for its keys, and if `selects`, its
   // queries.
@@ -22,14 +23,16 @@ class RunIndexerLayers {
   void store_keys(Ops& ops, int64_t index, int64_t rows) const;
   Selection select(Ops& ops, int64_t index, int64_t rows) const;
 
+  // Null unless the layers have state.
+  const PooledKeys* pooled_keys() const { return pooled_ ? &*pooled_ : nullptr; }
+
  private:
   struct Layer {
     const Matrix* query = nullptr;
     const Matrix* key = nullptr;
     Vector query_norm;
     Vector key_norm;
-    const CacheStream* keys = nullptr;
-    const CacheStream* raw_keys = nullptr;  // to take means of
+    const CacheStream* keys = nullptr;  // without pooled_
   };
 
   bool by_mean() const { return config_.scoring == RunIndexerConfig::Scoring::kMeanKey; }
@@ -44,7 +47,7 @@ class RunIndexerLayers {
   Selection selection_;
 
   // Only for means.
-  Vector even_bias_;
+  std::optional<PooledKeys> pooled_;
   Rows even_weights_;
 };
 

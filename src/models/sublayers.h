@@ -68,8 +68,10 @@ inline Rows allocate_aligned_rows(Backend& backend, int64_t rows, int64_t width)
   return backend.allocate_rows(rows, round_up(width, kAlignedValues)).columns(0, width);
 }
 
-std::unique_ptr<Mixers> make_grouped_attention(const SublayerSetup& setup);
-std::unique_ptr<Mixers> make_latent_attention(const SublayerSetup& setup, int64_t most_own_rows);
+std::unique_ptr<Mixers> make_grouped_attention(const SublayerSetup& setup,
+                                               int64_t most_output_rows);
+std::unique_ptr<Mixers> make_latent_attention(const SublayerSetup& setup, int64_t most_output_rows,
+                                              int64_t most_own_rows);
 std::unique_ptr<Mixers> make_linear_attention(const SublayerSetup& setup, int64_t most_output_rows);
 std::unique_ptr<Mixers> make_compressed_attention(const SublayerSetup& setup,
                                                   int64_t most_output_rows);

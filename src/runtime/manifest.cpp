@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/backend.h"
+#include "backend/ngrams.h"
 
 namespace tacit {
 namespace {
@@ -58,26 +59,26 @@ Manifest take_manifest(const ModelRunner& runner, const ModelConfig& config, boo
                     .sparsity = config.experts ? config.experts->count / config.experts->used : 1,
                     .step = runner.limits(),
                     .working_bytes = backend.working_bytes(runner.limits().rows)};
-  int64_t expert_stacks = 0;
+  std::vector<MatrixSize> expert_stacks;
   for (const MatrixSize& size : backend.matrix_sizes()) {
     manifest.weight_bytes += size.count * size.ram_bytes;
-    if (size.use != MatrixUse::kExperts) {
-      manifest.others.push_back(size);
-      continue;
-    }
-    manifest.read_buffer_bytes =
-        std::max(manifest.read_buffer_bytes, kExpertReadBuffers * size.ram_bytes);
-    if (expert_stacks++ % kStacksInExpertLayer == 0) {
-      manifest.expert_layers.push_back(size);
-    } else {
-      manifest.expert_layers.back().card_bytes += size.card_bytes;
-      manifest.expert_layers.back().ram_bytes += size.ram_bytes;
-    }
+    (size.use == MatrixUse::kExperts ? expert_stacks : manifest.others).push_back(size);
+  }
+  for (const auto& [gate, up, down] : by_expert_layer(expert_stacks)) {
+    manifest.expert_layers.push_back({gate.use, gate.count,
+                                      gate.card_bytes + up.card_bytes + down.card_bytes,
+                                      gate.ram_bytes + up.ram_bytes + down.ram_bytes});
+    const int64_t largest = std::max({gate.ram_bytes, up.ram_bytes, down.ram_bytes});
+    manifest.read_buffer_bytes = std::max(manifest.read_buffer_bytes, kExpertReadBuffers * largest);
   }
   if (const std::optional card = backend.device_memory()) {
     manifest.weight_bytes = backend.weight_bytes();
     manifest.slot_bytes = card->slot_bytes;
     manifest.host_buffer_bytes = buffer_bytes + backend.host_working_bytes(runner.limits().rows);
+    if (const std::optional<NgramConfig>& ngrams = config.ngrams) {
+      manifest.host_buffer_bytes += pinned_ngram_bytes(
+          runner.limits().rows, ngrams->heads() * ngrams->head_dim, ngrams->longest);
+    }
   } else {
     manifest.working_bytes += buffer_bytes;
   }

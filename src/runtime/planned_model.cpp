@@ -204,4 +204,9 @@ bool may_choose_layout(const EngineOptions& options) {
          !options.backend.deterministic;
 }
 
+void warn_of_unused_cache_type(const ModelConfig& config, const EngineOptions& options) {
+  if (!config.compressed_attention || options.backend.cache_type != CacheType::kFp8) return;
+  log::warning("--kv-cache-dtype fp8 is not used: this model's cache is compressed already");
+}
+
 }  // namespace tacit

@@ -77,9 +77,7 @@ void log_plan(const EngineOptions& options, const JointPlan& joint) {
               limits.sequences);
   }
 
-  if (config.compressed_attention && options.backend.cache_type == CacheType::kFp8) {
-    log::info("--kv-cache-dtype fp8 is not used: this model's cache is compressed already");
-  }
+  warn_of_unused_cache_type(config, options);
   if (const int64_t bytes = total(joint, &RankSummary::file_bytes); bytes > 0) {
     log::warning(
         "the weights exceed the memory, so {} will be read from the files as needed, which is "

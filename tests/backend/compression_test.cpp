@@ -15,6 +15,7 @@ struct CompressedShape {
   int64_t dim = 64;
   int64_t window = 16;
   int64_t top_entries = 0;  // 0: it sees them all
+  int64_t delay = 0;
 };
 
 constexpr CompressedShape kCompressedShapes[] = {{0},
@@ -22,6 +23,7 @@ constexpr CompressedShape kCompressedShapes[] = {{0},
                                                  {4, 4, 64, 16, /*top_entries=*/6},
                                                  {8, 3, 32, 2},
                                                  {128, 2, 64, 130},
+                                                 {64, 2, 64, 16, 0, /*delay=*/48},
                                                  {4, 64, 512, 128, 20}};
 
 // One sequence goes through all the ops in `chunks`, each after a row of another sequence, and each
@@ -30,7 +32,7 @@ Scenario compressed(CompressedShape shape, const std::vector<int32_t>& chunks,
                     int32_t rejected = 0) {
   return [=](Bench& bench) {
     constexpr int64_t kIndexHeads = 3;
-    const auto& [ratio, heads, dim, window_size, top_entries] = shape;
+    const auto& [ratio, heads, dim, window_size, top_entries, delay] = shape;
     const int64_t halves = ratio == 4 ? 2 : 1;
     const int64_t inputs = ratio > 0 ? 2 * halves * dim : 0;
     const Window window{bench->declare_state((window_size - 1) * dim), window_size - 1};
@@ -38,9 +40,10 @@ Scenario compressed(CompressedShape shape, const std::vector<int32_t>& chunks,
     const Window runs{bench->declare_state(history * inputs), history};
     Entries entries;
     Entries index_keys;
-    if (ratio > 0)
-      entries = {bench->declare_cache_stream(1, dim / Entries::span_for(ratio)), ratio};
-    if (top_entries > 0) index_keys = {bench->declare_cache_stream(1, dim / ratio), ratio};
+    if (ratio > 0) entries = bench->declare_entries(dim, ratio);
+    entries.delay = delay;
+    const Window last = delay > 0 ? Window{bench->declare_state(dim), 1} : Window{};
+    if (top_entries > 0) index_keys = bench->declare_entries(dim, ratio);
     const int32_t length = std::reduce(chunks.begin(), chunks.end());
     std::vector<int32_t> pages(divide_up(length + rejected, kPageSlots));
     std::iota(pages.rbegin(), pages.rend(), 1);
@@ -74,10 +77,11 @@ Scenario compressed(CompressedShape shape, const std::vector<int32_t>& chunks,
       }
       bench->begin_step(step);
       if (ratio > 0) {
-        bench->enqueue(op::Compress{run_inputs, bias, runs, ratio, pooled});
+        bench->enqueue(op::Compress{run_inputs, bias, runs, ratio, pooled, last});
         bench->enqueue(op::WriteEntries{pooled, entries});
         bench->enqueue(op::SaveWindow{run_inputs, runs});
       }
+      if (delay > 0) bench->enqueue(op::SaveWindow{pooled, last});
       if (top_entries > 0) {
         const Rows index = in.columns(dim + heads * dim, kIndexHeads * (dim + 1));
         bench->enqueue(op::WriteEntries{keys, index_keys});
@@ -87,7 +91,7 @@ Scenario compressed(CompressedShape shape, const std::vector<int32_t>& chunks,
       }
       bench->enqueue(op::WindowAttention{in.columns(dim, heads * dim), keys, window, entries,
                                          selection, sinks, 1 / std::sqrt(static_cast<float>(dim)),
-                                         out});
+                                         out, delay > 0 ? pooled : Rows{}});
       bench->enqueue(op::SaveWindow{keys, window});
       const std::vector<float> got = bench.results(out.slice(1, chunk));
       results.insert(results.end(), got.begin(), got.end());
@@ -107,11 +111,20 @@ TEST_P(OpTest, CompressedAttentionMatchesTheReference) {
 }
 
 TEST_P(OpTest, CompressedAttentionGivesTheSameBitsInAnyChunksAndAfterRejectedDrafts) {
-  for (const CompressedShape& shape : std::span(kCompressedShapes).first(5)) {
+  for (const CompressedShape& shape : std::span(kCompressedShapes).first(6)) {
     SCOPED_TRACE(shape.ratio);
     EXPECT_EQ(run(deterministic(3),
                   compressed(shape, {1, 2, 1, 30, 92, 1, 1, 1, 130, 1}, /*rejected=*/5)),
               run(deterministic(1), compressed(shape, {260})));
+  }
+}
+
+TEST_P(OpTest, AnEntrysDelayChangesNoBit) {
+  const std::vector chunks{70, 1, 55, 1, 1, 1, 60};
+  const std::vector<float> at_once = run(deterministic(), compressed({64, 2}, chunks));
+  for (const int64_t delay : {16, 48}) {
+    EXPECT_EQ(run(deterministic(), compressed({64, 2, 64, 16, 0, delay}, chunks)), at_once)
+        << delay;
   }
 }
 
@@ -132,10 +145,10 @@ TEST_P(OpTest, AnEntryTakesItsRunsSecondHalvesAndTheFirstOfTheRunBefore) {
   EXPECT_LE(relative_errors(bench.results(out), expected).largest, kFloatError);
 }
 
-TEST_P(OpTest, RopeCanTakeThePositionAtWhichARunBegins) {
+TEST_P(OpTest, RopeCanTakeThePositionAtWhichTheLastWholeRunBegan) {
   Bench bench(options());
   Step step;
-  step.add_sequence(std::array{0}, std::vector<TokenId>(2), 7);
+  step.add_sequence(std::array{0}, std::vector<TokenId>(2), 10);
   const Rows rows = bench.rows_of({1, 0, 1, 0}, 2);
   const Rotation rotation{.frequencies = bench->upload(std::array{0.25F}), .head_dim = 2, .run = 4};
   bench->begin_step(step);

@@ -88,6 +88,36 @@ TEST_P(OpTest, SelectChoosesTheReferencesRunsAndAttentionSeesThem) {
   }
 }
 
+// Runs of two. The tree's rows 1 and 2 both end the third, and only row 2's key is worth choosing.
+TEST_P(OpTest, EachBranchOfATreeIsScoredByItsOwnPooledKeysInEitherCache) {
+  constexpr int64_t kDim = 32;
+  for (const CacheType type : {CacheType::kAuto, CacheType::kFp8}) {
+    BackendOptions chosen = options();
+    chosen.cache_type = type;
+    Bench bench(chosen);
+    const Entries entries = bench->declare_entries(kDim, 2);
+    bench->load(kPageSlots, {});
+    Step step;
+    step.add_sequence(std::array{0}, std::vector<TokenId>(9), 0);
+    step.branch(std::array{0, 0, 1, 2});
+    std::vector<float> values;
+    for (const float key : {9, 3, 9, 2, 9, 1, 4, 9, 9}) values.insert(values.end(), kDim, key);
+    const Rows keys = bench.rows_of(values, kDim);
+    const Rows ones = bench.rows_of(std::vector<float>(values.size(), 1), kDim);
+    const Selection out{bench.array(std::vector<int32_t>(27)), 2, 2};
+    bench->begin_step(step);
+    bench->enqueue(op::WriteEntries{keys, entries});
+    bench->enqueue(op::Select{ones, ones.columns(0, 1), entries.stream, out, entries.span(), keys});
+    const auto seen_by = [&](int64_t row) {
+      return bench.read(out.slots_of(row), out.seen(step.positions[row]));
+    };
+    EXPECT_EQ(seen_by(5), (std::vector{0, 1}));
+    EXPECT_EQ(seen_by(6), (std::vector{4, 6}));
+    EXPECT_EQ(seen_by(7), (std::vector{0, 1, 7}));
+    EXPECT_EQ(seen_by(8), (std::vector{4, 6, 8}));
+  }
+}
+
 // Two KV heads of 16 query heads each. The last sequence's rows are a tree.
 Scenario sparse_grouped(int64_t dim, Selection selection, bool attends) {
   return [=](Bench& bench) {

@@ -60,6 +60,7 @@ def test_a_recurrent_config_gives_the_published_size_and_its_state(config, weigh
     ("config", "weight_bytes"),
     [
         ("deepseek-v4-flash", 284e9 * 4.35 / 8),
+        ("deepseek-v4-pro", 1.57e12 * 4.3 / 8),
         ("qwen38-flash-next", 2 * 125e9),
         ("minimax-m3", 2 * 428e9),
     ],
@@ -68,6 +69,42 @@ def test_a_sparse_config_gives_the_published_size(config, weight_bytes):
     """Qwen's n-gram table stays in its file. DeepSeek's experts have 4.25 bits, the rest 8.25."""
     result = plan(DATA / "configs" / f"{config}.json", *HUGE_CARD)
     assert result["weight_bytes"] == pytest.approx(weight_bytes, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("config", "values", "fp8_bytes"),
+    [
+        # 21 layers with entries of 512 and 128 for 4 tokens. The 20 with 512 for 128 go in eights.
+        ("deepseek-v4-flash", 21 * (512 + 128) // 4 + 24 * 512 // 128, 2 * 3456),
+        ("qwen38-flash-next", 12 * (4 * 256 + 128 // 4), 12 * (4 * 260 + 2 * 128 // 4)),
+        ("glm53-flash", 11 * (512 + 128 // 4), 11 * (516 + 2 * 128 // 4)),
+        ("minimax-m3", 60 * 8 * 128 + 57 * 128, 60 * 8 * 132 + 57 * 132),
+    ],
+)
+def test_a_token_takes_only_the_cache_that_the_design_needs(config, values, fp8_bytes):
+    def token_bytes(*flags):
+        result = plan(
+            DATA / "configs" / f"{config}.json", *HUGE_CARD, "--speculative", "off", *flags
+        )
+        return result["cache_bytes"] / result["cache_tokens"]
+
+    assert token_bytes() == 2 * values
+    assert token_bytes("--kv-cache-dtype", "fp8") == fp8_bytes
+
+
+def test_a_cache_type_that_a_model_cannot_use_is_not_ignored_in_silence():
+    warning = "--kv-cache-dtype fp8 is not used"
+    deepseek = DATA / "models" / "deepseek4" / "hf"
+    assert warning in run("plan", deepseek, *HUGE_CARD, "--kv-cache-dtype", "fp8").stderr
+    assert warning in run("bench", deepseek, "-p1", "-n0", "--kv-cache-dtype", "fp8").stderr
+    assert warning not in run("plan", deepseek, *HUGE_CARD).stderr
+    assert "which FP8 does not lessen" in run("inspect", deepseek).stdout
+
+
+def test_a_card_needs_pinned_ram_for_the_n_gram_rows_of_a_step():
+    flags = [DATA / "configs" / "qwen38-flash-next.json", *HUGE_CARD, "--max-num-batched-tokens"]
+    small, large = (plan(*flags, rows)["host_buffer_bytes"] for rows in ("1024", "2048"))
+    assert large - small == 1024 * 4 * (16 * 160 + 3)
 
 
 def test_one_stream_reads_the_active_weights():

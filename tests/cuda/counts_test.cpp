@@ -187,7 +187,7 @@ TEST(Counts, AGlm5LayerTakesFewLaunchesAndReadsItsWeightsOnce) {
 
 // Each has one layer of either kind, the embedding and the output.
 TEST(Counts, ARecurrentModelsDecodeStepIsOneReplayOfFewLaunches) {
-  for (const auto& [config, most] : {std::pair(qwen35_config(), 27), {glm53_flash_config(), 42}}) {
+  for (const auto& [config, most] : {std::pair(qwen35_config(), 27), {glm53_flash_config(), 43}}) {
     const RandomModel model(config);
     ModelRunner runner(model, create_tested_backend(kOnCard), {1, 1});
     runner.load(2);

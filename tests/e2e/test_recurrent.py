@@ -1,9 +1,10 @@
-"""Models with recurrent layers: the same bits by any way, and what their prefix cache promises."""
+"""Recurrent and sparse models: the same bits by any way, and what their prefix cache promises."""
 
 import json
 import random
 import shutil
 import string
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -48,15 +49,47 @@ def model(request):
     return request.param
 
 
+def write_deepseek_with_long_runs(folder):
+    """The tiny DeepSeek-V4 with its last layer three times, compressing by 64 in place of 16."""
+    shutil.copytree(MODELS / "deepseek4" / "hf", folder)
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"num_hidden_layers": 5, "compress_ratios": [0, 4, 64, 64, 64]}
+    (folder / "config.json").write_text(json.dumps(config))
+    stored = (folder / "model.safetensors").read_bytes()
+    start = 8 + struct.unpack_from("<Q", stored)[0]
+    header, data = {}, b""
+    for name, tensor in json.loads(stored[8:start]).items():
+        if name == "__metadata__":
+            continue
+        begin, end = tensor["data_offsets"]
+        values = stored[start + begin : start + end]
+        if name == "layers.2.attn.compressor.ape":
+            tensor["shape"][0] *= 4
+            values *= 4
+        for copy in sorted({name.replace("layers.2.", f"layers.{layer}.") for layer in (2, 3, 4)}):
+            header[copy] = tensor | {"data_offsets": [len(data), len(data) + len(values)]}
+            data += values
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+    return folder
+
+
 @pytest.mark.parametrize(
     "setup", [[], ["--kv-cache-dtype", "fp8"], ["--tensor-parallel-size", "2"]], ids=" ".join
 )
+@pytest.mark.parametrize("family", ["qwen", "glm", "qwen38next", "deepseek4", "minimax3"])
 def test_an_answer_has_the_same_bits_cold_cached_preempted_drafted_and_restored(
-    model, setup, tmp_path
+    family, setup, tmp_path
 ):
+    with_mtp = {"qwen": QWEN, "glm": GLM}
+    model = with_mtp.get(family, MODELS / family / "hf")
+    if family == "deepseek4":
+        model = write_deepseek_with_long_runs(tmp_path / "model")
+    drafter = "mtp" if family in with_mtp else "ngram"
     with serve(model, *setup, "--speculative", "off", "--no-enable-prefix-caching") as server:
         cold = answers(server)
-    disk = ["--kv-cache-dir", str(tmp_path)]
+    disk = ["--kv-cache-dir", str(tmp_path / "cache")]
     tight = [
         "--kv-cache-tokens",
         "600",
@@ -66,7 +99,7 @@ def test_an_answer_has_the_same_bits_cold_cached_preempted_drafted_and_restored(
         "14",
     ]
     with serve(
-        model, *setup, *tight, "--speculative", "mtp", "--num-speculative-tokens", "5"
+        model, *setup, *tight, "--speculative", drafter, "--num-speculative-tokens", "5"
     ) as server:
         assert answers(server, together=True) == cold
         assert server.metric("spec_decode_num_draft_tokens_total") > 100

@@ -6,8 +6,8 @@ target_compile_options(tacit_goldens PRIVATE -O0)
 set_source_files_properties(meeting.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 tacit_test(models
-  SOURCES balancing_test.cpp runner_test.cpp sharding_test.cpp split_rows_test.cpp team_loops_test.cpp
-          ../cuda/random_model.cpp
+  SOURCES balancing_test.cpp cached_entries_test.cpp runner_test.cpp sharding_test.cpp
+          split_rows_test.cpp team_loops_test.cpp ../cuda/random_model.cpp
   LIBRARIES tacit_checkpoint tacit_goldens)
 
 tacit_test(models_conformance

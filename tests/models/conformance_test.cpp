@@ -28,15 +28,17 @@ void expect_goldens_on_ranks(const std::filesystem::path& path) {
 TEST(ShardingConformance, EveryFixtureGivesItsGoldens) {
   SKIP_WITHOUT_FIXTURES();
   int files = 0;
-  for (const auto& folder : std::filesystem::directory_iterator(fixture_path("models"))) {
-    if (!folder.is_directory()) continue;
-    const auto expected = nlohmann::json::parse(read_text_file(folder.path() / "expected.json"));
-    for (const auto& file : expected.at("files")) {
-      expect_goldens_on_ranks((folder.path() / file.get<std::string>()).lexically_normal());
-      ++files;
+  for (const char* set : {"models", "next-models"}) {
+    for (const auto& folder : std::filesystem::directory_iterator(fixture_path(set))) {
+      if (!std::filesystem::exists(folder.path() / "expected.json")) continue;
+      const auto expected = nlohmann::json::parse(read_text_file(folder.path() / "expected.json"));
+      for (const auto& file : expected.at("files")) {
+        expect_goldens_on_ranks((folder.path() / file.get<std::string>()).lexically_normal());
+        ++files;
+      }
     }
   }
-  EXPECT_GT(files, 20);
+  EXPECT_GT(files, 27);
 }
 
 }  // namespace

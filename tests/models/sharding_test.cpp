@@ -126,6 +126,10 @@ INSTANTIATE_TEST_SUITE_P(Files, ShardedModel,
                                            "deepseek32-nvfp4/hf", "glm47-flash/hf", "kimi-int4/hf",
                                            "qwen3moe-int4/hf"));
 
+INSTANTIATE_TEST_SUITE_P(Sparse, ShardedModel,
+                         ::testing::Values("deepseek4/hf", "qwen38next/hf", "minimax3/hf",
+                                           "glm53-flash/hf"));
+
 Checkpoint open_glm5() {
   return Checkpoint::open(data_path("models/glm5-tiny/split"));
 }

@@ -143,9 +143,8 @@ void CpuBackend::run(const op::CacheWrite& op) {
 void CpuBackend::run(const op::WriteEntries& op) {
   const HostCacheStream& cache = on_host(*op.entries.stream);
   if (cache.format == CacheFormat::kFloat32) return ReferenceBackend::run(op);
-  check(cache.format == CacheFormat::kBf16, "entries are not kept in FP8");
   for_each_row(op.in, [&](int64_t row) {
-    if ((step().positions[row] + 1) % op.entries.ratio != 0) return;
+    if (!op.entries.is_written_by(step(), row)) return;
     context_.kernels.to_bf16(op.in.row(row), op.in.width,
                              cache.at(step().slots[row] + 1 - op.entries.span()));
   });

@@ -16,18 +16,17 @@ WantedRows rows_of(const PackedMatrix& stack, int64_t expert) {
 
 void ExpertCache::take_over(std::span<PackedMatrix* const> matrices,
                             std::span<const Residence> residences) {
-  std::vector<PackedMatrix*> stacks;
+  std::vector<size_t> cached;
   int64_t most_bytes = 0;
   for (size_t index = 0; index < matrices.size(); ++index) {
-    PackedMatrix& stack = *matrices[index];
-    const Range in_ram = residences[index].in_ram;
-    if (stack.use != MatrixUse::kExperts || in_ram.end == stack.count) continue;
+    const PackedMatrix& stack = *matrices[index];
+    if (stack.use != MatrixUse::kExperts || residences[index].in_ram.end == stack.count) continue;
     most_bytes = std::max(most_bytes, stack.outputs * stack.row_bytes);
-    stacks.push_back(&stack);
-    if (stacks.size() < kStacksInExpertLayer) continue;
-    layers_.emplace(stacks[0],
-                    Layer{{stacks[0], stacks[1], stacks[2]}, first_in_ram(stack, in_ram)});
-    stacks.clear();
+    cached.push_back(index);
+  }
+  for (const auto& [gate, up, down] : by_expert_layer(cached)) {
+    layers_.emplace(matrices[gate], Layer{{matrices[gate], matrices[up], matrices[down]},
+                                          first_in_ram(*matrices[down], residences[down].in_ram)});
   }
   if (is_in_use()) reader_.emplace(kExpertReadBuffers, most_bytes);
 }

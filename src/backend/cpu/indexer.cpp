@@ -30,8 +30,10 @@ void expand_runs(const Step& step, int64_t row, const Selection& selection, int3
 }
 
 void Indexer::select(const Step& step, const op::Select& op) {
-  const auto& [queries, head_weights, keys, out, span] = op;
-  const Job job{step, queries, head_weights, on_host(*keys), out, span};
+  const Rows& queries = op.queries;
+  const Selection& out = op.out;
+  const Job job{op, step};
+  if (op.step_keys.data != nullptr && !step.ancestors.empty()) stage_tree_keys(job);
   for (int64_t row = 0; row < queries.count;) {
     batch_.clear();
     int64_t count = 0;
@@ -50,6 +52,16 @@ void Indexer::select(const Step& step, const op::Select& op) {
   }
 }
 
+void Indexer::stage_tree_keys(const Job& job) {
+  const Rows& keys = job.step_keys;
+  tree_keys_.reserve(keys.count, keys.width, context_.cache_form());
+  for (int64_t row = 0; row < keys.count; ++row) {
+    if (job.step.ancestors[row] == 0) continue;
+    context_.kernels.prepare_input(keys.row(row), keys.width, context_.cache_form(),
+                                   tree_keys_.row(row));
+  }
+}
+
 // Those of out.size() candidates from `first`. A run's key lies at its end.
 void Indexer::list_key_slots(const Job& job, const BatchRow& row, int64_t first,
                              std::span<int32_t> out) {
@@ -62,11 +74,24 @@ void Indexer::list_key_slots(const Job& job, const BatchRow& row, int64_t first,
   }
 }
 
+const std::byte* const* Indexer::find_keys(const Job& job, const BatchRow& row, Range runs,
+                                           int thread) {
+  std::array<int32_t, kSegmentKeys> slot_memory;
+  const std::span slots(slot_memory.data(), runs.size());
+  list_key_slots(job, row, runs.begin, slots);
+  const std::byte** keys = scratch_[thread].keys.find(context_, on_host(*job.keys), slots);
+  for (int64_t run = std::max(runs.begin, row.in_place); run < runs.end; ++run) {
+    if (const auto source = job.row_with_key(job.step, row.row, run))
+      keys[run - runs.begin] = tree_keys_.row(*source);
+  }
+  return keys;
+}
+
 void Indexer::score_batch(const Job& job, float* scores) {
   const int64_t rows = std::ssize(batch_);
   const int64_t heads = job.head_weights.width;
   const int64_t padded_heads = round_up(heads, kStripRows);
-  const int64_t dim = job.span * job.keys.width;
+  const int64_t dim = job.span * job.keys->width;
   const QueryPacker packer(context_, dim);
   const int64_t strips_bytes = packer.packed_bytes(heads);
   auto* strips = query_strips_.reserve<std::byte>(rows * strips_bytes);
@@ -86,7 +111,6 @@ void Indexer::score_batch(const Job& job, float* scores) {
   // Rows run fastest, so that a segment of keys serves them all while it is in the cache.
   const int64_t longest = std::ranges::max(batch_, {}, &BatchRow::candidates).candidates;
   context_.team.for_ranges(divide_up(longest, kSegmentKeys) * rows, [&](Range units, int thread) {
-    std::array<int32_t, kSegmentKeys> slot_memory;
     const std::byte* const* keys = nullptr;
     for (int64_t unit = units.begin; unit < units.end; ++unit) {
       const int64_t i = unit % rows;
@@ -96,9 +120,7 @@ void Indexer::score_batch(const Job& job, float* scores) {
       // The row before, if it saw this whole segment of the same sequence, has found the keys.
       if (unit == units.begin || i == 0 || batch_[i - 1].sequence != batch_[i].sequence ||
           std::min(batch_[i - 1].in_place, batch_[i].in_place) < first + count) {
-        const std::span slots(slot_memory.data(), count);
-        list_key_slots(job, batch_[i], first, slots);
-        keys = scratch_[thread].keys.find(context_, job.keys, slots);
+        keys = find_keys(job, batch_[i], {first, first + count}, thread);
       }
       context_.kernels.score_index({.query_strips = strips + i * strips_bytes,
                                     .head_weights = weights + i * padded_heads,

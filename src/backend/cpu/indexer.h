@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backend/cpu/inputs.h"
 #include "backend/cpu/query_strips.h"
 #include "backend/cpu/segment_rows.h"
 #include "backend/cpu/top_k.h"
@@ -19,13 +20,8 @@ class Indexer {
   void select(const Step& step, const op::Select& op);
 
  private:
-  struct Job {
+  struct Job : op::Select {
     const Step& step;
-    Rows queries;
-    Rows head_weights;
-    const HostCacheStream& keys;
-    Selection out;
-    int64_t span;
   };
 
   struct BatchRow {
@@ -42,14 +38,17 @@ class Indexer {
     TopK top_k;
   };
 
+  void stage_tree_keys(const Job& job);
   static void list_key_slots(const Job& job, const BatchRow& row, int64_t first,
                              std::span<int32_t> out);
+  const std::byte* const* find_keys(const Job& job, const BatchRow& row, Range runs, int thread);
   void score_batch(const Job& job, float* scores);
   void choose_batch(const Job& job, const float* scores);
   void make_shortlists(const float* scores, int64_t pieces, int64_t top_k);
 
   Context context_;
   std::vector<BatchRow> batch_;
+  InputBuffer tree_keys_;  // the step's, in the cache's form
   Buffer scores_;
   Buffer query_strips_;
   Buffer head_weights_;

@@ -2,8 +2,8 @@
 
 namespace tacit::cpu {
 
-const std::byte* const* SegmentRows::find(const Context& context, const HostCacheStream& stream,
-                                          std::span<const int32_t> slots, int64_t head) {
+const std::byte** SegmentRows::find(const Context& context, const HostCacheStream& stream,
+                                    std::span<const int32_t> slots, int64_t head) {
   const int64_t count = std::ssize(slots);
   const HostCacheStream::Head rows = stream.head(head);
   for (int64_t i = 0; i < count; ++i) rows_[i] = rows.at(slots[i]);

@@ -13,8 +13,8 @@ namespace tacit::cpu {
 class SegmentRows {
  public:
   // Points at one head of each slot, until the next call.
-  const std::byte* const* find(const Context& context, const HostCacheStream& stream,
-                               std::span<const int32_t> slots, int64_t head = 0);
+  const std::byte** find(const Context& context, const HostCacheStream& stream,
+                         std::span<const int32_t> slots, int64_t head = 0);
 
  private:
   std::array<const std::byte*, kSegmentKeys> rows_;

@@ -35,6 +35,9 @@ void WindowAttention::stage_keys(const StatePool& pool) {
       sources_.push_back(op_->keys.row(row));
     }
   }
+  first_last_entry_ = std::ssize(sources_);
+  for (int64_t row = 0; row < op_->last_entries.count; ++row)
+    sources_.push_back(op_->last_entries.row(row));
   staged_.reserve(std::ssize(sources_), width, context_.cache_form());
   constexpr int64_t kKeysWorthAThread = 16;
   const auto stage = [&](Range keys, int /*thread*/) {
@@ -59,11 +62,13 @@ void WindowAttention::list(int64_t row, int64_t first, std::span<const std::byte
     const int64_t entry = first + i - recent;
     if (entry < 0) {
       out[i] = staged_.row(own_keys_[row] + 1 + entry);
-      continue;
+    } else if (!op_->entries.is_cached(entry, position)) {
+      out[i] = staged_.row(first_last_entry_ + row);
+    } else {
+      const auto start = static_cast<int32_t>(op_->entries.start(entry));
+      out[i] = on_host(*op_->entries.stream)
+                   .at(selected != nullptr ? selected[start] : step_->slot_of(sequence, start));
     }
-    const auto start = static_cast<int32_t>((entry + 1) * op_->entries.ratio - op_->entries.span());
-    out[i] = on_host(*op_->entries.stream)
-                 .at(selected != nullptr ? selected[start] : step_->slot_of(sequence, start));
   }
 }
 

@@ -26,6 +26,7 @@ class WindowAttention final : private KeyLists {
   const op::WindowAttention* op_ = nullptr;
   std::vector<const float*> sources_;  // of the staged keys
   std::vector<int64_t> own_keys_;      // each row's number among those
+  int64_t first_last_entry_ = 0;       // those of all rows follow the keys
   InputBuffer staged_;
 };
 

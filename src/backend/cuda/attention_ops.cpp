@@ -44,18 +44,25 @@ void AttentionOps::pool_keys(const op::PoolKeys& op) {
   require_at_most(op.keys->width, kMostIndexerDim, "indexer keys");
   cuda::pool_keys(context_.stream(),
                   {context_.step.rows(), static_cast<int32_t>(op.pool()), on_gpu(*op.keys),
-                   op.gates != nullptr ? on_gpu(*op.gates) : CacheRows{}, op.bias.data, op.in_out});
+                   on_gpu(*op.gates), op.bias.data, op.in_out});
 }
 
 void AttentionOps::select(const op::Select& op, const op::Mla* next) {
-  const CacheRows keys =
-      op.span == 1 ? keys_to_score(context_, *op.keys) : entry_rows(*op.keys, op.span);
+  const CacheRows keys = keys_to_score(context_, *op.keys).across(op.span);
+  CacheRows step_keys;
+  if (op.step_keys.data != nullptr) {
+    const Staged staged = stage_for(keys, op.step_keys, step_keys_);
+    step_keys = keys;
+    step_keys.data = static_cast<std::byte*>(staged.data);
+    step_keys.stride = static_cast<int32_t>(staged.stride * keys.value_bytes);
+  }
   select_step(op.queries,
               {.heads = static_cast<int32_t>(op.head_weights.width),
                .head_weights = op.head_weights.data,
                .head_weights_stride = op.head_weights.stride,
                .keys = keys,
                .span = static_cast<int32_t>(op.span),
+               .step_keys = step_keys,
                .out = op.out},
               next);
 }
@@ -84,6 +91,7 @@ void AttentionOps::select_step(Rows queries, Indexing job, const op::Mla* next) 
       part.longest = static_cast<int32_t>(run.longest / job.out.pool);
       part.queries = job.queries.from_row(run.first);
       part.head_weights += run.first * job.head_weights_stride;
+      if (job.step_keys.data != nullptr) part.step_keys.data = job.step_keys.row(0, run.first);
       part.scores = reserve_floats(scores_, run.count * row_scores);
       part.out = from_row(job.out, run.first);
       choose_slots(context_.stream(), part);
@@ -120,9 +128,8 @@ void AttentionOps::windowed(const op::WindowAttention& op, const StatePool& pool
   require_at_most(op.keys.width, kMostLatentRank, "heads of window attention");
   const auto dim = static_cast<int32_t>(op.keys.width);
   const bool has_entries = op.entries.stream != nullptr;
-  CacheRows keys = has_entries ? entry_rows(*op.entries.stream, op.entries.span())
-                               : CacheRows{.heads = 1, .dim = dim};
-  const Staged recent = stage_for(keys, op.keys, recent_keys_);
+  CacheRows keys = has_entries ? entry_rows(op.entries) : CacheRows{.heads = 1, .dim = dim};
+  const Staged recent = stage_for(keys, op.keys, step_keys_);
   // A copy of no bytes names an address too.
   if (!has_entries) keys.data = static_cast<std::byte*>(recent.data);
   attend_step({.heads = static_cast<int32_t>(op.sinks.size),
@@ -133,7 +140,7 @@ void AttentionOps::windowed(const op::WindowAttention& op, const StatePool& pool
                .selection = op.selection,
                .out = as_staged(op.out, op.sinks.size),
                .recent = {op.keys, recent, op.window, pool, op.sinks.data,
-                          has_entries ? static_cast<int32_t>(op.entries.ratio) : 0}});
+                          has_entries ? op.entries : Entries{}, op.last_entries}});
 }
 
 Staged AttentionOps::absorb(Rows queries, const LatentAttention& attention) {
@@ -228,6 +235,8 @@ void AttentionOps::attend_run(Attention job, RowRun run, Merge merge) {
     part.selection = from_row(job.selection, first);
     if (job.has_window()) {
       part.recent.rows = job.recent.rows.slice(first, part.rows);
+      if (job.recent.last_entries.data != nullptr)
+        part.recent.last_entries = job.recent.last_entries.slice(first, part.rows);
       part.recent.staged = job.recent.staged.from_row(first);
     }
     attend(context_.stream(), part);

@@ -59,7 +59,7 @@ class AttentionOps {
   Products& products_;
   Scratch queries_;
   Scratch index_queries_;
-  Scratch recent_keys_;
+  Scratch step_keys_;  // of either op
   Scratch attended_;
   Scratch split_counts_;
   Scratch partial_totals_;

@@ -70,22 +70,15 @@ CacheRows rows_to_attend_to(Context& context, const CacheStream& stream,
   return staging;
 }
 
-CacheRows entry_rows(const CacheStream& stream, int64_t span) {
-  check(span == 1 || !on_gpu(stream).is_fp8(), "entries are not kept in FP8");
-  return on_gpu(stream).across(span);
-}
-
 CacheStore::CacheStore(Context& context, CacheType type)
-    : context_(context), value_bytes_(context.float32 ? 4 : 2) {
-  if (type == CacheType::kFp8) value_bytes_ = 1;
-}
+    : context_(context), value_bytes_(type == CacheType::kFp8 ? 1 : unrounded_bytes()) {}
 
-const CacheStream* CacheStore::declare(int64_t heads, int64_t head_dim) {
+const CacheStream* CacheStore::add(int64_t heads, int64_t head_dim, int32_t value_bytes) {
   GpuCacheStream& stream = streams_.emplace_back();
   stream.rows = {.heads = static_cast<int32_t>(heads),
                  .dim = static_cast<int32_t>(head_dim),
-                 .value_bytes = value_bytes_,
-                 .stride = static_cast<int32_t>(head_dim * value_bytes_)};
+                 .value_bytes = value_bytes,
+                 .stride = static_cast<int32_t>(head_dim * value_bytes)};
   stream.width = heads * head_dim;
   stream.heads = heads;
   stream.row_bytes = heads * stream.rows.exported_bytes();

@@ -26,7 +26,9 @@ CacheRows rows_to_attend_to(Context& context, const CacheStream& stream,
                             const Selection& selection);
 
 // Each entry as one row.
-CacheRows entry_rows(const CacheStream& stream, int64_t span);
+inline CacheRows entry_rows(const Entries& entries) {
+  return on_gpu(*entries.stream).across(entries.span());
+}
 
 // The cache's memory, on the card or pinned in RAM. Slots are exported in the same bytes as on the
 // host.
@@ -39,7 +41,10 @@ class CacheStore {
 
   bool is_fp8() const { return value_bytes_ == 1; }
 
-  const CacheStream* declare(int64_t heads, int64_t head_dim);
+  const CacheStream* declare(int64_t heads, int64_t head_dim) {
+    return add(heads, head_dim, value_bytes_);
+  }
+  const CacheStream* declare_for_entries(int64_t width) { return add(1, width, unrounded_bytes()); }
   int64_t slot_bytes() const;
   std::vector<const CacheStream*> streams() const;
 
@@ -51,6 +56,9 @@ class CacheStore {
   void import_slots(int64_t first, std::span<const std::byte> in);
 
  private:
+  int32_t unrounded_bytes() const { return context_.float32 ? 4 : 2; }  // of a value, without FP8
+  const CacheStream* add(int64_t heads, int64_t head_dim, int32_t value_bytes);
+
   // Between the cache and `exported_`, for at most batch_slots_.
   void transfer(int64_t first, int64_t count, bool importing);
 

@@ -60,6 +60,10 @@ const CacheStream* CudaBackend::declare_cache_stream(int64_t heads, int64_t head
   return cache_.declare(heads, head_dim);
 }
 
+const CacheStream* CudaBackend::declare_entry_stream(int64_t width) {
+  return cache_.declare_for_entries(width);
+}
+
 Vector CudaBackend::upload(std::span<const float> values) {
   auto* copy = allocate_array<float>(std::ssize(values));
   write(std::as_bytes(values), reinterpret_cast<std::byte*>(copy));
@@ -211,12 +215,9 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
 void CudaBackend::cache_experts_in(CardExpertCache& cache) {
   std::vector<const GpuMatrix*> stacks;
   for (const GpuMatrix& matrix : weights_.matrices()) {
-    if (matrix.on_host == nullptr) continue;
-    stacks.push_back(&matrix);
-    if (stacks.size() < kStacksInExpertLayer) continue;
-    cache.add_layer(context_.stream(), {stacks[0], stacks[1], stacks[2]});
-    stacks.clear();
+    if (matrix.on_host != nullptr) stacks.push_back(&matrix);
   }
+  for (const auto& layer : by_expert_layer(stacks)) cache.add_layer(context_.stream(), layer);
 }
 
 void CudaBackend::swap_cached_experts() {
@@ -403,8 +404,7 @@ void CudaBackend::run(const op::Compress& op) {
 }
 
 void CudaBackend::run(const op::WriteEntries& op) {
-  row_ops_.write_entries(op.in, entry_rows(*op.entries.stream, op.entries.span()),
-                         op.entries.ratio);
+  row_ops_.write_entries(op.in, entry_rows(op.entries), op.entries);
 }
 
 void CudaBackend::run(const op::WindowAttention& op) {

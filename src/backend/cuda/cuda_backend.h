@@ -96,6 +96,7 @@ class CudaBackend final : public Backend {
   AttentionOps& attention() { return attention_; }
 
  private:
+  const CacheStream* declare_entry_stream(int64_t width) override;
   // Returns the back end for the experts that are not on the card, or null if all are.
   std::unique_ptr<HostExperts> offload_experts();
   void cache_experts_in(CardExpertCache& cache);

@@ -15,7 +15,8 @@ void NgramRows::embed(const op::EmbedNgrams& op, const StatePool& pool, const To
   Job& job = entry->second;
   if (is_new) {
     const int64_t values = op.out.count * op.out.width;
-    auto* memory = exchange_.reserve<float>(values + op.out.count * longest);
+    auto* memory = reinterpret_cast<float*>(
+        exchange_.reserve<std::byte>(pinned_ngram_bytes(op.out.count, op.out.width, longest)));
     job = {.owner = this,
            .table = op.table,
            .hash = op.hash,

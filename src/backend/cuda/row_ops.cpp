@@ -89,15 +89,16 @@ void RowOps::rope(Rows in_out, const Rotation& rotation) {
 }
 
 void RowOps::cache_write(Rows in, const CacheRows& cache) {
-  write_entries(in, cache, 1);
+  write_entries(in, cache, {.ratio = 1});
 }
 
-void RowOps::write_entries(Rows in, const CacheRows& cache, int64_t ratio) {
+void RowOps::write_entries(Rows in, const CacheRows& cache, const Entries& entries) {
   RowInstruction instruction = between(Kind::kCache, in, {});
   instruction.cache = cache;
   set_parts(instruction, cache.dim);
-  instruction.run = static_cast<int32_t>(ratio);
-  instruction.part_width = static_cast<int32_t>(Entries::span_for(ratio));
+  instruction.run = static_cast<int32_t>(entries.ratio);
+  instruction.delay = static_cast<int32_t>(entries.delay);
+  instruction.part_width = static_cast<int32_t>(entries.span());
   context_.row_queue.add(instruction, in.count, {Footprint::of(in)}, {});
 }
 

@@ -21,8 +21,9 @@ class RowOps {
   void layer_norm(Rows in_out, Vector weight, Vector bias, float epsilon);
   void rope(Rows in_out, const Rotation& rotation);
   void cache_write(Rows in, const CacheRows& cache);
-  void write_entries(Rows in, const CacheRows& cache, int64_t ratio);  // as entry_rows() gives it
-  void gate(const op::Gate& gate, bool feeds_matmul);                  // like rms_norm()
+  void write_entries(Rows in, const CacheRows& cache,
+                     const Entries& entries);          // as entry_rows() gives it
+  void gate(const op::Gate& gate, bool feeds_matmul);  // like rms_norm()
   void merge_streams(const op::MergeStreams& merge);
   void spread_streams(const op::SpreadStreams& spread);
 

@@ -38,11 +38,17 @@ void ReferenceBackend::run(const op::Compress& op) {
     });
     for (int64_t i = 0; i < width; ++i) out[i] /= totals[i];
   });
+  if (op.last.rows == 0) return;
+  for_each_row(op.out, [&](int64_t row) {
+    const int64_t back = (step().positions[row] + 1) % op.ratio;
+    const float* mean = earlier_row(op.out, op.last, row, back);
+    if (back > 0 && mean != nullptr) std::copy_n(mean, width, op.out.row(row));
+  });
 }
 
 void ReferenceBackend::run(const op::WriteEntries& op) {
   for_each_row(op.in, [&](int64_t row) {
-    if ((step().positions[row] + 1) % op.entries.ratio != 0) return;
+    if (!op.entries.is_written_by(step(), row)) return;
     std::byte* entry = on_host(*op.entries.stream).at(step().slots[row] + 1 - op.entries.span());
     std::copy_n(op.in.row(row), op.in.width, reinterpret_cast<float*>(entry));
   });
@@ -58,8 +64,10 @@ void ReferenceBackend::run(const op::WindowAttention& op) {
     }
     const std::vector<int32_t> slots = visible_slots(row, op.selection);
     for (int64_t entry = 0; entry < op.seen_entries(position); ++entry) {
-      const int32_t slot = slots[(entry + 1) * op.entries.ratio - op.entries.span()];
-      seen.push_back(reinterpret_cast<const float*>(on_host(*op.entries.stream).at(slot)));
+      seen.push_back(op.entries.is_cached(entry, position)
+                         ? reinterpret_cast<const float*>(
+                               on_host(*op.entries.stream).at(slots[op.entries.start(entry)]))
+                         : op.last_entries.row(row));
     }
     std::fill_n(op.out.row(row), op.out.width, 0.0F);
     for (int64_t head = 0; head < op.sinks.size; ++head) {

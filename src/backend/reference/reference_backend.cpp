@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <tuple>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
 #include "backend/exact_sum.h"
 #include "backend/reference/maths.h"
@@ -165,7 +165,7 @@ void ReferenceBackend::run(const op::Rope& op) {
   const Rotation& rotation = op.rotation;
   const int64_t couples = rotation.frequencies.size;
   for_each_row(op.in_out, [&](int64_t row) {
-    const int32_t position = step().positions[row] / rotation.run * rotation.run;
+    const int32_t position = Rotation::run_start(step().positions[row], rotation.run);
     for (int64_t first = 0; first < couples; first += kBatch) {
       const int64_t count = std::min(kBatch, couples - first);
       std::array<float, kBatch> cosines;
@@ -224,7 +224,7 @@ void ReferenceBackend::run(const op::PoolKeys& op) {
     const Temporary gates(pool, width);
     for (int64_t i = 0; i < pool; ++i) {
       on_host(*op.keys).decode(slots[i], std::span(keys->row(i), width));
-      if (op.gates != nullptr) on_host(*op.gates).decode(slots[i], std::span(gates->row(i), width));
+      on_host(*op.gates).decode(slots[i], std::span(gates->row(i), width));
     }
     add_scaled(op.bias.data, 1, op.bias.size, gates->data);
     std::vector<float> weights(pool);
@@ -244,7 +244,9 @@ void ReferenceBackend::run(const op::Select& op) {
     const std::vector<int32_t> slots = visible_slots(row, {});
     std::vector<float> scores(op.out.runs(step().positions[row]));
     for (int64_t run = 0; run < std::ssize(scores); ++run) {
-      const float* key = cached(*op.keys, slots[(run + 1) * op.out.pool - op.span]);
+      const std::optional<int64_t> source = op.row_with_key(step(), row, run);
+      const float* key = source ? op.step_keys.row(*source)
+                                : cached(*op.keys, slots[(run + 1) * op.out.pool - op.span]);
       for (int64_t head = 0; head < op.head_weights.width; ++head) {
         const float match = dot(op.queries.row(row) + head * dim, key, dim);
         scores[run] += op.head_weights.row(row)[head] * std::max(match, 0.0F);

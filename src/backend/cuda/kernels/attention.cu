@@ -46,10 +46,11 @@ class BlockWork {
   __device__ __forceinline__ int slot(int key) const {
     if (key >= keys_) return kNoKey;
     if constexpr (kWindowed) {
-      const int entry = key - job_.recent.count(job_.step[last_row_].position);
+      const int position = job_.step[last_row_].position;
+      const int entry = key - job_.recent.count(position);
       if (entry < 0) return recent_slot(-1 - entry);
-      key =
-          (entry + 1) * job_.recent.ratio - static_cast<int>(Entries::span_for(job_.recent.ratio));
+      if (!job_.recent.entries.is_cached(entry, position)) return kLastEntry;
+      key = static_cast<int>(job_.recent.entries.start(entry));
     }
     return selected_ != nullptr ? selected_[key] : slots_[key];
   }

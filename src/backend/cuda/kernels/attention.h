@@ -26,7 +26,8 @@ struct RecentKeys {
   Window window;
   StatePool pool;
   const float* sinks = nullptr;  // null in any other attention
-  int32_t ratio = 0;             // of the cached entries, if there are any
+  Entries entries;               // if there are any
+  Rows last_entries;
 
   constexpr int count(int position) const {
     return std::min(position, static_cast<int>(window.rows)) + 1;
@@ -69,7 +70,8 @@ struct Attention {
   // How many keys a row has that attends to `seen` positions of the cache.
   constexpr int keys_for(int position, int seen) const {
     if (!has_window()) return seen;
-    return recent.count(position) + (recent.ratio > 0 ? seen / recent.ratio : 0);
+    const auto ratio = static_cast<int>(recent.entries.ratio);
+    return recent.count(position) + (ratio > 0 ? seen / ratio : 0);
   }
 
   constexpr int most_columns() const { return queries.is_float ? 8 : 32; }

@@ -12,11 +12,12 @@ namespace tacit::cuda {
 inline constexpr int kAttentionWarps = 8;
 inline constexpr int kAttentionThreads = kAttentionWarps * kLanes;
 
-// In place of a slot: no key, or the RecentKeys' row so many tokens back. The mapping is its own
-// inverse.
+// In place of a slot: no key, an entry that is not cached yet, or the RecentKeys' row so many
+// tokens back. That mapping is its own inverse.
 inline constexpr int kNoKey = -1;
+inline constexpr int kLastEntry = -2;
 constexpr int recent_slot(int back) {
-  return -2 - back;
+  return -3 - back;
 }
 
 // The sizes that a kernel is compiled for. Narrower heads are padded with zeros.
@@ -52,7 +53,7 @@ class KeyTiles {
   __device__ __forceinline__ void start(int tile, int slot) {
     std::byte* row = stage(tile) + own_row() * (kStageBytes / kAttentionTileKeys);
     if (HeadShape::kWindowed && slot < kNoKey) {
-      start_recent(recent_slot(slot), row);
+      start_recent(slot, row);
     } else {
       start_part<HeadShape::kKeyDim>(job_.keys, slot, row);
     }
@@ -124,17 +125,20 @@ class KeyTiles {
     }
   }
 
-  // A row of the step has been staged. An earlier one is in float32, and is rounded alike here.
-  __device__ __forceinline__ void start_recent(int back, std::byte* to) const {
+  // A key of the step has been staged. The others are in float32, and are rounded alike here.
+  __device__ __forceinline__ void start_recent(int slot, std::byte* to) const {
+    const int back = recent_slot(slot);
     const RecentKeys& recent = job_.recent;
     const EarlierRows earlier(recent.rows, recent.window, recent.pool, job_.step, step_row_);
-    if (earlier.is_in_step(back)) {
+    if (slot != kLastEntry && earlier.is_in_step(back)) {
       const void* from = recent.staged.from_row(step_row_ - earlier.rows_back(back)).data;
       return start_row<HeadShape::kKeyDim>(static_cast<const std::byte*>(from),
                                            job_.keys.padded_dim() * kCachedBytes, to);
     }
     constexpr int kTogether = 4;
-    const float* from = earlier.back(back);
+    const float* from = slot == kLastEntry
+                            ? recent.last_entries.data + step_row_ * recent.last_entries.stride
+                            : earlier.back(back);
 #pragma unroll 1
     for (int first = thread_index() % kCopiers; first < HeadShape::kKeyDim / 4;
          first += kTogether * kCopiers) {

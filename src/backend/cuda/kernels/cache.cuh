@@ -24,6 +24,13 @@ class VisibleSlots {
     return pages_[place / kPageSlots] * kPageSlots + static_cast<int>(place % kPageSlots);
   }
 
+  // How far back the row that is seen at `position` is, or -1 if it has that position's place.
+  __device__ __forceinline__ int rows_back_if_moved(int position) const {
+    if (position <= root_) return -1;
+    const int node = nth_set_bit(ancestors_, position - root_);
+    return node == position - root_ ? -1 : 63 - __clzll(static_cast<int64_t>(ancestors_)) - node;
+  }
+
  private:
   static __device__ __forceinline__ int root_of(const StepRow& row) {
     return row.position + 1 - __popcll(row.ancestors);

@@ -37,6 +37,27 @@ __device__ __forceinline__ std::array<SoftmaxMean, 4> add_own_terms(const Compre
   return means;
 }
 
+// A row that ends a run also gives its mean to the step's rows up to the next such one. Rows whose
+// last run ended before the step take it from the state.
+__device__ __forceinline__ void carry_mean(const Compression& job, int row, int channel,
+                                           float mean) {
+  const op::Compress& op = job.op;
+  const auto ratio = static_cast<int>(op.ratio);
+  const int position = job.step[row].position;
+  float* out = op.out.data + row * op.out.stride + channel;
+  if (const int back = (position + 1) % ratio; back > 0) {
+    const EarlierRows earlier(op.out, op.last, job.pool, job.step, row);
+    if (earlier.is_in_step(back)) return;
+    const float* stored = earlier.back(back);
+    *out = stored != nullptr ? stored[channel] : 0;
+    return;
+  }
+  const int most = std::min(ratio, static_cast<int>(op.out.count) - row);
+  for (int later = 0; later < most && job.step[row + later].earlier_rows >= later; ++later) {
+    out[later * op.out.stride] = mean;
+  }
+}
+
 // Along x come the rows, and along y their channels.
 __global__ void __launch_bounds__(kWarps* kLanes)
     compression(const __grid_constant__ Compression job) {
@@ -59,7 +80,9 @@ __global__ void __launch_bounds__(kWarps* kLanes)
   if (thread_index() >= kChannels || channel >= op.out.width) return;
   SoftmaxMean mean;
   for (int warp = 0; ends_run && warp < kWarps; ++warp) mean.add(shared[warp][thread_index()]);
-  op.out.data[row * op.out.stride + channel] = ends_run ? mean.result() : 0;
+  const float result = ends_run ? mean.result() : 0;
+  if (op.last.rows > 0 && position >= 0) return carry_mean(job, row, channel, result);
+  op.out.data[row * op.out.stride + channel] = result;
 }
 
 }  // namespace

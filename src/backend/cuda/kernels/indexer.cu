@@ -20,8 +20,19 @@ constexpr int padded_heads(int heads) {
 // Of key 8i + g, lane 4g + t holds run t of every chunk.
 using KeyRuns = std::array<std::array<uint4, kChunks>, kKeyGroups>;
 
+// The slot of the key of a run that a row sees, for Indexing::key_at().
+__device__ __forceinline__ int key_slot(const Indexing& job, int row, const VisibleSlots& slots,
+                                        int run) {
+  const int end = (run + 1) * job.pool();
+  if (job.step_keys.data != nullptr) {
+    if (const int back = slots.rows_back_if_moved(end - 1); back >= 0) return row - back - job.rows;
+  }
+  return slots[end - job.span];
+}
+
 template <bool kFp8>
-__device__ __forceinline__ KeyRuns load_keys(const CacheRows& cache, int own_slot) {
+__device__ __forceinline__ KeyRuns load_keys(const Indexing& job, int own_slot) {
+  const CacheRows& cache = job.keys;
   KeyRuns keys{};
 #pragma unroll
   for (int group = 0; group < kKeyGroups; ++group) {
@@ -34,7 +45,7 @@ __device__ __forceinline__ KeyRuns load_keys(const CacheRows& cache, int own_slo
         const uint2 codes = reinterpret_cast<const uint2*>(cache.row(0, slot))[run];
         keys[group][chunk] = widen_fp8_run(codes.x, codes.y, cache.scale(0, slot));
       } else {
-        keys[group][chunk] = reinterpret_cast<const uint4*>(cache.row(0, slot))[run];
+        keys[group][chunk] = reinterpret_cast<const uint4*>(job.key_at(slot))[run];
       }
     }
   }
@@ -108,7 +119,7 @@ __global__ void __launch_bounds__(kScoreThreads, 3) score(const __grid_constant_
   const int block_first = static_cast<int>(blockIdx.x) * kScoreThreads;
   const int stride = static_cast<int>(gridDim.x) * kScoreThreads;
   const auto own_slot = [&](int first) {
-    return slots[job.key_position(std::min(first + lane_index(), length - 1))];
+    return key_slot(job, first_row + rows - 1, slots, std::min(first + lane_index(), length - 1));
   };
   const bool idle = block_first >= length;
   if (idle && block_first > 0) return;
@@ -134,7 +145,7 @@ __global__ void __launch_bounds__(kScoreThreads, 3) score(const __grid_constant_
   __syncthreads();
 
   for (int first = block_first + warp_index() * kLanes; first < length; first += stride) {
-    const KeyRuns keys = load_keys<kFp8>(job.keys, slot);
+    const KeyRuns keys = load_keys<kFp8>(job, slot);
     slot = own_slot(first + stride);
     const int index = first + 8 * place_in_quad() + quad_index();
     for (int row = 0; row < rows; ++row) {
@@ -195,7 +206,7 @@ __global__ void __launch_bounds__(kScoreThreads, 3)
 #pragma unroll
     for (float2& each : best) each = {-INFINITY, -INFINITY};
     for (int first = 0, slot = own_slot(0); first < job.pool(); first += kLanes) {
-      const KeyRuns keys = load_keys<kFp8>(job.keys, slot);
+      const KeyRuns keys = load_keys<kFp8>(job, slot);
       slot = own_slot(first + kLanes);
       raise_best(best, keys, queries, columns);
     }
@@ -215,15 +226,15 @@ __global__ void __launch_bounds__(kScoreThreads, 3)
 __global__ void __launch_bounds__(kScoreThreads)
     score_floats(const __grid_constant__ Indexing job) {
   begin_kernel();
-  const int64_t row = blockIdx.y;
+  const auto row = static_cast<int>(blockIdx.y);
   const int length = job.runs_of(job.step[row]);
   const VisibleSlots slots(job.step[row]);
-  const auto dot_at = [&](int head, int position) {
+  const auto dot_at = [&](int head, int slot) {
     const auto* query = static_cast<const float*>(query_at(job, row, head));
-    const int slot = slots[position];
+    const CacheRows& keys = slot < 0 ? job.step_keys : job.keys;
+    if (slot < 0) slot += job.rows;
     float dot = 0;
-    for (int i = 0; i < job.keys.dim; ++i)
-      dot = fmaf(query[i], cached_value(job.keys, slot, i), dot);
+    for (int i = 0; i < job.keys.dim; ++i) dot = fmaf(query[i], cached_value(keys, slot, i), dot);
     return dot;
   };
   for (int run = static_cast<int>(blockIdx.x) * kScoreThreads + thread_index(); run < length;
@@ -231,7 +242,8 @@ __global__ void __launch_bounds__(kScoreThreads)
     if (job.by_best_key()) {
       for (int head = 0; head < job.heads; ++head) {
         float best = -INFINITY;
-        for (int i = 0; i < job.pool(); ++i) best = fmaxf(best, dot_at(head, run * job.pool() + i));
+        for (int i = 0; i < job.pool(); ++i)
+          best = fmaxf(best, dot_at(head, slots[run * job.pool() + i]));
         job.scores_of(row, head)[run] = best;
       }
       continue;
@@ -239,7 +251,7 @@ __global__ void __launch_bounds__(kScoreThreads)
     float total = 0;
     for (int head = 0; head < job.heads; ++head) {
       total = fmaf(job.head_weights[row * job.head_weights_stride + head],
-                   fmaxf(dot_at(head, job.key_position(run)), 0), total);
+                   fmaxf(dot_at(head, key_slot(job, row, slots, run)), 0), total);
     }
     job.scores_of(row)[run] = total;
   }

@@ -25,6 +25,7 @@ struct Indexing {
   int64_t head_weights_stride = 0;
   CacheRows keys;
   int32_t span = 1;
+  CacheRows step_keys;      // optional: as in op::Select, with a slot for each row
   float* scores = nullptr;  // scratch: [rows][lists()][longest]
   Selection out;
 
@@ -40,8 +41,10 @@ struct Indexing {
     return out.limits(row.position) ? (row.position + (out.takes_own_run ? 0 : 1)) / pool() : 0;
   }
 
-  // The position at which a run's key starts.
-  constexpr int key_position(int run) const { return (run + 1) * pool() - span; }
+  // A slot below 0 is that of one of the step's keys, counted back from the rows' end.
+  constexpr const std::byte* key_at(int slot) const {
+    return slot < 0 ? step_keys.row(0, rows + slot) : keys.row(0, slot);
+  }
 };
 
 // As op::PoolKeys.
@@ -49,7 +52,7 @@ struct Pooling {
   const StepRow* step = nullptr;
   int32_t pool = 0;
   CacheRows keys;
-  CacheRows gates;  // optional
+  CacheRows gates;
   const float* bias = nullptr;
   Rows out;
 };

@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kMostIndexerDim) pooling(const __grid_constant
 #pragma unroll kSlotsAtOnce
   for (int i = 0; i < job.pool; ++i) {
     const int slot = i + 1 == job.pool ? row.slot : slots[row.position + 1 - job.pool + i];
-    const float gate = job.gates.data != nullptr ? cached_value(job.gates, slot, channel) : 0;
+    const float gate = cached_value(job.gates, slot, channel);
     mean.add(gate + job.bias[i * job.keys.dim + channel], cached_value(job.keys, slot, channel));
   }
   job.out.data[blockIdx.x * job.out.stride + channel] = mean.result();

@@ -133,7 +133,8 @@ __device__ __forceinline__ void write_fp8_head(const CacheRows& cache, const flo
 __device__ __forceinline__ void write_cache(const RowInstruction& op, RowBlock block,
                                             const float* in, const StepRow& row) {
   const CacheRows& cache = op.cache;
-  if (row.slot < 0 || (op.run > 1 && (row.position + 1) % op.run != 0)) return;
+  if (row.slot < 0) return;
+  if (op.run > 1 && ((row.position + 1) % op.run != op.delay || !row.is_in_place())) return;
   const int slot = row.slot + 1 - op.part_width;
   for_each_part(op, block, cache.dim, [&](Team team, int head) {
     const float* own = in + head * cache.dim;
@@ -162,7 +163,7 @@ __device__ __forceinline__ void prepare_attention(const RowInstruction& op, RowB
     case Kind::kLayerNorm:
       return layer_norm(op, out());
     case Kind::kRope:
-      return rope(op, block, out(), step[block.row].position / op.run * op.run);
+      return rope(op, block, out(), Rotation::run_start(step[block.row].position, op.run));
     default:
       return write_cache(op, block, in(), step[block.row]);
   }

@@ -34,7 +34,7 @@ struct RowInstruction {
     kRmsNorm,    // each part of `in` to `out`, and to `staged` if that is set
     kLayerNorm,  // `out` in place
     kRope,       // `part_width` couples in each part of `out`, with `vector` as their frequencies
-    kCache,      // `in` to the `part_width` slots that end at the row's, if it ends a run
+    kCache,      // `in` to the `part_width` slots that end at the row's, as Entries says
 
     kSigmoidGate,  // `out` times that function of `in`, to `out` and to `staged` if that is set
     kSiluGate,
@@ -59,6 +59,7 @@ struct RowInstruction {
   int32_t padded_width = 0;  // of a staged part
   float constant = 0;        // a norm's epsilon, or a rotation's magnitude
   int32_t run = 1;           // as in Rotation, or the ratio of Entries
+  int32_t delay = 0;         // of Entries
   const float* vector = nullptr;
   const float* bias = nullptr;
   Staged staged;

@@ -16,6 +16,9 @@ struct StepRow {
     return token >= 0 ? token : std::max(drawn[drawn_token(token)], 0);
   }
 
+  // Whether its slot is that of its position, as it is for all but some rows of a tree.
+  constexpr bool is_in_place() const { return (ancestors & (ancestors + 1)) == 0; }
+
   uint64_t ancestors = 0;
   int32_t token = 0;
   int32_t position = -1;
