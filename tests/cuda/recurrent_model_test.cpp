@@ -6,6 +6,8 @@
 
 #include "backend/harness.h"
 #include "checkpoint/checkpoint.h"
+#include "models/chunked_run.h"
+#include "models/one_attending_layer.h"
 #include "models/runner.h"
 #include "support/files.h"
 
@@ -81,6 +83,17 @@ TEST_P(OpTest, TreesAcceptedDraftsAndSnapshotsChangeNoBitOfARecurrentModel) {
     stepper.runner().accept(accepted);
     EXPECT_EQ(stepper.run(step_on_page(0, {18}, 8, 0)).front(), plain[8]);
   }
+}
+
+// The second layer's entries wait in the state for a page, and so for several replayed steps.
+TEST_P(OpTest, ALayerThatSharesItsEntriesStreamGivesTheBitsThatItDoesAlone) {
+  Tokens tokens(84);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const auto logits = [&](std::vector<int64_t> ratios, int32_t chunk) {
+    return run_in_chunks(OneAttendingLayer(std::move(ratios), 1),
+                         create_tested_backend(deterministic()), {tokens}, chunk);
+  };
+  EXPECT_TRUE(logits({32, 32}, 7) == logits({0, 32}, 84));
 }
 
 }  // namespace
