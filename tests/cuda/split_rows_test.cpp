@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "backend/harness.h"
 #include "backend/profiler.h"
@@ -29,7 +30,9 @@ std::unique_ptr<Backend> splitting_card(const Parallelism& parallelism,
   options.threads = 1;
   options.isa = "sm_120";
   options.parallelism = splitting_rows(parallelism);
-  options.parallelism.all_reduce = AllReduceKind::kNccl;
+  if (parallelism.all_reduce == AllReduceKind::kAuto) {
+    options.parallelism.all_reduce = AllReduceKind::kNccl;
+  }
   return create_tested_backend(options);
 }
 
@@ -73,6 +76,13 @@ TEST(SplitRows, GiveTheGoldensWithSharedSelectionsAnFp8CacheOrOffload) {
   expect_split_golden(kSplitModel, 2, Experts::kWhole, hybrid);
 }
 
+TEST(SplitRows, GiveTheGoldensOfTheOtherFamiliesWithMla) {
+  for (const char* model : {"models/deepseek3-fp8/hf", "models/deepseek32-nvfp4/hf",
+                            "models/kimi-int4/hf", "models/glm47-flash/hf"}) {
+    expect_split_golden(model, 3, Experts::kWhole, kInFloat32);
+  }
+}
+
 TEST(SplitRows, MixedStepsAndTheMtpLayerGiveWhatTheyDoOnOneCpu) {
   const Checkpoint checkpoint = Checkpoint::open(data_path(kSplitModel));
   const std::vector<float> mixed = run_mixed_steps(checkpoint, create_backend(kInFloat32));
@@ -88,17 +98,41 @@ TEST(SplitRows, MixedStepsAndTheMtpLayerGiveWhatTheyDoOnOneCpu) {
 }
 
 // At this width, the sum and the norm share a kernel, and a gather writes the matmuls' BF16 input.
-TEST(SplitRows, WideQuantisedLayersMatchTheCpu) {
+ModelConfig wide_config() {
   ModelConfig config = small_glm5_config();
   config.hidden = 512;
   config.experts->used = config.experts->count;  // so that rounding flips no choice
   config.latent_attention->indexer.reset();
-  const RandomModel model(config);
+  return config;
+}
+
+TEST(SplitRows, WideQuantisedLayersMatchTheCpu) {
+  const RandomModel model(wide_config());
   const std::vector<float> expected =
       guess_twice(model, create_backend(kInFloat32), Drafts::kByMtp);
   on_emulated_cards(2, Experts::kWhole, [&](const Parallelism& parallelism) {
     const std::vector<float> got = guess_twice(model, splitting_card(parallelism), Drafts::kByMtp);
     EXPECT_LT(relative_errors(got, expected).typical, 4 * kBf16WeightError);
+  });
+}
+
+// The peer all-reduce sums the last feed-forward and the guesses, between NCCL's exchanges of rows.
+TEST(SplitRows, ALateRankChangesNoBitBesideThePeerAllReduce) {
+  const RandomModel model(wide_config());
+  const std::vector<float> expected =
+      guess_twice(model, create_backend(kInFloat32), Drafts::kByMtp);
+  on_emulated_cards(2, Experts::kWhole, [&](Parallelism parallelism) {
+    parallelism.all_reduce = AllReduceKind::kTwoShot;
+    const auto run = [&] {
+      return guess_twice(model, splitting_card(parallelism), Drafts::kByMtp);
+    };
+    const std::vector<float> punctual = run();
+    EXPECT_LT(relative_errors(punctual, expected).typical, 4 * kBf16WeightError);
+    emulated_nccl().fault = [turn = parallelism.rank()](const NcclCall& /*call*/) mutable {
+      if (++turn % 2 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      return NcclFault::kNone;
+    };
+    EXPECT_TRUE(run() == punctual);
   });
 }
 
