@@ -191,8 +191,8 @@ PlannedModel plan_or_advise(const PlanOptions& options, const Checkpoint& checkp
 
 void run_plan(const PlanOptions& options) {
   const ModelToPlan source = open_to_plan(options);
-  warn_of_unused_cache_type(source.checkpoint.config(), options.engine);
   const PlannedModel model = plan_or_advise(options, source.checkpoint);
+  warn_of_unused_flags(model, source.checkpoint.config(), options.engine);
   const Speeds speeds = estimate_speeds(options, source, model);
   const std::vector<Remedy> remedies = find_remedies(options, source.checkpoint, &model);
   if (options.json) {

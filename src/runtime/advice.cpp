@@ -60,7 +60,7 @@ std::vector<Attempt> attempts_for(const PlanOptions& options, const ModelConfig&
   }
   attempt("--max-num-batched-tokens", capacity.max_num_batched_tokens, 512);
   if (on_gpu && next.engine.tensor_parallel_size > 1 &&
-      next.engine.row_splitting == RowSplitting::kAuto) {
+      next.engine.row_splitting != RowSplitting::kOff) {
     attempt("--prefill-context-parallel", next.engine.row_splitting, RowSplitting::kOff);
   }
   if (on_gpu) {

@@ -56,12 +56,15 @@ PlannedModel declare_model(const Checkpoint& checkpoint, const EngineOptions& op
   return model;
 }
 
-// A CPU's bits, and a deterministic GPU's, must not depend on the step.
-bool gains_by_split_rows(const PlannedModel& model, const ModelConfig& config,
-                         const EngineOptions& options) {
-  return options.row_splitting == RowSplitting::kAuto && model.on_gpu() &&
-         !options.backend.deterministic && model.manifest.ranks > 1 && can_split_rows(config) &&
-         model.manifest.step.rows >= kLeastSplitRows && split_is_affordable(model.plan, model.plan);
+// Unless the user says otherwise, a CPU's bits and a deterministic GPU's do not depend on the step.
+bool may_split_rows(const PlannedModel& model, const ModelConfig& config,
+                    const EngineOptions& options) {
+  if (options.row_splitting == RowSplitting::kOff || model.manifest.ranks == 1 ||
+      model.manifest.step.rows < kLeastSplitRows || !can_split_rows(config)) {
+    return false;
+  }
+  return options.row_splitting == RowSplitting::kOn ||
+         (model.on_gpu() && !options.backend.deterministic && model.offloaded_experts() == 0);
 }
 
 // Each declaration goes before the next is made, as it holds some of a card's memory.
@@ -83,17 +86,19 @@ PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint
   const int64_t rows = capacity.max_num_batched_tokens.value_or(
       plan_step_rows(model->manifest, capacity, model->memory));
   capacity.max_num_batched_tokens = rows;
-  const bool must_split = options.row_splitting == RowSplitting::kOn;
-  if (must_split || rows != model->manifest.step.rows) declare(must_split);
+  if (rows != model->manifest.step.rows) declare(false);
   plan();
-  if (!gains_by_split_rows(*model, checkpoint.config(), options)) return *std::move(model);
+  if (!may_split_rows(*model, checkpoint.config(), options)) return *std::move(model);
 
+  const bool must_split = options.row_splitting == RowSplitting::kOn;
   const Plan plain = model->plan;
   try {
     declare(true);
     plan();
-    if (split_is_affordable(model->plan, plain)) return *std::move(model);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): then it does not fit
+    if (must_split || split_is_affordable(model->plan, plain)) return *std::move(model);
+  } catch (const Error& error) {
+    if (must_split)
+      fail("the model fits only with --prefill-context-parallel off: {}", error.what());
   }
   declare(false);
   plan();
@@ -204,9 +209,17 @@ bool may_choose_layout(const EngineOptions& options) {
          !options.backend.deterministic;
 }
 
-void warn_of_unused_cache_type(const ModelConfig& config, const EngineOptions& options) {
-  if (!config.compressed_attention || options.backend.cache_type != CacheType::kFp8) return;
-  log::warning("--kv-cache-dtype fp8 is not used: this model's cache is compressed already");
+void warn_of_unused_flags(const PlannedModel& model, const ModelConfig& config,
+                          const EngineOptions& options) {
+  if (config.compressed_attention && options.backend.cache_type == CacheType::kFp8) {
+    log::warning("--kv-cache-dtype fp8 is not used: this model's cache is compressed already");
+  }
+  if (options.row_splitting == RowSplitting::kOn && !model.runner->splits_rows()) {
+    log::warning(
+        "--prefill-context-parallel is not used: it needs several ranks, steps of {} tokens, and "
+        "MLA in every layer",
+        kLeastSplitRows);
+  }
 }
 
 }  // namespace tacit

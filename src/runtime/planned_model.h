@@ -38,7 +38,8 @@ inline bool splits_experts_unevenly(int64_t most_bytes, int64_t least_bytes) {
   return most_bytes > least_bytes + least_bytes / 4;
 }
 
-// A model whose whole cache is compressed entries has nothing to keep in FP8.
-void warn_of_unused_cache_type(const ModelConfig& config, const EngineOptions& options);
+// Of those that the user has given, but that this model or its plan cannot follow.
+void warn_of_unused_flags(const PlannedModel& model, const ModelConfig& config,
+                          const EngineOptions& options);
 
 }  // namespace tacit

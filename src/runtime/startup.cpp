@@ -35,17 +35,6 @@ int64_t total(const JointPlan& joint, int64_t RankSummary::* field) {
   return sum;
 }
 
-void log_row_splitting(const EngineOptions& options, const ModelRunner& runner) {
-  if (runner.splits_rows()) {
-    log::info("prefill context parallelism: in steps of {} tokens or more", kLeastSplitRows);
-  } else if (options.row_splitting == RowSplitting::kOn) {
-    log::warning(
-        "--prefill-context-parallel is not used: it needs several ranks, steps of {} tokens, and "
-        "MLA in every layer",
-        kLeastSplitRows);
-  }
-}
-
 void log_plan(const EngineOptions& options, const JointPlan& joint) {
   const PlannedModel& own = joint.own;
   const Plan& plan = own.plan;
@@ -62,7 +51,9 @@ void log_plan(const EngineOptions& options, const JointPlan& joint) {
               format_bytes(joint.ranks[rank].weight_bytes), world->whereabouts(rank));
   }
   log::info("placement{}: {}", world != nullptr ? " on rank 0" : "", describe_residency(plan));
-  log_row_splitting(options, *own.runner);
+  if (own.runner->splits_rows()) {
+    log::info("prefill context parallelism: in steps of {} tokens or more", kLeastSplitRows);
+  }
   if (!own.drafting.description.empty()) log::info("speculation: {}", own.drafting.description);
   log::info("cache: {} tokens ({}{}{}), at most {} for a request", plan.cache_tokens(),
             format_bytes(plan.cache_bytes), world != nullptr ? " on a rank" : "",
@@ -77,7 +68,7 @@ void log_plan(const EngineOptions& options, const JointPlan& joint) {
               limits.sequences);
   }
 
-  warn_of_unused_cache_type(config, options);
+  warn_of_unused_flags(own, config, options);
   if (const int64_t bytes = total(joint, &RankSummary::file_bytes); bytes > 0) {
     log::warning(
         "the weights exceed the memory, so {} will be read from the files as needed, which is "

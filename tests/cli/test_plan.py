@@ -302,6 +302,19 @@ def test_gpus_with_room_share_a_prefill_by_tokens_and_decode_as_before():
     assert "excludes --deterministic" in run("plan", *flags, *forced, "--deterministic").stderr
 
 
+def test_a_forced_split_that_does_not_fit_or_is_not_used_says_so():
+    flags = [GLM5, *FOUR_BITS, "--gpu", "rtx-5090"]
+    flags += ["--tensor-parallel-size", "2", "--prefill-context-parallel", "on"]
+    refused = run("plan", *flags)
+    assert refused.returncode == 1
+    assert "fits only with --prefill-context-parallel off: not enough GPU" in refused.stderr
+    assert "--prefill-context-parallel off\n" in refused.stdout
+
+    unused = run("plan", *flags, "--max-num-batched-tokens", "256")
+    assert unused.returncode == 0
+    assert "--prefill-context-parallel is not used" in unused.stderr
+
+
 def test_gpu_memory_utilization_leaves_the_rest_of_the_card_alone():
     card = [GLM5, *FOUR_BITS, "--gpu", "h200", "--gpu-memory", "200GB"]
     whole, half = plan(*card), plan(*card, "--gpu-memory-utilization", "0.5")
