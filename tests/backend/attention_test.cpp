@@ -219,6 +219,9 @@ TEST_P(OpTest, AnFp8CacheOfExactValuesChangesNoBit) {
                                    latent(kSmall, shapes, 260), selection(40, 32, shapes, 260)}) {
     EXPECT_EQ(run(fp8, scenario), run(deterministic(), scenario));
   }
+  // On a GPU, so many heads take the kernel that widens a tile ahead.
+  const Scenario wide = latent({16, 512, 32, 64, 32, WeightType::kQ8_0}, {{300, 1}}, 0);
+  EXPECT_EQ(run(fp8, wide), run(deterministic(), wide));
 }
 
 }  // namespace

@@ -208,13 +208,21 @@ __device__ __forceinline__ void store_sums(const Attention& job, const BlockWork
   }
 }
 
+// That a multiprocessor has registers for.
+template <class HeadShape, int kColumnTiles>
+constexpr int kResidentBlocks = kColumnTiles == 1 || !HeadShape::kLatent ? 2 : 1;
+
 template <class HeadShape, class Maths, bool kFp8, int kColumnTiles>
-__global__ void __launch_bounds__(kAttentionThreads,
-                                  kColumnTiles == 1 || !HeadShape::kLatent ? 2 : 1)
+__global__ void __launch_bounds__(kAttentionThreads, (kResidentBlocks<HeadShape, kColumnTiles>))
     attention(const __grid_constant__ Attention job) {
   using Value = typename Maths::Value;
   using Tiles = KeyTiles<HeadShape, Value, kFp8>;
   constexpr int kColumns = 8 * kColumnTiles;
+  // A block that is alone on its multiprocessor has no other to fill its stalls, but it has the
+  // registers to widen a tile beside the products of the one before.
+  constexpr bool kWidensEarly = kFp8 && kResidentBlocks<HeadShape, kColumnTiles> == 1;
+  constexpr bool kWidensLate = kFp8 && !kWidensEarly;
+  constexpr int kAhead = Tiles::kStages + (kWidensEarly ? 1 : 0);
   allow_next_kernel();
   const BlockWork work(job);
   if (BlockWork::split() >= work.splits()) return;
@@ -245,6 +253,11 @@ __global__ void __launch_bounds__(kAttentionThreads,
   });
 #pragma unroll
   for (int i = 0; i < Tiles::kStages; ++i) start(begin + i, first_slots[i]);
+  if constexpr (kWidensEarly) {
+    const int slot = own_slot(begin + Tiles::kStages);
+    tiles.widen_early(begin);
+    start(begin + Tiles::kStages, slot);
+  }
 
   Softmax softmax;
   if constexpr (HeadShape::kWindowed) {
@@ -254,9 +267,9 @@ __global__ void __launch_bounds__(kAttentionThreads,
   WeightedSums<HeadShape, kColumnTiles> sums{};
 
   for (int tile = begin; tile < end; ++tile) {
-    const int next_slot = own_slot(tile + Tiles::kStages);
-    const Value* rows = tiles.finish(tile);
-    if constexpr (kFp8) start(tile + Tiles::kStages, next_slot);
+    const int next_slot = own_slot(tile + kAhead);
+    const Value* rows = tiles.template finish<kWidensEarly>(tile);
+    if constexpr (kWidensLate) start(tile + kAhead, next_slot);
     hand_over_scores(maths.score(rows, Tiles::kRowStride), shared);
     __syncthreads();
     if (has_column) {
@@ -268,12 +281,13 @@ __global__ void __launch_bounds__(kAttentionThreads,
           &shared.weights[Softmax::column() * kWeightStride<Value> + Softmax::first_key()], scores);
     }
     __syncthreads();
+    if constexpr (kWidensEarly) tiles.widen_early(tile + 1);
     rescale(sums, shared.factors.data());
     Maths::accumulate(
         rows + HeadShape::kValueStart + warp_index() * (HeadShape::kValueDim / kAttentionWarps),
         Tiles::kRowStride, shared.weights.data(), sums);
     __syncthreads();
-    if constexpr (!kFp8) start(tile + Tiles::kStages, next_slot);
+    if constexpr (!kWidensLate) start(tile + kAhead, next_slot);
   }
 
   const bool partial = work.splits() > 1;
@@ -293,14 +307,14 @@ __global__ void __launch_bounds__(kAttentionThreads,
 struct Kernel {
   void (*function)(Attention);
   int shared_bytes;
-  int most_blocks;  // that a multiprocessor has registers for
+  int most_blocks;
 };
 
 template <class HeadShape, class Maths, int kColumnTiles>
 Kernel choose_for_cache(const Attention& job) {
   using Value = typename Maths::Value;
   constexpr int kHandover = sizeof(Handover<Value, 8 * kColumnTiles>);
-  constexpr int kBlocks = kColumnTiles == 1 || !HeadShape::kLatent ? 2 : 1;
+  constexpr int kBlocks = kResidentBlocks<HeadShape, kColumnTiles>;
   if constexpr (!HeadShape::kWindowed) {
     if (job.keys.is_fp8()) {
       return {attention<HeadShape, Maths, true, kColumnTiles>,

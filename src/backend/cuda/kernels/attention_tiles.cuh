@@ -74,16 +74,39 @@ class KeyTiles {
   // Call between two starts.
   __device__ __forceinline__ void advance() { scales_.front() = scales_.back(); }
 
-  // Waits for the oldest tile. It is the block's to read until the next start.
-  __device__ __forceinline__ const Value* finish(int tile) const {
+  // Widens the oldest tile's codes into registers, which frees its stage for the next start.
+  __device__ __forceinline__ void widen_early(int tile) {
     wait_for_copies<kStages - 1>();
-    if constexpr (kFp8) widen(tile);
+#pragma unroll
+    for (int piece = 0; piece < kCodePieces; ++piece) {
+      // Without a branch, the compiler can mix these instructions in with others.
+      const bool present = piece_offset(piece) < HeadShape::kRowDim;
+      early_[piece] = widen(tile, piece_offset(present ? piece : 0));
+    }
+  }
+
+  // Waits for the oldest tile. It is the block's to read until the next start.
+  template <bool kWasWidened>
+  __device__ __forceinline__ const Value* finish(int tile) const {
+    if constexpr (!kWasWidened) wait_for_copies<kStages - 1>();
+    if constexpr (kFp8) {
+      Value* to = reinterpret_cast<Value*>(widened()) + own_row() * kRowStride;
+      for_each_piece<HeadShape::kRowDim>([&](int piece) {
+        const int offset = piece_offset(piece);
+        const WidePiece runs = kWasWidened ? early_[piece] : widen(tile, offset);
+        store_run(to + offset, runs[0]);
+        store_run(to + offset + kRunValues, runs[1]);
+      });
+    }
     __syncthreads();
     return reinterpret_cast<const Value*>(kFp8 ? widened() : stage(tile));
   }
 
  private:
+  using WidePiece = std::array<uint4, 2>;  // 16 values in BF16
+
   static constexpr int kCachedBytes = kFp8 ? 1 : sizeof(Value);
+  static constexpr int kCodePieces = (HeadShape::kRowDim / 16 + kCopiers - 1) / kCopiers;
 
   static __device__ __forceinline__ std::byte* stage(int tile) {
     return shared_memory() + tile % kStages * kStageBytes;
@@ -93,13 +116,17 @@ class KeyTiles {
     return shared_memory() + kStages * kStageBytes;
   }
 
-  // Calls body(offset) for this thread's 16-byte pieces of kCount bytes.
+  // In bytes from the start of its row, for one of this thread's 16-byte pieces.
+  static __device__ __forceinline__ int piece_offset(int piece) {
+    return 16 * (piece * kCopiers + thread_index() % kCopiers);
+  }
+
+  // Calls body(piece) for those that lie in kCount bytes.
   template <int kCount, class Body>
   static __device__ __forceinline__ void for_each_piece(const Body& body) {
 #pragma unroll
-    for (int first = 0; first < kCount; first += 16 * kCopiers) {
-      const int offset = first + thread_index() % kCopiers * 16;
-      if (first + 16 * kCopiers <= kCount || offset < kCount) body(offset);
+    for (int piece = 0; piece * 16 * kCopiers < kCount; ++piece) {
+      if ((piece + 1) * 16 * kCopiers <= kCount || piece_offset(piece) < kCount) body(piece);
     }
   }
 
@@ -114,8 +141,10 @@ class KeyTiles {
   static __device__ __forceinline__ void start_row(const std::byte* from, int bytes,
                                                    std::byte* to) {
     if (bytes % 16 == 0) {
-      return for_each_piece<kDim * kCachedBytes>(
-          [&](int offset) { start_copy(to + offset, from + offset, offset < bytes); });
+      return for_each_piece<kDim * kCachedBytes>([&](int piece) {
+        const int offset = piece_offset(piece);
+        start_copy(to + offset, from + offset, offset < bytes);
+      });
     }
 #pragma unroll 1
     for (int piece = thread_index() % kCopiers * 16; piece < kDim * kCachedBytes;
@@ -155,15 +184,11 @@ class KeyTiles {
   }
 
   // A thread widens the pieces that it copied itself.
-  __device__ __forceinline__ void widen(int tile) const {
-    const std::byte* from = stage(tile) + own_row() * HeadShape::kRowDim;
-    Value* to = reinterpret_cast<Value*>(widened()) + own_row() * kRowStride;
-    for_each_piece<HeadShape::kRowDim>([&](int offset) {
-      const uint4 codes = *reinterpret_cast<const uint4*>(from + offset);
-      const float scale = offset < HeadShape::kKeyDim ? scales_.front().x : scales_.front().y;
-      store_run(to + offset, widen_fp8_run(codes.x, codes.y, scale));
-      store_run(to + offset + kRunValues, widen_fp8_run(codes.z, codes.w, scale));
-    });
+  __device__ __forceinline__ WidePiece widen(int tile, int offset) const {
+    const uint4 codes =
+        *reinterpret_cast<const uint4*>(stage(tile) + own_row() * HeadShape::kRowDim + offset);
+    const float scale = offset < HeadShape::kKeyDim ? scales_.front().x : scales_.front().y;
+    return {widen_fp8_run(codes.x, codes.y, scale), widen_fp8_run(codes.z, codes.w, scale)};
   }
 
   static __device__ __forceinline__ void store_run(Value* to, uint4 pairs) {
@@ -180,6 +205,7 @@ class KeyTiles {
   int step_row_;
   int head_;
   std::array<float2, kStages> scales_{};  // of this thread's key and value, oldest tile first
+  std::array<WidePiece, kCodePieces> early_{};
 };
 
 }  // namespace tacit::cuda

@@ -52,10 +52,11 @@ __device__ __forceinline__ float cached_value(const CacheRows& cache, int slot, 
 // Eight E4M3 codes times a power of two, which BF16 holds exactly.
 __device__ __forceinline__ uint4 widen_fp8_run(uint32_t low, uint32_t high, float scale) {
   const uint32_t scales = make_pair(scale, scale);
-  const auto widen = [&](uint32_t codes, uint32_t order) {
-    return multiply_pairs(e4m3_pair(__byte_perm(codes, 0, order)), scales);
+  const auto widen = [&](uint32_t signed_codes) {
+    return multiply_pairs(unshrink_e4m3(signed_codes << 4 & 0x87f087f0), scales);
   };
-  return {widen(low, 0x1404), widen(low, 0x3424), widen(high, 0x1404), widen(high, 0x3424)};
+  return {widen(signed_bytes<0>(low)), widen(signed_bytes<2>(low)), widen(signed_bytes<0>(high)),
+          widen(signed_bytes<2>(high))};
 }
 
 }  // namespace tacit::cuda

@@ -156,9 +156,14 @@ __device__ __forceinline__ uint32_t add_pairs(uint32_t a, uint32_t b) {
   return fma_pairs(a, 0x3f803f80, b);
 }
 
-// The E4M3 codes in bytes 1 and 3, exactly. Moved into place they are 2^120 times too small.
+// E4M3 codes whose bits have been moved into BF16's fields are 2^120 times too small.
+__device__ __forceinline__ uint32_t unshrink_e4m3(uint32_t pair) {
+  return multiply_pairs(pair, 0x7b807b80);
+}
+
+// The E4M3 codes in bytes 1 and 3, exactly.
 __device__ __forceinline__ uint32_t e4m3_pair(uint32_t bytes) {
-  return multiply_pairs(mask_and_set(bytes, 0x80008000, bytes >> 4 & 0x07f007f0), 0x7b807b80);
+  return unshrink_e4m3(mask_and_set(bytes, 0x80008000, bytes >> 4 & 0x07f007f0));
 }
 
 // Word `index` of four, for an index that is known when compiling.

@@ -192,6 +192,14 @@ __device__ __forceinline__ uint32_t mask_and_set(uint32_t bits, uint32_t mask, u
   return result;
 }
 
+// Bytes kFirst and kFirst + 1, each extended to 16 bits with its sign.
+template <uint32_t kFirst>
+__device__ __forceinline__ uint32_t signed_bytes(uint32_t bytes) {
+  uint32_t result = 0;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(result) : "r"(bytes), "n"(0x9180 + 0x1111 * kFirst));
+  return result;
+}
+
 // The F16 value in the low half of `bits`.
 __device__ __forceinline__ float low_f16(uint32_t bits) {
   float value = 0;

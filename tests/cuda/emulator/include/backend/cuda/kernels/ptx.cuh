@@ -122,6 +122,14 @@ inline uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t set) {
   return (bits & mask) | set;
 }
 
+template <uint32_t kFirst>
+uint32_t signed_bytes(uint32_t bytes) {
+  const auto extended = [&](uint32_t byte) -> uint32_t {
+    return static_cast<uint16_t>(static_cast<int8_t>(bytes >> 8 * byte));
+  };
+  return extended(kFirst) | extended(kFirst + 1) << 16;
+}
+
 inline float low_f16(uint32_t bits) {
   return f16_to_float(static_cast<uint16_t>(bits));
 }
