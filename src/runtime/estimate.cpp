@@ -58,6 +58,15 @@ double collective_seconds(const TalliedOp& op, const RankRates& rates) {
   }
 }
 
+// The reading that a peer all-reduce saves the ops after it, by fetching their weights while it
+// waits. That is taken to fill half of a wait, and no more of a long one than of NCCL's shortest.
+double fetching_seconds(const TalliedOp& op, const RankRates& rates) {
+  const double wait = collective_seconds(op, rates);
+  const bool by_peers = op.peers_may_sum && (rates.all_reduce != AllReduceKind::kAuto ||
+                                             wait < ring_seconds(op, rates));
+  return by_peers ? std::min(wait, rates.link.latency_seconds) / 2 : 0;
+}
+
 // For all the experts of the op: on the CPU, or streamed through the GPU if that is faster.
 double host_expert_seconds(const Work& work, const RankRates& rates) {
   return std::min(bound(work, rates.host, kCpu).second, work.bytes / rates.link.bytes_a_second);
@@ -83,11 +92,13 @@ Term StepTime::largest() const {
 StepTime estimate_step(std::span<const TalliedOp> ops, const RankRates& rates) {
   const Efficiency efficiency = rates.is_gpu ? kGpu : kCpu;
   StepTime time;
+  double fetched = 0;  // seconds of reading, by the last collective
   for (const TalliedOp& op : ops) {
     time[Term::kSmallKernels] += static_cast<double>(op.launches) * efficiency.launch_seconds +
                                  (op.keeps_the_best ? kSelectionSeconds : 0);
     if (is_collective(op.kind)) {
       time[Term::kCollectives] += collective_seconds(op, rates);
+      fetched = fetching_seconds(op, rates);
       continue;
     }
     const double on_host = op.kind == OpKind::kRoutedExperts ? rates.experts_on_host : 0;
@@ -95,6 +106,11 @@ StepTime estimate_step(std::span<const TalliedOp> ops, const RankRates& rates) {
     const double host_seconds = on_host > 0 ? on_host * host_expert_seconds(op.work, rates) : 0;
     time[term] += (1 - on_host) * seconds;
     time[Term::kHostExperts] += host_seconds;
+    if (term == Term::kMemory && op.kind != OpKind::kRoutedExperts) {
+      const double saved = std::min(fetched, seconds);
+      time[Term::kCollectives] -= saved;
+      fetched -= saved;
+    }
     if (op.kind == OpKind::kRoutedExperts && rates.experts_on_disk > 0) {
       // Reads overlap the experts' own work.
       const double reading = rates.experts_on_disk * op.work.bytes / rates.disk_bytes_a_second;

@@ -250,10 +250,11 @@ def test_ranks_divide_the_weights_and_pay_for_collectives():
     assert 1 / 8 < eight["weight_bytes"] / one["weight_bytes"] < 1 / 7
     assert one["estimates"][0]["step_seconds"]["collectives"] == 0
     # Two all-reduces in each layer, one for the embedding, and the gathering of the logits.
-    flags += ["--tensor-parallel-size", "8", "--link-bandwidth", "1000TB"]
-    for kind, layer_seconds in [("nccl", 25e-6), ("auto", 12.5e-6), ("by-socket", 37.5e-6)]:
+    flags += ["--tensor-parallel-size", "8", "--link-bandwidth", "1000TB", "--all-reduce-us", "10"]
+    # Fetching weights fills half of a peer all-reduce's wait, or of NCCL's if that is shorter.
+    for kind, layer_seconds in [("nccl", 10e-6), ("auto", 2.5e-6), ("by-socket", 10e-6)]:
         seconds = plan(*flags, "--all-reduce", kind)["estimates"][0]["step_seconds"]["collectives"]
-        assert seconds == pytest.approx(2 * 78 * layer_seconds + 2 * 25e-6, rel=0.001)
+        assert seconds == pytest.approx(2 * 78 * layer_seconds + 2 * 10e-6, rel=0.001)
 
 
 def test_drafts_cost_a_longer_step_and_pay_by_their_acceptance():

@@ -2,7 +2,7 @@ set(host_sources
   attention_ops.cpp cache_store.cpp ceilings.cpp collectives.cpp create.cpp cuda_backend.cpp drawer.cpp
   experts.cpp gpu_matrix.cpp hang_watch.cpp host_experts.cpp link_check.cpp memory.cpp nccl.cpp
   part_sums.cpp peer_links.cpp product_shapes.cpp products.cpp row_launch.cpp row_ops.cpp row_queue.cpp step_buffer.cpp
-  row_exchange.cpp step_graphs.cpp stream.cpp sum_race.cpp uploader.cpp weight_store.cpp
+  row_exchange.cpp step_graphs.cpp stream.cpp sum_race.cpp uploader.cpp weight_store.cpp weights_ahead.cpp
   linear_attention.cpp ngram_rows.cpp chain_graphs.cpp card_expert_cache.cpp host_poller.cpp
   fused_products.cpp)
 set(kernel_sources

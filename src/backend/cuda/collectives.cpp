@@ -121,7 +121,8 @@ AllReduceKind Collectives::race(std::span<const AllReduceKind> kinds, int64_t ro
     by_time.emplace(*seconds, kind);
     results.push_back(fmt::format("{} {:.1f} µs", name_of(kind), 1e6 * *seconds));
   }
-  const AllReduceKind winner = by_time.begin()->second;
+  const auto [least_seconds, winner] = *by_time.begin();
+  if (rows == 1) context_.weights_ahead.set_wait(context_.card(), least_seconds);
   log::info("all-reduce of {} token{}: {} ({})", rows, rows == 1 ? "" : "s", name_of(winner),
             fmt::join(results, ", "));
   return winner;

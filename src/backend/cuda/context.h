@@ -47,7 +47,8 @@ class Context {
   const bool float32;
   const bool deterministic;
   StepBuffer step{stream_};
-  RowQueue row_queue{stream_, step};
+  WeightsAhead weights_ahead;
+  RowQueue row_queue{stream_, step, weights_ahead};
   Lookahead lookahead;
 };
 

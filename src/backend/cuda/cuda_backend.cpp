@@ -309,6 +309,7 @@ bool CudaBackend::implements(const Op& op) const {
 }
 
 void CudaBackend::enqueue(const Op& op) {
+  context_.weights_ahead.note(op);
   if (const std::optional<Op> held = context_.lookahead.take()) launch(*held, &op);
   if (depends_on_next(op)) return context_.lookahead.hold(op);
   const auto* shared = std::get_if<op::FeedForward>(&op);

@@ -18,7 +18,8 @@ Staged float_rows(const float* data, int64_t stride) {
 }
 
 // The commonest program has a kernel of its own.
-std::optional<ResidualNorm> as_residual_norm(const RowProgram& program) {
+std::optional<ResidualNorm> as_residual_norm(const RowProgram& program, int64_t rows,
+                                             const WeightsAhead& ahead) {
   using enum RowInstruction::Kind;
   std::span left = std::span(program.instructions).first(program.count);
   const auto take = [&](RowInstruction::Kind kind) -> const RowInstruction* {
@@ -38,11 +39,13 @@ std::optional<ResidualNorm> as_residual_norm(const RowProgram& program) {
       return std::nullopt;
     }
   }
-  const ResidualNorm job{.width = norm->width,
+  const ResidualNorm job{.rows = static_cast<int32_t>(rows),
+                         .width = norm->width,
                          .residual = float_rows(norm->in, norm->in_stride),
                          .base = sum != nullptr ? float_rows(sum->in, sum->in_stride) : Staged{},
                          .added = sum != nullptr ? sum->staged : Staged{},
                          .peers = program.peers,
+                         .fetched = ahead.after(norm->vector),
                          .weight = norm->vector,
                          .epsilon = norm->constant,
                          .out = float_rows(norm->out, norm->out_stride),
@@ -119,9 +122,9 @@ RowBlocks share_out_rows(const Card& card, RowProgram program, std::span<const i
 }
 
 void launch_rows(Stream& stream, const RowProgram& program, std::span<const int> chains,
-                 int64_t rows) {
+                 int64_t rows, const WeightsAhead& ahead) {
   constexpr int kLeastThreads = 128;
-  if (const auto job = as_residual_norm(program)) return norm_residual(stream, *job, rows);
+  if (const auto job = as_residual_norm(program, rows, ahead)) return norm_residual(stream, *job);
   run_row_program(stream, share_out_rows(stream.card(), program, chains, rows, kLeastThreads));
 }
 

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "backend/cuda/kernels/row_program.h"
+#include "backend/cuda/weights_ahead.h"
 
 namespace tacit::cuda {
 
@@ -12,6 +13,6 @@ RowBlocks share_out_rows(const Card& card, RowProgram program, std::span<const i
 
 // Does that, and launches the program.
 void launch_rows(Stream& stream, const RowProgram& program, std::span<const int> chains,
-                 int64_t rows);
+                 int64_t rows, const WeightsAhead& ahead);
 
 }  // namespace tacit::cuda

@@ -99,7 +99,7 @@ RowProgram RowQueue::take() {
 }
 
 void RowQueue::flush() {
-  if (program_.count > 0) launch_rows(stream_, take(), chains_, rows_);
+  if (program_.count > 0) launch_rows(stream_, take(), chains_, rows_, ahead_);
 }
 
 }  // namespace tacit::cuda

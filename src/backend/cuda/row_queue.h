@@ -6,6 +6,7 @@
 
 #include "backend/cuda/kernels/row_program.h"
 #include "backend/cuda/step_buffer.h"
+#include "backend/cuda/weights_ahead.h"
 #include "backend/op_arguments.h"
 
 namespace tacit::cuda {
@@ -26,7 +27,8 @@ struct Footprint {
 // Those that share no memory run side by side.
 class RowQueue {
  public:
-  RowQueue(Stream& stream, const StepBuffer& step) : stream_(stream), step_(step) {}
+  RowQueue(Stream& stream, const StepBuffer& step, const WeightsAhead& ahead)
+      : stream_(stream), step_(step), ahead_(ahead) {}
 
   void add(RowInstruction instruction, int64_t rows, std::initializer_list<Footprint> reads,
            std::initializer_list<Footprint> writes);
@@ -56,6 +58,7 @@ class RowQueue {
 
   Stream& stream_;
   const StepBuffer& step_;
+  const WeightsAhead& ahead_;
   RowProgram program_;
   std::array<int, RowProgram::kMostInstructions> chains_{};  // the last instruction of each one's
   int64_t rows_ = 0;

@@ -19,6 +19,17 @@ void require_finished(cudaError_t result) {
   throw DeviceLost(fmt::format("the GPU has failed: {}", cudaGetErrorString(result)));
 }
 
+// The memory transfers on both edges of its clock.
+double rated_bandwidth() {
+  int kilohertz = 0;
+  int bits = 0;
+  require(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, chosen_device),
+          "asking for the GPU's memory clock");
+  require(cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, chosen_device),
+          "asking for the width of the GPU's memory");
+  return 2e3 * kilohertz * bits / 8;
+}
+
 }  // namespace
 
 void require(cudaError_t result, const char* action) {
@@ -58,7 +69,9 @@ Card Card::current() {
           .compiled_for = compiled_architecture(),
           .multiprocessors = properties.multiProcessorCount,
           .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
-          .has_wgmma = properties.major == 9 && is_compiled_with_wgmma()};
+          .has_wgmma = properties.major == 9 && is_compiled_with_wgmma(),
+          .l2_bytes = properties.l2CacheSize,
+          .bytes_a_second = rated_bandwidth()};
 }
 
 Event::Event(Wait wait) {

@@ -42,6 +42,8 @@ struct Card {
   int multiprocessors = 0;
   int shared_bytes = 0;  // the most for one block, and about that of a multiprocessor
   bool has_wgmma = false;
+  int l2_bytes = 0;
+  double bytes_a_second = 0;  // of its memory, as rated; 0 if the driver does not say
 };
 
 class Event {

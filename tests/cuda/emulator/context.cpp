@@ -107,6 +107,12 @@ cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int device) {
   return cudaSetDevice(device);
 }
 
+// The RTX PRO 6000's, in kHz and bits.
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
+  *value = attribute == cudaDevAttrMemoryClockRate ? 14'001'000 : 512;
+  return cudaSetDevice(device);
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   if (const cudaError_t error = cudaSetDevice(device); error != cudaSuccess) return error;
   const Call call(__func__);

@@ -67,6 +67,7 @@ bool meet_block(bool predicate, Site site);
 
 // Lanes that load the same address in the same instruction make one read.
 void count_weight_load(const void* address, int64_t bytes);
+void count_prefetch();
 
 void start_copy(void* shared, const void* global, bool present, size_t bytes);
 void commit_copies();

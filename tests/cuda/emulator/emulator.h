@@ -40,7 +40,8 @@ struct KernelRun {
   int64_t blocks = 0;
   int64_t multiplying_blocks = 0;  // those that used the tensor cores
   int64_t weight_bytes = 0;        // read by load_weights()
-  int64_t peer_bytes = 0;          // written by store_for_peer()
+  int64_t prefetches = 0;
+  int64_t peer_bytes = 0;  // written by store_for_peer()
 };
 
 struct Activity {

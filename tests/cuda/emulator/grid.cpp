@@ -389,6 +389,10 @@ void count_weight_load(const void* address, int64_t bytes) {
   active->count_weight_load(address, bytes);
 }
 
+void count_prefetch() {
+  ++active->launch()->record.prefetches;
+}
+
 void allow_next_kernel() {
   active->launch()->allows_next = true;
 }

@@ -21,11 +21,25 @@ __device__ __forceinline__ void store_fours(float4* first, const ThreadFours& fo
   first[thread_count()] = fours[1];
 }
 
+// Not before the earlier kernels have ended, as they need the bandwidth themselves.
+__device__ __forceinline__ void fetch_weights(const ResidualNorm& job) {
+  const int first = (static_cast<int>(blockIdx.x) - job.rows) * thread_count() + thread_index();
+  const int threads = (static_cast<int>(gridDim.x) - job.rows) * thread_count();
+  wait_for_earlier_kernels();
+#pragma unroll 1
+  for (const auto& [data, bytes] : job.fetched.pieces) {
+    for (int offset = first * kSectorBytes; offset < bytes; offset += threads * kSectorBytes) {
+      prefetch(data + offset);
+    }
+  }
+}
+
 // A block for each row, and a thread for each run.
 template <bool kPeers>
 __global__ void __launch_bounds__(kMostRowThreads)
     residual_norm(const __grid_constant__ ResidualNorm job) {
   allow_next_kernel();
+  if (kPeers && static_cast<int>(blockIdx.x) >= job.rows) return fetch_weights(job);
   // The weights wait in shared memory, as the sum over peers needs the registers.
   float4* weights = shared_as<float4>() + kLanes / 4 + thread_index();
   store_fours(weights, load_fours(reinterpret_cast<const float4*>(job.weight) + thread_index()));
@@ -68,10 +82,15 @@ __global__ void __launch_bounds__(kMostRowThreads)
 
 }  // namespace
 
-void norm_residual(Stream& stream, const ResidualNorm& job, int64_t rows) {
+// Few blocks fetch, so that the next kernel's can start beside them.
+void norm_residual(Stream& stream, const ResidualNorm& job) {
+  constexpr int kFetchingBlocks = 8;
   const bool has_peers = job.base.data != nullptr && job.added.data == nullptr;
+  const bool fetches = has_peers && job.fetched.pieces[0].bytes > 0;
   stream.launch(has_peers ? residual_norm<true> : residual_norm<false>,
-                {blocks(rows), threads_for(job.width), (kLanes + job.width) * 4}, job);
+                {blocks(job.rows + (fetches ? kFetchingBlocks : 0)), threads_for(job.width),
+                 (kLanes + job.width) * 4},
+                job);
 }
 
 }  // namespace tacit::cuda

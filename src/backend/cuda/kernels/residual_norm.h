@@ -6,6 +6,16 @@
 
 namespace tacit::cuda {
 
+// Weights to fetch into the L2 cache, in order. The pieces left over are empty.
+struct FetchedWeights {
+  struct Piece {
+    const std::byte* data = nullptr;
+    int32_t bytes = 0;
+  };
+
+  std::array<Piece, 12> pieces;
+};
+
 // What comes between two sublayers, with each row in registers throughout: the end of a sum over
 // ranks, a norm, and the start of the next sum. It gives the bits of the same row instructions.
 // The width is a multiple of kInputMultiple, and every row is aligned to 16 bytes.
@@ -13,6 +23,7 @@ struct ResidualNorm {
   static constexpr int kLeastWidth = 512;
   static constexpr int kMostWidth = PeerSum::kMostWidth;
 
+  int32_t rows = 0;
   int32_t width = 0;
   Staged residual;
 
@@ -20,6 +31,7 @@ struct ResidualNorm {
   Staged base;
   Staged added;
   PeerSum peers;
+  FetchedWeights fetched;  // by further blocks, while the rows' blocks wait for their peers
 
   const float* weight = nullptr;
   float epsilon = 0;
@@ -29,6 +41,6 @@ struct ResidualNorm {
   Staged moved;  // if set, it gets the residual, which is cleared
 };
 
-void norm_residual(Stream& stream, const ResidualNorm& job, int64_t rows);
+void norm_residual(Stream& stream, const ResidualNorm& job);
 
 }  // namespace tacit::cuda

@@ -34,7 +34,9 @@ inline uint32_t load_weights(const uint32_t* address) {
   return *address;
 }
 
-inline void prefetch(const void* /*address*/) {}
+inline void prefetch(const void* /*address*/) {
+  emulator::count_prefetch();
+}
 
 inline void add_in_memory(float4* address, float4 values) {
   const float4 old = *address;
