@@ -72,6 +72,18 @@ TEST(Links, APeerSumOfGlm5sWidthSendsWhatItsKindSays) {
   }
 }
 
+TEST(Links, TheRaceChecksBothKernelsThatSumOverPeers) {
+  on_emulated_cards(2, Experts::kSplit, [&](const Parallelism& parallelism) {
+    forget_activity();
+    const Summer summer(parallelism, AllReduceKind::kOneShot, 1, /*width=*/512);
+    const std::vector<emulator::KernelRun> kernels = emulator::take_activity().kernels;
+    for (const char* name : {"RowProgram", "ResidualNorm"}) {
+      EXPECT_THAT(kernels, Contains(AllOf(Field(&emulator::KernelRun::name, HasSubstr(name)),
+                                          Field(&emulator::KernelRun::peer_bytes, 2 * 512))));
+    }
+  });
+}
+
 TEST(Links, APromptsPartsCrossInBf16AndItsResidualNotAtAll) {
   on_emulated_cards(2, Experts::kSplit, [](const Parallelism& parallelism) {
     Summer summer(parallelism, AllReduceKind::kNccl, 20, 75);

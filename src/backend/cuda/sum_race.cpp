@@ -1,10 +1,34 @@
 #include "backend/cuda/sum_race.h"
 
+#include <cmath>
+#include <numeric>
+#include <span>
 #include <vector>
 
 #include "backend/cuda/link_check.h"
 
 namespace tacit::cuda {
+namespace {
+
+constexpr float kEpsilon = 1;
+
+// Of whole rows, each as wide as `weight`.
+bool is_norm_of(std::span<const float> normed, std::span<const float> rows,
+                std::span<const float> weight) {
+  for (size_t first = 0; first < rows.size(); first += weight.size()) {
+    const std::span row = rows.subspan(first, weight.size());
+    const double squares = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
+    const double root = std::sqrt(squares / static_cast<double>(row.size()) + kEpsilon);
+    for (size_t i = 0; i < row.size(); ++i) {
+      const double expected = row[i] / root * weight[i];
+      const bool near = std::abs(normed[first + i] - expected) <= 1e-4 * std::abs(expected);
+      if (!near) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
 
 std::optional<double> race_sum(Context& context, RowOps& row_ops, RankGroup& group, PartSums& sums,
                                int64_t rows, int64_t width, FunctionRef<void(Rows)> finish) {
@@ -19,10 +43,11 @@ std::optional<double> race_sum(Context& context, RowOps& row_ops, RankGroup& gro
 
   Stream& stream = context.stream();
   const Memory parts(std::ssize(values) * 4);
-  const Memory total(count * 4);
+  const Memory total(2 * count * 4);  // and its norm
   stream.copy(parts.data(), values.data(), parts.size());
   stream.fill(total.data(), std::byte{}, total.size());
   const Rows sum{total.data<float>(), rows, width, width};
+  const Rows normed{sum.data + count, rows, width, width};
   const auto run_rounds = [&] {
     for (int64_t round = 0; round < kRounds; ++round) {
       sums.begin(sum);
@@ -30,22 +55,26 @@ std::optional<double> race_sum(Context& context, RowOps& row_ops, RankGroup& gro
       context.flush();  // as a model's matmuls would
       finish(sum);
     }
+    // A sum that a norm follows has a kernel of its own.
+    row_ops.rms_norm({sum, {parts.data<float>(), width}, kEpsilon, normed}, false);
     context.flush();
   };
   run_rounds();
   const Graph graph = record_graph(context, run_rounds);
   const double seconds = time_replay(context, group, graph);
-  stream.copy(values.data(), total.data(), total.size());
+  std::vector<float> results(2 * count);
+  stream.copy(results.data(), total.data(), total.size());
   stream.synchronize();
 
   const std::vector<float> added = known_sums(group.size());
-  bool right = true;
+  bool right = is_norm_of(std::span(results).last(count), std::span(results).first(count),
+                          std::span(values).first(width));
   for (int64_t i = 0; i < count; ++i) {
     float expected = 0;
     for (int64_t round = 0; round < kRounds; ++round) {
       expected += kRuns * added[(i + round * kShift) % added.size()];
     }
-    right = right && values[i] == expected;
+    right = right && results[i] == expected;
   }
   if (largest_on_any_rank(group, right ? 0 : 1) > 0) return std::nullopt;
   return seconds / kRounds;

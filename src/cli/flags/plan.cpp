@@ -11,8 +11,8 @@ namespace {
 constexpr int64_t kGiB = int64_t{1} << 30;
 constexpr int64_t kGB = 1'000'000'000;
 
-// From NVIDIA's data sheets. Hopper's rate is the one measured without its own matrix instructions,
-// which the kernels do not use.
+// From NVIDIA's data sheets. Hopper's rate is the one measured without wgmma, which only the GEMMs
+// use.
 std::map<std::string, Card> known_cards() {
   return {
       {"rtx-3090", {24 * kGiB, 936 * kGB, 71}},   {"rtx-4090", {24 * kGiB, 1008 * kGB, 165}},
