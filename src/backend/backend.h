@@ -136,6 +136,10 @@ class Backend : public Ops {
     pass(step.shape());
   }
 
+  // run_step() may leave each rank with only its own columns of the logits, which is all that the
+  // token drawer needs. This completes some rows of them. All ranks call it together.
+  virtual void gather_logits(Rows /*logits*/) {}
+
   // Null if logits are as cheap to sample on the host. A back end that has one runs steps in the
   // background, and has copied a step by the time that run_step() returns.
   virtual TokenDrawer* token_drawer() { return nullptr; }

@@ -39,11 +39,12 @@ struct ChainResults {
 };
 
 // The ops of a chained step, in order. Each call has a step of its own, which the device lays out,
-// and in which every row is an output.
+// and in which every row is an output. An op::AllGather, which only the logits may have, need not
+// be carried out.
 struct ChainPasses {
   // Once for each draft, with one row for each sequence. Returns the logits. The first pass's rows
   // lie one position before the roots, and op::GatherOutputs gives them their sources. A draft is
-  // the best token, so an op::AllGather, which only the logits may have, need not be carried out.
+  // the best token.
   std::function<Rows(int64_t rows, bool first)> guess;
 
   // The target's pass over the roots and drafts. Returns the logits.

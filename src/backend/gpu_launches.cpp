@@ -4,6 +4,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "backend/gpu_batches.h"
 #include "backend/host_backend.h"
 #include "base/arithmetic.h"
 
@@ -146,13 +147,12 @@ int64_t GpuLaunches::launches_of(const op::AllReduce& op) {
   return op.sum.count > 4 ? 2 : 1;
 }
 
-// A copy for each rank's columns, of each batch of rows.
+// For each batch of rows, one launch packs this rank's columns, and then the others' are unpacked.
 int64_t GpuLaunches::launches_of(const op::AllGather& op) {
-  constexpr int64_t kMostValues = 8 << 20;
   const int ranks = options_.parallelism.ranks();
   if (ranks == 1) return 0;
-  return kernels(ranks *
-                 divide_up(op.rows.count, std::max<int64_t>(kMostValues / op.rows.width, 1)));
+  return kernels((1 + divide_up(ranks - 1, kCopiesInLaunch)) *
+                 divide_up(op.rows.count, most_received_rows(op.rows.width)));
 }
 
 }  // namespace tacit

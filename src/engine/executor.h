@@ -37,6 +37,7 @@ struct OutputTask {
   std::span<const TokenId> withheld;  // sampled only if no other token is allowed
   int64_t unseen = 0;    // tokens that `history` lacks at its end, since they are not decided yet
   bool drafted = false;  // the row's token is a guess, so it is sampled only if that proves right
+  bool may_be_masked = false;  // a drafted row, whose `allowed` is not known until then
 };
 
 struct StepResult {

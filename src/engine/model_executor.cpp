@@ -18,6 +18,20 @@ std::optional<ScoredToken> output_of(TokenId drawn) {
 
 }  // namespace
 
+LogitUse logit_use(std::span<const OutputTask> tasks, int64_t vocabulary, bool has_drawer) {
+  LogitUse use;
+  for (int64_t row = 0; row < std::ssize(tasks); ++row) {
+    const bool drawn = has_drawer && tasks[row].plain();
+    if (drawn) {
+      use.draws.resize(tasks.size());
+      use.draws[row] = draw_of(tasks[row], vocabulary);
+    }
+    if (drawn && !tasks[row].may_be_masked) continue;
+    use.read = {use.read.size() > 0 ? use.read.begin : row, row + 1};
+  }
+  return use;
+}
+
 ModelExecutor::ModelExecutor(std::unique_ptr<ModelRunner> runner, int64_t vocabulary)
     : runner_(std::move(runner)),
       drawer_(runner_->backend().token_drawer()),
@@ -26,15 +40,14 @@ ModelExecutor::ModelExecutor(std::unique_ptr<ModelRunner> runner, int64_t vocabu
       sampler_(vocabulary) {}
 
 void ModelExecutor::start(const Step& step, std::span<const OutputTask> tasks) {
-  Started started{.logits = runner_->start(step)};
+  const auto [draws, read] = logit_use(tasks, vocabulary_, drawer_ != nullptr);
+  Started started{
+      .logits = runner_->start(step, read), .readable = read, .drawing = !draws.empty()};
   check(started.logits.count == std::ssize(tasks) && started.logits.width == vocabulary_,
         "each task has a row of logits");
-  std::vector<Draw> draws;
   for (const OutputTask& task : tasks) {
     const bool drawn = drawer_ != nullptr && task.plain();
-    draws.push_back(drawn ? draw_of(task, vocabulary_) : Draw{});
     started.host_tasks.push_back(drawn || task.drafted ? std::nullopt : std::optional(task));
-    started.drawing |= drawn;
     started.has_drafts |= task.drafted;
   }
   if (started.drawing) drawer_->start(started.logits, draws);
@@ -75,9 +88,11 @@ StepResult ModelExecutor::finish_step(const Started& step) {
   if (step.drawing) std::ranges::transform(drawer_->finish(), result.outputs.begin(), output_of);
   if (step.logits.count == 0) read(step.logits);  // the scheduler needs to know what a chunk took
   if (step.has_drafts) {
-    result.sample_drafted = [this, logits = step.logits, drawn = result.outputs](
-                                int64_t output, const OutputTask& task) {
+    result.sample_drafted = [this, logits = step.logits, readable = step.readable,
+                             drawn = result.outputs](int64_t output, const OutputTask& task) {
       if (drawer_ != nullptr && task.plain()) return drawn[output];
+      check(readable.begin <= output && output < readable.end,
+            "the host has a drafted row's logits");
       return sampler_.run(read(logits.slice(output, 1)), task);
     };
   }

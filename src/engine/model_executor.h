@@ -14,6 +14,14 @@
 
 namespace tacit {
 
+// What every rank does with a step's logits.
+struct LogitUse {
+  std::vector<Draw> draws;  // for each output row, or empty if none is drawn
+  Range read;               // spans the output rows that the host may sample from
+};
+
+LogitUse logit_use(std::span<const OutputTask> tasks, int64_t vocabulary, bool has_drawer);
+
 // Runs steps on a loaded model, and samples from its logits. If the back end can draw tokens, it
 // does so for every plain task, and only the other rows' logits come to the host.
 class ModelExecutor final : public Executor, public StateMemory {
@@ -42,6 +50,7 @@ class ModelExecutor final : public Executor, public StateMemory {
  private:
   struct Started {
     Rows logits;
+    Range readable;
     std::vector<std::optional<OutputTask>> host_tasks;  // per output row; empty if drawn or drafted
     bool drawing = false;                               // some row is drawn
     bool has_drafts = false;

@@ -314,6 +314,7 @@ void Scheduler::append_draft(const Sequence& sequence) {
   OutputTask task = planned_.tasks.back();
   task.allowed = {};
   task.drafted = true;
+  task.may_be_masked = sequence.constraint.has_value();
   for (int32_t row = 1; row <= draft.nodes(); ++row) {
     task.unseen = draft.depth(row);
     append_row(sequence, draft.tokens[row - 1], sequence.table.size + row, task);

@@ -4,7 +4,9 @@
 #include <iterator>
 #include <numeric>
 
+#include "backend/gpu_batches.h"
 #include "base/arithmetic.h"
+#include "checkpoint/model_source.h"
 
 namespace tacit {
 namespace {
@@ -50,7 +52,7 @@ std::vector<TalliedOp> DrySteps::decode(int64_t sequences, int64_t depth) {
   tally_.assume_context(graph_context_);
   runner_.run(even_step(sequences, depth, 1, 1), runner_.backend());
   std::vector<TalliedOp> ops = tally_.take();
-  if (is_gpu_) ops.push_back({.launches = 1});  // the draw
+  if (is_gpu_) add_draw(ops, sequences);
   return ops;
 }
 
@@ -67,15 +69,34 @@ std::vector<TalliedOp> DrySteps::chains(int64_t sequences, int64_t depth, int32_
   }
   const Step verified = even_step(sequences, depth, 1 + drafts, 1 + drafts);
   runner_.run(verified, runner_.backend());
+  std::ranges::copy(tally_.take(), std::back_inserter(ops));
+  add_draw(ops, verified.rows());
   mtp_layer_->follow(verified, verified.tokens);
   std::ranges::copy(tally_.take(), std::back_inserter(ops));
-  ops.push_back({.launches = drafts + 2 + 1});  // each pass is laid out, and the target's is drawn
+  ops.push_back({.launches = drafts + 2});  // each pass is laid out
   return ops;
 }
 
+// Where the ranks share out the draws, each receives only its own rows in place of the gather, and
+// then they gather the tokens.
+void DrySteps::add_draw(std::vector<TalliedOp>& ops, int64_t rows) const {
+  const int ranks = runner_.backend().parallelism().ranks();
+  if (ranks == 1 || rows < kLeastSharedDraws) return ops.push_back({.launches = 1});
+  ops.pop_back();
+  const int64_t vocabulary = source_.config().vocabulary;
+  const auto exchange = [&](int64_t values, int64_t launches) {
+    ops.push_back({{.bytes = 4.0 * static_cast<double>(values)}, OpKind::kAllGather, launches});
+  };
+  const int64_t most_rows = ranks * most_received_rows(vocabulary);
+  for (int64_t first = 0; first < rows; first += most_rows) {
+    const int64_t each = divide_up(std::min(most_rows, rows - first), ranks);
+    exchange(each * vocabulary, 1 + divide_up(ranks - 1, kCopiesInLaunch));
+    exchange(each * ranks, 1);
+  }
+}
+
 int64_t DrySteps::most_chained_rows() const {
-  constexpr int64_t kMostGraphRows = 256;
-  return std::min({runner_.limits().rows, runner_.limits().output_rows, kMostGraphRows});
+  return std::min({runner_.limits().rows, runner_.limits().output_rows, kGraphRows.back()});
 }
 
 }  // namespace tacit

@@ -25,6 +25,9 @@ class DrySteps {
   int64_t most_chained_rows() const;
 
  private:
+  // Adds a GPU's draw, with a temperature, from the logits of the step that ends `ops`.
+  void add_draw(std::vector<TalliedOp>& ops, int64_t rows) const;
+
   const ModelSource& source_;
   bool is_gpu_;
   int64_t graph_context_;

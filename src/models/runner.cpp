@@ -80,10 +80,12 @@ void ModelRunner::prepare_for(const Step& step) {
   backend_->swap_cached_experts();
 }
 
-Rows ModelRunner::start(const Step& step) {
+Rows ModelRunner::start(const Step& step, std::optional<Range> read) {
   prepare_for(step);
   backend_->run_step(step, [&](StepShape shape) { model_->forward(*backend_, with_split(shape)); });
-  return model_->logits(std::ssize(step.output_rows));
+  const Rows logits = model_->logits(std::ssize(step.output_rows));
+  backend_->gather_logits(read ? logits.slice(read->begin, read->size()) : logits);
+  return logits;
 }
 
 void ModelRunner::start_chains(const Step& roots, const Chains& chains) {

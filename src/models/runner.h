@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "backend/step.h"
+#include "base/arithmetic.h"
 
 namespace tacit {
 
@@ -34,7 +36,7 @@ struct PoolSizes {
 
 // A model on a back end, with its weights, activations and cache: a Step in, logits out.
 // Where the back end is one of several ranks, it has that rank's share, and all must call load(),
-// start() and run() in step. Each then gets all the logits.
+// start() and run() in step. Each then gets the same logits.
 class ModelRunner {
  public:
   // Checks every tensor's name and shape, and that the back end has every op. Reads no matrix.
@@ -66,8 +68,9 @@ class ModelRunner {
   // Whether the ranks share out the rows of its largest steps.
   bool splits_rows() const { return with_split(limits_).split; }
 
-  // Enqueues a step, and returns where in the back end's memory its logits will be.
-  Rows start(const Step& step);
+  // Enqueues a step, and returns where in the back end's memory its logits will be. Only the output
+  // rows in `read`, by default all, may be read there. The token drawer can take any.
+  Rows start(const Step& step, std::optional<Range> read = {});
 
   // As DraftChains::start().
   void start_chains(const Step& roots, const Chains& chains);

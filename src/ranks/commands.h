@@ -7,7 +7,7 @@ namespace tacit::ranks {
 // What rank 0 tells its followers. A message is one of these, and then the values in its comment.
 enum class Command : uint8_t {
   kLoad,          // PoolSizes; answered when done
-  kStep,          // Step, a Draw for each output row or none
+  kStep,          // Step, a Draw for each output row or none, the Range of them that is read
   kChains,        // Step, drafts, a Chain for each sequence
   kFollow,        // Step, next tokens
   kGuess,         // Step, sources, chained

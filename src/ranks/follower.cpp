@@ -113,8 +113,9 @@ void Follower::step(Decoder& arguments) {
   for (; unfinished_draws_ > 1; --unfinished_draws_) drawer->finish();
 
   step_ = arguments.take<Step>();
-  const Rows logits = runner_.start(step_);
-  if (const auto draws = arguments.take<std::vector<Draw>>(); !draws.empty()) {
+  const auto draws = arguments.take<std::vector<Draw>>();
+  const Rows logits = runner_.start(step_, arguments.take<Range>());
+  if (!draws.empty()) {
     drawer->start(logits, draws);
     ++unfinished_draws_;
   }

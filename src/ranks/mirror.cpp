@@ -30,7 +30,9 @@ void Mirror::together(const Message& command, FunctionRef<void()> own_part) cons
 
 std::span<const float> Mirror::run(ModelRunner& runner, const Step& step) const {
   std::span<const float> logits;
-  together(encode(Command::kStep, step, std::vector<Draw>()), [&] { logits = runner.run(step); });
+  const Range all{0, std::ssize(step.output_rows)};
+  together(encode(Command::kStep, step, std::vector<Draw>(), all),
+           [&] { logits = runner.run(step); });
   return logits;
 }
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "engine/sampler.h"
+#include "engine/model_executor.h"
 
 namespace tacit::ranks {
 namespace {
@@ -77,9 +77,10 @@ class MirroredExecutor final : public Executor {
 
   bool overlaps() const override { return own_->overlaps(); }
 
+  // The next step may name a drawn token, so every rank takes part in the draws.
   void start(const Step& step, std::span<const OutputTask> tasks) override {
-    mirror_.together(encode(Command::kStep, step, draws_for(tasks)),
-                     [&] { own_->start(step, tasks); });
+    const auto [draws, read] = logit_use(tasks, vocabulary_, overlaps());
+    mirror_.together(encode(Command::kStep, step, draws, read), [&] { own_->start(step, tasks); });
   }
 
   std::vector<ChainShape> chain_shapes() const override { return own_->chain_shapes(); }
@@ -144,17 +145,6 @@ class MirroredExecutor final : public Executor {
   }
 
  private:
-  // The next step may name a drawn token, so each rank draws what rank 0 does, from the same
-  // logits.
-  std::vector<Draw> draws_for(std::span<const OutputTask> tasks) const {
-    std::vector<Draw> draws;
-    if (!overlaps() || std::ranges::none_of(tasks, &OutputTask::plain)) return draws;
-    for (const OutputTask& task : tasks) {
-      draws.push_back(task.plain() ? draw_of(task, vocabulary_) : Draw{});
-    }
-    return draws;
-  }
-
   Mirror mirror_;
   std::unique_ptr<Executor> own_;
   int64_t vocabulary_;

@@ -29,7 +29,7 @@ tacit_emulate(tacit_cuda_emulated)
 
 tacit_test(cuda_emulated
   SOURCES counts_test.cpp emulated_variants.cpp links_test.cpp offload_test.cpp sharding_test.cpp
-          split_rows_test.cpp start_up_test.cpp weights_ahead_test.cpp
+          split_rows_test.cpp start_up_test.cpp weights_ahead_test.cpp logit_exchange_test.cpp
   LIBRARIES tacit_op_tests tacit_cuda_tests tacit_cuda_emulated tacit_emulator
   LABEL cuda-emulated)
 

@@ -123,8 +123,8 @@ void expect_one_replay_and_one_wait(const BackendOptions& options) {
     EXPECT_GE(std::ranges::min(runner.backend().draft_chains()->finish().sampled), 0);
     const Activity work = take_activity();
     EXPECT_EQ(work.synchronisations, 1);
-    // A simulated rank fills in the others' logits after each pass.
-    EXPECT_EQ(work.replayed_copies, options.parallelism.ranks() > 1 ? kDrafts + 1 : 0);
+    // A simulated rank fills in the others' logits after each pass, and then their tokens.
+    EXPECT_EQ(work.replayed_copies, options.parallelism.ranks() > 1 ? kDrafts + 2 : 0);
   }
 }
 
@@ -267,7 +267,8 @@ TEST(Counts, TheEstimateHasTheLaunchesAndBytesOfGlm5OnOneOfEightCards) {
   for (const int32_t sequences : {1, 32}) {
     SCOPED_TRACE(::testing::Message() << sequences << " sequences");
     TokenDrawer& drawer = *runner.backend().token_drawer();
-    drawer.start(runner.start(decode_step(sequences, 0)), std::vector<Draw>(sequences));
+    drawer.start(runner.start(decode_step(sequences, 0), /*read=*/Range{}),
+                 std::vector(sequences, Draw{.temperature = 1}));
     drawer.finish();
     const double share_of_bytes = expect_launches(dry.decode(sequences, 0));
     if (sequences == 1) {

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "backend/cuda/nccl_library.h"
@@ -72,11 +73,16 @@ void sum_over_cards(RankGroup& cards, const void* from, void* to, size_t count) 
   }
 }
 
+// A fault spoils the end of `results`. They are what is recorded, unless `bytes` says otherwise.
 Library::Result enqueue(Library::Comm* comm, cudaStream_t stream, bool reduces,
-                        std::span<std::byte> results, std::function<void()> collective) {
+                        std::span<std::byte> results, std::function<void()> collective,
+                        std::optional<size_t> bytes = {}) {
   const emulator::Call call("an NCCL collective");
-  if (!on_card(results.data(), results.size())) return Library::Result::kInvalidArgument;
-  const NcclCall record{reduces, results.size(), comm->protocol, stream->recording != nullptr};
+  if (!results.empty() && !on_card(results.data(), results.size())) {
+    return Library::Result::kInvalidArgument;
+  }
+  const NcclCall record{reduces, bytes.value_or(results.size()), comm->protocol,
+                        stream->recording != nullptr};
   call.enqueue(stream, {[=, collective = std::move(collective)] {
                  const auto& choose = emulated_nccl().fault;
                  const NcclFault fault = choose ? choose(record) : NcclFault::kNone;
@@ -85,7 +91,7 @@ Library::Result enqueue(Library::Comm* comm, cudaStream_t stream, bool reduces,
                  while (fault == NcclFault::kHangs || fault == NcclFault::kFailsLate) pause();
                  emulator::set_device_memory_open(true);
                  collective();
-                 if (fault == NcclFault::kWrong) results.back() ^= std::byte{1};
+                 if (fault == NcclFault::kWrong && !results.empty()) results.back() ^= std::byte{1};
                  calls.push_back(record);
                }});
   return Library::Result::kSuccess;
@@ -165,6 +171,73 @@ Library::Result all_gather(const void* from, void* to, size_t count, Library::Ty
   });
 }
 
+// The sends and receives of a group, by peer. Every rank must have a group at the same time.
+struct Transfers {
+  Library::Comm* comm = nullptr;
+  cudaStream_t stream = nullptr;
+  std::map<int, std::span<std::byte>> sent;
+  std::map<int, std::span<std::byte>> received;
+};
+std::optional<Transfers> open_group;
+
+Library::Result begin_group() {
+  open_group.emplace();
+  return Library::Result::kSuccess;
+}
+
+Library::Result add_transfer(bool sends, void* memory, size_t count, Library::Type type, int peer,
+                             Library::Comm* comm, cudaStream_t stream) {
+  const std::span bytes(static_cast<std::byte*>(memory), count * sizeof(float));
+  if (!open_group || type != Library::Type::kFloat32 || !on_card(memory, bytes.size()) ||
+      !(sends ? open_group->sent : open_group->received).emplace(peer, bytes).second) {
+    return Library::Result::kInvalidArgument;
+  }
+  open_group->comm = comm;
+  open_group->stream = stream;
+  return Library::Result::kSuccess;
+}
+
+Library::Result send(const void* from, size_t count, Library::Type type, int peer,
+                     Library::Comm* comm, cudaStream_t stream) {
+  return add_transfer(true, const_cast<void*>(from), count, type, peer, comm, stream);
+}
+
+Library::Result receive(void* to, size_t count, Library::Type type, int peer, Library::Comm* comm,
+                        cudaStream_t stream) {
+  return add_transfer(false, to, count, type, peer, comm, stream);
+}
+
+// One destination at a time, which says how much it expects from each rank.
+void transfer(Transfers group) {
+  RankGroup& cards = *group.comm->cards;
+  const int ranks = cards.size();
+  std::vector<size_t> expected(static_cast<size_t>(ranks) * ranks);
+  for (const auto& [peer, bytes] : group.received) {
+    expected[cards.rank() * ranks + peer] = bytes.size();
+  }
+  cards.all_gather(std::as_writable_bytes(std::span(expected)));
+  const size_t most = std::ranges::max(expected);
+  std::vector<std::byte> all(ranks * most);
+  for (int to = 0; to < ranks; ++to) {
+    check(group.sent[to].size() == expected[to * ranks + cards.rank()],
+          "each send has a receive of its size");
+    std::ranges::copy(group.sent[to], &all[cards.rank() * most]);
+    cards.all_gather(all);
+    if (to != cards.rank()) continue;
+    for (const auto& [peer, bytes] : group.received) {
+      std::copy_n(&all[peer * most], bytes.size(), bytes.begin());
+    }
+  }
+}
+
+Library::Result end_group() {
+  const Transfers group = std::exchange(open_group, std::nullopt).value();
+  size_t received = 0;
+  std::span<std::byte> last;
+  for (const auto& [peer, bytes] : group.received) received += (last = bytes).size();
+  return enqueue(group.comm, group.stream, false, last, [=] { transfer(group); }, received);
+}
+
 }  // namespace
 
 void wire_emulated_cards() {
@@ -203,9 +276,11 @@ EmulatedNccl& emulated_nccl() {
 }  // namespace tacit::test
 
 const tacit::cuda::NcclLibrary& tacit::cuda::nccl_library() {
-  static const NcclLibrary kLibrary{test::version,    test::error_string, test::unique_id,
-                                    test::join,       test::leave,        test::late_error,
-                                    test::all_reduce, test::all_gather,   test::reduce_scatter};
+  static const NcclLibrary kLibrary{test::version,     test::error_string, test::unique_id,
+                                    test::join,        test::leave,        test::late_error,
+                                    test::all_reduce,  test::all_gather,   test::reduce_scatter,
+                                    test::begin_group, test::end_group,    test::send,
+                                    test::receive};
   if (!test::emulated_nccl().installed) fail("several GPUs need NCCL");
   return kLibrary;
 }

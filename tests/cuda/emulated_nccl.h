@@ -23,7 +23,7 @@ void on_emulated_cards(int ranks, Experts experts,
 
 struct NcclCall {
   bool reduces = false;
-  size_t bytes = 0;
+  size_t bytes = 0;      // of the whole result; of a group of sends, those that this rank receives
   std::string protocol;  // NCCL_PROTO when its communicator was made
   bool in_graph = false;
 };

@@ -242,9 +242,10 @@ TEST(Cards, EachDrawsTheTokenThatItsNextStepNeeds) {
     TokenDrawer& drawer = *runner.backend().token_drawer();
     const std::array<Draw, 1> greedy{};
     Tokens drawn{7};
-    drawer.start(runner.start(one_token_step(0, 7)), greedy);
+    const auto start = [&](const Step& step) { drawer.start(runner.start(step, Range{}), greedy); };
+    start(one_token_step(0, 7));
     for (int32_t next = 1; next <= kSteps; ++next) {
-      if (next < kSteps) drawer.start(runner.start(one_token_step(next, drawn_token(0))), greedy);
+      if (next < kSteps) start(one_token_step(next, drawn_token(0)));
       drawn.push_back(drawer.finish().front());
     }
     EXPECT_EQ(drawn, expected);
@@ -260,7 +261,8 @@ TEST(Cards, ADecodeStepIsOneReplayWithTwoAllReducesALayer) {
     EXPECT_EQ(std::getenv("NCCL_PROTO"), nullptr);
     take_nccl_calls();
     emulator::take_activity();
-    runner.run(one_token_step(0, 7));
+    runner.start(one_token_step(0, 7), /*read=*/Range{});
+    runner.backend().read({});
 
     const emulator::Activity activity = emulator::take_activity();
     EXPECT_EQ(activity.graph_launches, 1);
@@ -269,7 +271,7 @@ TEST(Cards, ADecodeStepIsOneReplayWithTwoAllReducesALayer) {
     // The embedding takes one more.
     EXPECT_EQ(std::ranges::count(calls, true, &NcclCall::reduces),
               2 * std::ssize(checkpoint.config().layers) + 1);
-    EXPECT_EQ(std::ranges::count(calls, false, &NcclCall::reduces), 1);
+    EXPECT_EQ(std::ranges::count(calls, false, &NcclCall::reduces), 0);
     EXPECT_THAT(calls, ::testing::Each(::testing::Field(&NcclCall::protocol, "LL")));
   });
 }

@@ -16,6 +16,14 @@ void DrawingBackend::run_step(const Step& step, Pass pass) {
   ReferenceBackend::run_step(step_, pass);
 }
 
+void DrawingBackend::gather_logits(Rows logits) {
+  RankGroup& group = *parallelism().group;
+  std::vector<int64_t> counts(group.size(), logits.count);
+  if (group.size() > 1) group.all_gather(std::as_writable_bytes(std::span(counts)));
+  EXPECT_EQ(std::ranges::count(counts, logits.count), group.size()) << "the ranks gather alike";
+  rows_gathered += logits.count;
+}
+
 std::span<const std::byte> DrawingBackend::read(std::span<const std::byte> memory) {
   if (memory.data() == expert_counts_ && !memory.empty()) return memory;
   EXPECT_TRUE(unfinished_.empty()) << "a later step may have written over the logits";

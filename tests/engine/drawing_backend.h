@@ -17,6 +17,7 @@ class DrawingBackend final : public ReferenceBackend, public TokenDrawer {
 
   TokenDrawer* token_drawer() override { return this; }
   void run_step(const Step& step, Pass pass) override;
+  void gather_logits(Rows logits) override;
   std::span<const std::byte> read(std::span<const std::byte> memory) override;
   void enqueue(const Op& op) override;
 
@@ -24,6 +25,7 @@ class DrawingBackend final : public ReferenceBackend, public TokenDrawer {
   std::span<const TokenId> finish() override;
 
   int64_t bytes_read = 0;  // of logits
+  int64_t rows_gathered = 0;
 
  private:
   Step step_;

@@ -51,6 +51,7 @@ TEST_F(Drawing, GreedyTokensAreTheHostsAndNoLogitsAreRead) {
   GenerationRequest greedy = request(1, {.temperature = 0});
   const Replies drawn = replies(*engine, {greedy});
   EXPECT_EQ(backend->bytes_read, 0);
+  EXPECT_EQ(backend->rows_gathered, 0);
   EXPECT_EQ(engine->metrics().overlapped_steps, 29);
   // The first layer of experts has taken the prompt, and every token of the reply but the last.
   const ExpertLoad load = *engine->metrics().expert_load;
@@ -71,6 +72,7 @@ TEST_F(Drawing, ATokenDependsOnNeitherTheBatchNorTheOverlap) {
   const auto roomy = start();
   EXPECT_EQ(replies(*roomy, requests), alone);
   EXPECT_EQ(backend->bytes_read, (12 + 20) * vocabulary * 4);
+  EXPECT_EQ(backend->rows_gathered, 12 + 12 + 20) << "with the row between those two";
   EXPECT_EQ(roomy->metrics().overlapped_steps, 45 - 20 - 1);
   const auto tight = start(6);
   EXPECT_EQ(replies(*tight, requests), alone);

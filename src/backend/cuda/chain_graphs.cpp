@@ -4,7 +4,6 @@
 #include <ranges>
 #include <utility>
 
-#include "backend/cuda/kernels/draw.h"
 #include "base/error.h"
 
 namespace tacit::cuda {
@@ -17,11 +16,11 @@ int64_t bytes_of(int64_t count) {
 
 }  // namespace
 
-ChainGraphs::ChainGraphs(Context& context, RowOps& row_ops, Collectives& collectives,
+ChainGraphs::ChainGraphs(Context& context, RowOps& row_ops, LogitExchange& exchange,
                          int64_t longest, Event::Wait wait, std::function<void()> on_finish)
     : context_(context),
       row_ops_(row_ops),
-      collectives_(collectives),
+      exchange_(exchange),
       longest_(longest),
       on_finish_(std::move(on_finish)),
       calls_{Call(wait), Call(wait)} {}
@@ -46,7 +45,7 @@ void ChainGraphs::allocate() {
   const int64_t root_bytes = bytes_of<ChainRoot>(most_rows_) +
                              bytes_of<int32_t>(most_rows_ * divide_up(longest_, kPageSlots));
   step_ = Memory(bytes_of<StepRow>(most_rows_) + root_bytes);
-  tokens_ = Memory(bytes_of<TokenId>(2 * most_rows_));
+  tokens_ = Memory(bytes_of<TokenId>(most_rows_ + exchange_.room_for(most_rows_)));
   draws_ = Memory(bytes_of<Draw>(most_rows_));
   tips_ = Memory(bytes_of<ChainTip>(most_rows_));
   context_.stream().fill(tokens_.data(), std::byte{0}, tokens_.size());
@@ -77,14 +76,16 @@ void ChainGraphs::enqueue_step(int32_t sequences, int32_t drafts, const ChainPas
     row_ops_.forget();
   };
 
+  Drawing drawing{.draws = layout.draws, .tokens = sampled, .host_tokens = sampled};
   for (int32_t draft = 0; draft < drafts; ++draft) {
     begin_pass(sequences);
-    collectives_.draw_best_tokens([&] { return passes.guess(sequences, draft == 0); }, sampled);
+    exchange_.leave_sharded([&] { drawing.logits = passes.guess(sequences, draft == 0); });
+    exchange_.draw_best(drawing);
   }
   const int64_t rows = int64_t{sequences} * (1 + drafts);
   begin_pass(rows);
-  const Rows logits = passes.verify(rows);
-  draw_tokens(context_.stream(), {logits, layout.draws, sampled, sampled});
+  exchange_.leave_sharded([&] { drawing.logits = passes.verify(rows); });
+  exchange_.draw(drawing);
   begin_pass(rows);
   passes.follow(rows);
 }

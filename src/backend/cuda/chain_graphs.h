@@ -4,8 +4,8 @@
 #include <functional>
 #include <map>
 
-#include "backend/cuda/collectives.h"
 #include "backend/cuda/kernels/chain_layout.h"
+#include "backend/cuda/logit_exchange.h"
 #include "backend/cuda/row_ops.h"
 #include "backend/cuda/step_graphs.h"
 #include "backend/draft_chains.h"
@@ -17,7 +17,7 @@ namespace tacit::cuda {
 class ChainGraphs final : public DraftChains {
  public:
   // No row sees more than `longest` positions. `on_finish` is as Drawer's.
-  ChainGraphs(Context& context, RowOps& row_ops, Collectives& collectives, int64_t longest,
+  ChainGraphs(Context& context, RowOps& row_ops, LogitExchange& exchange, int64_t longest,
               Event::Wait wait, std::function<void()> on_finish);
 
   void record(std::span<const int32_t> lengths, int64_t most_rows,
@@ -42,7 +42,7 @@ class ChainGraphs final : public DraftChains {
 
   Context& context_;
   RowOps& row_ops_;
-  Collectives& collectives_;
+  LogitExchange& exchange_;
   int64_t longest_;
   std::function<void()> on_finish_;
   int64_t most_rows_ = 0;

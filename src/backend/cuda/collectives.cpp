@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/cuda/kernels/draw.h"
 #include "backend/cuda/kernels/exchange.h"
 #include "backend/cuda/link_check.h"
 #include "backend/cuda/sum_race.h"
@@ -15,9 +14,6 @@
 
 namespace tacit::cuda {
 namespace {
-
-// Gathered at a time, unless one row is longer.
-constexpr int64_t kMostGatheredValues = 8 << 20;
 
 constexpr std::array<int64_t, 5> kRacedRows = {1, 4, 16, 48, 128};
 
@@ -51,7 +47,7 @@ int64_t Collectives::working_bytes(int64_t values) const {
   constexpr int64_t kNcclBytes = 512 << 20;  // for its kernels and buffers
   constexpr int64_t kInboxBytes = kRacedRows.back() * 4 * PeerSum::kMostRanks * PeerSum::kMostWidth;
   if (group_.size() == 1) return 0;
-  return kNcclBytes + 2 * kMostGatheredValues * 4 + (context_.deterministic ? values * 8 : 0) +
+  return kNcclBytes + 2 * kMostReceivedLogits * 4 + (context_.deterministic ? values * 8 : 0) +
          (sums_parts() ? kInboxBytes + values * PartSums::kBytesPerValue : 0) +
          (parallelism_.least_split_rows ? values * RowExchange::kBytesPerValue : 0);
 }
@@ -59,10 +55,12 @@ int64_t Collectives::working_bytes(int64_t values) const {
 void Collectives::connect(int64_t width, int64_t most_bytes) {
   if (group_.size() == 1) return;
   communicator_ = connect_cards(parallelism_);
+  logits_.use(*communicator_);
   bool limited = false;
   if (!group_.is_simulated()) {
     most_bytes = static_cast<int64_t>(largest_on_any_rank(group_, static_cast<double>(most_bytes)));
     log_link_times(check_links(context_, *communicator_, group_, most_bytes), most_bytes);
+    check_draws(context_, *communicator_, group_);
     if (parallelism_.least_split_rows)
       check_row_exchange(context_, row_ops_, *communicator_, group_);
     limited = largest_on_any_rank(group_, peer_setting() == PeerSetting::kLimited ? 1 : 0) > 0;
@@ -170,58 +168,6 @@ void Collectives::all_reduce(Rows sum) {
   make_exact_terms(stream, job);
   communicator_->all_reduce(stream, std::span(job.terms, count));
   round_exact_terms(stream, job);
-}
-
-void Collectives::all_gather(Rows rows, std::span<const int64_t> bounds) {
-  const int ranks = group_.size();
-  if (ranks == 1) return;
-  if (std::exchange(skips_gather_, false)) {
-    own_tokens_ = {bounds[group_.rank()], bounds[group_.rank() + 1]};
-    return;
-  }
-  const auto width_of = [&](int rank) { return bounds[rank + 1] - bounds[rank]; };
-  int64_t widest = 0;
-  for (int rank = 0; rank < ranks; ++rank) widest = std::max(widest, width_of(rank));
-  const int64_t most_rows = std::max<int64_t>(kMostGatheredValues / (ranks * widest), 1);
-
-  Stream& stream = context_.stream();
-  for (int64_t first = 0; first < rows.count; first += most_rows) {
-    const Rows some = rows.slice(first, std::min(most_rows, rows.count - first));
-    const int64_t values = ranks * some.count * widest;
-    auto* pieces = pieces_.reserve<float>(values);
-    const auto piece = [&](int rank) {
-      return Rows{pieces + rank * some.count * widest, some.count, width_of(rank), widest};
-    };
-    const auto part = [&](int rank) { return some.columns(bounds[rank], width_of(rank)); };
-    copy_wide_rows(stream, {part(group_.rank()), piece(group_.rank())});
-    communicator_->all_gather(stream, std::span(pieces, values));
-    for (int rank = 0; rank < ranks; ++rank) {
-      if (rank != group_.rank()) copy_wide_rows(stream, {piece(rank), part(rank)});
-    }
-  }
-}
-
-// One thread block is slow to read a whole vocabulary, so few ranks cut theirs into several parts.
-void Collectives::draw_best_tokens(FunctionRef<Rows()> pass, TokenId* tokens) {
-  constexpr int kLeastParts = 8;
-  skips_gather_ = true;
-  own_tokens_.reset();
-  const Rows logits = pass();
-  skips_gather_ = false;
-
-  const Range own = own_tokens_.value_or(Range{0, logits.width});
-  const int ranks = own_tokens_ ? group_.size() : 1;
-  const auto parts = static_cast<int32_t>(divide_up(kLeastParts, ranks));
-  const int64_t each = parts * logits.count;
-  auto* candidates = candidates_.reserve<Candidate>(ranks * each);
-  Stream& stream = context_.stream();
-  nominate_tokens(stream, {logits.columns(own.begin, own.size()), static_cast<int32_t>(own.begin),
-                           parts, candidates + (own_tokens_ ? group_.rank() : 0) * each});
-  if (own_tokens_) {
-    communicator_->all_gather(stream,
-                              std::span(reinterpret_cast<float*>(candidates), 2 * each * ranks));
-  }
-  elect_tokens(stream, {candidates, ranks * parts, static_cast<int32_t>(logits.count), tokens});
 }
 
 }  // namespace tacit::cuda

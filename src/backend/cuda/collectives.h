@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "backend/cuda/logit_exchange.h"
 #include "backend/cuda/part_sums.h"
 #include "backend/cuda/peer_links.h"
 #include "backend/cuda/row_exchange.h"
@@ -21,7 +22,8 @@ class Collectives {
         parallelism_(parallelism),
         group_(*parallelism.group),
         part_sums_(context, row_ops),
-        row_exchange_(context, row_ops, group_) {}
+        row_exchange_(context, row_ops, group_),
+        logits_(context, group_) {}
 
   // Of the card's memory, for sums of up to `values` values.
   int64_t working_bytes(int64_t values) const;
@@ -43,15 +45,12 @@ class Collectives {
   double* exact_terms(Rows sum);
 
   void all_reduce(Rows sum);
-  void all_gather(Rows rows, std::span<const int64_t> bounds);
   void all_gather(const op::AllGatherRows& op) { row_exchange_.all_gather(op, *communicator_); }
   void reduce_scatter(const op::ReduceScatter& op) {
     row_exchange_.reduce_scatter(op, *communicator_);
   }
 
-  // Enqueues `pass`, which returns its logits, and a greedy draw from each row. If the pass ends by
-  // gathering them, the ranks exchange only their best tokens instead.
-  void draw_best_tokens(FunctionRef<Rows()> pass, TokenId* tokens);
+  LogitExchange& logits() { return logits_; }
 
  private:
   bool sums_parts() const { return !context_.float32 && !context_.deterministic; }
@@ -65,12 +64,9 @@ class Collectives {
   RankGroup& group_;
   PartSums part_sums_;
   RowExchange row_exchange_;
+  LogitExchange logits_;
   Scratch terms_;
-  Scratch pieces_;
-  Scratch candidates_;
   bool has_terms_ = false;
-  bool skips_gather_ = false;
-  std::optional<Range> own_tokens_;  // of the gather that was skipped
   std::unique_ptr<Communicator> communicator_;
   std::optional<PeerLinks> peers_;
   std::map<int64_t, AllReduceKind> kinds_;  // for up to so many rows; NCCL sums any more

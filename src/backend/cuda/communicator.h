@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -8,6 +9,17 @@
 #include "backend/rank_group.h"
 
 namespace tacit::cuda {
+
+// Values cut into a piece of `each` for every rank. The last pieces may be short or empty.
+struct Parcels {
+  std::span<const float> for_rank(int rank) const {
+    const int64_t first = std::min(rank * each, std::ssize(values));
+    return values.subspan(first, std::min(each, std::ssize(values) - first));
+  }
+
+  std::span<const float> values;
+  int64_t each = 0;
+};
 
 // Collectives over the memory of the ranks' cards. They only enqueue, so a graph can hold them; it
 // must then be destroyed before this is. The order of a sum may depend on its length.
@@ -21,6 +33,10 @@ class Communicator {
 
   // As RankGroup::all_gather().
   virtual void all_gather(Stream& stream, std::span<float> pieces) = 0;
+
+  // Sends each other rank its parcel. `received` has room for this rank's from every rank, in their
+  // order, and the room for its own is not written.
+  virtual void all_to_all(Stream& stream, Parcels sent, float* received) = 0;
 
   // As RankGroup::reduce_scatter().
   virtual void reduce_scatter(Stream& stream, std::span<uint16_t> bf16_pieces) = 0;

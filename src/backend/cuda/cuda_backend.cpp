@@ -200,9 +200,10 @@ void CudaBackend::load(int64_t cache_slots, const std::function<void(double)>& p
 
   // A thread that spins while the host runs experts would take a core from them.
   const Event::Wait wait = host ? Event::Wait::kSleeping : Event::Wait::kSpinning;
-  drawer_.emplace(context_, wait, [this] { report_failure(); });
+  drawer_.emplace(context_, collectives_.logits(), wait, [this] { report_failure(); });
   if (longest_ > 0) {
-    chains_.emplace(context_, row_ops_, collectives_, longest_, wait, [this] { report_failure(); });
+    chains_.emplace(context_, row_ops_, collectives_.logits(), longest_, wait,
+                    [this] { report_failure(); });
   }
   shown_ready_.emplace(wait);
   if (!host && !parallelism().balances_experts()) uploader_.reset();
@@ -232,8 +233,9 @@ void CudaBackend::warm_up(StepShape limits, Pass pass) {
   collectives_.wait_for_ranks();  // one may load for minutes longer than another
   const auto fresh_pass = [&](StepShape shape) {
     row_ops_.forget();
-    pass(shape);
+    collectives_.logits().leave_sharded([&] { pass(shape); });
   };
+  drawer_->reserve(limits.output_rows);
   context_.step.assume(
       {.count = limits.rows, .longest = std::max(longest_, limits.rows), .adjacent = true});
   rehearse(context_, [&] {
@@ -248,8 +250,8 @@ void CudaBackend::run_step(const Step& step, Pass pass) {
   context_.flush();
   row_ops_.forget();
   attention_.forget();
-  if (graphs_.replay(step)) return;
-  Backend::run_step(step, pass);
+  if (graphs_.replay(step)) return collectives_.logits().note_replay();
+  collectives_.logits().leave_sharded([&] { Backend::run_step(step, pass); });
   context_.flush();
 }
 
@@ -486,7 +488,7 @@ void CudaBackend::run(const op::AllReduce& op) {
 }
 
 void CudaBackend::run(const op::AllGather& op) {
-  collectives_.all_gather(op.rows, op.bounds);
+  collectives_.logits().all_gather(op);
 }
 
 void CudaBackend::run(const op::UseRows& op) {

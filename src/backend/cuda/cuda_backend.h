@@ -5,6 +5,7 @@
 #include "backend/cuda/attention_ops.h"
 #include "backend/cuda/cache_store.h"
 #include "backend/cuda/chain_graphs.h"
+#include "backend/cuda/collectives.h"
 #include "backend/cuda/drawer.h"
 #include "backend/cuda/experts.h"
 #include "backend/cuda/linear_attention.h"
@@ -38,6 +39,7 @@ class CudaBackend final : public Backend {
   ResidentBytes resident_bytes() const override;
   void warm_up(StepShape limits, Pass pass) override;
   void run_step(const Step& step, Pass pass) override;
+  void gather_logits(Rows logits) override { collectives_.logits().gather(logits); }
   TokenDrawer* token_drawer() override;
   DraftChains* draft_chains() override { return chains_ ? &*chains_ : nullptr; }
   void write(std::span<const std::byte> bytes, std::byte* memory) override;

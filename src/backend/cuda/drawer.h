@@ -3,17 +3,21 @@
 #include <array>
 #include <functional>
 
-#include "backend/cuda/context.h"
+#include "backend/cuda/logit_exchange.h"
 #include "backend/token_drawer.h"
 
 namespace tacit::cuda {
 
-// The kernel reads its settings from pinned memory and writes its tokens there, so a draw is one
-// launch and no copy.
+// The kernel reads its settings from pinned memory and writes its tokens there, so on one card a
+// draw is one launch and no copy.
 class Drawer final : public TokenDrawer {
  public:
   // `on_finish` is called once a draw has been waited for, and may throw.
-  Drawer(Context& context, Event::Wait wait, std::function<void()> on_finish);
+  Drawer(Context& context, LogitExchange& exchange, Event::Wait wait,
+         std::function<void()> on_finish);
+
+  // So that no start() of up to `rows` allocates.
+  void reserve(int64_t rows);
 
   void start(Rows logits, std::span<const Draw> draws) override;
   std::span<const TokenId> finish() override;
@@ -32,6 +36,7 @@ class Drawer final : public TokenDrawer {
   };
 
   Context& context_;
+  LogitExchange& exchange_;
   std::function<void()> on_finish_;
   Memory drawn_;
   std::array<Call, 2> calls_;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "backend/cuda/logit_exchange.h"
 #include "backend/cuda/row_exchange.h"
 #include "base/error.h"
 #include "base/float16.h"
@@ -52,13 +53,20 @@ class LinkChecker {
   void check_gather() {
     expect<float>(
         "gather", [&] { communicator_.all_gather(context_.stream(), on_card<float>()); },
-        [&](std::span<float> expected) {
-          const size_t each = expected.size() / group_.size();
-          for (int rank = 0; rank < group_.size(); ++rank) {
-            repeat_known(known_values(rank, group_.size()), shift_ + rank * each,
-                         expected.subspan(rank * each, each));
-          }
-        });
+        [&](std::span<float> expected) { write_pieces(expected, std::nullopt); });
+  }
+
+  void check_all_to_all() {
+    const Memory sent(memory_.size());
+    const std::span values(sent.data<const float>(), on_card<float>().size());
+    expect<float>(
+        "scatter from each rank",
+        [&] {
+          context_.stream().copy(sent.data(), memory_.data(), memory_.size());
+          communicator_.all_to_all(context_.stream(), {values, std::ssize(values) / group_.size()},
+                                   memory_.data<float>());
+        },
+        [&](std::span<float> expected) { write_pieces(expected, group_.rank()); });
   }
 
   double time_sum() {
@@ -74,6 +82,15 @@ class LinkChecker {
   template <class T>
   std::span<T> on_card() const {
     return {memory_.data<T>(), memory_.size() / sizeof(T)};
+  }
+
+  // A piece of each rank's values: the one numbered `which`, or else the rank's own.
+  void write_pieces(std::span<float> expected, std::optional<int> which) const {
+    const size_t each = expected.size() / group_.size();
+    for (int rank = 0; rank < group_.size(); ++rank) {
+      repeat_known(known_values(rank, group_.size()), shift_ + which.value_or(rank) * each,
+                   expected.subspan(rank * each, each));
+    }
   }
 
   // The values shift each time, so that stale ones do not pass. `part` is where they count.
@@ -156,6 +173,7 @@ LinkTimes check_links(Context& context, Communicator& communicator, RankGroup& g
     checker.check_scatter<float>();
     checker.check_scatter<uint16_t>();
     checker.check_gather();
+    checker.check_all_to_all();
     times.seconds[size] = checker.time_sum();
   }
   return times;
@@ -186,6 +204,47 @@ void check_row_exchange(Context& context, RowOps& row_ops, Communicator& communi
     context.stream().synchronize();
     if (largest_on_any_rank(group, values == expected ? 0 : 1) == 0) continue;
     fail("the GPUs exchange a prompt's rows wrongly; --prefill-context-parallel off does without");
+  }
+}
+
+// Each row has its best token on another rank. A rank's own logits put a better one in every column
+// of the others, so one that is not replaced shows.
+void check_draws(Context& context, Communicator& communicator, RankGroup& group) {
+  constexpr int64_t kColumnsEach = 1030;
+  const int ranks = group.size();
+  const int64_t rows = ranks + 2;
+  const int64_t width = ranks * kColumnsEach - 1;
+  std::vector<int64_t> bounds;
+  for (int rank = 0; rank <= ranks; ++rank) bounds.push_back(even_part(width, rank, ranks).begin);
+  std::vector<float> values(rows * width, 2);
+  std::vector<TokenId> expected;
+  for (int64_t row = 0; row < rows; ++row) {
+    float* logits = &values[row * width];
+    std::fill(logits + bounds[group.rank()], logits + bounds[group.rank() + 1], 0);
+    expected.push_back(static_cast<TokenId>(bounds[row % ranks + 1] - 1 - row));
+    logits[expected.back()] = 1;
+  }
+  LogitExchange exchange(context, group);
+  exchange.use(communicator);
+  const Memory on_card(std::ssize(values) * int64_t{sizeof(float)});
+  const Memory tokens(exchange.room_for(rows) * int64_t{sizeof(TokenId)});
+  const Memory shown(tokens.size(), Place::kPinned);
+  const Memory draws(rows * int64_t{sizeof(Draw)}, Place::kPinned);
+  std::fill_n(draws.data<Draw>(), rows, Draw{});
+
+  for (const auto& [count, draw] :
+       {std::pair(rows, &LogitExchange::draw), std::pair(int64_t{1}, &LogitExchange::draw),
+        std::pair(rows, &LogitExchange::draw_best)}) {
+    const Rows logits{on_card.data<float>(), count, width, width};
+    context.stream().copy(logits.data, values.data(), on_card.size());
+    context.stream().fill(tokens.data(), std::byte{0}, tokens.size());
+    exchange.leave_sharded([&] { exchange.all_gather({logits, bounds}); });
+    (exchange.*draw)({logits, draws.data<Draw>(), tokens.data<TokenId>(), shown.data<TokenId>()});
+    context.stream().synchronize();
+    const bool right =
+        std::equal(expected.begin(), expected.begin() + count, shown.data<TokenId>());
+    if (largest_on_any_rank(group, right ? 0 : 1) == 0) continue;
+    fail("the GPUs sample the wrong tokens from known logits. {}", kLinkCures);
   }
 }
 

@@ -20,6 +20,9 @@ LinkTimes check_links(Context& context, Communicator& communicator, RankGroup& g
 void check_row_exchange(Context& context, RowOps& row_ops, Communicator& communicator,
                         RankGroup& group);
 
+// The same for each way in which a LogitExchange draws tokens.
+void check_draws(Context& context, Communicator& communicator, RankGroup& group);
+
 // A rank's values, which repeat after a prime number of them. They are whole, and so small that
 // BF16 holds any sum over the ranks.
 std::vector<float> known_values(int rank, int ranks);

@@ -107,6 +107,28 @@ class Nccl final : public Communicator {
         "gathering");
   }
 
+  // Sends have their own connections and protocol, so one communicator takes them all.
+  void all_to_all(Stream& stream, Parcels sent, float* received) override {
+    if (!stream.interrupt()) return;
+    const NcclLibrary& nccl = nccl_library();
+    const size_t own = sent.for_rank(group_.rank()).size();
+    const BlockingCall blocking;
+    require_success(nccl.begin_group(), "sending");
+    for (int peer = 0; peer < group_.size(); ++peer) {
+      if (peer == group_.rank()) continue;
+      if (const std::span parcel = sent.for_rank(peer); !parcel.empty()) {
+        require_success(nccl.send(parcel.data(), parcel.size(), Type::kFloat32, peer,
+                                  general_.get(), stream.handle()),
+                        "sending");
+      }
+      if (own == 0) continue;
+      require_success(nccl.receive(received + peer * own, own, Type::kFloat32, peer, general_.get(),
+                                   stream.handle()),
+                      "receiving");
+    }
+    require_success(nccl.end_group(), "sending");
+  }
+
   void reduce_scatter(Stream& stream, std::span<uint16_t> bf16_pieces) override {
     sum_own_piece(stream, bf16_pieces, Type::kBf16);
   }
@@ -176,6 +198,10 @@ class NoWire final : public Communicator {
          {pieces.first(group_.rank() * each), pieces.subspan((group_.rank() + 1) * each)}) {
       stream.fill(others.data(), kSimulatedByte, static_cast<int64_t>(others.size_bytes()));
     }
+  }
+
+  void all_to_all(Stream& stream, Parcels sent, float* received) override {
+    all_gather(stream, std::span(received, group_.size() * sent.for_rank(group_.rank()).size()));
   }
 
  private:

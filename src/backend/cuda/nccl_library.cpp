@@ -33,6 +33,10 @@ NcclLibrary open_library() {
   find(library, "ncclAllReduce", nccl.all_reduce);
   find(library, "ncclAllGather", nccl.all_gather);
   find(library, "ncclReduceScatter", nccl.reduce_scatter);
+  find(library, "ncclGroupStart", nccl.begin_group);
+  find(library, "ncclGroupEnd", nccl.end_group);
+  find(library, "ncclSend", nccl.send);
+  find(library, "ncclRecv", nccl.receive);
   return nccl;
 }
 

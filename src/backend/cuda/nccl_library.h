@@ -30,6 +30,11 @@ struct NcclLibrary {
                        cudaStream_t stream);
   Result (*reduce_scatter)(const void* from, void* to, size_t count_each, Type type,
                            Reduction reduction, Comm* comm, cudaStream_t stream);
+  Result (*begin_group)();
+  Result (*end_group)();
+  Result (*send)(const void* from, size_t count, Type type, int peer, Comm* comm,
+                 cudaStream_t stream);
+  Result (*receive)(void* to, size_t count, Type type, int peer, Comm* comm, cudaStream_t stream);
 };
 
 // Throws an Error if the library is not installed.

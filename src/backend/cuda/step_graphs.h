@@ -1,19 +1,14 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <memory>
 #include <type_traits>
 
 #include "backend/cuda/context.h"
+#include "backend/gpu_batches.h"
 #include "base/function_ref.h"
 
 namespace tacit::cuda {
-
-// The sizes of recorded steps. A padding row reads no cache and chooses no expert, so wide gaps
-// cost little.
-inline constexpr std::array<int64_t, 12> kGraphRows = {1,  2,  4,  8,   16,  24,
-                                                       32, 48, 64, 128, 192, 256};
 
 struct DestroyGraph {
   void operator()(cudaGraphExec_t graph) const { cudaGraphExecDestroy(graph); }

@@ -1,6 +1,10 @@
+#include <algorithm>
+#include <array>
+
 #include "backend/cuda/kernels/exchange.h"
 #include "backend/cuda/kernels/fours.cuh"
 #include "backend/exact_sum.h"
+#include "backend/gpu_batches.h"
 
 namespace tacit::cuda {
 namespace {
@@ -23,9 +27,14 @@ __global__ void __launch_bounds__(kThreads) round_terms(const __grid_constant__ 
   if (i < job.count) job.values[i] = static_cast<float>(job.terms[i]);
 }
 
-// Along x come the rows, and along y their columns.
-__global__ void __launch_bounds__(kThreads) copy_wide(const __grid_constant__ WideCopy job) {
+struct WideCopies {
+  std::array<WideCopy, kCopiesInLaunch> each;
+};
+
+// Along x come the rows, along y their columns, and along z the copies.
+__global__ void __launch_bounds__(kThreads) copy_wide(const __grid_constant__ WideCopies copies) {
   begin_kernel();
+  const WideCopy& job = copies.each[blockIdx.z];
   const int index = static_cast<int>(blockIdx.y) * kThreads + thread_index();
   const auto width = static_cast<int>(job.from.width);
   store_four(job.to.data + blockIdx.x * job.to.stride, width, index,
@@ -80,9 +89,18 @@ void round_exact_terms(Stream& stream, const ExactTerms& job) {
   stream.launch(round_terms, {blocks(blocks_for(job.count)), kThreads}, job);
 }
 
-void copy_wide_rows(Stream& stream, const WideCopy& job) {
-  const int fours = fours_in(static_cast<int>(job.from.width));
-  stream.launch(copy_wide, {blocks(job.from.count, blocks_for(fours)), kThreads}, job);
+void copy_wide_rows(Stream& stream, std::span<const WideCopy> copies) {
+  for (int64_t first = 0; first < std::ssize(copies); first += kCopiesInLaunch) {
+    const int64_t count = std::min(kCopiesInLaunch, std::ssize(copies) - first);
+    WideCopies job;
+    int64_t widest = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      job.each[i] = copies[first + i];
+      widest = std::max(widest, job.each[i].from.width);
+    }
+    const int64_t column_blocks = blocks_for(fours_in(static_cast<int>(widest)));
+    stream.launch(copy_wide, {blocks(job.each[0].from.count, column_blocks, count), kThreads}, job);
+  }
 }
 
 void move_rows_to_pieces(Stream& stream, const RowPieces& job) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "backend/cuda/kernels/staged.h"
 #include "backend/cuda/stream.h"
 #include "backend/op_arguments.h"
@@ -25,7 +27,8 @@ struct WideCopy {
   Rows to;
 };
 
-void copy_wide_rows(Stream& stream, const WideCopy& job);
+// All have the same number of rows.
+void copy_wide_rows(Stream& stream, std::span<const WideCopy> copies);
 
 // A step's rows, and the same as they cross between the ranks.
 struct RowPieces {
