@@ -42,7 +42,11 @@ void Drawer::start(Rows logits, std::span<const Draw> draws) {
   std::ranges::copy(draws, settings);
   const Drawing drawing{logits, settings, drawn_.data<TokenId>(), tokens};
   const bool greedy = std::ranges::all_of(draws, [](Draw draw) { return draw.temperature == 0; });
-  greedy&& exchange_.is_sharded(logits) ? exchange_.draw_best(drawing) : exchange_.draw(drawing);
+  if (greedy && exchange_.is_sharded(logits)) {
+    exchange_.draw_best(drawing);
+  } else {
+    exchange_.draw(drawing);
+  }
   context_.stream().record(call.done);
   call.results = {tokens, draws.size()};
   ++started_;
