@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -49,6 +50,9 @@ class Backend : public Ops {
 
   // `tensor` is [outputs][inputs], or a stack of those. Reads nothing yet.
   virtual const Matrix* declare_matrix(const Tensor& tensor, MatrixUse use) = 0;
+
+  // Notes that a matrix only ever takes this rank's own rows of a step that the ranks share out.
+  void keep_to_own_rows(const Matrix* matrix) { take_own_rows_.insert(matrix); }
 
   // Between steps, makes `tensor` the contents of a loaded stack. It has the same type and shape as
   // the old one, and differs from it only in the matrices that `changed` lists.
@@ -183,6 +187,11 @@ class Backend : public Ops {
 
   const Residency& residency() const { return residency_; }
 
+  // The most that go through a matrix in a step of `rows`.
+  int64_t rows_through(const Matrix& matrix, int64_t rows) const {
+    return take_own_rows_.contains(&matrix) ? RowSplit{rows, parallelism_.ranks()}.most() : rows;
+  }
+
   // Of each declared matrix.
   std::vector<Residence> residences() const { return residency_.of(matrix_sizes()); }
 
@@ -191,6 +200,7 @@ class Backend : public Ops {
   Residency residency_;
   StatePool states_;
   std::optional<WeightType> dense_weights_;
+  std::set<const Matrix*> take_own_rows_;
   bool splits_cache_ = false;
 };
 

@@ -7,7 +7,6 @@
 #include "backend/cpu/strip.h"
 #include "backend/fp8.h"
 #include "backend/ngrams.h"
-#include "backend/row_split.h"
 #include "base/error.h"
 #include "base/float16.h"
 
@@ -157,7 +156,7 @@ int64_t HostBackend::working_bytes(int64_t rows) const {
   constexpr int64_t kMostExpertsUsed = 12;
   int64_t activations = 0;
   for (const Buffer& buffer : buffers_) activations += buffer.size();
-  int64_t widest = 0;  // of a row of inputs, in bytes
+  int64_t widest = 0;  // of a matrix's inputs, in bytes
   int64_t widest_gated = 0;
   int64_t hidden = 0;
   int64_t expert_stacks = 0;
@@ -166,7 +165,7 @@ int64_t HostBackend::working_bytes(int64_t rows) const {
                             block_layout(matrix->type).values > 1 &&
                             matrix->type != WeightType::kFP8;
     const int64_t bytes = matrix->inputs * (takes_int8 ? 3 : 8) / 2;
-    widest = std::max(widest, bytes);
+    widest = std::max(widest, rows_through(*matrix, rows) * bytes);
     if (matrix->use == MatrixUse::kExperts && ++expert_stacks % kStacksInExpertLayer == 0) {
       widest_gated = std::max(widest_gated, kMostExpertsUsed * bytes);
     }
@@ -175,8 +174,7 @@ int64_t HostBackend::working_bytes(int64_t rows) const {
     }
   }
   const int64_t exchanged = parallelism().ranks() > 1 ? 2 * hidden * int64_t{sizeof(double)} : 0;
-  const int64_t converted = 4 * widest + widest_gated;
-  return activations + rows * (converted + exchanged) + scratch_bytes(threads());
+  return activations + 4 * widest + rows * (widest_gated + exchanged) + scratch_bytes(threads());
 }
 
 // The ranges may overlap, so the runs within slabs go in the order that reads a slot first.
@@ -225,7 +223,7 @@ void HostBackend::import_slots(int64_t first, std::span<const std::byte> in) {
 void HostBackend::begin_step(const Step& step) {
   team_.bind_caller();
   step_ = &step;
-  own_rows_.reset();
+  part_.reset();
   longest_context_ = step.positions.empty() ? 0 : std::ranges::max(step.positions) + 1;
 }
 
@@ -289,8 +287,8 @@ void HostBackend::run(const op::JoinExperts& op) {
 }
 
 void HostBackend::run(const op::UseRows& op) {
-  own_rows_.reset();
-  if (op.own) own_rows_ = own_rows_of(*step_, parallelism().rank(), parallelism().ranks());
+  part_.reset();
+  if (!op.takes_all()) part_ = op.taken_from(*step_, parallelism().rank(), parallelism().ranks());
 }
 
 std::span<double> HostBackend::exact_terms_for(Rows sum) {

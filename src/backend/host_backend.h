@@ -107,6 +107,7 @@ class HostBackend : public Backend {
   void run(const op::UseRows& op);
   void run(const op::AllGatherRows& op) { collectives_.all_gather_rows(op.own, op.all); }
   void run(const op::ReduceScatter& op) { collectives_.reduce_scatter(op); }
+  void run(const op::JoinExchanges& /*op*/) {}  // they have ended where they started
 
   // Runs the join. Unless `exact` is empty, it leaves op.sum alone, and adds the exact_term() of
   // each weighted result to `exact`, which has the same shape.
@@ -122,7 +123,7 @@ class HostBackend : public Backend {
   const CacheStream* declare_entry_stream(int64_t width) override;
 
   CacheFormat cache_format() const { return cache_format_; }
-  const Step& step() const { return own_rows_ ? *own_rows_ : *step_; }
+  const Step& step() const { return part_ ? *part_ : *step_; }
 
   // What finish_experts() is to be given for `sum`.
   std::span<double> exact_terms_for(Rows sum);
@@ -150,7 +151,7 @@ class HostBackend : public Backend {
   std::deque<HostCacheStream> cache_streams_;
   std::vector<Buffer> buffers_;
   const Step* step_ = nullptr;
-  std::optional<Step> own_rows_;  // while ops take those
+  std::optional<Step> part_;  // while ops take only some of its rows
   int64_t longest_context_ = 0;
 };
 

@@ -89,7 +89,7 @@ void HostCollectives::all_gather_rows(Rows own, Rows all) {
 }
 
 void HostCollectives::reduce_scatter(const op::ReduceScatter& op) {
-  const auto& [parts, own, accumulate] = op;
+  const auto& [batch, parts, own, accumulate] = op;
   const RowSplit split{parts.count, group_.size()};
   const Rows pieces = reserve_pieces(parts);
   for (int64_t place = 0; place < pieces.count; ++place) {

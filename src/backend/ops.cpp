@@ -291,6 +291,12 @@ Work work_of(const Op& op, const WorkContext& context) {
       op);
 }
 
+std::optional<MicroBatch> exchange_started_by(const Op& op) {
+  if (const auto* gather = std::get_if<op::AllGatherRows>(&op)) return gather->batch;
+  if (const auto* scatter = std::get_if<op::ReduceScatter>(&op)) return scatter->batch;
+  return std::nullopt;
+}
+
 bool reads(const Op& op, Rows rows) {
   return std::visit([&](const auto& one) { return std::ranges::count(one.inputs(), rows) > 0; },
                     op);

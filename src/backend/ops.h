@@ -11,6 +11,7 @@
 #include <variant>
 
 #include "backend/op_arguments.h"
+#include "backend/row_split.h"
 #include "backend/step.h"
 #include "backend/work.h"
 #include "base/function_ref.h"
@@ -510,10 +511,13 @@ struct AllGather {
   std::span<const int64_t> bounds;
 };
 
-// The next three are for a step whose rows the ranks share out, as RowSplit says. They are not for
-// a deterministic back end.
+// The next four are for a step whose rows the ranks share out. They are not for a deterministic
+// back end. The two exchanges only start, so that other ops can overlap them, and cross the wire in
+// turn. Until an exchange is joined, no other op may use its rows, and no other kind of collective
+// may come.
 
-// From here on, ops take this rank's rows as their step, or else all rows, as they do at first.
+// From here on, ops take a micro-batch as their step, or this rank's rows of it, as RowSplit says.
+// At first they take the whole step.
 struct UseRows {
   static constexpr std::string_view kName = "use rows";
   static constexpr OpKind kKind = OpKind::kMarker;
@@ -521,10 +525,16 @@ struct UseRows {
   NoRows outputs() const { return {}; }
   Work work() const { return {}; }
 
+  bool takes_all() const { return batch.count == 1 && !own; }
+  Step taken_from(const Step& step, int rank, int ranks) const {
+    return own ? part_of(step, batch, rank, ranks) : part_of(step, batch);
+  }
+
+  MicroBatch batch;
   bool own = false;
 };
 
-// Gives every rank the same bits of all the rows, in the step's order. `own` may overlap `all`.
+// Gives every rank the same bits of a micro-batch's rows, in order. `own` may overlap `all`.
 struct AllGatherRows {
   static constexpr std::string_view kName = "all-gather rows";
   OpKind kind() const { return exact ? OpKind::kAllGather : OpKind::kHalfAllReduce; }
@@ -532,12 +542,13 @@ struct AllGatherRows {
   auto outputs() const { return std::array{all}; }
   Work work() const;
 
+  MicroBatch batch;
   Rows own;
   Rows all;
   bool exact = false;  // otherwise they may be rounded to BF16
 };
 
-// Sums the ranks' `parts` of all the rows, and gives this rank its own rows of that, or adds them
+// Sums the ranks' `parts` of a micro-batch, and gives this rank its own rows of that, or adds them
 // to what it has. `parts` becomes zero.
 struct ReduceScatter {
   static constexpr std::string_view kName = "reduce-scatter";
@@ -546,9 +557,21 @@ struct ReduceScatter {
   auto outputs() const { return std::array{parts, own}; }
   Work work() const;
 
+  MicroBatch batch;
   Rows parts;
   Rows own;
   bool accumulate = false;
+};
+
+// Ends the exchanges that a micro-batch has started, if any: two at most, the wider first.
+struct JoinExchanges {
+  static constexpr std::string_view kName = "join exchanges";
+  static constexpr OpKind kKind = OpKind::kMarker;
+  NoRows inputs() const { return {}; }
+  NoRows outputs() const { return {}; }
+  Work work() const { return {}; }
+
+  MicroBatch batch;
 };
 
 }  // namespace op
@@ -560,12 +583,15 @@ using Op =
                  op::Mla, op::Convolve, op::SaveWindow, op::DeltaRule, op::Gate, op::MergeStreams,
                  op::SpreadStreams, op::MatchStreams, op::FeedForward, op::Route, op::ExpectExperts,
                  op::StartExperts, op::JoinExperts, op::BeginSum, op::AllReduce, op::AllGather,
-                 op::UseRows, op::AllGatherRows, op::ReduceScatter>;
+                 op::UseRows, op::AllGatherRows, op::ReduceScatter, op::JoinExchanges>;
 
 std::string_view name_of(const Op& op);
 std::string label_of(const Op& op);  // the same in every layer
 OpKind kind_of(const Op& op);
 Work work_of(const Op& op, const WorkContext& context);
+
+// The micro-batch whose exchange the op starts, if it does.
+std::optional<MicroBatch> exchange_started_by(const Op& op);
 
 // Whether exactly these rows are one of the op's inputs.
 bool reads(const Op& op, Rows rows);

@@ -19,6 +19,7 @@ struct OpEvent {
 };
 
 // Passes ops on to a back end, waits for each, and records its time and the work that it implies.
+// So no exchange overlaps anything.
 class Profiler final : public Ops {
  public:
   explicit Profiler(Backend& backend) : backend_(backend) {}
@@ -33,7 +34,7 @@ class Profiler final : public Ops {
  private:
   Backend& backend_;
   const Step* step_ = nullptr;
-  std::optional<Step> own_rows_;  // while ops take those
+  std::optional<Step> part_;  // while ops take only some of its rows
   std::vector<OpEvent> events_;
 };
 

@@ -87,6 +87,10 @@ struct Parallelism {
   // allows. That takes the whole attention weights, and makes a row's bits depend on its step.
   std::optional<int64_t> least_split_rows;
 
+  // From so many rows, such a step runs as two micro-batches, each of which computes while the
+  // other's rows cross the wire. Both read all the weights.
+  std::optional<int64_t> least_overlapped_rows;
+
   AllReduceKind all_reduce = AllReduceKind::kAuto;
 
   // A GPU that makes no progress for this long has hung in a collective.

@@ -1,6 +1,7 @@
 #include "backend/row_split.h"
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 namespace tacit {
@@ -11,11 +12,9 @@ void append(const std::vector<T>& from, Range range, std::vector<T>& to) {
   if (!from.empty()) to.insert(to.end(), from.begin() + range.begin, from.begin() + range.end);
 }
 
-}  // namespace
-
-Step own_rows_of(const Step& step, int rank, int ranks) {
+Step take_blocks(const Step& step, std::span<const Range> blocks) {
   Step own;
-  for (const Range block : RowSplit{step.rows(), ranks}.blocks_of(rank)) {
+  for (const Range block : blocks) {
     for (int64_t first = block.begin; first < block.end;) {
       const int64_t sequence = step.sequence_of(first);
       const Range rows{first, std::min<int64_t>(step.row_offsets[sequence + 1], block.end)};
@@ -30,6 +29,19 @@ Step own_rows_of(const Step& step, int rank, int ranks) {
     }
   }
   return own;
+}
+
+}  // namespace
+
+Step part_of(const Step& step, MicroBatch batch) {
+  return take_blocks(step, std::array{batch.rows_of(step.rows())});
+}
+
+Step part_of(const Step& step, MicroBatch batch, int rank, int ranks) {
+  const Range rows = batch.rows_of(step.rows());
+  std::array blocks = RowSplit{rows.size(), ranks}.blocks_of(rank);
+  for (Range& block : blocks) block = {rows.begin + block.begin, rows.begin + block.end};
+  return take_blocks(step, blocks);
 }
 
 }  // namespace tacit

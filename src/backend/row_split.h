@@ -8,8 +8,18 @@
 
 namespace tacit {
 
-// How ranks share out the rows of a step. A later row of a prompt attends to more, so the rows are
-// cut into two blocks for each rank, and a rank takes one from either end.
+// One of `count` even runs of a step's rows. A later one attends to the earlier ones.
+struct MicroBatch {
+  static constexpr int64_t kMost = 2;
+
+  constexpr Range rows_of(int64_t step_rows) const { return even_part(step_rows, index, count); }
+
+  int64_t index = 0;
+  int64_t count = 1;
+};
+
+// How ranks share out the rows of a micro-batch. A later row of a prompt attends to more, so the
+// rows are cut into two blocks for each rank, and a rank takes one from either end.
 struct RowSplit {
   static constexpr int64_t kBlocksEach = 2;
   static constexpr int64_t kNoRow = -1;
@@ -27,7 +37,7 @@ struct RowSplit {
   // No rank has more. It is even, and never less for more rows.
   constexpr int64_t most() const { return kBlocksEach * divide_up(rows, kBlocksEach * ranks); }
 
-  // The step's row that is a rank's row `index`, or kNoRow past its last.
+  // The row that is a rank's row `index`, or kNoRow past its last.
   constexpr int64_t row_of(int64_t rank, int64_t index) const {
     const auto [early, late] = blocks_of(rank);
     if (index < early.size()) return early.begin + index;
@@ -39,8 +49,9 @@ struct RowSplit {
   int64_t ranks = 1;
 };
 
-// A rank's rows as a step of their own, without outputs or recurrent state. What a block has of a
-// sequence is a sequence there, and may be a part of a tree.
-Step own_rows_of(const Step& step, int rank, int ranks);
+// A micro-batch, or a rank's rows of one, as a step of their own, without outputs or recurrent
+// state. What a block has of a sequence is a sequence there, and may be a part of a tree.
+Step part_of(const Step& step, MicroBatch batch);
+Step part_of(const Step& step, MicroBatch batch, int rank, int ranks);
 
 }  // namespace tacit

@@ -28,6 +28,8 @@ void StepTally::enqueue(const Op& op) {
     tallied = {event.work, event.kind, is_collective(event.kind) ? 0 : 1};
   }
   if (is_gpu_) {
+    if (const auto batch = exchange_started_by(op)) tallied.starts = batch->index;
+    if (const auto* join = std::get_if<op::JoinExchanges>(&op)) tallied.joins = join->batch.index;
     const auto* sum = std::get_if<op::AllReduce>(&op);
     tallied.peers_may_sum = sum != nullptr && launches_.peers_may_sum(*sum);
     tallied.launches = launches_.add(op);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,10 @@ struct TalliedOp {
   int64_t launches = 0;         // on the CPU, one for each op that computes
   bool peers_may_sum = false;   // an all-reduce that need not be NCCL's
   bool keeps_the_best = false;  // of more positions than a selection takes
+
+  // The index of a micro-batch, for an exchange that only starts, and for the op that waits for it.
+  std::optional<int64_t> starts;
+  std::optional<int64_t> joins;
 };
 
 // Counts what a model on backend() asks for, without doing any of it.

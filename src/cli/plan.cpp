@@ -80,6 +80,7 @@ void print_json(const PlanOptions& options, const PlannedModel& model, const Spe
       {"ranks", model.manifest.ranks},
       {"expert_parallel", model.runner->backend().parallelism().places_experts()},
       {"prefill_context_parallel", model.runner->splits_rows()},
+      {"dual_batch_overlap", model.runner->overlaps_exchanges()},
       {"available_bytes", model.memory.device_bytes()},
       {"host_available_bytes", model.memory.ram_bytes},
       {"weight_bytes", model.manifest.weight_bytes},

@@ -90,19 +90,34 @@ void Decoder::feed_forward(Ops& ops, int64_t layer, Rows residual) const {
   run(ops, layers_[layer].feed_forward, residual);
 }
 
-void Decoder::mix_own_rows(Ops& ops, int64_t layer, Rows residual, int64_t step_rows) const {
+// The residual is complete only with the last reduce-scatter.
+void Decoder::start_mixing(Ops& ops, int64_t layer, const BatchRows& batch, Rows own) const {
   const Half<Mixers>& half = layers_[layer].mixer;
-  const Rows in = input_of(ops, half, residual);
-  ops.enqueue(op::UseRows{.own = true});
-  half.sublayers->forward_own_rows(ops, half.index, in, residual, step_rows);
-  ops.enqueue(op::UseRows{.own = false});
+  ops.enqueue(op::UseRows{batch.batch, /*own=*/true});
+  ops.enqueue(op::JoinExchanges{batch.batch});
+  residual_.read(ops, half.connection, own, batch.own_of(normed_));
+  half.sublayers->start_own_rows(ops, half.index, batch, batch.own_of(normed_));
 }
 
-void Decoder::feed_own_rows_forward(Ops& ops, int64_t layer, Rows residual, Rows parts) const {
+void Decoder::finish_mixing(Ops& ops, int64_t layer, const BatchRows& batch, Rows own) const {
+  const Half<Mixers>& half = layers_[layer].mixer;
+  ops.enqueue(op::UseRows{batch.batch, /*own=*/true});
+  half.sublayers->finish_own_rows(ops, half.index, batch, own);
+}
+
+void Decoder::start_feed_forward(Ops& ops, int64_t layer, const BatchRows& batch, Rows own) const {
   const Half<FeedForwards>& half = layers_[layer].feed_forward;
-  const Rows own = input_of(ops, half, residual);
-  half.sublayers->gather_and_add(ops, half.index, own.count, normed_.first(parts.count), parts);
-  ops.enqueue(op::ReduceScatter{parts, residual, /*accumulate=*/true});
+  ops.enqueue(op::UseRows{batch.batch, /*own=*/true});
+  residual_.read(ops, half.connection, own, batch.own_of(normed_));
+  half.sublayers->start_gather(ops, half.index, batch, normed_);
+}
+
+void Decoder::finish_feed_forward(Ops& ops, int64_t layer, const BatchRows& batch,
+                                  Rows parts) const {
+  const Half<FeedForwards>& half = layers_[layer].feed_forward;
+  ops.enqueue(op::UseRows{batch.batch});
+  ops.enqueue(op::JoinExchanges{batch.batch});
+  half.sublayers->add_gathered(ops, half.index, batch, normed_, parts);
 }
 
 void Decoder::expect_experts(Ops& ops, int64_t layer, Rows residual) const {

@@ -34,10 +34,13 @@ class Decoder {
   void mix(Ops& ops, int64_t layer, Rows residual) const;
   void feed_forward(Ops& ops, int64_t layer, Rows residual) const;
 
-  // The same where the ranks share out a step's rows, and `residual` has this rank's. `parts` has
-  // all the rows, and is zero before and after.
-  void mix_own_rows(Ops& ops, int64_t layer, Rows residual, int64_t step_rows) const;
-  void feed_own_rows_forward(Ops& ops, int64_t layer, Rows residual, Rows parts) const;
+  // The same for a micro-batch whose rows the ranks share out, in the stages that its exchanges lie
+  // between. The first and third start gathers, and the others join them. `own` is the residual of
+  // this rank's rows, and `parts`, to which the last adds, has all of them.
+  void start_mixing(Ops& ops, int64_t layer, const BatchRows& batch, Rows own) const;
+  void finish_mixing(Ops& ops, int64_t layer, const BatchRows& batch, Rows own) const;
+  void start_feed_forward(Ops& ops, int64_t layer, const BatchRows& batch, Rows own) const;
+  void finish_feed_forward(Ops& ops, int64_t layer, const BatchRows& batch, Rows parts) const;
 
   // May come before mix(): guesses the layer's experts from the residual as it is before the mixer,
   // if the back end would start to read them.

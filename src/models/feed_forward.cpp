@@ -42,10 +42,13 @@ class DenseLayers final : public FeedForwards {
     ops.enqueue(op::AllReduce{residual});
   }
 
-  void gather_and_add(Ops& ops, int64_t index, int64_t own_rows, Rows in,
-                      Rows parts) const override {
-    ops.enqueue(op::AllGatherRows{in.first(own_rows), in});
-    add_part(ops, index, in, parts);
+  void start_gather(Ops& ops, int64_t /*index*/, const BatchRows& batch, Rows in) const override {
+    batch.start_gather(ops, in);
+  }
+
+  void add_gathered(Ops& ops, int64_t index, const BatchRows& batch, Rows in,
+                    Rows parts) const override {
+    add_part(ops, index, batch.all_of(in), parts);
   }
 
  private:
@@ -91,21 +94,24 @@ class ExpertLayers final : public FeedForwards {
   void forward(Ops& ops, int64_t index, Rows in, Rows residual) const override {
     const Layer& own = layers_[index];
     ops.enqueue(op::BeginSum{residual});
+    const Rows logits = router_logits_.first(in.count);
     std::vector<Projection> gates;
-    if (own.has_routed()) gates.push_back({own.router, router_logits_.first(in.count)});
-    add_part(ops, index, in, residual, std::move(gates));
+    if (own.has_routed()) gates.push_back({own.router, logits});
+    add_part(ops, index, in, logits, residual, std::move(gates));
     ops.enqueue(op::AllReduce{residual});
   }
 
   // Every rank chooses from the same logits, and so counts and places the choices as it always
   // does.
-  void gather_and_add(Ops& ops, int64_t index, int64_t own_rows, Rows in,
-                      Rows parts) const override {
-    const Rows logits = router_logits_.first(in.count);
-    ops.project(in.first(own_rows), {layers_[index].router, logits.first(own_rows)});
-    ops.enqueue(op::AllGatherRows{logits.first(own_rows), logits, /*exact=*/true});
-    ops.enqueue(op::AllGatherRows{in.first(own_rows), in});
-    add_part(ops, index, in, parts, {});
+  void start_gather(Ops& ops, int64_t index, const BatchRows& batch, Rows in) const override {
+    ops.project(batch.own_of(in), {layers_[index].router, batch.own_of(router_logits_)});
+    batch.start_gather(ops, in);
+    batch.start_gather(ops, router_logits_, /*exact=*/true);
+  }
+
+  void add_gathered(Ops& ops, int64_t index, const BatchRows& batch, Rows in,
+                    Rows parts) const override {
+    add_part(ops, index, batch.all_of(in), batch.all_of(router_logits_), parts, {});
   }
 
   void expect(Ops& ops, int64_t index, Rows in) const override {
@@ -113,8 +119,9 @@ class ExpertLayers final : public FeedForwards {
     if (!own.has_routed()) return;
     ExpertPlaces places = routed_.layers()[index].places;
     places.counts = nullptr;
-    ops.project(in, {own.router, router_logits_.first(in.count)});
-    ops.enqueue(op::ExpectExperts{in.count, own.routed, route(ops, own, in.count, places)});
+    const Rows logits = router_logits_.first(in.count);
+    ops.project(in, {own.router, logits});
+    ops.enqueue(op::ExpectExperts{in.count, own.routed, route(ops, own, logits, places)});
   }
 
   bool has_routed_experts() const override { return true; }
@@ -133,15 +140,16 @@ class ExpertLayers final : public FeedForwards {
     const int32_t* by_token = nullptr;
   };
 
-  // `gates` has the router's projection, unless its logits are there already.
-  void add_part(Ops& ops, int64_t index, Rows in, Rows sum, std::vector<Projection> gates) const {
+  // `gates` has the router's projection, unless its `logits` are there already.
+  void add_part(Ops& ops, int64_t index, Rows in, Rows logits, Rows sum,
+                std::vector<Projection> gates) const {
     const Layer& own = layers_[index];
     const Rows shared_gates = config_.shared_gate ? shared_gates_.first(in.count) : Rows{};
     if (own.shared_gate != nullptr) gates.push_back({own.shared_gate, shared_gates});
     if (!gates.empty()) ops.enqueue(op::Linear{in, gates});
 
     std::optional<op::StartExperts> started;
-    if (own.has_routed()) started = start_experts(ops, index, in);
+    if (own.has_routed()) started = start_experts(ops, index, in, logits);
     if (own.shared.gate != nullptr) ops.enqueue(op::FeedForward{in, own.shared, sum, shared_gates});
     if (started) ops.enqueue(op::JoinExperts{*started, sum});
   }
@@ -155,18 +163,17 @@ class ExpertLayers final : public FeedForwards {
     return table;
   }
 
-  Routing route(Ops& ops, const Layer& own, int64_t rows, ExpertPlaces places) const {
+  Routing route(Ops& ops, const Layer& own, Rows logits, ExpertPlaces places) const {
     Routing routing = routing_;
     routing.places = places;
-    ops.enqueue(
-        op::Route{router_logits_.first(rows), own.router_bias, config_, routing, own.by_token});
+    ops.enqueue(op::Route{logits, own.router_bias, config_, routing, own.by_token});
     return routing;
   }
 
-  op::StartExperts start_experts(Ops& ops, int64_t index, Rows in) const {
+  op::StartExperts start_experts(Ops& ops, int64_t index, Rows in, Rows logits) const {
     const Layer& own = layers_[index];
     const op::StartExperts started{in, own.routed,
-                                   route(ops, own, in.count, routed_.layers()[index].places)};
+                                   route(ops, own, logits, routed_.layers()[index].places)};
     ops.enqueue(started);
     return started;
   }

@@ -1,7 +1,5 @@
 #include "models/indexer.h"
 
-#include "models/split_rows.h"
-
 namespace tacit {
 namespace {
 
@@ -62,20 +60,31 @@ void IndexerLayers::add_projections(const Ops& ops, int64_t index, int64_t rows,
   projections.of_query_latent.push_back({own.query, queries_.first(rows)});
 }
 
-Selection IndexerLayers::select(Ops& ops, int64_t index, int64_t rows, int64_t step_rows) const {
-  if (!layers_[index]) return selection_;
-  store_keys(ops, index, rows, step_rows);
-  if (!ops.context_may_exceed(selection_.stride())) return selection_;
+Selection IndexerLayers::select(Ops& ops, int64_t index, int64_t rows, int64_t first_row) const {
+  Selection selection = selection_;
+  selection.slots = selection_.slots_of(first_row);
+  if (!layers_[index] || !ops.context_may_exceed(selection.stride())) return selection;
 
   // The paper also scales the scores by two positive constants, which cannot change their order.
   const Rows queries = queries_.first(rows);
   rotate(ops, queries);
   if (pooled_) {
-    pooled_->select(ops, index, queries, head_weights_.first(rows), selection_);
+    pooled_->select(ops, index, queries, head_weights_.first(rows), selection);
   } else {
-    ops.enqueue(op::Select{queries, head_weights_.first(rows), layers_[index]->keys, selection_});
+    ops.enqueue(op::Select{queries, head_weights_.first(rows), layers_[index]->keys, selection});
   }
-  return selection_;
+  return selection;
+}
+
+void IndexerLayers::start_gather(Ops& ops, int64_t index, const BatchRows& batch) const {
+  if (!layers_[index]) return;
+  const Rows own = finish_keys(ops, *layers_[index], batch.own_rows);
+  ops.enqueue(op::AllGatherRows{batch.batch, own, keys_.first(batch.rows.size())});
+}
+
+void IndexerLayers::store_gathered(Ops& ops, int64_t index, const BatchRows& batch) const {
+  if (!layers_[index]) return;
+  ops.enqueue(op::CacheWrite{keys_.first(batch.rows.size()), layers_[index]->keys});
 }
 
 void IndexerLayers::write_cache(Ops& ops, int64_t index, Rows in) const {
@@ -83,7 +92,7 @@ void IndexerLayers::write_cache(Ops& ops, int64_t index, Rows in) const {
   std::vector<Projection> projections;
   add_key_projections(*layers_[index], in.count, projections);
   ops.enqueue(op::Linear{in, projections});
-  store_keys(ops, index, in.count, in.count);
+  store_keys(ops, index, in.count);
 }
 
 void IndexerLayers::add_key_projections(const Layer& own, int64_t rows,
@@ -92,16 +101,22 @@ void IndexerLayers::add_key_projections(const Layer& own, int64_t rows,
   if (own.pool_gate != nullptr) out.push_back({own.pool_gate, gates_.first(rows)});
 }
 
-void IndexerLayers::store_keys(Ops& ops, int64_t index, int64_t rows, int64_t step_rows) const {
-  const Layer& own = *layers_[index];
+Rows IndexerLayers::finish_keys(Ops& ops, const Layer& own, int64_t rows) const {
   const Rows keys = keys_.first(rows);
   ops.enqueue(op::LayerNorm{keys, own.key_norm, own.key_norm_bias, kKeyNormEpsilon});
   rotate(ops, keys);
+  return keys;
+}
+
+void IndexerLayers::store_keys(Ops& ops, int64_t index, int64_t rows) const {
+  if (!layers_[index]) return;
+  const Layer& own = *layers_[index];
+  const Rows keys = finish_keys(ops, own, rows);
   if (pooled_) {
     pooled_->pool(ops, index, rows);
     return pooled_->store(ops, index, rows);
   }
-  cache_rows(ops, rows, keys_.first(step_rows), own.keys);
+  ops.enqueue(op::CacheWrite{keys, own.keys});
   if (own.gates == nullptr) return;
   ops.enqueue(op::CacheWrite{gates_.first(keys.count), own.gates});
   ops.enqueue(op::PoolKeys{keys, own.keys, own.gates, own.pool_bias});

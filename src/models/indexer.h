@@ -20,11 +20,17 @@ class IndexerLayers {
   };
   void add_projections(const Ops& ops, int64_t index, int64_t rows, Projections& projections) const;
 
-  // Follows those. A layer without an indexer of its own keeps the selection of the one before it.
-  // The step has more than these rows where the ranks share them out.
-  Selection select(Ops& ops, int64_t index, int64_t rows, int64_t step_rows) const;
+  // These two follow those. A layer without an indexer of its own keeps the selection of the one
+  // before it, so a micro-batch has its own place there, from `first_row` on.
+  void store_keys(Ops& ops, int64_t index, int64_t rows) const;
+  Selection select(Ops& ops, int64_t index, int64_t rows, int64_t first_row = 0) const;
 
-  // In place of those two, where only later steps need the layer. `in` is its normed input.
+  // In place of store_keys(), for the rank's own rows of a micro-batch. The second follows the
+  // join, while ops take all its rows.
+  void start_gather(Ops& ops, int64_t index, const BatchRows& batch) const;
+  void store_gathered(Ops& ops, int64_t index, const BatchRows& batch) const;
+
+  // In place of all those, where only later steps need the layer. `in` is its normed input.
   void write_cache(Ops& ops, int64_t index, Rows in) const;
 
   // Null unless the layers have state.
@@ -47,7 +53,7 @@ class IndexerLayers {
   };
 
   void add_key_projections(const Layer& own, int64_t rows, std::vector<Projection>& out) const;
-  void store_keys(Ops& ops, int64_t index, int64_t rows, int64_t step_rows) const;
+  Rows finish_keys(Ops& ops, const Layer& own, int64_t rows) const;
   void rotate(Ops& ops, Rows rows) const;
 
   std::vector<std::optional<Layer>> layers_;

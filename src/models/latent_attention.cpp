@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "models/indexer.h"
-#include "models/split_rows.h"
 #include "models/sublayers.h"
 
 namespace tacit {
@@ -19,7 +18,7 @@ class LatentAttentionLayers final : public Mixers {
     const Share heads = weights.share_of_heads(config, numbers, {config.heads, config_.value_dim});
     for (const int64_t number : numbers) layers_.push_back(declare(config, weights.layer(number)));
     own_heads_ = declare_heads(setup, heads, most_rows);
-    if (most_own_rows > 0) all_heads_ = declare_heads(setup, config.heads, most_own_rows);
+    if (most_own_rows > 0) declare_all_heads(setup, most_own_rows);
     if (config_.indexer) indexer_.emplace(setup, most_output_rows);
 
     Backend& backend = weights.backend();
@@ -37,20 +36,40 @@ class LatentAttentionLayers final : public Mixers {
     if (own_heads_.queries.width == 0) {
       write_cache(ops, index, in);
     } else {
-      attend(ops, index, own_heads_, in, residual, in.count);
+      const Projections projections = projections_of(ops, index, own_heads_, in.count);
+      ops.enqueue(op::Linear{in, projections.of_input});
+      finish_queries(ops, index, own_heads_, in.count, projections);
+      store_latent(ops, layers_[index], in.count);
+      if (indexer_) indexer_->store_keys(ops, index, in.count);
+      attend(ops, index, own_heads_, residual, 0);
     }
     ops.enqueue(op::AllReduce{residual});
   }
 
-  void forward_own_rows(Ops& ops, int64_t index, Rows in, Rows residual,
-                        int64_t step_rows) const override {
-    attend(ops, index, all_heads_, in, residual, step_rows);
+  void start_own_rows(Ops& ops, int64_t index, const BatchRows& batch, Rows in) const override {
+    ops.enqueue(op::Linear{in, projections_of(ops, index, all_heads_, in.count).of_input});
+    const Rows own = finish_latent(ops, layers_[index], in.count);
+    ops.enqueue(op::AllGatherRows{batch.batch, own, latent_.first(batch.rows.size())});
+    if (indexer_) indexer_->start_gather(ops, index, batch);
+  }
+
+  // The queries are made while the KV entries cross.
+  void finish_own_rows(Ops& ops, int64_t index, const BatchRows& batch,
+                       Rows residual) const override {
+    finish_queries(ops, index, all_heads_, residual.count,
+                   projections_of(ops, index, all_heads_, residual.count));
+    ops.enqueue(op::UseRows{batch.batch});
+    ops.enqueue(op::JoinExchanges{batch.batch});
+    ops.enqueue(op::CacheWrite{latent_.first(batch.rows.size()), layers_[index].latents});
+    if (indexer_) indexer_->store_gathered(ops, index, batch);
+    ops.enqueue(op::UseRows{batch.batch, /*own=*/true});
+    attend(ops, index, all_heads_, residual, batch.rows.begin);
   }
 
   void write_cache(Ops& ops, int64_t index, Rows in) const override {
     const Layer& own = layers_[index];
     ops.project(in, {own.latent_down, latent_.first(in.count)});
-    store_latent(ops, own, in.count, in.count);
+    store_latent(ops, own, in.count);
     if (indexer_) indexer_->write_cache(ops, index, in);
   }
 
@@ -63,6 +82,8 @@ class LatentAttentionLayers final : public Mixers {
   }
 
  private:
+  using Projections = IndexerLayers::Projections;
+
   // What a layer's heads share.
   struct Layer {
     const Matrix* query_down = nullptr;  // only with a q_rank
@@ -89,42 +110,49 @@ class LatentAttentionLayers final : public Mixers {
   int64_t head_dim() const { return config_.nope_dim + config_.rope_dim; }
   int64_t latent_dim() const { return config_.kv_rank + config_.rope_dim; }
 
-  void attend(Ops& ops, int64_t index, const Heads& heads, Rows in, Rows residual,
-              int64_t step_rows) const {
+  Projections projections_of(const Ops& ops, int64_t index, const Heads& heads,
+                             int64_t rows) const {
     const Layer& own = layers_[index];
-    const HeadWeights& weights = heads.layers[index];
-    const Rows query_latent = query_latent_.first(in.count);
-    const Rows queries = heads.queries.first(in.count);
-    const Rows attended = heads.attended.first(in.count);
-
-    const bool low_rank = config_.q_rank > 0;
-    const Projection to_queries{weights.query, queries};
-    IndexerLayers::Projections projections{
-        .of_input = {low_rank ? Projection{own.query_down, query_latent} : to_queries,
-                     {own.latent_down, latent_.first(in.count)}},
-        .of_query_latent = {to_queries}};
-    if (indexer_) indexer_->add_projections(ops, index, in.count, projections);
-    ops.enqueue(op::Linear{in, projections.of_input});
-    if (low_rank) {
-      ops.enqueue(op::RmsNorm{query_latent, own.query_norm, epsilon_, query_latent});
-      ops.enqueue(op::Linear{query_latent, projections.of_query_latent});
-    }
-    if (config_.rope_dim > 0) ops.enqueue(op::Rope{queries, query_rotation_});
-
-    store_latent(ops, own, in.count, step_rows);
-
-    LatentAttention attention = weights.attention;
-    if (indexer_) attention.selection = indexer_->select(ops, index, in.count, step_rows);
-    ops.enqueue(op::Mla{queries, attention, attended});
-    ops.project(attended, {.weights = weights.output, .out = residual, .accumulate = true});
+    const Projection to_queries{heads.layers[index].query, heads.queries.first(rows)};
+    const Projection to_query_latent{own.query_down, query_latent_.first(rows)};
+    Projections projections{.of_input = {config_.q_rank > 0 ? to_query_latent : to_queries,
+                                         {own.latent_down, latent_.first(rows)}},
+                            .of_query_latent = {to_queries}};
+    if (indexer_) indexer_->add_projections(ops, index, rows, projections);
+    return projections;
   }
 
-  void store_latent(Ops& ops, const Layer& own, int64_t rows, int64_t step_rows) const {
+  // These two follow the projections of the input.
+  void finish_queries(Ops& ops, int64_t index, const Heads& heads, int64_t rows,
+                      const Projections& projections) const {
+    if (config_.q_rank > 0) {
+      const Rows query_latent = query_latent_.first(rows);
+      ops.enqueue(op::RmsNorm{query_latent, layers_[index].query_norm, epsilon_, query_latent});
+      ops.enqueue(op::Linear{query_latent, projections.of_query_latent});
+    }
+    if (config_.rope_dim > 0) ops.enqueue(op::Rope{heads.queries.first(rows), query_rotation_});
+  }
+
+  Rows finish_latent(Ops& ops, const Layer& own, int64_t rows) const {
     const Rows latent = latent_.first(rows);
     const Rows compressed = latent.columns(0, config_.kv_rank);
     ops.enqueue(op::RmsNorm{compressed, own.latent_norm, epsilon_, compressed});
     if (config_.rope_dim > 0) ops.enqueue(op::Rope{latent, key_rotation_});
-    cache_rows(ops, rows, latent_.first(step_rows), own.latents);
+    return latent;
+  }
+
+  void store_latent(Ops& ops, const Layer& own, int64_t rows) const {
+    ops.enqueue(op::CacheWrite{finish_latent(ops, own, rows), own.latents});
+  }
+
+  // `first_row` is as for IndexerLayers::select().
+  void attend(Ops& ops, int64_t index, const Heads& heads, Rows residual, int64_t first_row) const {
+    const HeadWeights& weights = heads.layers[index];
+    const Rows attended = heads.attended.first(residual.count);
+    LatentAttention attention = weights.attention;
+    if (indexer_) attention.selection = indexer_->select(ops, index, residual.count, first_row);
+    ops.enqueue(op::Mla{heads.queries.first(residual.count), attention, attended});
+    ops.project(attended, {.weights = weights.output, .out = residual, .accumulate = true});
   }
 
   Layer declare(const ModelConfig& config, const Weights& weights) const {
@@ -157,6 +185,15 @@ class LatentAttentionLayers final : public Mixers {
            .output = weights.matrix("attn_output", {hidden, value_width})});
     }
     return declared;
+  }
+
+  void declare_all_heads(const SublayerSetup& setup, int64_t most_own_rows) {
+    all_heads_ = declare_heads(setup, setup.config.heads, most_own_rows);
+    for (const auto& [query, attention, output] : all_heads_.layers) {
+      for (const Matrix* matrix : {query, attention.key_up, attention.value_up, output}) {
+        setup.weights.backend().keep_to_own_rows(matrix);
+      }
+    }
   }
 
   LatentAttentionConfig config_;

@@ -51,6 +51,10 @@ int64_t ModelRunner::weight_bytes() const {
   return backend_->weight_bytes();
 }
 
+bool ModelRunner::overlaps_exchanges() const {
+  return splits_rows() && count_micro_batches(limits_.rows, backend_->parallelism()) > 1;
+}
+
 void ModelRunner::declare_chains(std::vector<int32_t> lengths, ChainPasses passes) {
   if (lengths.empty()) return;
   passes.verify = [this](int64_t rows) {

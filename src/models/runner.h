@@ -68,6 +68,9 @@ class ModelRunner {
   // Whether the ranks share out the rows of its largest steps.
   bool splits_rows() const { return with_split(limits_).split; }
 
+  // Whether it also runs those steps as two micro-batches.
+  bool overlaps_exchanges() const;
+
   // Enqueues a step, and returns where in the back end's memory its logits will be. Only the output
   // rows in `read`, by default all, may be read there. The token drawer can take any.
   Rows start(const Step& step, std::optional<Range> read = {});

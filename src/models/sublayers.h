@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "models/batch_rows.h"
 #include "models/routed_experts.h"
 #include "models/weights.h"
 
@@ -25,12 +26,15 @@ class Mixers : public Sublayers {
   // In place of forward(), where only later steps need the layer.
   virtual void write_cache(Ops& ops, int64_t index, Rows in) const = 0;
 
-  // In place of forward(), on this rank's own rows of a step of `step_rows`, with all the heads.
-  // Only for a kind that was set up for that. Ops take the own rows before and after.
-  virtual void forward_own_rows(Ops& /*ops*/, int64_t /*index*/, Rows /*in*/, Rows /*residual*/,
-                                int64_t /*step_rows*/) const {
+  // In place of forward(), on this rank's own rows of a micro-batch, with all the heads. The first
+  // starts to gather the new KV entries, and the second joins that. No other mixer may run between
+  // them. Only for a kind that was set up for it. Ops take the own rows before and after.
+  virtual void start_own_rows(Ops& /*ops*/, int64_t /*index*/, const BatchRows& /*batch*/,
+                              Rows /*in*/) const {
     check(false, "only latent attention takes a rank's own rows");
   }
+  virtual void finish_own_rows(Ops& /*ops*/, int64_t /*index*/, const BatchRows& /*batch*/,
+                               Rows /*residual*/) const {}
 
   // For a kind with recurrent state, which a step does not advance over drafted rows. The first
   // follows forward(), and keeps what the step's output rows gave the layer. The second advances
@@ -41,10 +45,12 @@ class Mixers : public Sublayers {
 
 class FeedForwards : public Sublayers {
  public:
-  // In place of forward(), where `in` has only this rank's `own_rows` so far, as its first. Gathers
-  // the others, and adds this rank's part of the result to `parts`.
-  virtual void gather_and_add(Ops& ops, int64_t index, int64_t own_rows, Rows in,
-                              Rows parts) const = 0;
+  // In place of forward(), for a micro-batch of the step's `in`, which has only the rank's own rows
+  // so far. The first starts to gather the others. After the join, the second adds this rank's part
+  // of the result to the micro-batch's `parts`.
+  virtual void start_gather(Ops& ops, int64_t index, const BatchRows& batch, Rows in) const = 0;
+  virtual void add_gathered(Ops& ops, int64_t index, const BatchRows& batch, Rows in,
+                            Rows parts) const = 0;
 
   // Enqueues an op::ExpectExperts for the routing that `in` would get. Only for routed experts.
   virtual void expect(Ops& /*ops*/, int64_t /*index*/, Rows /*in*/) const {}

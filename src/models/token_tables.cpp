@@ -32,13 +32,12 @@ TokenTables::TokenTables(const ModelConfig& config, const Weights& weights)
                                      : weights.matrix("output", {tokens_, config.hidden})) {}
 
 void TokenTables::embed(Ops& ops, Rows out) const {
-  ops.enqueue(op::Embed{embedding_, tokens_.own.begin, out});
+  embed_part(ops, out);
   ops.enqueue(op::AllReduce{out});
 }
 
-void TokenTables::embed_own_rows(Ops& ops, Rows parts, Rows own) const {
-  ops.enqueue(op::Embed{embedding_, tokens_.own.begin, parts});
-  ops.enqueue(op::ReduceScatter{parts, own});
+void TokenTables::embed_part(Ops& ops, Rows part) const {
+  ops.enqueue(op::Embed{embedding_, tokens_.own.begin, part});
 }
 
 void TokenTables::compute_logits(Ops& ops, Rows in, Rows logits) const {

@@ -14,8 +14,8 @@ class TokenTables {
   // Fills `out`, whose rows must be adjacent, with the embeddings of the step's tokens.
   void embed(Ops& ops, Rows out) const;
 
-  // Where the ranks share out the step's rows. `parts` has all of those, and becomes zero.
-  void embed_own_rows(Ops& ops, Rows parts, Rows own) const;
+  // The same, but leaves it to the caller to sum the ranks' parts.
+  void embed_part(Ops& ops, Rows part) const;
 
   // Every rank gets all the logits.
   void compute_logits(Ops& ops, Rows in, Rows logits) const;

@@ -1,6 +1,6 @@
 #include "models/transformer.h"
 
-#include "backend/row_split.h"
+#include "models/split_rows.h"
 
 namespace tacit {
 namespace {
@@ -10,15 +10,15 @@ bool last_layer_routes_by_token(const ModelConfig& config) {
   return config.experts && config.experts->hashed_layers >= std::ssize(config.layers);
 }
 
-int64_t most_own_rows(StepLimits limits, const RankGroup& group) {
-  return limits.split ? RowSplit{limits.rows, group.size()}.most() : 0;
+int64_t most_own_rows(StepLimits limits, const Parallelism& parallelism) {
+  return limits.split ? SplitPass::most_own_rows(limits.rows, parallelism.ranks()) : 0;
 }
 
 }  // namespace
 
 Transformer::Transformer(const ModelConfig& config, const Weights& weights, StepLimits limits,
                          ExpertTracking tracking)
-    : group_(*weights.backend().parallelism().group),
+    : parallelism_(weights.backend().parallelism()),
       tables_(config, weights),
       normed_(weights.backend().allocate_rows(limits.rows, config.hidden)),
       streams_(make_residual(config, weights, limits.rows)),
@@ -26,12 +26,13 @@ Transformer::Transformer(const ModelConfig& config, const Weights& weights, Step
                {.normed = normed_,
                 .feed_forward_rows = limits.rows,
                 .output_rows = limits.output_rows,
-                .own_rows = most_own_rows(limits, group_),
+                .own_rows = most_own_rows(limits, parallelism_),
                 .tracking = tracking,
                 .residual = streams_.get()}),
       keeps_states_(last_layer_routes_by_token(config)),
       residual_(weights.backend().allocate_rows(limits.rows, streams_->width())),
-      own_residual_(weights.backend().allocate_rows(most_own_rows(limits, group_), config.hidden)),
+      own_residual_(
+          weights.backend().allocate_rows(most_own_rows(limits, parallelism_), config.hidden)),
       output_residual_(weights.backend().allocate_rows(limits.output_rows, streams_->width())),
       logits_(weights.backend().allocate_rows(limits.output_rows, config.vocabulary)) {}
 
@@ -68,17 +69,9 @@ void Transformer::run_layers(Ops& ops, StepShape shape, Rows x) const {
   }
 }
 
-// Until the end, `x` takes the ranks' parts of each sum.
 void Transformer::run_split_layers(Ops& ops, StepShape shape, Rows x) const {
-  const Rows own = own_residual_.first(RowSplit{x.count, group_.size()}.count_of(group_.rank()));
-  tables_.embed_own_rows(ops, x, own);
-  for (int64_t layer = 0; layer < decoder_.size(); ++layer) {
-    decoder_.mix_own_rows(ops, layer, own, x.count);
-    if (layer + 1 < decoder_.size()) decoder_.feed_own_rows_forward(ops, layer, own, x);
-  }
-  if (keeps_states_ || shape.output_rows > 0) {
-    ops.enqueue(op::AllGatherRows{own, x, /*exact=*/true});
-  }
+  const bool goes_on = keeps_states_ || shape.output_rows > 0;
+  SplitPass{parallelism_, tables_, decoder_, own_residual_, x, goes_on}.run(ops);
 }
 
 Rows Transformer::gather_outputs(Ops& ops, Rows rows, int64_t outputs) const {

@@ -45,7 +45,7 @@ class Transformer {
 
   Rows gather_outputs(Ops& ops, Rows rows, int64_t outputs) const;
 
-  const RankGroup& group_;
+  const Parallelism& parallelism_;
   TokenTables tables_;
   Rows normed_;
   std::unique_ptr<Residual> streams_;

@@ -45,6 +45,7 @@ struct EngineOptions {
   int64_t kv_cache_dir_bytes = 32'000'000'000;
   int tensor_parallel_size = 1;
   RowSplitting row_splitting = RowSplitting::kAuto;
+  int64_t least_overlapped_rows = kLeastOverlappedRows;
   int rank_timeout_seconds = 20;
   int master_port = 0;
   ranks::World* world = nullptr;  // from run_on_ranks(); null with one rank

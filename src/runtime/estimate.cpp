@@ -72,6 +72,24 @@ double host_expert_seconds(const Work& work, const RankRates& rates) {
   return std::min(bound(work, rates.host, kCpu).second, work.bytes / rates.link.bytes_a_second);
 }
 
+// Exchanges cross in turn, beside the kernels. Times count from the start of the step.
+class Wire {
+ public:
+  // Both return how long the kernels wait.
+  double send(const TalliedOp& op, double now, double seconds) {
+    if (!op.starts) return seconds;
+    free_at_ = std::max(free_at_, now) + seconds;
+    arrivals_.at(*op.starts) = free_at_;
+    return 0;
+  }
+
+  double join(int64_t batch, double now) const { return std::max(arrivals_.at(batch) - now, 0.0); }
+
+ private:
+  double free_at_ = 0;
+  std::array<double, MicroBatch::kMost> arrivals_{};
+};
+
 }  // namespace
 
 std::string_view term_name(Term term) {
@@ -92,12 +110,14 @@ Term StepTime::largest() const {
 StepTime estimate_step(std::span<const TalliedOp> ops, const RankRates& rates) {
   const Efficiency efficiency = rates.is_gpu ? kGpu : kCpu;
   StepTime time;
+  Wire wire;
   double fetched = 0;  // seconds of reading, by the last collective
   for (const TalliedOp& op : ops) {
     time[Term::kSmallKernels] += static_cast<double>(op.launches) * efficiency.launch_seconds +
                                  (op.keeps_the_best ? kSelectionSeconds : 0);
+    if (op.joins) time[Term::kCollectives] += wire.join(*op.joins, time.total());
     if (is_collective(op.kind)) {
-      time[Term::kCollectives] += collective_seconds(op, rates);
+      time[Term::kCollectives] += wire.send(op, time.total(), collective_seconds(op, rates));
       fetched = fetching_seconds(op, rates);
       continue;
     }

@@ -55,6 +55,7 @@ void require_same_flags(const World& world, const EngineOptions& options) {
   toggle("--enable-eplb", backend.parallelism.balance);
   number("--num-redundant-experts", backend.parallelism.spare_experts);
   number("--eplb-step-interval", backend.parallelism.balance_interval);
+  number("--dbo-prefill-token-threshold", options.least_overlapped_rows);
   number("--kv-cache-tokens", options.capacity.kv_cache_tokens);
   number("--max-model-len", options.capacity.max_model_len);
   number("--recurrent-states", options.capacity.recurrent_states);
@@ -116,6 +117,7 @@ RankSummary summarise(const PlannedModel& model) {
           .step_rows = model.manifest.step.rows,
           .splits_cache = model.runner->backend().splits_cache(),
           .splits_rows = model.runner->splits_rows(),
+          .overlaps = model.runner->overlaps_exchanges(),
           .on_gpu = model.on_gpu(),
           .has_draft_model = model.drafting.model != nullptr};
 }
@@ -159,6 +161,9 @@ void plan_until_agreed(const World& world, EngineOptions options, Device device,
     } else if (const auto full = poorest(joint.ranks, &RankSummary::splits_rows)) {
       log::info("no prefill context parallelism, since rank {} has no room for it", *full);
       options.row_splitting = RowSplitting::kOff;
+    } else if (const auto slow = poorest(joint.ranks, &RankSummary::overlaps)) {
+      log::info("no dual batch overlap, since rank {} offloads experts", *slow);
+      options.least_overlapped_rows = INT64_MAX;
     } else {
       return;
     }

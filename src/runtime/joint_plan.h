@@ -20,6 +20,7 @@ struct RankSummary {
   int64_t step_rows = 0;
   bool splits_cache = false;
   bool splits_rows = false;
+  bool overlaps = false;
   bool on_gpu = false;
   bool has_draft_model = false;
 };

@@ -1,6 +1,7 @@
 #include "runtime/planned_model.h"
 
 #include <utility>
+#include <vector>
 
 #include "backend/cuda/create.h"
 #include "backend/dry_backend.h"
@@ -90,15 +91,26 @@ PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint
   plan();
   if (!may_split_rows(*model, checkpoint.config(), options)) return *std::move(model);
 
-  const bool must_split = options.row_splitting == RowSplitting::kOn;
+  // A CPU has no second stream, and offloaded experts would cross the bus for each micro-batch.
+  std::vector<int64_t> choices{rows};
+  if (model->on_gpu() && model->offloaded_experts() == 0) {
+    options.backend.parallelism.least_overlapped_rows = options.least_overlapped_rows;
+    if (!options.capacity.max_num_batched_tokens) {
+      choices.insert(choices.begin(), kOverlappedStepRows.begin(), kOverlappedStepRows.end());
+    }
+  }
   const Plan plain = model->plan;
-  try {
-    declare(true);
-    plan();
-    if (must_split || split_is_affordable(model->plan, plain)) return *std::move(model);
-  } catch (const Error& error) {
-    if (must_split)
-      fail("the model fits only with --prefill-context-parallel off: {}", error.what());
+  for (const int64_t choice : choices) {
+    const bool must_split = options.row_splitting == RowSplitting::kOn && choice == rows;
+    capacity.max_num_batched_tokens = choice;
+    try {
+      declare(true);
+      plan();
+      if (must_split || split_is_affordable(model->plan, plain)) return *std::move(model);
+    } catch (const Error& error) {
+      if (must_split)
+        fail("the model fits only with --prefill-context-parallel off: {}", error.what());
+    }
   }
   declare(false);
   plan();

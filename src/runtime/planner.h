@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -22,6 +23,13 @@ inline constexpr int64_t kLeastStates = 2 * kStatesPerSequence;
 // Ranks share out the rows of a step from so many on. By GLM-5's bytes on eight cards, what the
 // wire saves pays for reading the whole attention weights from about 200.
 inline constexpr int64_t kLeastSplitRows = 512;
+
+// From so many on, such a step runs as two micro-batches. By the estimate for GLM-5 on eight cards,
+// the wire that this hides pays for reading the weights twice.
+inline constexpr int64_t kLeastOverlappedRows = 2048;
+
+// The steps that GPUs prefer for that, the best first. Each micro-batch keeps the experts busy.
+inline constexpr std::array<int64_t, 2> kOverlappedStepRows = {8192, 4096};
 
 // The names and meanings are those of the flags.
 struct CapacityOptions {

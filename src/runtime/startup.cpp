@@ -54,6 +54,10 @@ void log_plan(const EngineOptions& options, const JointPlan& joint) {
   if (own.runner->splits_rows()) {
     log::info("prefill context parallelism: in steps of {} tokens or more", kLeastSplitRows);
   }
+  if (own.runner->overlaps_exchanges()) {
+    log::info("dual batch overlap: in steps of {} to {} tokens",
+              std::max(options.least_overlapped_rows, kLeastSplitRows), own.manifest.step.rows);
+  }
   if (!own.drafting.description.empty()) log::info("speculation: {}", own.drafting.description);
   log::info("cache: {} tokens ({}{}{}), at most {} for a request", plan.cache_tokens(),
             format_bytes(plan.cache_bytes), world != nullptr ? " on a rank" : "",

@@ -1,11 +1,14 @@
 // Steps whose rows several emulated cards share out.
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <thread>
 
+#include "backend/cuda/row_exchange.h"
 #include "backend/harness.h"
 #include "backend/profiler.h"
 #include "checkpoint/checkpoint.h"
@@ -97,6 +100,18 @@ TEST(SplitRows, MixedStepsAndTheMtpLayerGiveWhatTheyDoOnOneCpu) {
   }
 }
 
+// The first of the mixed steps has 37 rows, and the second 64.
+TEST(SplitRows, StepsOnEitherSideOfTheOverlapsThresholdFollowEachOther) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kSplitModel));
+  const std::vector<float> mixed = run_mixed_steps(checkpoint, create_backend(kInFloat32));
+  on_emulated_cards(4, Experts::kWhole, [&](Parallelism parallelism) {
+    parallelism.least_overlapped_rows = 40;
+    const std::vector<float> got =
+        run_mixed_steps(checkpoint, splitting_card(parallelism, kInFloat32));
+    EXPECT_LT(largest_difference(got, mixed), 1e-3);
+  });
+}
+
 // At this width, the sum and the norm share a kernel, and a gather writes the matmuls' BF16 input.
 ModelConfig wide_config() {
   ModelConfig config = small_glm5_config();
@@ -167,6 +182,59 @@ TEST(SplitRows, NcclCarriesTheBytesThatTheOpsDeclare) {
     declared.pop_back();
     EXPECT_EQ(carried, declared);
   });
+}
+
+// The profiler joins each exchange at once. Otherwise the wire is randomly early or late.
+TEST(SplitRows, TheOrderOfTheTwoStreamsChangesNoBit) {
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kSplitModel));
+  on_emulated_cards(3, Experts::kWhole, [&](const Parallelism& parallelism) {
+    ModelRunner runner(checkpoint, splitting_card(parallelism), {32, 1});
+    EXPECT_TRUE(runner.overlaps_exchanges());
+    runner.load(2);
+    Step step = prompt_step(31);
+    std::iota(step.tokens.begin(), step.tokens.end(), 7);
+    Profiler profiler(runner.backend());
+    const std::span logits = runner.run(step, profiler);
+    const std::vector in_turn(logits.begin(), logits.end());
+    for (int order = 0; order < 6; ++order) {
+      EXPECT_TRUE(std::ranges::equal(runner.run(step), in_turn));
+    }
+  });
+}
+
+TEST(SplitRows, ARankThatDiesBetweenAStartAndItsJoinEndsTheOthers) {
+  constexpr int kDied = 9;
+  const Checkpoint checkpoint = Checkpoint::open(data_path(kSplitModel));
+  ::testing::internal::CaptureStderr();
+  const std::vector<int> statuses =
+      statuses_on_emulated_cards(3, Experts::kWhole, [&](Parallelism parallelism) {
+        parallelism.collective_timeout = std::chrono::seconds(3);
+        ModelRunner runner(checkpoint, splitting_card(parallelism), {32, 1});
+        runner.load(2);
+        emulated_nccl().fault = [&, calls = 0](const NcclCall& /*call*/) mutable {
+          if (parallelism.rank() == 1 && ++calls == 8) _exit(kDied);
+          return NcclFault::kNone;
+        };
+        runner.run(prompt_step(32));
+      });
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("have hung"));
+  EXPECT_THAT(statuses, ::testing::ElementsAre(EXIT_FAILURE, kDied, EXIT_FAILURE));
+}
+
+TEST(SplitRows, WholeAttentionWeightsAddNoScratchButTheExchanges) {
+  constexpr int64_t kRows = 64;
+  ModelConfig config = wide_config();
+  config.heads = 32;
+  const RandomModel model(config);
+  const auto scratch_of = [&](const Parallelism& parallelism) {
+    const ModelRunner runner(
+        model, create_tested_backend({.threads = 1, .isa = "sm_120", .parallelism = parallelism}),
+        {kRows, 1});
+    return runner.backend().working_bytes(kRows);
+  };
+  const Parallelism by_heads{.group = make_detached_rank(0, 8)};
+  EXPECT_EQ(scratch_of(splitting_rows(by_heads)) - scratch_of(by_heads),
+            kRows * config.hidden * cuda::RowExchange::kBytesPerValue);
 }
 
 TEST(SplitRows, LeaveDecodeAsItIs) {

@@ -3,10 +3,13 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <functional>
 #include <iostream>
+#include <iterator>
 #include <numeric>
 #include <utility>
 
+#include "backend/dry_backend.h"
 #include "backend/host_backend.h"
 #include "backend/row_split.h"
 #include "checkpoint/checkpoint.h"
@@ -64,6 +67,8 @@ TEST(SplitRows, MixedStepsGiveWhatTheyDoOnOneRank) {
     on_ranks(ranks, Experts::kBalanced, [&](const Parallelism& parallelism) {
       EXPECT_LT(largest_difference(run_mixed_steps(checkpoint, cpu_rank(parallelism)), alone),
                 1e-3);
+      const Parallelism in_turn = without_overlap(parallelism);
+      EXPECT_LT(largest_difference(run_mixed_steps(checkpoint, cpu_rank(in_turn)), alone), 1e-3);
     });
   }
 }
@@ -80,13 +85,13 @@ TEST(SplitRows, DraftModelsGuessAsTheyDoOnOneRank) {
 }
 
 TEST(SplitRows, EveryRankCachesAndCountsAllTheRows) {
-  constexpr int kRanks = 5;
+  constexpr int kRanks = 3;
   constexpr int64_t kRows = 13;
   const Checkpoint checkpoint = Checkpoint::open(data_path(kTinyGlm5));
   std::vector<std::vector<std::byte>> slots(kRanks);
   on_ranks(kRanks, Experts::kWhole, [&](const Parallelism& parallelism) {
     ModelRunner runner(checkpoint, cpu_rank(parallelism, Precision::kAuto), {kRows, 1});
-    EXPECT_TRUE(runner.splits_rows());
+    EXPECT_TRUE(runner.overlaps_exchanges());
     runner.load(1);
     Tokens tokens(kRows);
     std::iota(tokens.begin(), tokens.end(), 7);
@@ -112,7 +117,56 @@ TEST(SplitRows, OtherFamiliesKeepToHeads) {
 
 struct PromptCounts {
   double multiply_adds = 0;
-  double sent_bytes = 0;  // by a GPU in a ring
+  double sent_bytes = 0;        // by a GPU in a ring
+  double overlapped_bytes = 0;  // of those, with attention or a feed-forward before their join
+};
+
+// Holds a pass to what ops.h says of exchanges. A host back end ends each at its start, and so
+// would not show a missing join.
+class OpenExchanges {
+ public:
+  ~OpenExchanges() { EXPECT_TRUE(open_.empty()); }
+
+  // Returns the bytes that `op` is the first long op to overlap.
+  double add(const Op& op, double sent_bytes) {
+    if (const auto* join = std::get_if<op::JoinExchanges>(&op)) {
+      std::erase_if(open_, [&](const Open& open) { return open.batch == join->batch.index; });
+    }
+    const std::vector<Rows> used = rows_of(op);
+    const std::optional<MicroBatch> batch = exchange_started_by(op);
+    const bool is_long =
+        std::holds_alternative<op::Mla>(op) || std::holds_alternative<op::FeedForward>(op);
+    double overlapped = 0;
+    for (Open& open : open_) {
+      EXPECT_TRUE(batch || !is_collective(kind_of(op))) << name_of(op);
+      EXPECT_TRUE(std::ranges::find_first_of(used, open.rows, overlap) == used.end())
+          << name_of(op);
+      if (is_long) overlapped += std::exchange(open.bytes, 0);
+    }
+    if (batch) open_.push_back({batch->index, used, sent_bytes});
+    return overlapped;
+  }
+
+ private:
+  struct Open {
+    int64_t batch;
+    std::vector<Rows> rows;
+    double bytes;
+  };
+
+  static std::vector<Rows> rows_of(const Op& op) {
+    std::vector<Rows> all;
+    std::visit([&](const auto& one) { std::ranges::copy(one.inputs(), std::back_inserter(all)); },
+               op);
+    for_each_output(op, [&](Rows rows) { all.push_back(rows); });
+    return all;
+  }
+
+  static bool overlap(Rows a, Rows b) {
+    return std::less()(a.data, b.row(b.count)) && std::less()(b.data, a.row(a.count));
+  }
+
+  std::vector<Open> open_;
 };
 
 // Runs no op. Unlike a Profiler, it sees those of a draft model too.
@@ -135,7 +189,9 @@ class CountingRank final : public HostBackend {
     }
     const Work work = work_of(op, {step(), *this});
     for (const double count : work.multiply_adds) counts_.multiply_adds += count;
-    counts_.sent_bytes += copies_sent(op) * work.bytes * (1 - 1.0 / parallelism().ranks());
+    const double sent = copies_sent(op) * work.bytes * (1 - 1.0 / parallelism().ranks());
+    counts_.sent_bytes += sent;
+    counts_.overlapped_bytes += exchanges_.add(op, sent);
   }
 
  private:
@@ -149,6 +205,7 @@ class CountingRank final : public HostBackend {
   }
 
   PromptCounts& counts_;
+  OpenExchanges exchanges_;
   bool has_begun_sum_ = false;
 };
 
@@ -180,6 +237,25 @@ TEST(Counts, AGlm5PromptTokenOnEightRanksSendsUnder30PercentOfFloat32AllReduces)
   std::cout << "sent: " << by_heads << " by heads, " << by_rows << " by rows\n";
   EXPECT_GT(by_heads, 0.5);
   EXPECT_THAT(by_rows, ::testing::AllOf(::testing::Gt(0.25), ::testing::Lt(0.3)));
+}
+
+// The rest is the new KV entries, which cross beside the queries' projection, and the step's ends.
+TEST(Counts, TwoMicroBatchesOverlapOver90PercentOfAGlm5PromptsBytes) {
+  const PromptCounts in_turn = count_chunk(splitting_rows(without_overlap(one_of_eight())), 32768);
+  const PromptCounts both = count_chunk(splitting_rows(one_of_eight()), 32768);
+  std::cout << "overlapped: " << both.overlapped_bytes / both.sent_bytes << "\n";
+  EXPECT_EQ(in_turn.overlapped_bytes, 0);
+  EXPECT_EQ(both.sent_bytes, in_turn.sent_bytes);
+  EXPECT_GT(both.overlapped_bytes / both.sent_bytes, 0.9);
+}
+
+TEST(SplitRows, WholeAttentionWeightsNeedScratchOnlyForARanksOwnRows) {
+  const Checkpoint glm5 = Checkpoint::open_outline(data_path("configs/glm5.json"), {}, "");
+  const auto scratch_of = [&](const Parallelism& parallelism) {
+    const ModelRunner runner(glm5, create_dry_backend({.parallelism = parallelism}), {kChunk, 1});
+    return runner.backend().working_bytes(kChunk) - runner.backend().working_bytes(0);
+  };
+  EXPECT_EQ(scratch_of(splitting_rows(one_of_eight())), scratch_of(one_of_eight()));
 }
 
 // A rank does R + (all - R) / 8, where all repeat R. An uneven share would count as repeated too.

@@ -8,9 +8,17 @@
 
 namespace tacit::test {
 
-// Has the ranks share out the rows of every step that has enough of them.
+// Has the ranks share out the rows of every step that has enough of them, and overlap two
+// micro-batches unless the caller has set a threshold for that.
 inline Parallelism splitting_rows(Parallelism parallelism) {
   parallelism.least_split_rows = 1;
+  if (!parallelism.least_overlapped_rows) parallelism.least_overlapped_rows = 1;
+  return parallelism;
+}
+
+// For splitting_rows(): no step is cut in two.
+inline Parallelism without_overlap(Parallelism parallelism) {
+  parallelism.least_overlapped_rows = INT64_MAX;
   return parallelism;
 }
 

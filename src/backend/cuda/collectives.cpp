@@ -153,6 +153,7 @@ double* Collectives::exact_terms(Rows sum) {
 
 void Collectives::all_reduce(Rows sum) {
   if (group_.size() == 1) return;
+  row_exchange_.check_all_joined();
   check(sum.stride == sum.width, "rows that are summed over ranks are adjacent");
   if (part_sums_.has_begun()) {
     const auto raced = kinds_.lower_bound(sum.count);

@@ -45,10 +45,9 @@ class Collectives {
   double* exact_terms(Rows sum);
 
   void all_reduce(Rows sum);
-  void all_gather(const op::AllGatherRows& op) { row_exchange_.all_gather(op, *communicator_); }
-  void reduce_scatter(const op::ReduceScatter& op) {
-    row_exchange_.reduce_scatter(op, *communicator_);
-  }
+  void start(const op::AllGatherRows& op) { row_exchange_.start(op, *communicator_); }
+  void start(const op::ReduceScatter& op) { row_exchange_.start(op, *communicator_); }
+  void join(const op::JoinExchanges& op) { row_exchange_.join(op.batch); }
 
   LogitExchange& logits() { return logits_; }
 

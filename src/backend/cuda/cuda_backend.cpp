@@ -113,7 +113,7 @@ std::optional<DeviceMemory> CudaBackend::device_memory() const {
 int64_t CudaBackend::working_bytes(int64_t rows) const {
   constexpr int64_t kDriverBytes = 256 << 20;  // for graphs, and kernels that are yet to load
   constexpr int64_t kMostExpertsUsed = 10;
-  int64_t widest = 0;
+  int64_t most_staged = 0;  // values, for one matrix
   int64_t expert_bytes = 0;
   for (const GpuMatrix& matrix : weights_.matrices()) {
     if (matrix.use == MatrixUse::kExperts) {
@@ -121,13 +121,13 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
       const int64_t used = std::min(matrix.count * parallelism().ranks(), kMostExpertsUsed);
       expert_bytes = std::max(expert_bytes, used * (matrix.inputs + matrix.outputs) * 4);
     } else {
-      widest = std::max(
-          widest, matrix.count * std::max(matrix.inputs, matrix.count > 1 ? matrix.outputs : 0));
+      const int64_t width = std::max(matrix.inputs, matrix.count > 1 ? matrix.outputs : 0);
+      most_staged = std::max(most_staged, rows_through(matrix, rows) * matrix.count * width);
     }
   }
   // Staged inputs, two kinds of queries, attended values and gated values, and what those outgrew.
-  const int64_t staged_bytes = 5 * widest * (context_.float32 ? 4 : 2);
-  return rows * (staged_bytes + expert_bytes) +
+  const int64_t staged_bytes = 5 * most_staged * (context_.float32 ? 4 : 2);
+  return staged_bytes + rows * expert_bytes +
          2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes + Products::kPartialBytes) +
          Uploader::kPieces * Uploader::kPieceBytes + Experts::kStreamedBytes +
          CacheStore::kBatchBytes + collectives_.working_bytes(rows * weights_.embedding_width()) +
@@ -493,7 +493,7 @@ void CudaBackend::run(const op::AllGather& op) {
 
 void CudaBackend::run(const op::UseRows& op) {
   context_.flush();
-  context_.step.use_rows(op.own, *parallelism().group);
+  context_.step.use_rows(op, *parallelism().group);
 }
 
 }  // namespace tacit::cuda

@@ -90,8 +90,9 @@ class CudaBackend final : public Backend {
   void run(const op::AllReduce& op);
   void run(const op::AllGather& op);
   void run(const op::UseRows& op);
-  void run(const op::AllGatherRows& op) { collectives_.all_gather(op); }
-  void run(const op::ReduceScatter& op) { collectives_.reduce_scatter(op); }
+  void run(const op::AllGatherRows& op) { collectives_.start(op); }
+  void run(const op::ReduceScatter& op) { collectives_.start(op); }
+  void run(const op::JoinExchanges& op) { collectives_.join(op); }
 
   // For timing kernels by themselves.
   Context& context() { return context_; }

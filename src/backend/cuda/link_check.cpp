@@ -197,9 +197,13 @@ void check_row_exchange(Context& context, RowOps& row_ops, Communicator& communi
   for (const bool exact : {false, true}) {
     repeat_known(known_values(group.rank(), group.size()), 0, std::span(values));
     context.stream().copy(all.data, values.data(), bytes);
-    exchange.reduce_scatter({all, own}, communicator);
-    exchange.reduce_scatter({all, own, /*accumulate=*/true}, communicator);
-    exchange.all_gather({own, all, exact}, communicator);
+    const auto run = [&](const auto& op) {
+      exchange.start(op, communicator);
+      exchange.join(op.batch);
+    };
+    run(op::ReduceScatter{{}, all, own});
+    run(op::ReduceScatter{{}, all, own, /*accumulate=*/true});
+    run(op::AllGatherRows{{}, own, all, exact});
     context.stream().copy(values.data(), all.data, bytes);
     context.stream().synchronize();
     if (largest_on_any_rank(group, values == expected ? 0 : 1) == 0) continue;

@@ -61,22 +61,30 @@ void StepBuffer::upload(const Step& step, int64_t rows) {
 
 void StepBuffer::show(Outline whole, const Step* step) {
   whole_ = std::move(whole);
-  own_.reset();
-  shows_own_ = false;
+  for (Part& part : parts_) part.outline.reset();
+  shown_part_ = nullptr;
   step_ = step;
   is_assumed_ = step == nullptr;
 }
 
-void StepBuffer::use_rows(bool own, const RankGroup& group) {
-  if (own && !own_ && is_assumed_) {
-    const RowRun run = whole_.runs.front();
-    const int64_t count = RowSplit{run.count, group.size()}.count_of(group.rank());
-    own_ = {whole_.rows, {{0, count, run.longest, run.adjacent}}, {}};
-  } else if (own && !own_) {
-    const Step part = own_rows_of(*step_, group.rank(), group.size());
-    own_ = copy_to_card(part, part.rows(), nullptr, own_memory_);
+void StepBuffer::use_rows(const op::UseRows& use, const RankGroup& group) {
+  shown_part_ = nullptr;
+  if (use.takes_all()) return;
+  Part& part = parts_.at(2 * use.batch.index + (use.own ? 1 : 0));
+  if (!part.outline) part.outline = copy_part(use, group, part.memory);
+  shown_part_ = &*part.outline;
+}
+
+StepBuffer::Outline StepBuffer::copy_part(const op::UseRows& use, const RankGroup& group,
+                                          Scratch& memory) {
+  if (!is_assumed_) {
+    const Step part = use.taken_from(*step_, group.rank(), group.size());
+    return copy_to_card(part, part.rows(), nullptr, memory);
   }
-  shows_own_ = own;
+  RowRun run = whole_.runs.front();
+  run.count = use.batch.rows_of(run.count).size();
+  if (use.own) run.count = RowSplit{run.count, group.size()}.count_of(group.rank());
+  return {whole_.rows, {run}, {}};
 }
 
 StepBuffer::Outline StepBuffer::copy_to_card(const Step& step, int64_t rows, std::byte* fixed,

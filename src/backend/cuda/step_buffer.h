@@ -7,6 +7,7 @@
 #include "backend/cuda/kernels/step_row.h"
 #include "backend/cuda/memory.h"
 #include "backend/cuda/stream.h"
+#include "backend/ops.h"
 #include "backend/rank_group.h"
 #include "backend/state_visits.h"
 #include "base/arithmetic.h"
@@ -47,9 +48,9 @@ class StepBuffer {
   // The same for a step that a kernel will write to `rows`.
   void assume(RowRun run, const StepRow* rows);
 
-  // As op::UseRows. The first time in a step, it enqueues a copy of the rank's own rows, so what
-  // upload() was given must still exist.
-  void use_rows(bool own, const RankGroup& group);
+  // The first time that a step has such a use, it enqueues a copy of those rows, so what upload()
+  // was given must still exist.
+  void use_rows(const op::UseRows& use, const RankGroup& group);
 
   const StepRow* rows() const { return shown().rows; }
   const std::vector<RowRun>& runs() const { return shown().runs; }
@@ -77,7 +78,14 @@ class StepBuffer {
     Range slots;
   };
 
-  const Outline& shown() const { return shows_own_ ? *own_ : whole_; }
+  // Some of the step's rows.
+  struct Part {
+    std::optional<Outline> outline;  // once the step has used them
+    Scratch memory;
+  };
+
+  const Outline& shown() const { return shown_part_ != nullptr ? *shown_part_ : whole_; }
+  Outline copy_part(const op::UseRows& use, const RankGroup& group, Scratch& memory);
   void show(Outline whole, const Step* step);
 
   // To `fixed` if that is not null, and else to `overflow`.
@@ -89,11 +97,10 @@ class StepBuffer {
   size_t uploads_ = 0;
   Memory fixed_;
   Scratch overflow_;
-  Scratch own_memory_;
   const Step* step_ = nullptr;  // null where one is assumed
   Outline whole_;
-  std::optional<Outline> own_;
-  bool shows_own_ = false;
+  std::array<Part, 2 * MicroBatch::kMost> parts_;  // each micro-batch, then the rank's rows of it
+  const Outline* shown_part_ = nullptr;
   bool is_assumed_ = false;
   bool plans_visits_ = false;
   std::vector<StateVisit> visits_;

@@ -91,9 +91,11 @@ void Event::wait() const {
   require_finished(cudaEventSynchronize(handle_));
 }
 
-Stream::Stream(Card card) : card_(std::move(card)) {
+Stream::Stream(Card card, Priority priority) : card_(std::move(card)) {
   Card::enter();
-  require(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking), "creating a stream");
+  const int number = priority == Priority::kUrgent ? -1 : 0;  // lower ones come first
+  require(cudaStreamCreateWithPriority(&handle_, cudaStreamNonBlocking, number),
+          "creating a stream");
   early_start_.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early_start_.val.programmaticStreamSerializationAllowed = 1;
 }

@@ -78,7 +78,10 @@ inline dim3 blocks(int64_t x, int64_t y = 1, int64_t z = 1) {
 // A queue of work for the card.
 class Stream {
  public:
-  explicit Stream(Card card);
+  // An urgent stream's thread blocks take the first places that those of others leave.
+  enum class Priority { kUsual, kUrgent };
+
+  explicit Stream(Card card, Priority priority = Priority::kUsual);
   ~Stream();
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;

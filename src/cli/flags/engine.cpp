@@ -30,6 +30,8 @@ void add_rank_options(const Command& command, EngineOptions& options) {
     splittings[name_of(splitting)] = splitting;
   command.choice("--prefill-context-parallel", options.row_splitting, splittings,
                  "Share a long prefill's attention by tokens; auto does on GPUs that have room");
+  command.integer("--dbo-prefill-token-threshold", options.least_overlapped_rows, {1, kMaxCount},
+                  "Tokens from which such a step overlaps its transfers, as two micro-batches");
   command.integer("--rank-timeout", options.rank_timeout_seconds, {2, 3600},
                   "Seconds without a sign of life after which a rank counts as frozen");
   std::map<std::string, AllReduceKind> kinds;

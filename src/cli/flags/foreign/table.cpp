@@ -191,7 +191,7 @@ constexpr auto kRules = std::to_array<Rule>({
         "--mamba-scheduler-strategy~ --mamba-ssm-dtype~ -mla^ -amb^",
         kValue, kKernels),
     needless(
-        "--enforce-eager --disable-custom-all-reduce --enable-flashinfer-autotune "
+        "--enforce-eager --disable-custom-all-reduce --enable-flashinfer-autotune --enable-dbo "
         "--disable-cuda-graph~ --enable-torch-compile~ --enable-symm-mem~ --enable-dp-lm-head~ "
         "--enable-flashinfer-allreduce-fusion~ --disable-shared-experts-fusion~ -fmoe^ -rtr^",
         kNothing, kKernels),
