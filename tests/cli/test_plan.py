@@ -277,9 +277,12 @@ def test_only_a_context_past_the_top_k_pays_for_the_selection():
     assert small_kernels("2100") - small_kernels("0") == pytest.approx(78 * 18e-6)
 
 
+IN_TURN = ["--dbo-prefill-token-threshold", "100000"]
+
+
 def test_gpus_with_room_share_a_prefill_by_tokens_and_decode_as_before():
     flags = [GLM5, "--memory", "1TB", "--gpu", "rtx-pro-6000", "--tensor-parallel-size", "8"]
-    split = plan(*flags, *Q4_K_XL)
+    split = plan(*flags, *Q4_K_XL, *IN_TURN, "--max-num-batched-tokens", "2048")
     plain = plan(*flags, *Q4_K_XL, "--prefill-context-parallel", "off")
     assert split["prefill_context_parallel"]
     assert not plain["prefill_context_parallel"]
@@ -301,6 +304,37 @@ def test_gpus_with_room_share_a_prefill_by_tokens_and_decode_as_before():
     forced = ["--prefill-context-parallel", "on"]
     assert plan(*flags, "--expert-type", "NVFP4", *forced)["prefill_context_parallel"]
     assert "excludes --deterministic" in run("plan", *flags, *forced, "--deterministic").stderr
+
+
+def prefill_on_eight(*flags):
+    card = ["--memory", "1TB", "--gpu", "rtx-pro-6000", "--tensor-parallel-size", "8"]
+    planned = plan(GLM5, *card, *Q4_K_XL, "-d", "32768", *flags)
+    return planned["dual_batch_overlap"], planned["estimates"][-1]
+
+
+def test_an_exchange_costs_only_what_the_other_micro_batch_does_not_cover():
+    def seconds(*flags):
+        return prefill_on_eight("--max-num-batched-tokens", "4096", *flags)[1]["step_seconds"]
+
+    both, in_turn = seconds(), seconds(*IN_TURN)
+    assert both["arithmetic"] == pytest.approx(in_turn["arithmetic"], rel=0.01)
+    assert 0 < both["collectives"] < 0.1 * in_turn["collectives"]
+    # A slow wire is busy nearly all the time, and no step is shorter than that.
+    slow = ["--link-bandwidth", "1GB"]
+    wire = seconds(*slow, *IN_TURN)["collectives"]
+    assert wire < sum(seconds(*slow).values()) < 1.02 * wire
+
+
+def test_overlapped_steps_are_as_large_as_the_kv_cache_allows():
+    def steps(*flags):
+        overlaps, prefill = prefill_on_eight(*flags)
+        return overlaps, prefill["step_tokens"]
+
+    assert steps("--gpu-memory", "140GB") == (True, 8192)
+    assert steps("--gpu-memory", "99GB") == (True, 2048)
+    assert steps("--max-num-batched-tokens", "1024") == (False, 1024)
+    assert steps("--prefill-context-parallel", "off") == (False, 2048)
+    assert not steps("--gpu-memory", "64GB", "--prefill-context-parallel", "on")[0]  # offload
 
 
 def test_a_forced_split_that_does_not_fit_or_is_not_used_says_so():
