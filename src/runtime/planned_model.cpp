@@ -68,19 +68,43 @@ bool may_split_rows(const PlannedModel& model, const ModelConfig& config,
          (model.on_gpu() && !options.backend.deterministic && model.offloaded_experts() == 0);
 }
 
+// A CPU has no second stream, and offloaded experts would cross the bus for each micro-batch.
+bool gains_by_overlap(const PlannedModel& model) {
+  return model.on_gpu() && model.offloaded_experts() == 0;
+}
+
+// The steps to try with the whole attention weights, the best first.
+std::vector<int64_t> split_step_rows(const PlannedModel& plain, const CapacityOptions& asked) {
+  std::vector<int64_t> choices;
+  if (gains_by_overlap(plain) && !asked.max_num_batched_tokens) {
+    choices.assign(kOverlappedStepRows.begin(), kOverlappedStepRows.end());
+  }
+  choices.push_back(plain.manifest.step.rows);
+  return choices;
+}
+
 // Each declaration goes before the next is made, as it holds some of a card's memory.
 PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint& checkpoint,
                        EngineOptions options) {
   CapacityOptions capacity = options.capacity;
+  Parallelism& parallelism = options.backend.parallelism;
   std::optional<PlannedModel> model;
   const auto declare = [&](bool split) {
     model.reset();
-    options.backend.parallelism.least_split_rows =
-        split ? std::optional(kLeastSplitRows) : std::nullopt;
+    parallelism.least_split_rows = split ? std::optional(kLeastSplitRows) : std::nullopt;
     model = declare_model(checkpoint, options, device, capacity, optional_mtp);
   };
   const auto plan = [&] {
     model->plan = make_plan(model->manifest, options.capacity, model->memory);
+  };
+  const auto plan_split = [&] {
+    parallelism.least_overlapped_rows = options.least_overlapped_rows;
+    declare(true);
+    plan();
+    if (gains_by_overlap(*model) || !model->runner->overlaps_exchanges()) return;
+    parallelism.least_overlapped_rows.reset();
+    declare(true);
+    plan();
   };
 
   declare(false);
@@ -91,21 +115,12 @@ PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint
   plan();
   if (!may_split_rows(*model, checkpoint.config(), options)) return *std::move(model);
 
-  // A CPU has no second stream, and offloaded experts would cross the bus for each micro-batch.
-  std::vector<int64_t> choices{rows};
-  if (model->on_gpu() && model->offloaded_experts() == 0) {
-    options.backend.parallelism.least_overlapped_rows = options.least_overlapped_rows;
-    if (!options.capacity.max_num_batched_tokens) {
-      choices.insert(choices.begin(), kOverlappedStepRows.begin(), kOverlappedStepRows.end());
-    }
-  }
   const Plan plain = model->plan;
-  for (const int64_t choice : choices) {
+  for (const int64_t choice : split_step_rows(*model, options.capacity)) {
     const bool must_split = options.row_splitting == RowSplitting::kOn && choice == rows;
     capacity.max_num_batched_tokens = choice;
     try {
-      declare(true);
-      plan();
+      plan_split();
       if (must_split || split_is_affordable(model->plan, plain)) return *std::move(model);
     } catch (const Error& error) {
       if (must_split)

@@ -291,7 +291,8 @@ def test_gpus_with_room_share_a_prefill_by_tokens_and_decode_as_before():
     assert split["max_model_len"] == plain["max_model_len"]
     assert split["estimates"][:-1] == plain["estimates"][:-1]
     by_rows, by_heads = (each["estimates"][-1]["step_seconds"] for each in (split, plain))
-    assert 0.55 < by_rows["collectives"] / by_heads["collectives"] < 0.6
+    # Of 57% of the bytes, the new KV entries cross beside the queries' projection.
+    assert 0.53 < by_rows["collectives"] / by_heads["collectives"] < 0.55
     assert by_rows["arithmetic"] < by_heads["arithmetic"]
 
     for others in (
