@@ -21,6 +21,7 @@ HOT_KERNELS = [
     r"\bmerging_product\(",
     r"\brouting_product\(",
     r"\bwide_product<(?!.*StoredTile)",
+    r"\bint8_product<",
     r"\battention<.*TensorMaths",
     r"\bscore[<(]",
     r"\bscore_best<",
@@ -66,7 +67,7 @@ class Kernel:
             yield f"{accesses} accesses to local memory"
         if not self.count(r"(LDG|LDGSTS)\..*\b128\b"):
             yield "no 128-bit load"
-        if multiplies_tiles and not self.count(r"HG?MMA\b"):
+        if multiplies_tiles and not self.count(r"(HG?|I)MMA\b"):
             yield "no tensor-core instruction"
         if overwrites_wgmma_operands(self.instructions):
             yield "the operands of a running wgmma are at risk"

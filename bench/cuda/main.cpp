@@ -1,4 +1,4 @@
-// Usage: cuda_bench [products] [types] [attention] [delta] [steps] [hybrid]
+// Usage: cuda_bench [products] [int8] [types] [attention] [delta] [steps] [hybrid]
 // Times the CUDA back end on weights of its own making, against the card's measured ceilings.
 
 #include <fmt/core.h>
@@ -20,9 +20,10 @@ struct Section {
 };
 
 constexpr std::array kSections = {
-    Section{"products", time_products},   Section{"types", time_other_types},
-    Section{"attention", time_attention}, Section{"delta", time_delta_rule},
-    Section{"steps", time_steps},         Section{"hybrid", time_hybrid_steps}};
+    Section{"products", time_products},  Section{"int8", time_int8_products},
+    Section{"types", time_other_types},  Section{"attention", time_attention},
+    Section{"delta", time_delta_rule},   Section{"steps", time_steps},
+    Section{"hybrid", time_hybrid_steps}};
 
 void run(std::span<char*> names) {
   for (const std::string_view name : names) {

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "backend/cuda/kernels/int8_product.h"
 #include "checkpoint/random_weights.h"
 #include "timing.h"
 
@@ -40,12 +41,16 @@ const Matrix* declare(Backend& backend, WeightType type, const Shape& shape, Mat
   return backend.declare_matrix(tensor, use);
 }
 
+std::string label(WeightType type, Int8Prefill int8) {
+  return fmt::format("{}{}", block_layout(type).name, int8 == Int8Prefill::kOn ? " in int8" : "");
+}
+
 void time_dense(WeightType type, std::initializer_list<int64_t> row_counts,
-                const Ceilings& ceilings) {
+                const Ceilings& ceilings, Int8Prefill int8 = Int8Prefill::kOff) {
   constexpr int64_t kOutputs = 6144;
   constexpr int64_t kInputs = 16384;
   constexpr int kMatrices = 8;
-  cuda::CudaBackend backend({});
+  cuda::CudaBackend backend({.int8_prefill = int8});
   std::vector<const Matrix*> matrices(kMatrices);
   for (const Matrix*& matrix : matrices)
     matrix = declare(backend, type, {kOutputs, kInputs}, MatrixUse::kProduct);
@@ -57,21 +62,21 @@ void time_dense(WeightType type, std::initializer_list<int64_t> row_counts,
     const double seconds = replayed_seconds(backend, [&] {
       for (const Matrix* matrix : matrices) backend.project(in, {matrix, out});
     });
-    report(fmt::format("{} 6144 x 16384, {} rows", block_layout(type).name, rows),
-           seconds / kMatrices, static_cast<double>(stored_bytes(type, kOutputs * kInputs)),
+    report(fmt::format("{} 6144 x 16384, {} rows", label(type, int8), rows), seconds / kMatrices,
+           static_cast<double>(stored_bytes(type, kOutputs * kInputs)),
            static_cast<double>(rows * kOutputs * kInputs), ceilings);
   }
 }
 
 // Grouping, gate and up, down, and the weighted sum. Row r chooses 8 experts from 8r on.
 void time_experts(WeightType type, std::initializer_list<int64_t> row_counts,
-                  const Ceilings& ceilings) {
+                  const Ceilings& ceilings, Int8Prefill int8 = Int8Prefill::kOff) {
   constexpr int64_t kHidden = 6144;
   constexpr int64_t kWidth = 2048;
   constexpr int64_t kExperts = 64;
   constexpr int64_t kUsed = 8;
   constexpr int kTurns = kExperts / kUsed;
-  cuda::CudaBackend backend({});
+  cuda::CudaBackend backend({.int8_prefill = int8});
   const GatedMlp experts{declare(backend, type, {kExperts, kWidth, kHidden}, MatrixUse::kExperts),
                          declare(backend, type, {kExperts, kWidth, kHidden}, MatrixUse::kExperts),
                          declare(backend, type, {kExperts, kHidden, kWidth}, MatrixUse::kExperts)};
@@ -94,7 +99,7 @@ void time_experts(WeightType type, std::initializer_list<int64_t> row_counts,
       for (int turn = 0; turn < kTurns; ++turn) run_turn(turn);
     });
     constexpr int64_t kValues = 3 * kHidden * kWidth;
-    report(fmt::format("{} experts, {} rows", block_layout(type).name, rows), seconds / kTurns,
+    report(fmt::format("{} experts, {} rows", label(type, int8), rows), seconds / kTurns,
            static_cast<double>(std::min(rows * kUsed, kExperts) * stored_bytes(type, kValues)),
            static_cast<double>(rows * kUsed * kValues), ceilings);
   }
@@ -108,6 +113,16 @@ void time_products(const Ceilings& ceilings) {
         WeightType::kFP8, WeightType::kNVFP4, WeightType::kBF16}) {
     time_dense(type, {1, 8, 16, 32, 128, 2048}, ceilings);
     time_experts(type, {1, 16, 128, 512}, ceilings);
+  }
+}
+
+// The times in int8 include the rounding of the inputs.
+void time_int8_products(const Ceilings& ceilings) {
+  for (const WeightType type : cuda::kInt8WeightTypes) {
+    for (const Int8Prefill int8 : {Int8Prefill::kOff, Int8Prefill::kOn}) {
+      time_dense(type, {512, 2048}, ceilings, int8);
+      time_experts(type, {512, 2048}, ceilings, int8);
+    }
   }
 }
 

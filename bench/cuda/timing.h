@@ -27,6 +27,7 @@ Step step_at_depth(int64_t sequences, int64_t depth, int64_t added, int64_t slot
 void fill_cache(Backend& backend, const CacheStream& stream, int64_t slots);
 
 void time_products(const Ceilings& ceilings);
+void time_int8_products(const Ceilings& ceilings);
 void time_other_types(const Ceilings& ceilings);
 void time_attention(const Ceilings& ceilings);
 void time_delta_rule(const Ceilings& ceilings);

@@ -20,6 +20,19 @@ enum class CacheType {
   kFp8,   // E4M3, with a scale for each row
 };
 
+// Whether a GPU rounds the inputs of a prefill's products to int8, as the CPU always does.
+enum class Int8Prefill {
+  kAuto,  // for large matrices, of the weight types with which that wins a race
+  kOn,
+  kOff,
+};
+
+// As --int8-prefill spells it.
+constexpr const char* name_of(Int8Prefill setting) {
+  if (setting == Int8Prefill::kAuto) return "auto";
+  return setting == Int8Prefill::kOn ? "on" : "off";
+}
+
 struct BackendOptions {
   Precision precision = Precision::kAuto;
   int threads = 0;  // 0: one for each physical core that the process may use
@@ -40,6 +53,8 @@ struct BackendOptions {
 
   // The type to round wider matrices to as they load, if every token is multiplied by them.
   std::optional<WeightType> dense_weights;
+
+  Int8Prefill int8_prefill = Int8Prefill::kAuto;
 };
 
 // The instruction sets that this processor can run, best first.

@@ -22,6 +22,7 @@ constexpr int64_t kWidth = 256;
 constexpr int32_t kRows = 80;
 constexpr int32_t kDecodeRows = 2;
 constexpr int32_t kPromptRows = 130;
+constexpr int32_t kInt8Rows = 257;  // the fewest that a GPU rounds to int8
 constexpr std::array kPages = {3, 0, 4, 1, 2};
 
 // Each named result of the same seeded ops on a back end.
@@ -35,6 +36,10 @@ class Trial {
           kQ4_0,   kINT4,  kMXFP4,   kQ2_K,  kQ3_K,   kIQ1_S,  kIQ1_M, kIQ2_XXS,
           kIQ2_XS, kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS, kUINT4, kUINT4_128}) {
       products.push_back(matrix(type, {16, kWidth}));
+    }
+    std::vector<const Matrix*> int8_products;
+    for (const WeightType type : {kQ8_0, kQ4_K, kQ5_K, kINT4, kMXFP4, kIQ4_NL, kIQ4_XS}) {
+      int8_products.push_back(*std::ranges::find(products, type, &Matrix::type));
     }
     const Matrix* router = matrix(kQ8_0, {16, kWidth}, MatrixUse::kFloatProduct);
     const GatedMlp experts = mlp(kQ4_K, {3, kWidth, kWidth}, MatrixUse::kExperts);
@@ -70,6 +75,10 @@ class Trial {
     std::vector prefill{layer(experts, shared, 20), product(products.back(), 16),
                         product(router, kPromptRows)};
     for (const Matrix* weights : products) prefill.push_back(product(weights, kPromptRows));
+    for (const Matrix* weights : int8_products) {
+      prefill.push_back(product(weights, kInt8Rows));
+      prefill.back().name += " under --int8-prefill";
+    }
     for (const Call& call : prefill) {
       call.enqueue(call.out.count);
       keep(call.name, call.out);

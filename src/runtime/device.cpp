@@ -14,10 +14,13 @@ namespace {
 
 void test_gpu(const BackendOptions& options) {
   if (const std::optional reason = cuda::why_unavailable()) fail("{}", *reason);
-  self_test(*cuda::create_backend({.precision = options.precision,
-                                   .threads = 1,
-                                   .cache_type = options.cache_type,
-                                   .deterministic = options.deterministic}));
+  const bool may_round = options.int8_prefill != Int8Prefill::kOff;
+  self_test(
+      *cuda::create_backend({.precision = options.precision,
+                             .threads = 1,
+                             .cache_type = options.cache_type,
+                             .deterministic = options.deterministic,
+                             .int8_prefill = may_round ? Int8Prefill::kOn : Int8Prefill::kOff}));
   constexpr int kCheckedArchitecture = 90;
   if (cuda::architecture() == kCheckedArchitecture) return;
   log::info(

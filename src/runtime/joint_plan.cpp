@@ -50,6 +50,7 @@ void require_same_flags(const World& world, const EngineOptions& options) {
       std::string(backend.dense_weights ? block_layout(*backend.dense_weights).name : "not given"));
   require_same(world, "--all-reduce", name_of(backend.parallelism.all_reduce));
   require_same(world, "--prefill-context-parallel", name_of(options.row_splitting));
+  require_same(world, "--int8-prefill", name_of(backend.int8_prefill));
   toggle("--deterministic", backend.deterministic);
   toggle("--enable-expert-parallel", backend.parallelism.expert_parallel);
   toggle("--enable-eplb", backend.parallelism.balance);

@@ -338,6 +338,14 @@ def test_overlapped_steps_are_as_large_as_the_kv_cache_allows():
     assert not steps("--gpu-memory", "64GB", "--prefill-context-parallel", "on")[0]  # offload
 
 
+def test_int8_cannot_be_forced_where_nothing_may_be_rounded_by_batch():
+    for others in (["--deterministic"], ["--dtype", "float32"]):
+        assert (
+            "--int8-prefill on excludes"
+            in run("plan", GLM5, "--int8-prefill", "on", *others).stderr
+        )
+
+
 def test_a_forced_split_that_does_not_fit_or_is_not_used_says_so():
     flags = [GLM5, *FOUR_BITS, "--gpu", "rtx-5090"]
     flags += ["--tensor-parallel-size", "2", "--prefill-context-parallel", "on"]

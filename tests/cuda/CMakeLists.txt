@@ -2,7 +2,7 @@
 add_library(tacit_cuda_tests OBJECT
   ops_test.cpp random_model.cpp random_model_test.cpp token_drawer_test.cpp
   drafting_test.cpp golden_test.cpp recurrent_model_test.cpp sparse_ops_test.cpp
-  chained_drafts.cpp fused_ops_test.cpp)
+  chained_drafts.cpp fused_ops_test.cpp int8_test.cpp)
 target_link_libraries(tacit_cuda_tests
   PUBLIC tacit_models tacit_test_support tacit_checkpoint tacit_engine tacit_goldens)
 target_compile_options(tacit_cuda_tests PRIVATE -O0)
@@ -27,10 +27,16 @@ tacit_library(cuda_emulated SOURCES ${host_sources} ${kernel_sources}
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON)
 tacit_emulate(tacit_cuda_emulated)
 
+# Tests that include the back end's own headers must see the same runtime as it does.
+add_library(tacit_cuda_inner_tests OBJECT int8_choice_test.cpp)
+target_link_libraries(tacit_cuda_inner_tests PUBLIC tacit_test_support tacit_cuda_emulated)
+target_compile_options(tacit_cuda_inner_tests PRIVATE -O0)
+tacit_emulate(tacit_cuda_inner_tests)
+
 tacit_test(cuda_emulated
   SOURCES counts_test.cpp emulated_variants.cpp links_test.cpp offload_test.cpp sharding_test.cpp
           split_rows_test.cpp start_up_test.cpp weights_ahead_test.cpp logit_exchange_test.cpp
-  LIBRARIES tacit_op_tests tacit_cuda_tests tacit_cuda_emulated tacit_emulator
+  LIBRARIES tacit_op_tests tacit_cuda_tests tacit_cuda_inner_tests tacit_cuda_emulated tacit_emulator
   LABEL cuda-emulated)
 
 # The emulated back end comes first, so that the commands find it and not the real one.

@@ -277,11 +277,13 @@ TEST(Counts, TheEstimateHasTheLaunchesAndBytesOfGlm5OnOneOfEightCards) {
   }
 }
 
-TEST(Counts, TheSelfTestRunsEachFusedProduct) {
+TEST(Counts, TheSelfTestRunsEachFusedProductAndInt8) {
+  BackendOptions options = kOnCard;
+  options.int8_prefill = Int8Prefill::kOn;
   take_activity();
-  self_test(*create_tested_backend(kOnCard));
+  self_test(*create_tested_backend(options));
   const std::vector<KernelRun> kernels = take_activity().kernels;
-  for (const char* name : {"StagingProduct", "MergingProduct", "RoutingProduct"}) {
+  for (const char* name : {"StagingProduct", "MergingProduct", "RoutingProduct", "Rounding"}) {
     EXPECT_TRUE(std::ranges::any_of(kernels, [&](const KernelRun& kernel) {
       return kernel.name.ends_with(name);
     })) << name;

@@ -156,6 +156,34 @@ TEST_F(Emulator, MultipliesTilesLoadedFromSharedMemory) {
   EXPECT_EQ(run(square, false, 32), expected);
 }
 
+// The fragments are filled by the PTX manual's formulas for mma.m16n8k32.
+TEST_F(Emulator, MultipliesTilesOfSignedBytes) {
+  static constexpr auto kA = [](int row, int k) { return (37 * row + 11 * k) % 256 - 128; };
+  static constexpr auto kB = [](int k, int column) { return (k * k + 29 * column) % 256 - 128; };
+  const auto multiply = [](Data data) {
+    const int group = static_cast<int>(threadIdx.x) / 4;
+    const int place = static_cast<int>(threadIdx.x) % 4;
+    std::array<int8_t, 16> a{};
+    std::array<int8_t, 8> b{};
+    for (int i = 0; i < 16; ++i) {
+      a[i] = static_cast<int8_t>(kA(group + i / 4 % 2 * 8, 4 * place + i % 4 + i / 8 * 16));
+    }
+    for (int i = 0; i < 8; ++i)
+      b[i] = static_cast<int8_t>(kB(4 * place + i % 4 + i / 4 * 16, group));
+    const auto sums = std::bit_cast<std::array<int32_t, 4>>(
+        multiply_int8_tiles(std::bit_cast<uint4>(a), std::bit_cast<uint2>(b), 1000));
+    for (int i = 0; i < 4; ++i) {
+      data.values[(group + i / 2 * 8) * 8 + 2 * place + i % 2] = static_cast<float>(sums[i]);
+    }
+  };
+  const std::vector<float> got = run(multiply, false, 32);
+  for (int i = 0; i < 16 * 8; ++i) {
+    int expected = 1000;
+    for (int k = 0; k < 32; ++k) expected += kA(i / 8, k) * kB(k, i % 8);
+    EXPECT_EQ(got[i], expected) << i;
+  }
+}
+
 TEST(EmulatedArithmetic, AFusedProductOfPairsRoundsOnce) {
   // 1.0625^2 lies midway between two BF16 values, and the tiny addend decides.
   const uint32_t factor = make_pair(1.0625F, 1.0625F);

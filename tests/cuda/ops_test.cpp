@@ -11,7 +11,9 @@ namespace tacit::test {
 namespace {
 
 TEST_P(OpTest, TheSelfTestPasses) {
-  self_test(*create_tested_backend(options()));  // throws if it does not
+  BackendOptions every_kernel = options();
+  every_kernel.int8_prefill = Int8Prefill::kOn;
+  self_test(*create_tested_backend(every_kernel));  // throws if it does not
 }
 
 TEST_P(OpTest, RopeMatchesTheReferenceAtDistantPositions) {

@@ -113,6 +113,15 @@ TEST_P(OpTest, ALongPrefillMatchesTheReferenceWithExpertsStreamed) {
   comparison.expect_agrees(hybrid, 24);
 }
 
+TEST_P(OpTest, APrefillInInt8MatchesTheReferenceWithSomeExpertsStreamed) {
+  if (GetParam().precision == Precision::kFloat32) GTEST_SKIP() << "nothing is rounded";
+  Comparison comparison(small_glm5_config(), std::vector(11, 24));
+  BackendOptions rounding = options();
+  rounding.int8_prefill = Int8Prefill::kOn;
+  rounding.residency.experts = {{}, {.on_card = 5}};
+  comparison.expect_agrees(rounding, 24);
+}
+
 TEST_P(OpTest, ADeterministicModelGivesTheSameBitsInAnyChunks) {
   const Comparison comparison(small_glm5_config(), {36, 35});
   const std::vector<Logits> whole = comparison.logits(deterministic(), 36);

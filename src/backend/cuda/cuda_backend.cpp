@@ -7,6 +7,7 @@
 
 #include "backend/cuda/ceilings.h"
 #include "backend/cuda/fused_products.h"
+#include "backend/cuda/int8_race.h"
 #include "backend/cuda/kernels/compress.h"
 #include "backend/cuda/kernels/ngrams.h"
 #include "backend/dispatch.h"
@@ -114,20 +115,30 @@ int64_t CudaBackend::working_bytes(int64_t rows) const {
   constexpr int64_t kDriverBytes = 256 << 20;  // for graphs, and kernels that are yet to load
   constexpr int64_t kMostExpertsUsed = 10;
   int64_t most_staged = 0;  // values, for one matrix
+  int64_t most_rounded = 0;
   int64_t expert_bytes = 0;
+  int64_t expert_stacks = 0;
   for (const GpuMatrix& matrix : weights_.matrices()) {
+    int64_t rounded_rows = 0;  // none for a product by head
     if (matrix.use == MatrixUse::kExperts) {
       // A rank has room for all of a row's choices, even if it holds fewer experts.
       const int64_t used = std::min(matrix.count * parallelism().ranks(), kMostExpertsUsed);
       expert_bytes = std::max(expert_bytes, used * (matrix.inputs + matrix.outputs) * 4);
+      rounded_rows = ++expert_stacks % kStacksInExpertLayer == 0 ? rows * used : rows;
     } else {
       const int64_t width = std::max(matrix.inputs, matrix.count > 1 ? matrix.outputs : 0);
       most_staged = std::max(most_staged, rows_through(matrix, rows) * matrix.count * width);
+      if (matrix.count == 1) rounded_rows = rows_through(matrix, rows);
+    }
+    if (int8_.may_use(matrix.weights)) {
+      most_rounded = std::max(most_rounded, rounded_rows * context_.padded_input(matrix.inputs));
     }
   }
   // Staged inputs, two kinds of queries, attended values and gated values, and what those outgrew.
   const int64_t staged_bytes = 5 * most_staged * (context_.float32 ? 4 : 2);
-  return staged_bytes + rows * expert_bytes +
+  // Inputs in int8 and what those outgrew, and gated values in float32 in place of BF16.
+  const int64_t int8_bytes = 2 * rounded_row_bytes(most_rounded) + 2 * most_rounded;
+  return staged_bytes + int8_bytes + rows * expert_bytes +
          2 * (AttentionOps::kPartialBytes + AttentionOps::kScoreBytes + Products::kPartialBytes) +
          Uploader::kPieces * Uploader::kPieceBytes + Experts::kStreamedBytes +
          CacheStore::kBatchBytes + collectives_.working_bytes(rows * weights_.embedding_width()) +
@@ -231,6 +242,10 @@ void CudaBackend::swap_cached_experts() {
 void CudaBackend::warm_up(StepShape limits, Pass pass) {
   if (longest_ == 0) return;
   collectives_.wait_for_ranks();  // one may load for minutes longer than another
+  RankGroup& group = *parallelism().group;
+  int8_.decide(weights_.matrices(), limits.rows, group, [&](WeightType type) {
+    return race_int8(context_, products_, group, type, Int8Choice::kLeastWidth);
+  });
   const auto fresh_pass = [&](StepShape shape) {
     row_ops_.forget();
     collectives_.logits().leave_sharded([&] { pass(shape); });

@@ -119,7 +119,8 @@ class CudaBackend final : public Backend {
   CacheStore cache_{context_, options_.cache_type};
   std::vector<Memory> activations_;
   RowOps row_ops_{context_};
-  Products products_{context_, row_ops_};
+  Int8Choice int8_{options_};
+  Products products_{context_, row_ops_, int8_};
   AttentionOps attention_{context_, row_ops_, products_};
   Collectives collectives_{context_, row_ops_, parallelism()};  // outlives the graphs
   std::unique_ptr<Uploader> uploader_;  // kept only if experts cross the bus after loading

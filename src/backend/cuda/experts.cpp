@@ -21,7 +21,8 @@ void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
   shared_ = {};
   routing_ = routing;
   group_rows_ = products_.group_rows(experts, rows_for_each_expert());
-  gated_ = context_.reserve(gated_memory_, choices, 1, context_.padded_input(gate.outputs));
+  rounds_ = products_.int8().for_mlp(experts, in.count, choices / owners_);
+  gated_ = products_.reserve_gated(gated_memory_, choices, gate.outputs, rounds_.gated);
   const int64_t width = experts.down->outputs;
   results_ = {result_memory_.reserve<float>(choices * width), choices, width, width};
 
@@ -39,7 +40,7 @@ void Experts::start(Rows in, const GatedMlp& experts, Routing routing) {
     hand_over_choices(context_.stream(), handed);
   }
   gated_is_due_ = gate.resident > 0;
-  if (gated_is_due_) group({0, gate.resident});
+  if (gated_is_due_) group({0, gate.resident}, rounds_.in);
 }
 
 // Otherwise the routing comes at once, so that a shared expert can fetch its weights meanwhile.
@@ -140,7 +141,7 @@ void Experts::stream_absent_experts() {
       uploader_->upload(context_.stream(), *weights, batch.experts.size(), read,
                         [](int64_t /*bytes*/) {});
     }
-    group(batch.experts);
+    group(batch.experts, rounds_.in);
     multiply_gated(batch);
     multiply_down(batch);
   }
@@ -158,7 +159,7 @@ Product Experts::unsorted_groups(int64_t expert_end) const {
           .group_count = choices};
 }
 
-void Experts::group(Range experts) {
+void Experts::group(Range experts, bool for_int8) {
   if (needs_no_sorting() && experts.begin == 0) {
     grouped_ = unsorted_groups(experts.end);
     return;
@@ -167,7 +168,7 @@ void Experts::group(Range experts) {
                     .choice_count = static_cast<int32_t>(results_.count),
                     .first_expert = static_cast<int32_t>(experts.begin),
                     .expert_count = static_cast<int32_t>(experts.size()),
-                    .group_rows = group_rows_,
+                    .group_rows = for_int8 ? kInt8BlockRows : group_rows_,
                     .choices = choice_memory_.reserve<int32_t>(results_.count)};
   grouping.groups = group_memory_.reserve<ExpertGroup>(results_.count);
   group_choices(context_.stream(), grouping);
@@ -189,6 +190,10 @@ Product Experts::gated_product(const Product& groups, const Batch& batch) const 
 
 void Experts::multiply_gated(const Batch& batch) {
   Product product = gated_product(grouped_, batch);
+  if (rounds_.in) {
+    product.in = products_.round(in_);
+    return products_.multiply_int8(product);
+  }
   product.in = row_ops_.stage(in_);
   if (shared_.gate != nullptr) {
     shared_gated_ = context_.reserve(shared_gated_memory_, in_.count, 1,
@@ -207,10 +212,14 @@ void Experts::multiply_gated(const Batch& batch) {
 }
 
 void Experts::multiply_down(const Batch& batch) {
+  if (rounds_.gated != rounds_.in) group(batch.experts, rounds_.gated);
   Product product = grouped_;
   product.in = gated_;
   product.targets = {Target{.weights = batch.down, .out = as_staged(results_)}};
-  products_.by_expert(product, group_rows_, routing_.used);
+  if (!rounds_.gated) return products_.by_expert(product, group_rows_, routing_.used);
+  product.in = products_.round(as_rows(gated_, results_.count, batch.down.inputs),
+                               {routing_.experts, batch.experts});
+  products_.multiply_int8(product);
 }
 
 Experts::Batch Experts::resident_batch() const {

@@ -63,7 +63,7 @@ class Experts {
   void route_now();
   bool needs_no_sorting() const;
   Product unsorted_groups(int64_t expert_end) const;
-  void group(Range experts);
+  void group(Range experts, bool for_int8);
   Product gated_product(const Product& groups, const Batch& batch) const;  // without its input
   void multiply_gated(const Batch& batch);
   void multiply_down(const Batch& batch);
@@ -90,8 +90,9 @@ class Experts {
   Rows in_;
   GatedMlp layer_;
   Routing routing_;  // by places, where the card caches the experts
-  int group_rows_ = 0;
-  Product grouped_;  // the rows and the groups alone
+  Int8Choice::MlpInputs rounds_;
+  int group_rows_ = 0;  // unless the inputs are rounded
+  Product grouped_;     // the rows and the groups alone
   Staged gated_;
   GatedMlp shared_;  // null unless it has been taken
   Staged shared_gated_;

@@ -49,8 +49,10 @@ void Products::linear(Rows in, std::span<const Projection> projections) {
   const auto rows = static_cast<int32_t>(in.count);
   Product together{.target_count = 0, .rows = rows};
   ExactProduct exact{.in = in};
+  const bool rounds = linear_in_int8(in, projections);
   for (const Projection& projection : projections) {
     const GpuMatrix& matrix = on_gpu(*projection.weights);
+    if (rounds && int8_.has_type(matrix.weights)) continue;
     const Target target = target_of(projection);
     const Product alone{
         .in = matrix.exact ? as_staged(in) : row_ops_.stage(in), .targets = {target}, .rows = rows};
@@ -69,22 +71,68 @@ void Products::linear(Rows in, std::span<const Projection> projections) {
   if (exact.blocks() > 0 && !shares) multiply_exact(context_.stream(), exact);
 }
 
+// Takes all the projections whose types are multiplied in int8, or none, and tells which.
+bool Products::linear_in_int8(Rows in, std::span<const Projection> projections) {
+  const Weights* any = nullptr;
+  int64_t outputs = 0;
+  for (const Projection& projection : projections) {
+    const Weights& weights = on_gpu(*projection.weights).weights;
+    if (!int8_.has_type(weights)) continue;
+    any = &weights;
+    outputs += weights.outputs;
+  }
+  if (any == nullptr || !int8_.suits(*any, in.count, outputs)) return false;
+
+  Product together{.in = round(in), .target_count = 0, .rows = static_cast<int32_t>(in.count)};
+  for (const Projection& projection : projections) {
+    const Target target = target_of(projection);
+    if (!int8_.has_type(target.weights)) continue;
+    if (!may_share_launch(together, {.targets = {target}})) {
+      multiply_int8(together);
+      together.target_count = 0;
+    }
+    together.targets[together.target_count++] = target;
+  }
+  multiply_int8(together);
+  return true;
+}
+
 void Products::feed_forward(Rows in, const GatedMlp& mlp, Rows sum, Rows gate) {
   const auto rows = static_cast<int32_t>(in.count);
-  const Staged gated = context_.reserve(gated_, rows, 1, context_.padded_input(mlp.gate->outputs));
-  multiply({.in = row_ops_.stage(in),
-            .targets = {Target{.weights = on_gpu(*mlp.gate).weights, .staged = gated},
-                        Target{.weights = on_gpu(*mlp.up).weights}},
-            .target_count = 2,
-            .gated = true,
-            .activation = Activation::of(mlp),
-            .rows = rows});
-  multiply({.in = gated,
-            .targets = {Target{
-                .weights = on_gpu(*mlp.down).weights, .out = as_staged(sum), .accumulate = true}},
-            .rows = rows,
-            .row_gates = gate.data,
-            .row_gate_stride = gate.stride});
+  const int64_t width = mlp.gate->outputs;
+  const auto [rounds_in, rounds_gated] = int8_.for_mlp(mlp, rows);
+  const Staged gated = reserve_gated(gated_, rows, width, rounds_gated);
+  const Product up{.in = rounds_in ? round(in) : row_ops_.stage(in),
+                   .targets = {Target{.weights = on_gpu(*mlp.gate).weights, .staged = gated},
+                               Target{.weights = on_gpu(*mlp.up).weights}},
+                   .target_count = 2,
+                   .gated = true,
+                   .activation = Activation::of(mlp),
+                   .rows = rows};
+  rounds_in ? multiply_int8(up) : multiply(up);
+  const Product down{
+      .in = rounds_gated ? round(as_rows(gated, rows, width)) : gated,
+      .targets = {Target{
+          .weights = on_gpu(*mlp.down).weights, .out = as_staged(sum), .accumulate = true}},
+      .rows = rows,
+      .row_gates = gate.data,
+      .row_gate_stride = gate.stride};
+  rounds_gated ? multiply_int8(down) : multiply(down);
+}
+
+Staged Products::reserve_gated(Scratch& scratch, int64_t rows, int64_t width, bool for_int8) const {
+  if (!for_int8) return context_.reserve(scratch, rows, 1, context_.padded_input(width));
+  return as_staged({scratch.reserve<float>(rows * width), rows, width, width});
+}
+
+Staged Products::round(Rows in, ChosenRows chosen) {
+  return round_to_int8(context_.stream(), in,
+                       rounded_.reserve<std::byte>(in.count * rounded_row_bytes(in.width)), chosen);
+}
+
+void Products::multiply_int8(const Product& product) {
+  multiply_wide_int8(context_.stream(),
+                     with_partials(shape_wide(context_.card(), product, kInt8BlockRows)));
 }
 
 int Products::group_rows(const GatedMlp& experts, double rows_each) const {

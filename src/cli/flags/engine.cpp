@@ -102,6 +102,17 @@ void add_engine_options(const Command& command, EngineOptions& options) {
   command.choice(
       "--dense-weights", options.backend.dense_weights, dense_types,
       "Round the weights that every token uses to this type as they load, which is lossy");
+  command.choice(
+      "--int8-prefill", options.backend.int8_prefill,
+      {{"auto", Int8Prefill::kAuto}, {"on", Int8Prefill::kOn}, {"off", Int8Prefill::kOff}},
+      "Round a prefill's activations to int8 on a GPU, as the CPU does; auto does where that is "
+      "faster at start-up");
+  command.validate([&backend = options.backend] {
+    if (backend.int8_prefill == Int8Prefill::kOn &&
+        (backend.deterministic || backend.precision == Precision::kFloat32)) {
+      throw WrongCall("--int8-prefill on excludes --deterministic and --dtype float32");
+    }
+  });
 
   command.number("--gpu-memory-utilization", options.gpu_memory_utilization, 0.01, 1,
                  "Share of each GPU's free memory to plan with");

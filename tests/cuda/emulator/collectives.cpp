@@ -172,4 +172,11 @@ void multiply_tf32_tiles(Lanes lanes) {
               [](uint32_t word, int /*index*/) { return std::bit_cast<float>(word & 0xffffe000); });
 }
 
+// The sums are whole and at most 2^19, so floats hold them exactly.
+void multiply_int8_tiles(Lanes lanes) {
+  multiply<4>(lanes, [](uint32_t word, int index) {
+    return static_cast<float>(static_cast<int8_t>(word >> (8 * index)));
+  });
+}
+
 }  // namespace tacit::emulator

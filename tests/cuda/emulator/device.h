@@ -44,6 +44,7 @@ void load_transposed_matrices(std::span<Lane, kWarpLanes> lanes);
 void store_matrices(std::span<Lane, kWarpLanes> lanes);
 void multiply_tiles(std::span<Lane, kWarpLanes> lanes);
 void multiply_tf32_tiles(std::span<Lane, kWarpLanes> lanes);
+void multiply_int8_tiles(std::span<Lane, kWarpLanes> lanes);
 
 // The thread that is running.
 struct Running {

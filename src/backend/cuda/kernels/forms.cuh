@@ -110,26 +110,47 @@ struct OffsetTile {
     scales = load_scales<uint4>(tile, Codes::kPlanes, 2 * quad_index() + place_in_quad() % 2);
   }
 
-  // Centring the codes makes the offset small, so that rounding it costs little.
-  __device__ __forceinline__ void prepare() {
+  // Of a lane's four groups: a byte for each, and what those count in.
+  struct Groups {
+    __device__ __forceinline__ float step(int group) const {
+      return step_unit * static_cast<float>(steps >> (8 * group) & 255);
+    }
+
+    uint32_t steps;
+    uint32_t minimums;
+    float step_unit;
+    float minimum_unit;
+  };
+
+  // Only until prepare().
+  __device__ __forceinline__ Groups own_groups() const {
     const bool late = place_in_quad() >= 2;
     const auto unpack = [&](uint32_t word, uint32_t nibbles) {
       return late ? (nibbles & 0x0f0f0f0f) | (word >> 2 & 0x30303030) : word & 0x3f3f3f3f;
     };
-    const uint32_t steps = unpack(scales.y, scales.w);
-    const uint32_t minimums = unpack(scales.z, scales.w >> 4);
-    const float step_unit = low_f16(scales.x);
-    const float minimum_unit = low_f16(scales.x >> 16);
+    return {unpack(scales.y, scales.w), unpack(scales.z, scales.w >> 4), low_f16(scales.x),
+            low_f16(scales.x >> 16)};
+  }
+
+  // `word` of the lane that has the group of this chunk and half.
+  template <class Word>
+  static __device__ __forceinline__ Word from_owner(Word word, int chunk, int half) {
+    return __shfl_sync(kWholeWarp, word, 4 * quad_index() + chunk / 4 * 2 + half);
+  }
+
+  // Centring the codes makes the offset small, so that rounding it costs little.
+  __device__ __forceinline__ void prepare() {
+    const Groups own = own_groups();
     scales = four_pairs([&](int group) {
-      const float step = step_unit * static_cast<float>(steps >> (8 * group) & 255);
-      const float minimum = minimum_unit * static_cast<float>(minimums >> (8 * group) & 255);
+      const float step = own.step(group);
+      const float minimum =
+          own.minimum_unit * static_cast<float>(own.minimums >> (8 * group) & 255);
       return make_pair(step, fmaf(step, Codes::kMiddle, -minimum));
     });
   }
 
   __device__ __forceinline__ uint4 decode(int chunk, int half) const {
-    const uint32_t both = __shfl_sync(kWholeWarp, word_of(scales, chunk % 4),
-                                      4 * quad_index() + chunk / 4 * 2 + half);
+    const uint32_t both = from_owner(word_of(scales, chunk % 4), chunk, half);
     return four_pairs([&](int pair) {
       return scale_and_offset_pair(codes.centred_pair(2 * chunk + half, pair), both);
     });

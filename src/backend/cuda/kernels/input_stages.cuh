@@ -14,9 +14,9 @@ inline constexpr int kStageBytes = kStagePieces * kLanes * 16;
 inline constexpr int kCopyingWarps = 4;
 
 // The pieces of a stage, in a ring of kStages.
-template <int kStages>
+template <int kStages, int kPieces = kStagePieces>
 __device__ __forceinline__ uint4* stage_pieces(unsigned stage) {
-  return shared_as<uint4>() + stage % kStages * kStagePieces * kLanes;
+  return shared_as<uint4>() + stage % kStages * kPieces * kLanes;
 }
 
 // Every thread of the block calls it before each stage, and after the last.
@@ -25,16 +25,18 @@ __device__ __forceinline__ void hand_over_stage() {
 }
 
 // A thread of the copying warps, which copies its own run of some of the pieces.
-template <int kStages, int kChunks, int kRowTiles>
+template <int kStages, int kChunks, int kRowTiles, int kPieces = kStagePieces>
 class StageCopier {
  public:
-  __device__ __forceinline__ StageCopier(const BlockRows& block, int first_chunk, int stages)
+  // The lane's place in a piece gets the run `source` of its row's chunk.
+  __device__ __forceinline__ StageCopier(const BlockRows& block, int first_chunk, int stages,
+                                         int source = place_in_quad())
       : stages_(stages) {
 #pragma unroll
     for (int i = 0; i < kTilesEach; ++i) {
       const int row = 8 * (warp_index() % kCopyingWarps + i * kCopyingWarps) + quad_index();
-      runs_[i] = reinterpret_cast<const uint4*>(block.input<uint16_t>(row)) + 4 * first_chunk +
-                 place_in_quad();
+      runs_[i] =
+          reinterpret_cast<const uint4*>(block.input<uint16_t>(row)) + 4 * first_chunk + source;
     }
   }
 
@@ -72,7 +74,7 @@ class StageCopier {
   static constexpr int kRunsEach = kTilesEach * kChunks;
 
   static __device__ __forceinline__ uint4* own_run(int stage, int index) {
-    return stage_pieces<kStages>(stage) + threadIdx.x % kThreads + index * kThreads;
+    return stage_pieces<kStages, kPieces>(stage) + threadIdx.x % kThreads + index * kThreads;
   }
 
   std::array<const uint4*, kTilesEach> runs_;  // the next in each of its rows

@@ -39,12 +39,12 @@ __device__ __forceinline__ RunLevels grid_levels(const tacit::Grid<kEntries, 4>&
           __byte_perm(low, high, grid.entries[second])};
 }
 
-// `nibbles` are in the order of the bytes.
-__device__ __forceinline__ RunLevels iq4_levels(uint32_t nibbles, const Codebooks& books) {
+// `nibbles` are in the order of the bytes, and `table` has 16 levels.
+template <class Table>
+__device__ __forceinline__ RunLevels four_bit_levels(uint32_t nibbles, const Table& table) {
   const auto four = [&](uint32_t indices) {
     const auto among = [&](int half) {
-      return __byte_perm(word_in(books.iq4_values, 2 * half),
-                         word_in(books.iq4_values, 2 * half + 1), indices);
+      return __byte_perm(word_in(table, 2 * half), word_in(table, 2 * half + 1), indices);
     };
     return __byte_perm(among(0), among(1), mask_and_set(indices >> 1, 0x4444, 0x3210));
   };
@@ -209,7 +209,7 @@ struct Iq4NlCode : CodeOf<BlockIQ4NL, RunField<32>, RunField<16, 4>> {
   }
   static __device__ __forceinline__ uint4 join(List fields, const Codebooks& books) {
     const auto [nibbles, scale] = fields;
-    return scale_levels(iq4_levels(nibbles, books), low_f16(scale));
+    return scale_levels(four_bit_levels(nibbles, books.iq4_values), low_f16(scale));
   }
 };
 
@@ -292,7 +292,8 @@ struct Iq4XsCode : CodeOf<BlockIQ4XS, RunField<32>, RunField<4, 4>, RunField<2, 
   }
   static __device__ __forceinline__ uint4 join(List fields, const Codebooks& books) {
     const auto [nibbles, low_scale, high_scale, unit] = fields;
-    return scale_levels(iq4_levels(nibbles, books), centred_step(unit, low_scale, high_scale));
+    return scale_levels(four_bit_levels(nibbles, books.iq4_values),
+                        centred_step(unit, low_scale, high_scale));
   }
 };
 

@@ -133,7 +133,7 @@ struct WideProduct {
   static constexpr int kWarps = 4;
 
   static constexpr int warps_for(int block_rows) {
-    return block_rows == kWarpgroupRows ? 2 * kWarps : kWarps;
+    return block_rows > kRows ? 2 * kWarps : kWarps;
   }
 
   // They are numbered through all the targets.

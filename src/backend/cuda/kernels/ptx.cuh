@@ -160,6 +160,17 @@ __device__ __forceinline__ void multiply_tf32_tiles(float4& sums, uint4 a, uint2
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
+// mma.m16n8k32 on signed bytes: a[16][32] * b[32][8], plus `start` in every sum. The layouts are
+// those above, with four bytes in place of each pair.
+__device__ __forceinline__ uint4 multiply_int8_tiles(uint4 a, uint2 b, uint32_t start) {
+  uint4 sums;
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%10, %10, %10, %10};"
+      : "=r"(sums.x), "=r"(sums.y), "=r"(sums.z), "=r"(sums.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(start));
+  return sums;
+}
+
 // Rounds to nearest, ties to even.
 __device__ __forceinline__ uint32_t make_pair(float first, float second) {
   uint32_t pair = 0;

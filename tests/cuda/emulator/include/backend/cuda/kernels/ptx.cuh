@@ -108,6 +108,14 @@ inline void multiply_tf32_tiles(float4& sums, uint4 a, uint2 b,
   multiply_by(emulator::multiply_tf32_tiles, sums, a, b, site);
 }
 
+inline uint4 multiply_int8_tiles(uint4 a, uint2 b, uint32_t start,
+                                 emulator::Site site = emulator::Site::current()) {
+  float4 sums{};
+  multiply_by(emulator::multiply_int8_tiles, sums, a, b, site);
+  const auto whole = [&](float sum) { return start + static_cast<int32_t>(sum); };
+  return {whole(sums.x), whole(sums.y), whole(sums.z), whole(sums.w)};
+}
+
 inline uint32_t make_pair(float first, float second) {
   return emulator::make_pair(first, second);
 }
