@@ -32,6 +32,10 @@ void StepTally::enqueue(const Op& op) {
     if (const auto* join = std::get_if<op::JoinExchanges>(&op)) tallied.joins = join->batch.index;
     const auto* sum = std::get_if<op::AllReduce>(&op);
     tallied.peers_may_sum = sum != nullptr && launches_.peers_may_sum(*sum);
+    const auto* norm = std::get_if<op::RmsNorm>(&op);
+    if (norm != nullptr && norm->in != norm->out && !ops_.empty()) {
+      ops_.back().may_fetch = ops_.back().peers_may_sum;
+    }
     tallied.launches = launches_.add(op);
     tallied.keeps_the_best =
         tallied.work.bytes > 0 &&

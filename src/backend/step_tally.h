@@ -16,6 +16,7 @@ struct TalliedOp {
   OpKind kind = OpKind::kLocal;
   int64_t launches = 0;         // on the CPU, one for each op that computes
   bool peers_may_sum = false;   // an all-reduce that need not be NCCL's
+  bool may_fetch = false;       // such a one that a norm follows, whose kernel then fetches weights
   bool keeps_the_best = false;  // of more positions than a selection takes
 
   // The index of a micro-batch, for an exchange that only starts, and for the op that waits for it.

@@ -17,7 +17,7 @@ class TokenTables {
   // The same, but leaves it to the caller to sum the ranks' parts.
   void embed_part(Ops& ops, Rows part) const;
 
-  // Every rank gets all the logits.
+  // Every rank gets all the logits, unless its back end leaves them sharded.
   void compute_logits(Ops& ops, Rows in, Rows logits) const;
 
  private:

@@ -62,9 +62,9 @@ double collective_seconds(const TalliedOp& op, const RankRates& rates) {
 // waits. That is taken to fill half of a wait, and no more of a long one than of NCCL's shortest.
 double fetching_seconds(const TalliedOp& op, const RankRates& rates) {
   const double wait = collective_seconds(op, rates);
-  const bool by_peers = op.peers_may_sum && (rates.all_reduce != AllReduceKind::kAuto ||
-                                             wait < ring_seconds(op, rates));
-  return by_peers ? std::min(wait, rates.link.latency_seconds) / 2 : 0;
+  const bool fetches =
+      op.may_fetch && (rates.all_reduce != AllReduceKind::kAuto || wait < ring_seconds(op, rates));
+  return fetches ? std::min(wait, rates.link.latency_seconds) / 2 : 0;
 }
 
 // For all the experts of the op: on the CPU, or streamed through the GPU if that is faster.

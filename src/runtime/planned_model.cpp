@@ -74,10 +74,12 @@ bool gains_by_overlap(const PlannedModel& model) {
 }
 
 // The steps to try with the whole attention weights, the best first.
-std::vector<int64_t> split_step_rows(const PlannedModel& plain, const CapacityOptions& asked) {
+std::vector<int64_t> split_step_rows(const PlannedModel& plain, const EngineOptions& options) {
   std::vector<int64_t> choices;
-  if (gains_by_overlap(plain) && !asked.max_num_batched_tokens) {
-    choices.assign(kOverlappedStepRows.begin(), kOverlappedStepRows.end());
+  if (gains_by_overlap(plain) && !options.capacity.max_num_batched_tokens) {
+    for (const int64_t rows : kOverlappedStepRows) {
+      if (rows >= options.least_overlapped_rows) choices.push_back(rows);
+    }
   }
   choices.push_back(plain.manifest.step.rows);
   return choices;
@@ -116,7 +118,7 @@ PlannedModel plan_with(OptionalMtp optional_mtp, Device device, const Checkpoint
   if (!may_split_rows(*model, checkpoint.config(), options)) return *std::move(model);
 
   const Plan plain = model->plan;
-  for (const int64_t choice : split_step_rows(*model, options.capacity)) {
+  for (const int64_t choice : split_step_rows(*model, options)) {
     const bool must_split = options.row_splitting == RowSplitting::kOn && choice == rows;
     capacity.max_num_batched_tokens = choice;
     try {

@@ -252,9 +252,15 @@ def test_ranks_divide_the_weights_and_pay_for_collectives():
     # Two all-reduces in each layer, one for the embedding, and the gathering of the logits.
     flags += ["--tensor-parallel-size", "8", "--link-bandwidth", "1000TB", "--all-reduce-us", "10"]
     # Fetching weights fills half of a peer all-reduce's wait, or of NCCL's if that is shorter.
-    for kind, layer_seconds in [("nccl", 10e-6), ("auto", 2.5e-6), ("by-socket", 10e-6)]:
+    # None are fetched where no norm follows at once, as after the last layer's attention.
+    for kind, whole_wait, layer_seconds in [
+        ("nccl", 10e-6, 10e-6),
+        ("auto", 5e-6, 2.5e-6),
+        ("by-socket", 15e-6, 10e-6),
+    ]:
         seconds = plan(*flags, "--all-reduce", kind)["estimates"][0]["step_seconds"]["collectives"]
-        assert seconds == pytest.approx(2 * 78 * layer_seconds + 2 * 10e-6, rel=0.001)
+        expected = (2 * 78 - 1) * layer_seconds + whole_wait + 2 * 10e-6
+        assert seconds == pytest.approx(expected, rel=0.001)
 
 
 def test_drafts_cost_a_longer_step_and_pay_by_their_acceptance():
@@ -332,6 +338,7 @@ def test_overlapped_steps_are_as_large_as_the_kv_cache_allows():
         return overlaps, prefill["step_tokens"]
 
     assert steps("--gpu-memory", "140GB") == (True, 8192)
+    assert steps("--gpu-memory", "140GB", *IN_TURN) == (False, 2048)
     assert steps("--gpu-memory", "99GB") == (True, 2048)
     assert steps("--max-num-batched-tokens", "1024") == (False, 1024)
     assert steps("--prefill-context-parallel", "off") == (False, 2048)

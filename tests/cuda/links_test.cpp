@@ -84,6 +84,18 @@ TEST(Links, TheRaceChecksBothKernelsThatSumOverPeers) {
   });
 }
 
+TEST(Links, SendsKeepToThePlannedChannelsUnlessTheUserChooses) {
+  constexpr const char* kVariable = "NCCL_MAX_P2P_NCHANNELS";
+  on_emulated_cards(2, Experts::kSplit, [&](const Parallelism& parallelism) {
+    unsetenv(kVariable);
+    const Summer planned(parallelism, AllReduceKind::kNccl, 1);
+    EXPECT_STREQ(std::getenv(kVariable), "4");
+    setenv(kVariable, "16", 1);
+    const Summer chosen(parallelism, AllReduceKind::kNccl, 1);
+    EXPECT_STREQ(std::getenv(kVariable), "16");
+  });
+}
+
 TEST(Links, APromptsPartsCrossInBf16AndItsResidualNotAtAll) {
   on_emulated_cards(2, Experts::kSplit, [](const Parallelism& parallelism) {
     Summer summer(parallelism, AllReduceKind::kNccl, 20, 75);

@@ -47,7 +47,9 @@ int64_t Collectives::working_bytes(int64_t values) const {
   constexpr int64_t kNcclBytes = 512 << 20;  // for its kernels and buffers
   constexpr int64_t kInboxBytes = kRacedRows.back() * 4 * PeerSum::kMostRanks * PeerSum::kMostWidth;
   if (group_.size() == 1) return 0;
-  return kNcclBytes + 2 * kMostReceivedLogits * 4 + (context_.deterministic ? values * 8 : 0) +
+  const int64_t send_bytes = kSendChannelBytes * kSendChannels * (group_.size() - 1);
+  return kNcclBytes + send_bytes + 2 * kMostReceivedLogits * 4 +
+         (context_.deterministic ? values * 8 : 0) +
          (sums_parts() ? kInboxBytes + values * PartSums::kBytesPerValue : 0) +
          (parallelism_.least_split_rows ? values * RowExchange::kBytesPerValue : 0);
 }

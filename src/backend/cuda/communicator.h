@@ -10,6 +10,11 @@
 
 namespace tacit::cuda {
 
+// For an all-to-all, NCCL keeps buffers for each other rank on each channel. On NVLink it would
+// take 32 channels, and gigabytes.
+inline constexpr int kSendChannels = 4;
+inline constexpr int64_t kSendChannelBytes = 12 << 20;
+
 // Values cut into a piece of `each` for every rank. The last pieces may be short or empty.
 struct Parcels {
   std::span<const float> for_rank(int rank) const {

@@ -15,7 +15,7 @@ struct ProductTimes {
   double int8 = 0;
 };
 
-// Which products round their inputs to int8. It is the same on every rank.
+// Which products round their inputs to int8. All ranks have the same winners of the race.
 class Int8Choice {
  public:
   // Unless int8 is forced, a product needs so many inputs, or storing its results takes most of its

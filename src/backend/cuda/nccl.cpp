@@ -1,5 +1,6 @@
 #include <cstdlib>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "backend/cuda/communicator.h"
@@ -58,13 +59,17 @@ void require_graph_mixing() {
       "unset it");
 }
 
-// NCCL takes a protocol only from the environment, which it reads for each new communicator. Null
-// if the user has chosen one there.
-Comm join_with_low_latency(RankGroup& group) {
+void prepare_environment() {
   // Its first call copies the user's nccl.conf into the environment.
   NcclLibrary::Id unused{};
   require_success(nccl_library().unique_id(&unused), "starting");
   require_graph_mixing();
+  setenv("NCCL_MAX_P2P_NCHANNELS", std::to_string(kSendChannels).c_str(), /*overwrite=*/0);
+}
+
+// NCCL takes a protocol only from the environment, which it reads for each new communicator. Null
+// if the user has chosen one there.
+Comm join_with_low_latency(RankGroup& group) {
   const bool chosen_here = std::getenv(kProtocolVariable) != nullptr;
   bool chosen = chosen_here;
   group.broadcast(std::as_writable_bytes(std::span(&chosen, 1)));
@@ -80,6 +85,7 @@ class Nccl final : public Communicator {
  public:
   explicit Nccl(const Parallelism& parallelism) : group_(*parallelism.group) {
     watch_.emplace(parallelism.collective_timeout);
+    prepare_environment();
     small_ = join_with_low_latency(group_);
     general_ = join(group_);
     watch_.emplace(parallelism.collective_timeout, [this] { return late_failure(); });
