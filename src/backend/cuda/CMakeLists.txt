@@ -4,7 +4,7 @@ set(host_sources
   part_sums.cpp peer_links.cpp product_shapes.cpp products.cpp row_launch.cpp row_ops.cpp row_queue.cpp step_buffer.cpp
   row_exchange.cpp step_graphs.cpp stream.cpp sum_race.cpp uploader.cpp weight_store.cpp weights_ahead.cpp
   linear_attention.cpp ngram_rows.cpp chain_graphs.cpp card_expert_cache.cpp host_poller.cpp
-  fused_products.cpp logit_exchange.cpp int8_choice.cpp int8_race.cpp)
+  fused_products.cpp logit_exchange.cpp int8_choice.cpp int8_race.cpp working_bytes.cpp)
 set(kernel_sources
   attention.cu attention_merge.cu cache.cu ceilings.cu draw.cu exchange.cu expert_sum.cu
   float_product.cu indexer.cu keep_best.cu lookup.cu low_bit_product.cu low_bit_wide_product.cu
